@@ -1,0 +1,1 @@
+"""Pulumi components that build, flash, form and upgrade a monok8s cluster."""

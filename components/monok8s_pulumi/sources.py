@@ -1,0 +1,43 @@
+"""The tracked source that releases are built from."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from monok8s.model.board import Board
+from monok8s.model.versions import Version
+
+ROOT = Path(__file__).resolve().parents[2]
+# Keep in step with .dockerignore.
+BUILD_FOLDERS = ("image", "initramfs", "node-runtime")
+
+
+@cache
+def pinned_versions() -> dict[Version, str]:
+    """Each Kubernetes version that can be built, with its etcd series."""
+    pins = json.loads((ROOT / "image/versions.json").read_text())["kubernetes"]
+    return {Version.parse(version): pin["etcd"] for version, pin in pins.items()}
+
+
+@cache
+def boards() -> dict[str, Board]:
+    files = sorted(ROOT.glob("image/boards/*/board.json"))
+    return {file.parent.name: msgspec.json.decode(file.read_bytes(), type=Board) for file in files}
+
+
+def _is_source(path: Path) -> bool:
+    litter = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in path.parts)
+    return not litter and (ROOT / path).is_file()
+
+
+@cache
+def digest() -> str:
+    """Covers names and contents only: modes and times differ between checkouts, so the build sets its own."""
+    paths = (path.relative_to(ROOT) for folder in BUILD_FOLDERS for path in (ROOT / folder).rglob("*"))
+    total = hashlib.sha256()
+    for path in sorted(filter(_is_source, paths)):
+        total.update(path.as_posix().encode() + b"\0" + hashlib.sha256((ROOT / path).read_bytes()).digest())
+    return total.hexdigest()
