@@ -1,0 +1,107 @@
+"""Rules for addresses, subnets and host names. Each returns the normal spelling or raises Invalid."""
+
+import re
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+
+from monok8s_pulumi.config.mistakes import Invalid, quoted
+
+_HOST_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_RESERVED = {
+    IPv4Network("0.0.0.0/8"): "reserved",
+    IPv4Network("127.0.0.0/8"): "loopback",
+    IPv4Network("224.0.0.0/4"): "multicast",
+    IPv4Network("240.0.0.0/4"): "reserved",
+}
+_API_PORT = "6443"
+
+
+def is_domain(text: str) -> bool:
+    return len(text) <= 253 and all(_HOST_LABEL.fullmatch(label) for label in text.split("."))
+
+
+def host_name(text: str) -> str:
+    if _HOST_LABEL.fullmatch(text):
+        return text
+    suggestion = re.sub(r"[^a-z0-9]+", "-", text.lower())[:63].strip("-") or "node1"
+    raise Invalid(
+        f"{quoted(text)} is not a host name (up to 63 lower-case letters, digits and inner hyphens)",
+        f"use a name such as {suggestion}",
+    )
+
+
+def domain(text: str) -> str:
+    name = text.lower().removesuffix(".")
+    if not is_domain(name):
+        raise Invalid(f"{quoted(text)} is not a DNS domain", "use a name such as cluster.local")
+    return name
+
+
+def host_address(text: str) -> str:
+    try:
+        address = IPv4Address(text)
+    except ValueError:
+        raise Invalid(f"{quoted(text)} is not an IPv4 address", "write one address, as in 10.0.0.1") from None
+    _refuse_reserved(text, IPv4Network(address))
+    return str(address)
+
+
+def device_address(text: str) -> str:
+    address = _with_prefix(text, example="10.0.0.10/24", prefixes=range(8, 31))
+    if address.ip in (address.network.network_address, address.network.broadcast_address):
+        kind = "network" if address.ip == address.network.network_address else "broadcast"
+        raise Invalid(f"{address.ip} is the {kind} address of {address.network}", "use a host's address in it")
+    return str(address)
+
+
+def pod_subnet(text: str) -> str:
+    # kubeadm allows at most 16 bits between the subnet and a node's /24.
+    return _subnet(text, example="10.244.0.0/16", prefixes=range(8, 25))
+
+
+def service_subnet(text: str) -> str:
+    return _subnet(text, example="10.96.0.0/12", prefixes=range(12, 29))
+
+
+def endpoint(text: str) -> str:
+    match = re.fullmatch(r"([^:]+?)\.?(?::([0-9]+))?", text.lower())
+    if not match or not is_domain(match[1]):
+        raise Invalid(
+            f"{quoted(text)} is not a host or host:port",
+            "write it with no scheme or path, as in k8s.example.com or 10.0.0.10:6443",
+        )
+    host, port = match[1], int(match[2] or _API_PORT)
+    if not 1 <= port <= 65535:
+        raise Invalid(f"the port of {quoted(text)} is out of range", "use a port from 1 to 65535")
+    if host == "localhost":
+        raise Invalid("localhost is a different machine on each node", "use a name that leads to the control plane")
+    if host.rpartition(".")[2].isdigit():
+        host = host_address(host)
+    return f"{host}:{port}"
+
+
+def _subnet(text: str, *, example: str, prefixes: range) -> str:
+    address = _with_prefix(text, example=example, prefixes=prefixes)
+    if address.ip != address.network.network_address:
+        raise Invalid(f"{address} is not the start of a subnet", f"write {address.network}")
+    return str(address.network)
+
+
+def _with_prefix(text: str, *, example: str, prefixes: range) -> IPv4Interface:
+    try:
+        address = IPv4Interface(text)
+    except ValueError:
+        raise Invalid(
+            f"{quoted(text)} is not an IPv4 address with a prefix length", f"write it as in {example}"
+        ) from None
+    if "/" not in text:
+        raise Invalid(f"{text} has no prefix length", f"add it, as in {text}/{example.partition('/')[2]}")
+    if address.network.prefixlen not in prefixes:
+        raise Invalid(f"the prefix length of {address} is out of range", f"use /{prefixes[0]} to /{prefixes[-1]}")
+    _refuse_reserved(text, address.network)
+    return address
+
+
+def _refuse_reserved(text: str, network: IPv4Network) -> None:
+    for reserved, kind in _RESERVED.items():
+        if network.overlaps(reserved):
+            raise Invalid(f"{text} is in the {kind} range {reserved}", "use an address that other machines can reach")

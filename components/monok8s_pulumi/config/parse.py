@@ -1,0 +1,65 @@
+"""From the keys that Pulumi hands over to a StackConfig."""
+
+import json
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec import inspect
+
+from monok8s_pulumi.config.crosscheck import cross_check
+from monok8s_pulumi.config.fields import fields_of
+from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
+from monok8s_pulumi.config.reader import Reader
+from monok8s_pulumi.config.schema import SECRET_KEYS, StackConfig
+
+# Linux allows no more in the one environment variable that carries the configuration.
+MAX_JSON = 128 * 1024
+
+
+def parse_config(raw: Mapping[str, str], *, secret: Collection[str] | None = None) -> StackConfig:
+    """Raises a ConfigError with every mistake.
+
+    `raw` has the project's keys without their prefix, and objects as JSON text. `secret` names those that are marked
+    secret; without it, markings are not checked.
+    """
+    given = {key: _decode(key, text, secret or ()) for key, text in raw.items() if key not in SECRET_KEYS}
+    reader = Reader()
+    stack = reader.section("", given, StackConfig)
+    mistakes = [*reader.mistakes, *cross_check(stack)]
+    for key in SECRET_KEYS:
+        if secret is not None and key in raw and key not in secret:
+            fix = f"run `pulumi config rm {key}`, then `monok8s keys import`"
+            mistakes.append(Mistake(key, "is not marked secret, so the stack's file holds it in the clear", fix))
+    if mistakes:
+        raise ConfigError(mistakes)
+    return msgspec.convert(stack, StackConfig)
+
+
+def _decode(key: str, text: str, secret: Collection[str]) -> object:
+    field = fields_of(StackConfig).get(key)
+    if field is None:
+        return None
+    if key in secret:
+        return Invalid(
+            "is marked secret, or holds a secret, but its values go into the state and the logs in the clear",
+            "set it without --secret",
+        )
+    if not isinstance(field.shape.kind, inspect.StructType | inspect.DictType) or not text.strip():
+        return text
+    if len(text) > MAX_JSON:
+        return Invalid(f"is {len(text)} characters long as JSON", f"use at most {MAX_JSON}")
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except Invalid as invalid:
+        return invalid
+    except (ValueError, RecursionError):
+        return Invalid("is text, not a map", "write it as `key: value` pairs, or use `pulumi config set --path`")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    entries: dict[str, object] = {}
+    for key, value in pairs:
+        if key in entries:
+            raise Invalid(f"has the key {quoted(key)} twice", "remove one")
+        entries[key] = value
+    return entries

@@ -1,0 +1,22 @@
+"""Keys and values that monok8s reserves but does not have yet. They are refused, so that none is silently ignored."""
+
+from monok8s_pulumi.config.schema import ClusterConfig, DeviceConfig, ImageConfig, StackConfig
+
+CAUSE = "is not available in this version of monok8s"
+
+KEYS: dict[type, tuple[str, ...]] = {
+    StackConfig: ("join", "joinToken", "joinKubeconfig", "upgrade"),
+    DeviceConfig: ("serial", "kubelet"),
+    ClusterConfig: ("ntp", "kubelet", "localDNS"),
+    ImageConfig: ("packages", "preload", "overlay", "repository", "aptProxy"),
+}
+
+# Glob patterns, by key. They only change the wording for a value that the key refuses anyway.
+VALUES = {
+    "board": ("qemu", "mono-gateway", "*/*"),
+    "cni": ("none", "cilium"),
+    "flavor": ("alpine",),
+    "source": ("upstream",),
+}
+
+MAX_CONTROL_PLANES = 1

@@ -1,0 +1,77 @@
+"""Rules for versions, hardware and SSH keys. Each returns the normal value or raises Invalid."""
+
+import re
+from collections.abc import Collection
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+
+from monok8s.model.errors import Failure
+from monok8s.model.versions import Version
+from monok8s_pulumi import sources
+from monok8s_pulumi.config.mistakes import Invalid, nearest, quoted
+
+_PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}|sk-[a-z0-9-]+@openssh\.com) +(\S+) *(.*)")
+
+
+def one_of(text: str, choices: Collection[str]) -> str:
+    if text.lower() in choices:
+        return text.lower()
+    near = nearest(text, choices)
+    raise Invalid(f"{quoted(text)} is not a known value", f"write {near or ' or '.join(choices)}")
+
+
+def version_advice() -> str:
+    return f"use one of the pinned versions: {', '.join(pin.bare for pin in sorted(sources.pinned_versions()))}"
+
+
+def version(text: str) -> Version:
+    try:
+        parsed = Version.parse(text)
+    except Failure:
+        trap = " (YAML reads an unquoted 1.30 as 1.3)" if re.fullmatch(r"[0-9]+\.[0-9]", text) else ""
+        raise Invalid(f"{quoted(text)} is not a version with three parts{trap}", version_advice()) from None
+    if parsed not in sources.pinned_versions():
+        raise Invalid(f"{parsed.bare} is not pinned", version_advice())
+    return parsed
+
+
+def board(text: str) -> str:
+    return one_of(text, sources.boards())
+
+
+def interface(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,14}", text):
+        raise Invalid(f"{quoted(text)} is not an interface's name", "use up to 15 characters, as in eth0")
+    return text
+
+
+def disk(text: str) -> str:
+    if not re.fullmatch(r"/dev(/[A-Za-z0-9][A-Za-z0-9._:+@-]*)+", text):
+        raise Invalid(f"{quoted(text)} is not a disk's path", "use a path under /dev, as in /dev/mmcblk0")
+    return text
+
+
+def fingerprint(text: str) -> str:
+    if re.fullmatch(r"disk-[0-9a-f]{12}", text.lower()):
+        return text.lower()
+    is_switch = text.lower() in ("true", "false", "yes", "no", "on", "off")
+    raise Invalid(
+        "is not a switch, since one left on would let a lost state file erase the device"
+        if is_switch
+        else f"{quoted(text)} is not a disk's fingerprint",
+        "remove it, or give the fingerprint that the refused flash printed (disk- and 12 hex digits)",
+    )
+
+
+def public_key(text: str) -> str:
+    """Never shows the text, which may be a secret pasted by mistake."""
+    invalid = Invalid("is not an OpenSSH public key", "paste the whole line of a .pub file, with no options before it")
+    match = _PUBLIC_KEY.fullmatch(text)
+    if not match:
+        raise invalid
+    try:
+        load_ssh_public_key(f"{match[1]} {match[2]}".encode())
+    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
+        raise invalid from None
+    return " ".join(filter(None, match.groups()))
