@@ -48,7 +48,7 @@ def quoted(text: str) -> str:
 def child_path(parent: str, key: str) -> str:
     """Spelt as `pulumi config set --path` takes it."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,70}", key):
-        return f"{parent}[{quoted(key)}]"
+        return f"{parent}[{quoted(key)}]" if parent else quoted(key)
     return f"{parent}.{key}" if parent else key
 
 
