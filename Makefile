@@ -1,0 +1,39 @@
+# Each target sets up just what it needs: see docs/setup.md.
+PYTHON ?= python3
+STACK ?= dev
+TOOLS = .venv/bin/python -m tools
+
+.PHONY: setup up down lint test test-lab test-full bench lock venv
+
+setup: venv
+	@$(TOOLS) setup
+
+up: venv
+	@$(TOOLS) up $(STACK)
+
+down: venv
+	@$(TOOLS) down $(STACK)
+
+lint: venv
+	@$(TOOLS) lint
+
+test: venv
+	@$(TOOLS) run preview pytest tests --ignore=tests/lab $(ARGS)
+
+test-lab: venv
+	@$(TOOLS) run everything pytest tests/lab -m "not full" $(ARGS)
+
+test-full: venv
+	@$(TOOLS) run everything pytest tests $(ARGS)
+
+bench: venv
+	@$(TOOLS) run everything python tests/bench/run.py $(ARGS)
+
+lock: venv
+	@.venv/bin/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --generate-hashes \
+		--custom-compile-command "make lock" --quiet --output-file tools/requirements.txt $(ARGS)
+
+venv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "error: monok8s needs Python 3.11 or later. Install it, or name it: make PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -m tools.virtualenv

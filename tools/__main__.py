@@ -1,0 +1,129 @@
+"""The commands behind the Makefile's targets and `activate`."""
+
+import argparse
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
+
+from tools import clients, engine, environment, lint, places, plugins, process, stacks, state
+from tools.console import SetupError, exit_with, say
+
+Step = Callable[[], None]
+
+PREVIEW: list[Step] = [partial(plugins.ensure, ["command", "docker"]), clients.ensure_ssh]
+EVERYTHING: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, clients.ensure_kubectl, engine.ensure]
+NEEDS = {"preview": PREVIEW, "everything": EVERYTHING}
+
+
+def set_up(steps: Sequence[Step] = ()) -> None:
+    """The state and the CLI, then `steps` side by side, so that downloads overlap the Go build."""
+    state.ensure()
+    clients.ensure_pulumi()
+    failures = 0
+    with ThreadPoolExecutor(len(EVERYTHING)) as pool:
+        for step in as_completed([pool.submit(step) for step in steps]):
+            try:
+                step.result()
+            except SetupError as error:
+                # At once, so that it can be put right while the build goes on.
+                say(f"error: {error}")
+                failures += 1
+    if failures:
+        raise SystemExit(1)
+    # The steps may have started an engine, or found that plugins cannot be downloaded.
+    environment.enter()
+
+
+def foreground(*command: str, quiet: bool = False) -> int:
+    with subprocess.Popen(command, cwd=places.ROOT, stdout=subprocess.DEVNULL if quiet else None) as child:
+        # Ctrl-C reaches the child too, which decides how to stop.
+        previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        child.wait()
+        signal.signal(signal.SIGINT, previous)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def setup() -> int:
+    set_up(EVERYTHING)
+    say("Set up. Next: make up, or . ./activate")
+    return 0
+
+
+def run(needs: str, command: list[str]) -> int:
+    set_up(NEEDS[needs])
+    return foreground(*command)
+
+
+def up(name: str) -> int:
+    set_up(EVERYTHING)
+    stacks.select(name, stacks.existing())
+    environment.select_kubeconfig(name)
+    failure = foreground("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", name)
+    return failure or foreground("monok8s", "kubeconfig", quiet=True)
+
+
+def down(name: str) -> int:
+    set_up()
+    stack = stacks.find(name, stacks.existing())
+    if stack and stack.resources:
+        state.drop_orphaned_salt(stacks.file_of(name))
+        stacks.require_lab_only(stack)
+        set_up(EVERYTHING)
+        if failure := foreground("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack", name):
+            return failure
+    else:
+        set_up([engine.ensure])
+    return foreground("monok8s", "lab", "remove", "--stack", name)
+
+
+def _select_stack() -> None:
+    set_up()
+    known = stacks.existing()
+    name = next((stack.name for stack in known if stack.selected), stacks.DEFAULT)
+    # Entering a shell makes nothing in a backend of the user's.
+    if state.is_in_use() or stacks.find(name, known):
+        stacks.select(name, known)
+    if not environment.select_kubeconfig(name).exists():
+        process.ask(["monok8s", "kubeconfig"])
+
+
+def activate(shell_environment: dict[str, str]) -> int:
+    try:
+        _select_stack()
+    except SetupError as error:
+        # The tools are what it takes to put that right.
+        say(f"warning: no stack is selected. {error}")
+    print(environment.as_shell(shell_environment))
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools", description=__doc__)
+    commands = parser.add_subparsers(dest="action", required=True)
+    for action in ("setup", "activate", "lint"):
+        commands.add_parser(action)
+    for action in ("up", "down"):
+        commands.add_parser(action).add_argument("stack")
+    runner = commands.add_parser("run")
+    runner.add_argument("needs", choices=NEEDS)
+    runner.add_argument("command", nargs=argparse.REMAINDER)
+    arguments = parser.parse_args()
+
+    shell_environment = dict(os.environ)
+    environment.enter()
+    actions: dict[str, Callable[[], int]] = {
+        "setup": setup,
+        "activate": lambda: activate(shell_environment),
+        "lint": lint.check_all,
+        "up": lambda: up(arguments.stack),
+        "down": lambda: down(arguments.stack),
+        "run": lambda: run(arguments.needs, arguments.command),
+    }
+    return actions[arguments.action]()
+
+
+if __name__ == "__main__":
+    exit_with(main)

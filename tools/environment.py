@@ -1,0 +1,82 @@
+"""The variables that select our tools and state, wherever the user has not chosen their own."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from tools import engine, places, plugins, state
+
+# What we set last time, so that activating again does not take it for the user's choice.
+RECORD = "MONOK8S_ACTIVATED"
+
+
+def _recorded() -> dict[str, str]:
+    return dict(json.loads(os.environ.get(RECORD) or "{}"))
+
+
+def _set(name: str, value: str) -> None:
+    os.environ[name] = value
+    os.environ[RECORD] = json.dumps({**_recorded(), name: value})
+
+
+def _set_default(name: str, value: str | Path) -> None:
+    if not os.environ.get(name):
+        _set(name, str(value))
+
+
+def _deactivate() -> None:
+    recorded = _recorded()
+    os.environ.pop(RECORD, None)
+    added = recorded.pop("PATH", "").split(os.pathsep)
+    os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in added)
+    for name, value in recorded.items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
+
+
+def _is_logged_in_elsewhere() -> bool:
+    folder = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ["PULUMI_HOME"]
+    try:
+        current = json.loads(Path(folder, "credentials.json").read_text()).get("current")
+    except (OSError, ValueError):
+        current = None
+    return bool(os.environ.get("PULUMI_ACCESS_TOKEN") or (current and current != state.url()))
+
+
+def enter() -> None:
+    """Changes this process's environment, which every later step and child inherits."""
+    _deactivate()
+    ours = f"{places.programs()}{os.pathsep}{places.virtualenv() / 'bin'}"
+    users = os.environ["PATH"]
+    _set("PATH", ours)
+    os.environ["PATH"] = f"{ours}{os.pathsep}{users}"
+    _set_default("MONOK8S_CACHE", places.cache())
+    _set_default("PULUMI_SKIP_UPDATE_CHECK", "true")
+    if not os.environ.get("PULUMI_HOME"):
+        _set("PULUMI_HOME", str(places.checkout_cache() / "pulumi"))
+        # A login is the user's, and must outlive the cache.
+        _set_default("PULUMI_CREDENTIALS_PATH", Path.home() / ".pulumi")
+    if not _is_logged_in_elsewhere():
+        _set_default("PULUMI_BACKEND_URL", state.url())
+    if state.is_in_use() and "PULUMI_CONFIG_PASSPHRASE" not in os.environ:
+        _set_default("PULUMI_CONFIG_PASSPHRASE_FILE", state.passphrase_file())
+    if engine.OwnEngine.named().is_preferred():
+        _set_default("DOCKER_HOST", engine.OwnEngine.named().host)
+    if plugins.downloads_failed():
+        # Or every run would wait for the download of a plugin that it does not use.
+        _set_default("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
+
+
+def select_kubeconfig(stack: str) -> Path:
+    path = places.cache() / "kubeconfigs" / f"{stack.rpartition('/')[2]}.yaml"
+    _set("KUBECONFIG", str(path))
+    return path
+
+
+def as_shell(before: Mapping[str, str]) -> str:
+    """The commands that take a shell from `before` to this process's environment."""
+    removed = [f"unset {name}" for name in before if name not in os.environ]
+    changed = [f"export {name}={shlex.quote(value)}" for name, value in os.environ.items() if before.get(name) != value]
+    return "\n".join(removed + changed)

@@ -1,0 +1,93 @@
+"""The plugin's child processes. They share its process group, which the engine kills when a run ends."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from tools.offline_plugins.values import ProviderError
+
+OnLine = Callable[[str], None]
+
+_starting = threading.Lock()
+_cancelled = threading.Event()
+
+
+def _feed(pipe: IO[bytes], text: str) -> None:
+    # A command need not read its input.
+    with contextlib.suppress(BrokenPipeError), pipe:
+        pipe.write(text.encode())
+
+
+def _read(pipe: IO[bytes], on_line: OnLine) -> None:
+    for line in pipe:
+        on_line(line.decode(errors="replace"))
+
+
+def run(
+    command: Sequence[str], *, env: Mapping[str, str], stdin: str = "", on_stdout: OnLine, on_stderr: OnLine
+) -> int:
+    """Hands over each line as it comes, with its newline. Returns the exit status, or minus the fatal signal."""
+    with _starting:
+        if _cancelled.is_set():
+            raise ProviderError("the run was cancelled")
+        try:
+            child = subprocess.Popen(
+                command,
+                env={**os.environ, **env},
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"cannot start {command[0]}: {error}") from None
+    threads = [
+        threading.Thread(target=_read, args=(child.stdout, on_stdout)),
+        threading.Thread(target=_read, args=(child.stderr, on_stderr)),
+        *([threading.Thread(target=_feed, args=(child.stdin, stdin))] if stdin else []),
+    ]
+    with child:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    return child.returncode
+
+
+def _others_in_group() -> set[int]:
+    members = set()
+    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+        with contextlib.suppress(OSError):
+            if pid != os.getpid() and os.getpgid(pid) == os.getpid():
+                members.add(pid)
+    return members
+
+
+def cancel() -> None:
+    with _starting:
+        _cancelled.set()
+    killed: set[int] = set()
+    # Until none is new, since one may fork between the listing and its end.
+    while members := _others_in_group() - killed:
+        for pid in members:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= members
+
+
+def lead_group() -> None:
+    if os.getpgrp() != os.getpid():
+        os.setpgrp()
+
+
+def end_with(parent: int) -> None:
+    """Blocks while the engine lives. One that was killed cannot cancel, so the group then ends itself."""
+    with contextlib.suppress(KeyboardInterrupt):
+        while os.getppid() == parent:
+            time.sleep(0.2)
+    os.killpg(os.getpid(), signal.SIGKILL)

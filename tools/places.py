@@ -1,0 +1,39 @@
+"""Where the set-up keeps things."""
+
+import hashlib
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def _folder(variable: str, xdg_variable: str, xdg_default: str) -> Path:
+    base = Path(os.environ.get(xdg_variable) or Path.home() / xdg_default)
+    return Path(os.environ.get(variable) or base / "monok8s").absolute()
+
+
+def cache() -> Path:
+    """All that can be fetched or built again."""
+    return _folder("MONOK8S_CACHE", "XDG_CACHE_HOME", ".cache")
+
+
+def state() -> Path:
+    """The stacks and their passphrase, which cannot be made again."""
+    return _folder("MONOK8S_STATE", "XDG_DATA_HOME", ".local/share")
+
+
+def checkout_cache() -> Path:
+    """What points back into this checkout, and so cannot be shared with another."""
+    return cache() / "checkouts" / f"{ROOT.name}-{fingerprint(str(ROOT))}"
+
+
+def virtualenv() -> Path:
+    return checkout_cache() / "venv"
+
+
+def programs() -> Path:
+    return checkout_cache() / "bin"
+
+
+def fingerprint(*inputs: str) -> str:
+    return hashlib.sha256("\0".join(inputs).encode()).hexdigest()[:12]

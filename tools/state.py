@@ -1,0 +1,82 @@
+"""Our file backend and its generated passphrase."""
+
+import base64
+import hashlib
+import os
+import re
+import secrets
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from tools import files, places
+from tools.console import SetupError, say
+
+SALT_LINE = re.compile(r"^encryptionsalt: *(\S+) *\n?", re.MULTILINE)
+
+
+def url() -> str:
+    return f"file://{places.state()}"
+
+
+def passphrase_file() -> Path:
+    return places.state() / "passphrase"
+
+
+def is_in_use() -> bool:
+    return os.environ.get("PULUMI_BACKEND_URL") == url()
+
+
+def _passphrase_is_in_use() -> bool:
+    named = os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE") == str(passphrase_file())
+    return named and "PULUMI_CONFIG_PASSPHRASE" not in os.environ
+
+
+def _stacks_containing(text: str) -> list[str]:
+    checkpoints = sorted(places.state().glob(".pulumi/stacks/*/*.json"))
+    return [checkpoint.stem for checkpoint in checkpoints if text in checkpoint.read_text()]
+
+
+def ensure() -> None:
+    if not is_in_use():
+        return
+    places.state().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with files.locked(places.state(), "passphrase"):
+        if passphrase_file().exists() or not _passphrase_is_in_use():
+            return
+        if stacks := _stacks_containing('"salt":'):
+            raise SetupError(
+                f"{passphrase_file()} is missing, and these stacks are encrypted: {', '.join(stacks)}.",
+                f"Restore it, or set PULUMI_CONFIG_PASSPHRASE. To give up those stacks, move {places.state()} away.",
+            )
+        files.write(passphrase_file(), f"{secrets.token_urlsafe(32)}\n", 0o600)
+        say(f"Made the passphrase {passphrase_file()}: back up its folder, which also holds the stacks")
+
+
+def _passphrase_opens(salt: str) -> bool:
+    """A stack's salt ends in a known word, encrypted with the key that the passphrase gives."""
+    try:
+        _, seed, _, nonce, sealed = salt.split(":")
+        passphrase = passphrase_file().read_bytes().strip()
+        key = hashlib.pbkdf2_hmac("sha256", passphrase, base64.b64decode(seed), 1_000_000)
+        AESGCM(key).decrypt(base64.b64decode(nonce), base64.b64decode(sealed), None)
+    except (InvalidTag, ValueError):
+        return False
+    return True
+
+
+def drop_orphaned_salt(stack_file: Path) -> None:
+    """A salt ties the stack's file to one passphrase, which is gone once the state was deleted."""
+    text = stack_file.read_text() if stack_file.exists() else ""
+    salt = SALT_LINE.search(text)
+    if not salt or not _passphrase_is_in_use() or _stacks_containing(salt[1]) or _passphrase_opens(salt[1]):
+        return
+    if re.search(r"\bsecure[\"']?:", text):
+        raise SetupError(
+            f"{stack_file.name} holds secrets that {passphrase_file()} does not open.",
+            "Set PULUMI_CONFIG_PASSPHRASE to the passphrase that they were set with. If it is lost, delete the"
+            " `secure:` values from the file, run this again, and set them anew.",
+        )
+    files.write(stack_file, SALT_LINE.sub("", text))
+    say(f"Dropped the salt of a lost passphrase from {stack_file.name}")
