@@ -19,9 +19,9 @@ NEEDS = {"preview": PREVIEW, "everything": EVERYTHING}
 
 
 def set_up(steps: Sequence[Step] = ()) -> None:
-    """The state and the CLI, then `steps` side by side, so that downloads overlap the Go build."""
-    state.ensure()
+    """The CLI and the state, then `steps` side by side, so that downloads overlap the Go build."""
     clients.ensure_pulumi()
+    state.ensure()
     failures = 0
     with ThreadPoolExecutor(len(EVERYTHING)) as pool:
         for step in as_completed([pool.submit(step) for step in steps]):
@@ -91,6 +91,8 @@ def _select_stack() -> None:
 
 
 def activate(shell_environment: dict[str, str]) -> int:
+    if not places.virtualenv().exists():
+        raise SetupError(f"This checkout is not set up in {places.cache()}.", "Run: make setup")
     try:
         _select_stack()
     except SetupError as error:

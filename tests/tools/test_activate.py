@@ -1,0 +1,79 @@
+import json
+import shutil
+import stat
+
+import pytest
+
+from tools import files
+
+
+def test_it_makes_and_selects_state_stack_and_kubeconfig(checkout):
+    written = checkout.stack_file.read_text()
+    env = checkout.activated(". ./activate; export STACK=$(pulumi stack --show-name)")
+    assert env["STACK"] == "dev"
+    assert env["PULUMI_BACKEND_URL"] == f"file://{checkout.state}"
+    assert env["MONOK8S_CACHE"] == str(checkout.cache)
+    assert env["KUBECONFIG"] == f"{checkout.cache}/kubeconfigs/dev.yaml"
+    assert "DOCKER_HOST" not in env
+    assert checkout.calls() == ["monok8s kubeconfig"]
+    passphrase = checkout.state / "passphrase"
+    assert stat.S_IMODE(passphrase.stat().st_mode) == 0o600
+    assert passphrase.read_text().strip() not in str(env)
+    assert checkout.stack_file.read_text().startswith(written)
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+def test_it_works_from_another_folder(checkout, shell):
+    if not shutil.which(shell, path=checkout.env["PATH"]):
+        pytest.skip(f"{shell} is not installed")
+    env = checkout.activated('cd ..; . "a checkout/activate"', shell)
+    assert env["PATH"].startswith(f"{checkout.cache}/checkouts/")
+    assert env["PWD"] == str(checkout.root.parent)
+
+
+def test_activating_again_follows_the_new_choices_and_repeats_nothing(checkout):
+    env = checkout.activated('. ./activate; export MONOK8S_STATE="$HOME/other"; . ./activate')
+    assert env["PULUMI_BACKEND_URL"] == f"file://{checkout.home}/other"
+    folders = env["PATH"].split(":")
+    assert len(folders) == len(set(folders))
+
+
+def test_the_selected_stack_stays_selected(checkout):
+    env = checkout.activated(". ./activate; pulumi stack init other >&2; . ./activate")
+    assert env["KUBECONFIG"].endswith("/other.yaml")
+
+
+def test_a_users_own_settings_are_kept(checkout):
+    own = {"PULUMI_HOME": f"{checkout.home}/own", "PULUMI_CONFIG_PASSPHRASE": "", "DOCKER_HOST": "unix://own.sock"}
+    checkout.env |= own
+    env = checkout.activated()
+    assert own.items() <= env.items()
+    assert "PULUMI_CONFIG_PASSPHRASE_FILE" not in env
+    assert not (checkout.state / "passphrase").exists()
+
+
+@pytest.mark.parametrize("chosen_by", ["variable", "login"])
+def test_a_users_own_backend_is_kept_and_left_empty(checkout, chosen_by):
+    url = f"file://{checkout.home}/backend"
+    (checkout.home / "backend").mkdir()
+    if chosen_by == "variable":
+        checkout.env["PULUMI_BACKEND_URL"] = url
+    else:
+        files.write(checkout.home / ".pulumi/credentials.json", json.dumps({"current": url}))
+    output = checkout.shell(". ./activate; pulumi whoami --verbose; pulumi stack ls --json").stdout
+    assert url in output
+    assert output.endswith("[]\n")
+    assert not checkout.state.exists()
+
+
+def test_a_users_old_cli_is_passed_over(checkout):
+    checkout.program("old/pulumi", "echo v3.99.0")
+    checkout.env["PATH"] = f"{checkout.home}/bin/old:{checkout.env['PATH']}"
+    result = checkout.shell(". ./activate; pulumi version")
+    assert "is not Pulumi 3.125 or later" in result.stderr
+    assert "3.99" not in result.stdout
+
+
+def test_before_set_up_it_says_what_to_run(checkout):
+    (checkout.root / ".venv").unlink()
+    assert "make setup" in checkout.shell(". ./activate", ok=False).stderr

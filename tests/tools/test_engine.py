@@ -1,0 +1,63 @@
+"""Choosing and starting an engine, with stand-ins for `docker` and `dockerd`."""
+
+import os
+
+import pytest
+
+from tools import engine, files, places
+from tools.console import SetupError
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/first:{tmp_path}/second")
+    for name in ("DOCKER_HOST", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
+    return lambda path, script: files.write(tmp_path / path, f"#!/bin/sh\n{script}\n", 0o755)
+
+
+def client(version):
+    return f'[ "$1" != buildx ] && echo "Docker version {version}, build 0"'
+
+
+def test_a_client_without_buildkit_gives_way_to_one_with_it(tmp_path, program):
+    program("first/docker", client("28.2.2"))
+    with pytest.raises(SetupError, match="buildx"):
+        engine.ensure()
+    program("second/docker", client("20.10.24"))
+    engine.ensure()
+    assert (places.programs() / "docker").readlink() == tmp_path / "second/docker"
+
+
+def test_an_engine_that_the_user_named_is_not_replaced(program, monkeypatch):
+    program("first/docker", "exit 1")
+    monkeypatch.setenv("DOCKER_HOST", "unix://theirs.sock")
+    with pytest.raises(SetupError, match=r"No Docker engine answers at unix://theirs\.sock"):
+        engine.ensure()
+
+
+def test_without_root_it_says_what_to_install(program, monkeypatch):
+    program("first/docker", "exit 1")
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    with pytest.raises(SetupError, match="Install Docker"):
+        engine.ensure()
+
+
+def test_pid_files_from_before_a_restart_do_not_stop_a_start(tmp_path, program):
+    own = engine.OwnEngine(tmp_path / "data", tmp_path / "run")
+    stale = [own.runtime / "docker.pid", own.runtime / "exec/containerd/containerd.pid"]
+    for pid_file in stale:
+        files.write(pid_file, str(os.getpid()))
+    program("first/docker", f"[ -e {tmp_path}/started ]")
+    program("first/dockerd", f'echo "$@" > {tmp_path}/started; exec /bin/sleep 2')
+    own.start()
+    assert not any(pid_file.exists() for pid_file in stale)
+    assert "--iptables=false" in (tmp_path / "started").read_text()
+
+
+def test_an_engine_that_dies_shows_its_log(tmp_path, program):
+    program("first/docker", "exit 1")
+    program("first/dockerd", "echo no cgroups; exit 1")
+    with pytest.raises(SetupError, match="no cgroups"):
+        engine.OwnEngine(tmp_path / "data", tmp_path / "run").start()
