@@ -43,7 +43,7 @@ def check_all() -> int:
         ["ruff", "format", "--check", "--quiet"],
         ["mypy", *_typed_sources()],
         *(_shellcheck(interpreter, scripts) for interpreter, scripts in shell_scripts(places.ROOT).items()),
-        ["lint-imports"],
+        ["lint-imports", "--no-logo"],
     ]
     failed = sorted({check[0] for check in checks if subprocess.call(check, cwd=places.ROOT)})
     say(f"lint failed: {', '.join(failed)}" if failed else "lint passed")
