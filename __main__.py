@@ -1,0 +1,21 @@
+"""Builds the release, flashes the devices, forms the cluster and moves it to that release."""
+
+import pulumi
+
+import monok8s_pulumi as m
+
+config = m.load_config()
+boards = {device.board for device in config.devices.values()}
+
+keys = m.Keys("keys", m.KeysArgs(imported=pulumi.Config().get_secret("keys")))
+release = m.Release("release", m.ReleaseArgs(version=config.version, image=config.image, boards=boards, keys=keys))
+fleet = m.Fleet("fleet", m.FleetArgs(devices=config.devices, cluster=config.cluster, release=release, keys=keys))
+cluster = m.Cluster("cluster", m.ClusterArgs(fleet=fleet, keys=keys))
+objects = m.ClusterObjects("objects", m.ClusterObjectsArgs(cluster=cluster))
+rollout = m.Rollout("rollout", m.RolloutArgs(release=release, fleet=fleet, cluster=cluster, objects=objects, keys=keys))
+m.Joins("join", m.JoinsArgs(fleet=fleet, cluster=cluster, rollout=rollout, keys=keys))
+
+pulumi.export("kubeconfig", cluster.kubeconfig)
+pulumi.export("endpoint", cluster.endpoint)
+pulumi.export("release", rollout.release)
+pulumi.export("nodes", fleet.nodes)

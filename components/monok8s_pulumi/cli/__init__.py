@@ -1,0 +1,1 @@
+"""`monok8s`, the command on the workstation."""

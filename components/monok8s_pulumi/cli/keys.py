@@ -1,0 +1,49 @@
+"""`monok8s keys`: a copy of the keys is what takes a fleet back after its state is lost."""
+
+import codecs
+import logging
+import sys
+from pathlib import Path
+
+from monok8s.host import files
+from monok8s.model import documents
+from monok8s.model.errors import Failure
+from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.workstation.keys import StackKeys
+
+log = logging.getLogger(__name__)
+MAX_SIZE = 16 * 1024
+
+
+def parse(data: bytes, what: str) -> StackKeys:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        if len(data) > MAX_SIZE:
+            raise Failure(f"{what} is larger than {MAX_SIZE // 1024} KiB")
+        return documents.decode(data.decode("utf-16" if wide else "utf-8-sig", "replace"), StackKeys, what)
+    except Failure as failure:
+        raise Failure(f"{failure}. Give the file that `monok8s keys export` wrote") from None
+
+
+def export(stack: Stack, file: str) -> None:
+    content = documents.encode(stack.keys) + b"\n"
+    if file == "-":
+        sys.stdout.buffer.write(content)
+        return
+    path = Path(file)
+    if path.exists() and path.read_bytes() != content:
+        raise Failure(f"{path} holds something else, perhaps another stack's keys; choose another name")
+    files.write(path, content, 0o600)
+    log.info("wrote %s. Whoever holds it is root on every device: keep it safe, and away from the state", path)
+
+
+def import_(stack: Stack, file: str) -> None:
+    with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+        keys = parse(stream.read(MAX_SIZE + 1), "standard input" if file == "-" else file)
+    if stack.devices and stack.keys != keys:
+        raise Failure(
+            f"the stack {stack.name} has flashed {', '.join(stack.devices)} with other keys, and would be locked out "
+            "of them; import into a new stack"
+        )
+    stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
+    log.info("the keys of %s are in the stack's configuration, encrypted; run `pulumi up`", keys.stack_id)

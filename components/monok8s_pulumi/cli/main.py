@@ -1,0 +1,101 @@
+import argparse
+import secrets
+import sys
+import typing
+from collections.abc import Callable
+
+from monok8s.cli import shell
+from monok8s.cluster.api import Api
+from monok8s.host import files
+from monok8s.model.errors import Failure
+from monok8s.model.resources import Step
+from monok8s_pulumi.cli import keys, status
+from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.steps.table import STEPS
+from monok8s_pulumi.workstation import cache
+
+Arguments = argparse.Namespace
+
+
+def _step(arguments: Arguments) -> None:
+    step = STEPS[arguments.name]
+    request_type, *_ = typing.get_type_hints(step).values()
+    result = step(shell.request(request_type))
+    if isinstance(result, str):
+        print(result.rstrip("\n"))
+    elif result is not None:
+        shell.answer(result)
+
+
+def _ssh(stack: Stack, arguments: Arguments) -> None:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    sys.exit(stack.connection(arguments.name).interactive(command))
+
+
+def _kubeconfig(stack: Stack, _: Arguments) -> None:
+    files.write(cache.kubeconfig(stack.name), stack.kubeconfig, 0o600)
+    print(cache.kubeconfig(stack.name))
+
+
+def _retry(stack: Stack, _: Arguments) -> None:
+    api = Api.of_kubeconfig(stack.kubeconfig)
+    halted = [name for name, progress in api.all_progress().items() if progress.spec.step == Step.HALT]
+    if not halted:
+        raise Failure("no node has failed a hop; see `monok8s status`")
+    for name in halted:
+        api.set_retry_nonce(name, secrets.token_hex(4))
+        print(f"{name} will try again; `pulumi up` follows it")
+
+
+def _remove_lab(stack: Stack, _: Arguments) -> None:
+    stack.lab.remove()
+    cache.kubeconfig(stack.name).unlink(missing_ok=True)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="monok8s", description="Looks after the devices of a monok8s stack.")
+
+    def group(within: argparse.ArgumentParser) -> "argparse._SubParsersAction[argparse.ArgumentParser]":
+        return within.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        commands: "argparse._SubParsersAction[argparse.ArgumentParser]",
+        name: str,
+        text: str,
+        action: Callable[[Stack, Arguments], object],
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.add_argument("-s", "--stack", help="default: the selected stack")
+        command.set_defaults(action=lambda arguments: action(Stack(arguments.stack), arguments))
+        return command
+
+    top = group(parser)
+    add(top, "status", "show each device and the rollout", lambda stack, _: print(status.report(stack)))
+    ssh = add(top, "ssh", "open a shell on a device, or run a command there", _ssh)
+    ssh.add_argument("name", metavar="NAME")
+    ssh.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    add(top, "kubeconfig", "write the stack's kubeconfig into the cache, and print its path", _kubeconfig)
+    add(top, "retry", "try a failed hop again", _retry)
+
+    key_commands = group(top.add_parser("keys", help="save or restore the stack's keys"))
+    for command in (
+        add(key_commands, "export", "write the keys, unencrypted", lambda stack, a: keys.export(stack, a.file)),
+        add(key_commands, "import", "give saved keys to this stack", lambda stack, a: keys.import_(stack, a.file)),
+    ):
+        command.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: standard input or output")
+
+    lab = group(top.add_parser("lab", help="stand in for a hand on a lab device"))
+    add(lab, "power-off", "cut its power", lambda stack, a: stack.lab.power_off(a.name)).add_argument("name")
+    on = add(lab, "power-on", "switch it on", lambda stack, a: stack.lab.power_on(a.name, installer=a.installer))
+    on.add_argument("name")
+    on.add_argument("--installer", action="store_true", help="start the installer instead of the disk")
+    add(lab, "remove", "delete the lab and its disks, whatever the state knows of them", _remove_lab)
+
+    step = top.add_parser("step", help="for Pulumi: run one step of the stack")
+    step.add_argument("name", choices=STEPS)
+    step.set_defaults(action=_step)
+    return parser
+
+
+def main() -> None:
+    shell.run(_parser())

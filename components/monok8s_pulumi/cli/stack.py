@@ -1,0 +1,78 @@
+"""What a stack's state knows, read through the Pulumi CLI so that any backend and secrets provider works."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from monok8s.host.process import CommandFailure, run
+from monok8s.model import documents
+from monok8s.model.errors import Failure
+from monok8s_pulumi import sources
+from monok8s_pulumi.steps.requests import Flashed
+from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.lab import Lab
+from monok8s_pulumi.workstation.ssh import Connection
+
+
+def _revealed(value: Any) -> str:
+    return str(json.loads(value["plaintext"]) if isinstance(value, dict) else value)
+
+
+class Stack:
+    def __init__(self, name: str | None) -> None:
+        self._given = name
+        folders = (Path.cwd(), *Path.cwd().parents, sources.ROOT)
+        self._project = next((folder for folder in folders if (folder / "Pulumi.yaml").exists()), Path.cwd())
+
+    def pulumi(self, *arguments: str, stdin: bytes = b"") -> str:
+        chosen = [f"--stack={self._given}"] if self._given else []
+        try:
+            return run("pulumi", *arguments, *chosen, f"--cwd={self._project}", "--non-interactive", stdin=stdin)
+        except CommandFailure as failure:
+            raise Failure(f"{failure.output.removeprefix('error: ')}. Has `. ./activate` been run?") from None
+
+    @cached_property
+    def name(self) -> str:
+        return (self._given or self.pulumi("stack", "--show-name").strip()).rpartition("/")[2]
+
+    @property
+    def lab(self) -> Lab:
+        return Lab.of(yaml.safe_load((self._project / "Pulumi.yaml").read_bytes())["name"], self.name)
+
+    @cached_property
+    def _resources(self) -> list[dict[str, Any]]:
+        # Not the stack's outputs: an update that fails half-way has none, and that is when this is needed most.
+        exported = json.loads(self.pulumi("stack", "export", "--show-secrets"))
+        return exported["deployment"].get("resources") or []
+
+    def results(self, step: str) -> list[str]:
+        outputs = (resource.get("outputs", {}) for resource in self._resources)
+        return [_revealed(output["stdout"]) for output in outputs if output.get("create") == f"monok8s step {step}"]
+
+    def _result(self, step: str, what: str) -> str:
+        if results := self.results(step):
+            return results[-1]
+        raise Failure(f"the stack {self.name} has no {what} yet; run `pulumi up`")
+
+    @property
+    def keys(self) -> StackKeys:
+        return documents.decode(self._result("keys", "keys"), StackKeys, "the stack's keys")
+
+    @property
+    def kubeconfig(self) -> str:
+        return self._result("cluster", "cluster") + "\n"
+
+    @property
+    def devices(self) -> dict[str, Flashed]:
+        flashed = (documents.decode(text, Flashed, "the state") for text in self.results("flash"))
+        return {device.host.name: device for device in sorted(flashed, key=lambda device: device.host.name)}
+
+    def connection(self, name: str) -> Connection:
+        if name not in self.devices:
+            raise Failure(
+                f"the stack {self.name} has flashed no {name}; it has {', '.join(self.devices) or 'no device'}"
+            )
+        return Connection(self.keys, self.devices[name].host)

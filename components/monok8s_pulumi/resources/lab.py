@@ -1,0 +1,39 @@
+"""The lab's hardware, as children of a fleet."""
+
+from collections.abc import Mapping
+from ipaddress import IPv4Interface
+
+import pulumi
+
+from monok8s_pulumi.config import ClusterConfig, DeviceConfig
+from monok8s_pulumi.resources.step import step
+from monok8s_pulumi.steps.requests import LabDeviceRequest, LabRequest
+from monok8s_pulumi.workstation import lab
+
+
+def lab_name() -> str:
+    return lab.Lab.of(pulumi.get_project(), pulumi.get_stack()).name
+
+
+def device_addresses(
+    name: str,
+    devices: Mapping[str, DeviceConfig],
+    cluster: ClusterConfig,
+    fleet: pulumi.Resource,
+    built: pulumi.Resource,
+) -> dict[str, pulumi.Output[str]]:
+    """Each device's address with its prefix. A lab device keeps the one that it was made with."""
+    addresses = {device: pulumi.Output.from_input(config.address) for device, config in devices.items()}
+    in_lab = {device: config.address for device, config in sorted(devices.items()) if config.board == lab.BOARD}
+    if not in_lab:
+        return addresses
+    given = tuple(filter(None, in_lab.values()))
+    subnet = str(IPv4Interface(given[0]).network) if given else ""
+    wanted = LabRequest(lab=lab_name(), subnet=subnet, avoid=(cluster.pod_subnet, cluster.service_subnet))
+    network = step(f"{name}-lab", "lab-network", wanted, fleet, after=[built], once=True, undo="lab-remove-network")
+    for device, address in in_lab.items():
+        request = LabDeviceRequest(lab=lab_name(), name=device, address=address, reserved=given)
+        addresses[device] = step(
+            f"{name}-lab-{device}", "lab-device", request, fleet, after=[network], once=True, undo="lab-remove-device"
+        ).stdout
+    return addresses

@@ -1,0 +1,65 @@
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import pulumi
+import pulumi_docker as docker
+
+from monok8s.model.versions import Version
+from monok8s_pulumi import sources
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.resources.keys import Keys
+from monok8s_pulumi.resources.step import step
+from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
+from monok8s_pulumi.workstation import lab
+from monok8s_pulumi.workstation.recipe import DOCKERFILE, Build, Recipe, part
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseArgs:
+    version: Version
+    boards: Collection[str]
+    keys: Keys
+    image: ImageConfig = field(default_factory=ImageConfig)
+
+
+class Release(pulumi.ComponentResource):
+    """Builds one version of the OS for each board. Its id is known without building."""
+
+    recipe: Recipe
+    boards: tuple[str, ...]
+
+    def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("monok8s:index:Release", name, None, opts)
+        self.recipe, self.boards = Recipe.of(args.version, args.image), tuple(sorted(set(args.boards)))
+        builder = step(f"{name}-builder", "builder", BuilderRequest(release=self.recipe.id), self)
+        for board in self.boards:
+            self._build(f"{name}-{board}", board, args.keys, builder)
+        self.register_outputs({"id": self.recipe.id})
+
+    def _build(self, name: str, board: str, keys: Keys, builder: pulumi.Resource) -> None:
+        parts = [self._image(name, part(target, board), [builder]) for target in ("initramfs", "node-control")]
+        root = self._image(name, self.recipe.root(board), parts)
+        if board == lab.BOARD:
+            self._image(name, part("lab", board), parts)
+        request = keys.value.apply(lambda value: BundleRequest(keys=value, recipe=self.recipe, board=board))
+        step(f"{name}-bundle", "bundle", request, self, after=[root])
+
+    def _image(self, name: str, build: Build, after: list[pulumi.Resource]) -> pulumi.Resource:
+        # A relative path is the same in every checkout.
+        context = os.path.relpath(sources.ROOT)
+        return docker.Image(
+            f"{name}-{'firmware' if build.target == 'lab' else build.target}",
+            image_name=build.tag,
+            skip_push=True,
+            build=docker.DockerBuildArgs(
+                context=context,
+                dockerfile=f"{context}/{DOCKERFILE}",
+                target=build.target,
+                args=build.arguments,
+                platform=build.platform,
+                network="host",
+                builder_version=docker.BuilderVersion.BUILDER_BUILD_KIT,
+            ),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=after),
+        )

@@ -1,0 +1,45 @@
+"""One call of `monok8s step` as a resource."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import pulumi
+from pulumi_command import local
+
+from monok8s.model import documents
+
+T = TypeVar("T")
+
+
+def step(
+    name: str,
+    call: str,
+    request: pulumi.Input[documents.Document],
+    parent: pulumi.Resource,
+    *,
+    after: Sequence[pulumi.Resource] = (),
+    once: bool = False,
+    secret_result: bool = False,
+    sees_last_result: bool = False,
+    undo: str | None = None,
+) -> local.Command:
+    """The step runs again whenever its request changes, unless `once`. A request with a secret in it is secret."""
+    return local.Command(
+        name,
+        create=f"monok8s step {call}",
+        delete=f"monok8s step {undo}" if undo else None,
+        stdin=pulumi.Output.from_input(request).apply(lambda value: documents.encode(value).decode() + "\n"),
+        # Progress goes to standard error. The result goes to standard output, last, and is never logged.
+        logging=local.Logging.STDERR,
+        add_previous_output_in_env=sees_last_result,
+        opts=pulumi.ResourceOptions(
+            parent=parent,
+            depends_on=list(after),
+            ignore_changes=["stdin"] if once else None,
+            additional_secret_outputs=["stdout"] if secret_result else None,
+        ),
+    )
+
+
+def result(command: local.Command, kind: type[T]) -> pulumi.Output[T]:
+    return command.stdout.apply(lambda text: documents.decode(text, kind, "a step's result"))

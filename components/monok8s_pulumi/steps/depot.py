@@ -1,0 +1,46 @@
+"""Puts on every control plane the releases that the rollout will pass through."""
+
+import logging
+from collections.abc import Sequence
+
+from monok8s.cluster.api import Api
+from monok8s.host.depot import Upload
+from monok8s.model import names
+from monok8s.model.nodes import Node
+from monok8s.model.plan import Hop, plan
+from monok8s.model.release import Catalog
+from monok8s_pulumi import sources
+from monok8s_pulumi.steps.requests import DepotRequest
+from monok8s_pulumi.workstation import bundles
+from monok8s_pulumi.workstation.patience import once_reachable
+from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.workstation.ssh import Connection
+
+log = logging.getLogger(__name__)
+
+
+def hops_to(target: Recipe, nodes: Sequence[Node]) -> list[Hop]:
+    managed = [node for node in nodes if node.managed]
+    available = [Recipe.of(version, target.image).release for version in sources.pinned_versions()]
+    return plan(managed, {node.name for node in managed}, target.release, available)
+
+
+def fill(request: DepotRequest) -> None:
+    api = Api.of_kubeconfig(request.kubeconfig)
+    nodes = api.nodes()
+    board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
+    wanted = {(request.recipe.release, board) for board in request.boards}
+    wanted |= {(hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes)}
+    in_use = {str(node.release) for node in nodes} | {id_ for p in api.all_progress().values() for id_ in p.spec.path}
+    addresses = [device.host.address for device in request.control_planes]
+    for device in request.control_planes:
+        connection = Connection(request.keys, device.host)
+        kept = sorted(in_use | {str(release) for release, _ in wanted})
+        catalog = once_reachable(lambda: connection.ask(Catalog, "depot", "keep", request=kept))  # noqa: B023
+        for release, board in sorted(wanted):
+            if not any((entry.id, entry.board) == (str(release), board) for entry in catalog.releases):
+                recipe = Recipe(id=str(release), image=request.recipe.image)
+                bundle = bundles.ensure(recipe, board, request.keys, addresses)
+                log.info("%s: adding %s to the depot", device.host.name, release)
+                upload = Upload(manifest=bundle.signed, signature=bundle.signature)
+                connection.ask(Catalog, "depot", "add", request=upload, then=bundle.images())

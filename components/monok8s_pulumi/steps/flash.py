@@ -1,0 +1,90 @@
+"""Takes a device from its installer to its first boot. Every part can be run again."""
+
+import hashlib
+import logging
+
+from msgspec.structs import replace
+
+from monok8s.host.transfer import Unreachable
+from monok8s.model import clusterenv, documents, install, names
+from monok8s.model.errors import Failure
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.steps.requests import Flashed, FlashOrder
+from monok8s_pulumi.workstation import bundles, lab
+from monok8s_pulumi.workstation.patience import once_reachable
+from monok8s_pulumi.workstation.ssh import Connection, Host, Stranger
+
+log = logging.getLogger(__name__)
+
+
+def settings_digest(node: NodeConfig, disk: str, authorized_keys: tuple[str, ...]) -> str:
+    # As cluster.env leaves out what is empty, a key that a later monok8s adds changes no digest.
+    return hashlib.sha256(documents.encode([clusterenv.render(node), disk, authorized_keys])).hexdigest()[:16]
+
+
+def _write(order: FlashOrder, connection: Connection, claim: install.Claim) -> None:
+    name, keys = order.node.name, order.keys
+    if connection.run("ctl", "installer", "check", request=claim).decode().strip() == install.Verdict.KEEP.name:
+        log.info("%s: the disk already holds this device", name)
+        return
+    bundle = bundles.ensure(order.recipe, order.board, keys, order.depots)
+    node = replace(order.node, node_labels=order.node.node_labels | {names.STACK_LABEL: keys.stack_id})
+    request = install.FlashRequest(
+        claim=claim,
+        manifest=bundle.manifest,
+        cluster_env=clusterenv.render(node),
+        host_key=keys.host(name).private,
+        authorized_keys=(keys.access.public, *order.authorized_keys),
+        release_key=keys.release.public,
+    )
+    log.info("%s: flashing %s", name, order.recipe.id)
+    connection.run("ctl", "installer", "flash", request=request, then=bundle.images(), relay=True)
+
+
+def _installer_hint(order: FlashOrder) -> str:
+    how = f" (`monok8s lab power-on {order.node.name} --installer`)" if order.board == lab.BOARD else ""
+    return f"start it into the installer{how} and run `pulumi up` again"
+
+
+def flash(order: FlashOrder) -> Flashed:
+    name, keys = order.node.name, order.keys
+    host = Host(name=name, address=order.node.address)
+    connection = Connection(keys, host, or_installer=True)
+    identity = install.Identity(stack=keys.stack_id, device=name, generation=order.generation)
+    if order.board == lab.BOARD:
+        seed = install.Seed(authorized_key=keys.access.public, host_key=keys.installer.private)
+        lab.Lab(order.lab).plug_in(name, seed)
+    rebooted = False
+
+    def running_install() -> install.Install | None:
+        nonlocal rebooted
+        status = connection.status()
+        if not status.installer:
+            return status.install
+        if not rebooted:
+            _write(order, connection, install.Claim(identity=identity, disk=order.disk, wipe=order.wipe))
+            connection.run("ctl", "installer", "reboot")
+            log.info("%s: rebooting", name)
+            rebooted = True
+        raise Unreachable(f"{name} has not started from its disk")
+
+    try:
+        found = once_reachable(running_install, timeout=900)
+    except Stranger as stranger:
+        raise Failure(
+            f"refusing to flash {name}: {stranger}, so it belongs to another stack, or to this one before its state "
+            "was lost. Nothing was written. To keep it, restore the state or run `monok8s keys import`. "
+            f"To erase it, {_installer_hint(order)}"
+        ) from None
+    if not found or found.identity.generation < order.generation:
+        raise Failure(
+            f"{name} is running an earlier generation, and only the installer flashes; {_installer_hint(order)}"
+        )
+    return Flashed(
+        host=host,
+        role=order.node.cluster_role,
+        board=order.board,
+        endpoint=order.node.endpoint,
+        install=found.nonce,
+        settings=settings_digest(order.node, order.disk, order.authorized_keys),
+    )

@@ -1,0 +1,84 @@
+"""Forms the cluster, joins devices to it, and removes the Nodes of those that have left the stack."""
+
+import logging
+import os
+
+from monok8s.cluster import drain
+from monok8s.cluster.api import Api
+from monok8s.host import files, paths
+from monok8s.host.waiting import wait
+from monok8s.model import names
+from monok8s.model.errors import Failure
+from monok8s.model.membership import Enrolment
+from monok8s.model.nodes import is_ready
+from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
+from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest, MembersRequest
+from monok8s_pulumi.workstation import cache
+from monok8s_pulumi.workstation.patience import once_reachable
+from monok8s_pulumi.workstation.ssh import Connection
+
+log = logging.getLogger(__name__)
+_READY_TIME = 600
+_DRAIN_TIME = 300
+
+
+def _enrol(connection: Connection, enrolment: Enrolment) -> None:
+    once_reachable(lambda: connection.run("ctl", "enrol", request=enrolment, relay=True), timeout=1800)
+
+
+def _wait_until_working(api: Api, name: str, daemons: set[str]) -> None:
+    def missing() -> str | None:
+        node = next((node for node in api.nodes() if node.name == name), None)
+        if not node or not node.ready or node.bootstrap_tainted:
+            return f"{name} is not Ready"
+        pods = [pod for pod in api.pods_on(name) if pod["metadata"]["namespace"] in ("kube-system", names.NAMESPACE)]
+        ready = {pod["metadata"]["name"] for pod in pods if is_ready(pod)}
+        late = sorted(daemon for daemon in daemons if not any(pod.startswith(f"{daemon}-") for pod in ready))
+        return f"{name} has no ready {', '.join(late)}" if late else None
+
+    wait(missing, _READY_TIME)
+
+
+def cluster(request: ClusterRequest) -> str:
+    """Returns the kubeconfig."""
+    connections = [Connection(request.keys, device.host) for device in request.control_planes]
+    # Every control plane must answer, or the one that is away could be the one that holds the cluster.
+    holders = [connection for connection in connections if once_reachable(connection.status).member]
+    if not holders and os.environ.get(PREVIOUS_OUTPUT):
+        raise Failure(
+            "this stack has a cluster, and none of its control planes holds it any more. List the control plane that "
+            "does, or destroy the stack to start a new cluster"
+        )
+    connection = (holders or connections)[0]
+    _enrol(connection, Enrolment())
+    kubeconfig = connection.run("cat", str(paths.ADMIN_CONF)).decode()
+    daemons = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"}
+    _wait_until_working(Api.of_kubeconfig(kubeconfig), connection.host.name, daemons)
+    files.write(cache.kubeconfig(request.stack), kubeconfig, 0o600)
+    return kubeconfig
+
+
+def join(request: JoinRequest) -> None:
+    connection, enrolment = Connection(request.keys, request.device.host), Enrolment()
+    if not once_reachable(connection.status).member:
+        control_plane = Connection(request.keys, request.control_planes[0].host)
+        enrolment = once_reachable(lambda: control_plane.ask(Enrolment, "invite"))
+    _enrol(connection, enrolment)
+    _wait_until_working(Api.of_kubeconfig(request.kubeconfig), connection.host.name, {"kube-proxy", "monok8s-agent"})
+
+
+def _remove(api: Api, name: str, *, alive: bool) -> None:
+    log.info("removing the Node %s, which the stack no longer lists", name)
+    if alive:
+        api.cordon_for_good(name)
+        wait(lambda: "; ".join(drain.evict_from(api, name)), _DRAIN_TIME, interval=2)
+    api.delete_node(name)
+
+
+def members(request: MembersRequest) -> None:
+    api = Api.of_kubeconfig(request.kubeconfig)
+    for node in api.nodes():
+        if node.labels.get(names.STACK_LABEL) == request.stack_id and node.name not in request.names:
+            if node.control_plane:
+                raise Failure(f"{node.name} holds the cluster's etcd and cannot be removed; list it in `devices` again")
+            _remove(api, node.name, alive=node.ready)

@@ -1,0 +1,53 @@
+"""The steps before any device is touched: keys, builds and the lab's hardware."""
+
+import os
+from ipaddress import IPv4Network
+
+from monok8s.model import documents
+from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, KeysRequest, LabDeviceRequest, LabRequest
+from monok8s_pulumi.workstation import builder, bundles, lab, recipe
+from monok8s_pulumi.workstation.keys import StackKeys
+
+# Where the command plugin puts what this resource printed last time.
+PREVIOUS_OUTPUT = "PULUMI_COMMAND_STDOUT"
+
+
+def keys(request: KeysRequest) -> StackKeys:
+    """Keys are made once. Only an import replaces them."""
+    if request.imported:
+        return request.imported
+    if previous := os.environ.get(PREVIOUS_OUTPUT):
+        return documents.decode(previous, StackKeys, "the stack's keys")
+    return StackKeys.generate()
+
+
+def make_builder(_: BuilderRequest) -> str:
+    builder.ensure()
+    return builder.IMAGE
+
+
+def bundle(request: BundleRequest) -> str:
+    return bundles.ensure(request.recipe, request.board, request.keys).manifest.id
+
+
+def _lab_image() -> str:
+    build = recipe.part("lab", lab.BOARD)
+    bundles.ensure_image(build)
+    return build.tag
+
+
+def lab_network(request: LabRequest) -> str:
+    wanted = IPv4Network(request.subnet) if request.subnet else None
+    return str(lab.Lab(request.lab).create_network(wanted, list(map(IPv4Network, request.avoid)), _lab_image()))
+
+
+def lab_device(request: LabDeviceRequest) -> str:
+    return lab.Lab(request.lab).create_device(request.name, request.address, request.reserved, _lab_image())
+
+
+def lab_remove_network(request: LabRequest) -> None:
+    lab.Lab(request.lab).remove()
+
+
+def lab_remove_device(request: LabDeviceRequest) -> None:
+    lab.Lab(request.lab).remove_device(request.name)

@@ -1,0 +1,95 @@
+"""What the program hands to each step, and what the steps hand back."""
+
+from monok8s.model.documents import Document, Record
+from monok8s.model.nodeconfig import NodeConfig, Role
+from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.workstation.ssh import Host
+
+
+class KeysRequest(Document, frozen=True, kw_only=True):
+    imported: StackKeys | None = None
+
+
+class BuilderRequest(Document, frozen=True, kw_only=True):
+    # Only so that the step runs before each build, on whichever workstation that is.
+    release: str
+
+
+class BundleRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    recipe: Recipe
+    board: str
+
+
+class LabRequest(Document, frozen=True, kw_only=True):
+    lab: str
+    subnet: str = ""
+    avoid: tuple[str, ...] = ()
+
+
+class LabDeviceRequest(Document, frozen=True, kw_only=True):
+    lab: str
+    name: str
+    address: str = ""
+    reserved: tuple[str, ...] = ()
+
+
+class FlashOrder(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    recipe: Recipe
+    node: NodeConfig
+    board: str
+    disk: str
+    generation: int
+    wipe: str
+    authorized_keys: tuple[str, ...]
+    depots: tuple[str, ...]
+    lab: str
+
+
+class Flashed(Record, frozen=True, kw_only=True):
+    """A device as it was flashed, whatever the configuration has said since."""
+
+    host: Host
+    role: Role
+    board: str
+    endpoint: str
+    install: str
+    # A digest of the settings that it was given.
+    settings: str
+
+
+class ClusterRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    stack: str
+    control_planes: tuple[Flashed, ...]
+
+
+class MembersRequest(Document, frozen=True, kw_only=True):
+    kubeconfig: str
+    stack_id: str
+    names: tuple[str, ...]
+
+
+class DepotRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    kubeconfig: str
+    recipe: Recipe
+    boards: tuple[str, ...]
+    control_planes: tuple[Flashed, ...]
+
+
+class FollowRequest(Document, frozen=True, kw_only=True):
+    kubeconfig: str
+    upgrade: str
+    # Differs after every change, even one back to the release of the last run that succeeded.
+    generation: int
+    release: str
+
+
+class JoinRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    kubeconfig: str
+    device: Flashed
+    control_planes: tuple[Flashed, ...]

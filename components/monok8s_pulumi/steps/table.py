@@ -1,0 +1,22 @@
+"""Each step by the name in its command's text. Old state holds these names, so none may change."""
+
+from collections.abc import Callable
+from typing import Any
+
+from monok8s_pulumi.steps import depot, flash, follow, membership, prepare
+
+STEPS: dict[str, Callable[[Any], object]] = {
+    "keys": prepare.keys,
+    "builder": prepare.make_builder,
+    "bundle": prepare.bundle,
+    "lab-network": prepare.lab_network,
+    "lab-device": prepare.lab_device,
+    "lab-remove-network": prepare.lab_remove_network,
+    "lab-remove-device": prepare.lab_remove_device,
+    "flash": flash.flash,
+    "cluster": membership.cluster,
+    "members": membership.members,
+    "depot": depot.fill,
+    "follow": follow.follow,
+    "join": membership.join,
+}

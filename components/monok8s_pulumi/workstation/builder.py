@@ -1,0 +1,59 @@
+"""The image that every build starts from: Debian, and the workstation's CA certificates for its downloads."""
+
+import hashlib
+import logging
+import os
+import shutil
+import ssl
+import tempfile
+from pathlib import Path
+
+from monok8s.host import files
+from monok8s.host.process import run, run_logged
+from monok8s.model.errors import Failure
+from monok8s_pulumi.workstation import cache, docker
+
+log = logging.getLogger(__name__)
+IMAGE = "monok8s/builder:trixie"
+_BOOTSTRAPPED = "monok8s/debian:trixie"
+_OFFICIAL = "debian:trixie-slim@sha256:a29215f6a35e51e22adffa17f89e9d2ef06214e64a2bad10d765c46aea49f11f"
+_LABEL = "io.monok8s.certificates"
+_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+
+
+def _certificates() -> bytes:
+    for name in (ssl.get_default_verify_paths().cafile, *_BUNDLES):
+        if name and Path(name).is_file():
+            return Path(name).read_bytes()
+    raise Failure("this machine has no bundle of CA certificates; install one, or name it in SSL_CERT_FILE")
+
+
+def _debian() -> str:
+    """Root on Debian needs no container registry; anyone else pulls Debian's own image."""
+    if docker.inspect("image", _BOOTSTRAPPED):
+        return _BOOTSTRAPPED
+    if os.geteuid() or not Path("/usr/share/keyrings/debian-archive-keyring.gpg").exists():
+        return _OFFICIAL
+    if not shutil.which("mmdebstrap"):
+        log.info("installing mmdebstrap")
+        run("apt-get", "update", "-qq", timeout=600)
+        packages = ("mmdebstrap", "debian-archive-keyring")
+        run("apt-get", "install", "-qq", "-oDPkg::Lock::Timeout=300", "--no-install-recommends", *packages, timeout=900)
+    log.info("bootstrapping Debian trixie")
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "debian.tar")
+        run_logged("mmdebstrap", "--variant=apt", "--skip=chroot/mount", "trixie", archive, timeout=1800, shown="^E:")
+        docker.call("import", archive, _BOOTSTRAPPED)
+    return _BOOTSTRAPPED
+
+
+def ensure() -> None:
+    certificates = _certificates()
+    checksum = hashlib.sha256(certificates).hexdigest()
+    with files.locked(cache.lock("builder")), tempfile.TemporaryDirectory() as context:
+        found = docker.inspect("image", IMAGE)
+        if found and (found["Config"].get("Labels") or {}).get(_LABEL) == checksum:
+            return
+        Path(context, "ca.pem").write_bytes(certificates)
+        Path(context, "Dockerfile").write_text(f"FROM {_debian()}\nCOPY ca.pem /etc/workstation-ca.pem\n")
+        docker.build(f"--tag={IMAGE}", f"--label={_LABEL}={checksum}", context)

@@ -1,0 +1,101 @@
+"""Releases as files. One is taken from the cache, else from a depot, else from the Dockerfile."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from monok8s.host import files, signatures, transfer
+from monok8s.host.process import run
+from monok8s.model import documents, names
+from monok8s.model.errors import Failure
+from monok8s.model.layout import Slot
+from monok8s.model.release import Manifest, parse_catalog
+from monok8s_pulumi import sources
+from monok8s_pulumi.workstation import builder, cache, docker
+from monok8s_pulumi.workstation.keys import StackKeys, in_memory
+from monok8s_pulumi.workstation.recipe import DOCKERFILE, Build, Recipe
+
+log = logging.getLogger(__name__)
+
+
+class Bundle(NamedTuple):
+    folder: Path
+    manifest: Manifest
+    signed: bytes
+    signature: bytes
+
+    def images(self) -> Iterator[bytes]:
+        for image, _ in self.manifest.placed(Slot.A):
+            with (self.folder / image.file).open("rb") as stream:
+                yield from transfer.take(stream, image.file_size)
+
+
+def depot_url(address: str) -> str:
+    return f"http://{address}:{names.DEPOT_PORT}"
+
+
+def ensure_image(build: Build) -> None:
+    """Pulumi does not notice an image that the engine has lost, or that another workstation built."""
+    if docker.inspect("image", build.tag):
+        return
+    log.info("building %s", build.tag)
+    builder.ensure()
+    arguments = [f"--build-arg={name}={value}" for name, value in build.arguments.items()]
+    options = (f"--target={build.target}", f"--tag={build.tag}", f"--platform={build.platform}", "--network=host")
+    docker.build(*options, *arguments, f"--file={sources.ROOT / DOCKERFILE}", sources.ROOT)
+
+
+def _from_depot(address: str, recipe: Recipe, board: str, keys: StackKeys, folder: Path) -> bool:
+    base = depot_url(address)
+    try:
+        url = f"{base}/{parse_catalog(transfer.fetch(f'{base}/{names.CATALOG}')).entry(recipe.release, board).url}"
+        signed = transfer.fetch(f"{url}/{names.MANIFEST}")
+        manifest = signatures.verified(signed, transfer.fetch(f"{url}/{names.SIGNATURE}"), keys.release.public)
+        manifest.require(recipe.id, sources.boards()[board])
+    except Failure:
+        return False
+    log.info("fetching %s from the depot at %s", recipe.id, address)
+    for image in (manifest.kernel, manifest.root):
+        files.write_chunks(folder / image.file, transfer.download(f"{url}/{image.file}", image.file_size))
+    files.write(folder / names.MANIFEST, signed)
+    return True
+
+
+def _from_docker(recipe: Recipe, board: str, folder: Path) -> None:
+    recipe.require_current()
+    build = recipe.root(board)
+    ensure_image(build)
+    container = docker.call("create", "--network=none", build.tag, "never-run")
+    try:
+        docker.call("cp", f"{container}:/bundle", folder)
+    finally:
+        docker.call("rm", container)
+    run("sync", "--file-system", folder)
+
+
+def ensure(recipe: Recipe, board: str, keys: StackKeys, depots: Sequence[str] = ()) -> Bundle:
+    """The cache is shared between stacks, so the signature is made anew each time and not kept."""
+    folder = cache.folder() / "releases" / f"{recipe.id}-{board}"
+    with files.locked(cache.lock(folder.name)):
+        if not folder.exists():
+            partial = folder.with_name(f"{folder.name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            if not any(_from_depot(address, recipe, board, keys, partial) for address in depots):
+                _from_docker(recipe, board, partial)
+            partial.rename(folder)
+    signed = (folder / names.MANIFEST).read_bytes()
+    manifest = documents.decode(signed, Manifest, str(folder / names.MANIFEST))
+    for image in (manifest.kernel, manifest.root):
+        if (folder / image.file).stat().st_size != image.file_size:
+            raise Failure(f"the cached {image.file} is damaged; delete {folder} and run `pulumi up` again")
+    return Bundle(folder, manifest, signed, sign(signed, keys))
+
+
+def sign(manifest: bytes, keys: StackKeys) -> bytes:
+    with in_memory(keys.release.private) as key:
+        return run(
+            "ssh-keygen", "-q", "-Y", "sign", "-f", key, "-n", names.SIGNATURE_NAMESPACE, stdin=manifest
+        ).encode()

@@ -1,0 +1,67 @@
+"""A stack's keys, format 1: Ed25519 keys, each kept as its 32-byte seed."""
+
+import hmac
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, NamedTuple, Self
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec import Meta
+
+from monok8s.model.documents import Document
+
+_Seed = Annotated[bytes, Meta(min_length=32, max_length=32)]
+
+
+class KeyPair(NamedTuple):
+    private: str
+    public: str
+
+    @classmethod
+    def of(cls, seed: bytes) -> Self:
+        key = Ed25519PrivateKey.from_private_bytes(seed)
+        encoding, unencrypted = serialization.Encoding, serialization.NoEncryption()
+        private = key.private_bytes(encoding.PEM, serialization.PrivateFormat.OpenSSH, unencrypted)
+        public = key.public_key().public_bytes(encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+        return cls(private.decode(), public.decode())
+
+
+class StackKeys(Document, frozen=True, kw_only=True):
+    stack_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    access_seed: _Seed
+    release_seed: _Seed
+    # Every host key derives from this, so adding a device changes no stored secret.
+    host_seed: _Seed
+
+    @classmethod
+    def generate(cls) -> Self:
+        access, release, host = (secrets.token_bytes(32) for _ in range(3))
+        return cls(stack_id=secrets.token_hex(8), access_seed=access, release_seed=release, host_seed=host)
+
+    @property
+    def access(self) -> KeyPair:
+        return KeyPair.of(self.access_seed)
+
+    @property
+    def release(self) -> KeyPair:
+        return KeyPair.of(self.release_seed)
+
+    @property
+    def installer(self) -> KeyPair:
+        return KeyPair.of(hmac.digest(self.host_seed, b"installer", "sha256"))
+
+    def host(self, device: str) -> KeyPair:
+        return KeyPair.of(hmac.digest(self.host_seed, f"device {device}".encode(), "sha256"))
+
+
+@contextmanager
+def in_memory(content: str) -> Iterator[str]:
+    """A path that OpenSSH can read, and that leaves nothing on a disk even if we are killed."""
+    with os.fdopen(os.memfd_create("monok8s"), "w") as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(content)
+        file.flush()
+        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"

@@ -1,0 +1,162 @@
+"""The lab: a bridge with no way out, and containers that each hold a blank disk.
+
+Everything is found by name and label, never through the state, so a lab outlives a lost state as a board would.
+"""
+
+import io
+import json
+import socket
+import sys
+import tarfile
+from collections.abc import Collection
+from ipaddress import IPv4Interface, IPv4Network
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from monok8s.host import files
+from monok8s.host.process import CommandFailure
+from monok8s.model import documents
+from monok8s.model.errors import Failure
+from monok8s.model.install import Seed
+from monok8s_pulumi.workstation import addresses, cache, docker
+
+BOARD = "lab"
+_LAB_LABEL, _ADDRESS_LABEL = "io.monok8s.lab", "io.monok8s.address"
+# The clock and the modules are the host's. Some hosts cannot grant SYS_RESOURCE, and a device does without it.
+_CAPABILITIES = ("--cap-add=ALL", "--cap-drop=SYS_TIME", "--cap-drop=SYS_MODULE", "--cap-drop=SYS_RESOURCE")
+_UNCONFINED = tuple(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "apparmor", "systempaths"))
+
+
+def _host_networks() -> list[IPv4Network]:
+    def address(field: str) -> str:
+        return socket.inet_ntoa(int(field, 16).to_bytes(4, sys.byteorder))
+
+    rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+    routed = [IPv4Network(f"{address(row[1])}/{address(row[7])}") for row in rows]
+    networks = json.loads(docker.call("network", "inspect", *docker.call("network", "ls", "--quiet").split()))
+    subnets = [entry.get("Subnet", "") for network in networks for entry in network["IPAM"]["Config"] or []]
+    # A default route, or a VPN's two halves of one, claims no network.
+    return [net for net in routed if net.prefixlen >= 8] + [IPv4Network(text) for text in subnets if "." in text]
+
+
+class Lab(NamedTuple):
+    name: str
+
+    @classmethod
+    def of(cls, project: str, stack: str) -> Self:
+        return cls(f"{project}-{stack}")
+
+    @property
+    def _filter(self) -> str:
+        return f"--filter=label={_LAB_LABEL}={self.name}"
+
+    @property
+    def _label(self) -> str:
+        return f"--label={_LAB_LABEL}={self.name}"
+
+    def container(self, device: str) -> str:
+        return f"{self.name}.{device}"
+
+    def devices(self) -> dict[str, dict[str, Any]]:
+        ids = docker.call("ps", "--all", "--quiet", self._filter).split()
+        found = json.loads(docker.call("container", "inspect", *ids)) if ids else []
+        return {container["Name"].rpartition(".")[2]: container for container in found}
+
+    def _require(self, device: str) -> str:
+        if device not in (devices := self.devices()):
+            raise Failure(f"the lab {self.name} has no device {device}; it has {', '.join(sorted(devices)) or 'none'}")
+        return self.container(device)
+
+    def _subnet(self) -> IPv4Network | None:
+        network = docker.inspect("network", self.name)
+        return IPv4Network(network["IPAM"]["Config"][0]["Subnet"]) if network else None
+
+    def _firewall_drops_pod_traffic(self, image: str) -> bool:
+        """Docker walls an internal network in by address. Where the host filters bridges, that stops pods too."""
+        filtering = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+        if not filtering.exists() or filtering.read_text().strip() == "0":
+            return False
+        bridge = "br-" + docker.call("network", "inspect", "--format={{.Id}}", self.name)[:12]
+        options = ("--rm", "--network=host", "--cap-add=NET_ADMIN", "--entrypoint=sh", self._label)
+        rules = docker.call("run", *options, image, "-c", "iptables-nft-save; iptables-legacy-save; true")
+        return any(bridge in rule and ("! -s" in rule or "! -d" in rule) for rule in rules.splitlines())
+
+    def create_network(self, wanted: IPv4Network | None, avoid: Collection[IPv4Network], image: str) -> IPv4Network:
+        with files.locked(cache.lock("lab")):
+            if subnet := self._subnet():
+                return subnet
+            subnet = addresses.free_subnet(wanted, [*_host_networks(), *avoid])
+            no_nat = "--opt=com.docker.network.bridge.enable_ip_masquerade=false"
+            create = ("network", "create", self._label, f"--subnet={subnet}", no_nat)
+            docker.call(*create, "--internal", self.name)
+            if self._firewall_drops_pod_traffic(image):
+                # There is still no way out: no NAT, and no default route on any device.
+                docker.call("network", "rm", self.name)
+                docker.call(*create, self.name)
+            return subnet
+
+    def create_device(self, device: str, address: str, reserved: Collection[str], image: str) -> str:
+        """Leaves it switched off, and returns its address. A device that is already there is left as it is."""
+        with files.locked(cache.lock("lab")):
+            existing = {name: str(found["Config"]["Labels"][_ADDRESS_LABEL]) for name, found in self.devices().items()}
+            if device in existing:
+                return existing[device]
+            if not (subnet := self._subnet()):
+                raise Failure(f"the network of the lab {self.name} is gone; run `make down`, then `make up`")
+            taken = {IPv4Interface(text).ip for text in (*existing.values(), *reserved)}
+            chosen = IPv4Interface(address) if address else addresses.free_address(subnet, taken)
+            if chosen.network != subnet or str(chosen) in existing.values():
+                raise Failure(
+                    f"{chosen} is not a free address of the running lab, {subnet}; give {device} one, or none"
+                )
+            name = self.container(device)
+            docker.call("volume", "create", self._label, name)
+            docker.call(
+                *("create", f"--name={name}", self._label, f"--label={_ADDRESS_LABEL}={chosen}", "--tty"),
+                *(f"--network={self.name}", f"--ip={chosen.ip}", "--dns=127.0.0.1", f"--volume={name}:/disk"),
+                *(*_CAPABILITIES, *_UNCONFINED, "--cgroupns=private", "--device-cgroup-rule=a *:* rwm"),
+                # A reboot ends the container, and the engine starts it again.
+                *("--restart=unless-stopped", "--stop-signal=KILL", image),
+            )
+            return str(chosen)
+
+    def _put_on_medium(self, device: str, name: str, content: bytes) -> None:
+        archive, member = io.BytesIO(), tarfile.TarInfo(name)
+        member.size, member.mode = len(content), 0o600
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.addfile(member, io.BytesIO(content))
+        docker.call("cp", "-", f"{self._require(device)}:/medium", stdin=archive.getvalue())
+
+    def _seed_of_running_installer(self, device: str) -> Seed | None:
+        try:
+            return documents.decode(docker.call("exec", self.container(device), "cat", "/seed.json"), Seed, "the seed")
+        except CommandFailure:
+            return None
+
+    def plug_in(self, device: str, seed: Seed) -> None:
+        """What a person does for a board: insert the stack's medium and switch on. A running system is left alone."""
+        self._put_on_medium(device, "seed.json", documents.encode(seed))
+        running = self._seed_of_running_installer(device)
+        self.power_on(device, installer=running is not None and running.authorized_key != seed.authorized_key)
+
+    def power_off(self, device: str) -> None:
+        docker.call("stop", "-t0", self._require(device))
+
+    def power_on(self, device: str, *, installer: bool = False) -> None:
+        if installer:
+            self.power_off(device)
+            self._put_on_medium(device, "boot-installer", b"")
+        docker.call("start", self._require(device))
+
+    def remove_device(self, device: str) -> None:
+        name = self.container(device)
+        if docker.inspect("container", name):
+            docker.call("rm", "--force", name)
+        docker.call("volume", "rm", "--force", name)
+
+    def remove(self) -> None:
+        for container in docker.call("ps", "--all", "--quiet", self._filter).split():
+            docker.call("rm", "--force", container)
+        for kind in ("volume", "network"):
+            for name in docker.call(kind, "ls", "--quiet", self._filter).split():
+                docker.call(kind, "rm", name)

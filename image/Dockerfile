@@ -1,0 +1,133 @@
+# Every part of a release. The targets are initramfs, node-control, root and lab.
+# The builder holds the workstation's CA certificates, so no shipped stage may descend from it.
+ARG BUILDER
+
+FROM ${BUILDER} AS tools
+ENV DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
+    PIP_CERT=/etc/workstation-ca.pem SSL_CERT_FILE=/etc/workstation-ca.pem
+RUN apt-get update -qq \
+ && apt-get install -qq --no-install-recommends cpio erofs-utils gcc libc6-dev mmdebstrap python3-pip zstd >/dev/null
+COPY image/build/requirements.txt /src/
+RUN pip install -q --require-hashes -r /src/requirements.txt
+
+FROM tools AS conda
+COPY image/build/conda.py image/versions.json /src/
+
+FROM conda AS kubernetes
+ARG KUBERNETES
+RUN python3 /src/conda.py /src/versions.json /conda kubernetes "$KUBERNETES" packages
+
+FROM conda AS go
+RUN python3 /src/conda.py /src/versions.json /conda go
+ENV PATH=/conda/go/bin:/conda/bin:$PATH CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-trimpath \
+    GOCACHE=/cache/build GOMODCACHE=/cache/modules
+
+FROM go AS etcd
+ARG ETCD
+COPY image/go/etcd-${ETCD} /module
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
+ && go build -ldflags=-s -o /out/etcd go.etcd.io/etcd/server/v3 \
+ && go build -ldflags=-s -o /out/etcdctl go.etcd.io/etcd/etcdctl/v3 \
+ && go build -ldflags=-s -o /out/etcdutl go.etcd.io/etcd/etcdutl/v3
+
+FROM go AS coredns
+COPY image/go/coredns /module
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && go build -ldflags=-s -o /out/coredns .
+
+FROM tools AS pause
+COPY image/pause.c /src/
+RUN mkdir /out && gcc -Os -Wall -Werror -static -s -o /out/pause /src/pause.c
+
+FROM tools AS libraries
+COPY image/node-requirements.txt /src/
+RUN pip install -q --require-hashes --no-compile --only-binary :all: -r /src/node-requirements.txt \
+        --target /out/usr/lib/python3/dist-packages \
+ && rm -rf /out/usr/lib/python3/dist-packages/bin \
+ && python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out
+
+# A checkout's modes depend on its umask, so each stage that copies source sets its own.
+FROM libraries AS runtime
+COPY node-runtime/monok8s /out/usr/lib/python3/dist-packages/monok8s
+COPY node-runtime/ctl /out/usr/local/bin/ctl
+RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out \
+ && chmod -R u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
+
+FROM tools AS bootstrap
+COPY image/build/dpkg-excludes /src/
+RUN mmdebstrap --quiet --mode=root --skip=chroot/mount --variant=apt --dpkgopt=/src/dpkg-excludes \
+        --include=busybox-static,ca-certificates,e2fsprogs,fdisk,iproute2,libubootenv-tool,mount,openssh-server,python3,zstd \
+        trixie /out \
+ && rm -f /out/etc/ssh/ssh_host_* /out/etc/hostname /out/etc/resolv.conf /out/etc/machine-id \
+ && chroot /out sh -c 'python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*'
+
+# What the installer and a node share.
+FROM scratch AS base
+COPY --from=bootstrap /out /
+
+FROM base AS system
+RUN printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \
+ && apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        containerd containernetworking-plugins ethtool iptables kmod nftables openrc procps runc >/dev/null \
+ && apt-get clean \
+ && rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/* /etc/init.d/* /etc/runlevels/*/* /etc/rc?.d
+
+FROM base AS initramfs-tree
+COPY initramfs /out
+RUN mkdir /out/bin && cp /usr/bin/busybox /out/bin/ && ln -s busybox /out/bin/sh && chmod -R 755 /out
+RUN --mount=from=runtime,source=/out,target=/runtime \
+    PYTHONPATH=/runtime/usr/lib/python3/dist-packages python3 /out/constants.py /out && rm /out/constants.py
+
+FROM scratch AS initramfs
+COPY --from=initramfs-tree /out /
+
+FROM base AS node-control-tree
+COPY --from=runtime /out /
+COPY image/build/closure.py /src/
+RUN python3 /src/closure.py /out /usr/bin/python3 /usr/lib/python3 /usr/lib/python3.* /usr/local/bin/ctl \
+        /usr/bin/nsenter /usr/bin/busybox /usr/bin/fw_printenv /usr/bin/fw_setenv /etc/ssl/certs/ca-certificates.crt \
+ && ln -s certs/ca-certificates.crt /out/etc/ssl/cert.pem
+
+FROM scratch AS node-control
+COPY --from=node-control-tree /out /
+ENV PATH=/usr/local/bin:/usr/bin SSL_CERT_FILE=/etc/ssl/cert.pem
+ENTRYPOINT ["/usr/local/bin/ctl"]
+
+FROM system AS cluster-tree
+COPY image/build/closure.py image/build/oci.py image/build/cluster.py /src/
+RUN --mount=from=kubernetes,source=/conda/bin,target=/parts/kubernetes \
+    --mount=from=etcd,source=/out,target=/parts/etcd \
+    --mount=from=coredns,source=/out,target=/parts/coredns \
+    --mount=from=pause,source=/out,target=/parts/pause \
+    python3 -B /src/cluster.py /parts /out
+
+FROM tools AS pack
+ARG RELEASE
+ARG BOARD
+COPY image /src
+RUN --mount=from=system,target=/parts/system \
+    --mount=from=cluster-tree,source=/out,target=/parts/cluster \
+    --mount=from=runtime,source=/out,target=/parts/runtime \
+    --mount=from=node-control,target=/parts/node-control \
+    --mount=from=initramfs,target=/parts/initramfs \
+    PYTHONPATH=/parts/runtime/usr/lib/python3/dist-packages python3 -B /src/build/pack.py "$RELEASE" "$BOARD" /parts /out
+
+FROM scratch AS root
+COPY --from=pack /out /bundle
+
+FROM base AS installer-tree
+COPY --from=runtime /out /
+COPY image/installer/init /init
+COPY image/root/etc/ssh/sshd_config /etc/ssh/sshd_config
+RUN chmod 755 /init && chmod 644 /etc/ssh/sshd_config
+
+FROM tools AS installer
+RUN --mount=from=installer-tree,target=/tree \
+    cd /tree && find . | sort | cpio --quiet -o -H newc | gzip -1 > /installer.img
+
+# The stand-in for a board's firmware and kernel, with the installer in its USB port.
+FROM system AS lab
+COPY --from=runtime /out /
+COPY --from=installer /installer.img /medium/
+COPY image/boards/lab/*.py /firmware/
+ENTRYPOINT ["python3", "-Bu", "/firmware/firmware.py"]

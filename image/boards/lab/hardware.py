@@ -1,0 +1,116 @@
+"""Makes a container look like a board to the system inside, and keeps that system from changing the host."""
+
+import errno
+import fcntl
+import os
+import stat
+import struct
+import subprocess
+import uuid
+from pathlib import Path
+
+DISK_FILE = Path("/disk/disk.img")
+DISK_SIZE = 24 << 30
+DISK = Path("/dev/labdisk")
+# The kubelet sets these for the whole kernel unless they already hold what it wants.
+KUBELET_SYSCTLS = {
+    "vm/overcommit_memory": "1",
+    "vm/panic_on_oom": "0",
+    "kernel/panic": "10",
+    "kernel/panic_on_oops": "1",
+    "kernel/keys/root_maxkeys": "1000000",
+    "kernel/keys/root_maxbytes": "25000000",
+}
+_LOOP_CTL_GET_FREE, _LOOP_CONFIGURE = 0x4C82, 0x4C0A
+_AUTOCLEAR, _PARTSCAN = 4, 8
+
+
+def mount(*arguments: str | Path) -> None:
+    subprocess.run(["mount", "--no-mtab", *arguments], check=True)
+
+
+def pretend(path: str, content: str) -> None:
+    stand_in = Path("/dev/.pretend", path.replace("/", "_"))
+    stand_in.parent.mkdir(exist_ok=True)
+    stand_in.write_text(content + "\n")
+    mount("--bind", stand_in, path)
+
+
+def _device(path: Path, kind: int, sysfs: str) -> None:
+    major, minor = Path(sysfs, "dev").read_text().split(":")
+    path.unlink(missing_ok=True)
+    os.mknod(path, kind | 0o600, os.makedev(int(major), int(minor)))
+
+
+def _attach_disk() -> str:
+    """The loop device frees itself when its last user ends, which is when the container does."""
+    backing = os.open(DISK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+    # The loop device keeps this lock, so the last boot's filesystems are gone before this boot mounts them.
+    fcntl.flock(backing, fcntl.LOCK_EX)
+    if not os.fstat(backing).st_size:
+        os.ftruncate(backing, DISK_SIZE)
+    settings = struct.pack("=II52xI240x", backing, 0, _AUTOCLEAR | _PARTSCAN)
+    control = Path("/dev/loop-control")
+    _device(control, stat.S_IFCHR, "/sys/class/misc/loop-control")
+    with control.open("rb") as free_devices:
+        while True:
+            loop = f"loop{fcntl.ioctl(free_devices, _LOOP_CTL_GET_FREE)}"
+            _device(DISK, stat.S_IFBLK, f"/sys/class/block/{loop}")
+            descriptor = os.open(DISK, os.O_RDWR)
+            try:
+                fcntl.ioctl(descriptor, _LOOP_CONFIGURE, settings)
+                break
+            except OSError as error:
+                # Another device took it first.
+                if error.errno != errno.EBUSY:
+                    raise
+                os.close(descriptor)
+    os.set_inheritable(descriptor, True)
+    os.close(backing)
+    control.unlink()
+    return loop
+
+
+def add_partitions(loop: str) -> None:
+    """The host's kernel may not read a GPT by itself."""
+    if not any(Path("/sys/class/block", loop).glob(f"{loop}p*")):
+        subprocess.run(["partx", "--add", DISK], check=True)
+
+
+def _hand_over_cgroups() -> None:
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    for _, point, *_ in mounts:
+        if point.startswith("/sys/fs/cgroup"):
+            mount("-o", "remount,bind,rw", point)
+    root = Path("/sys/fs/cgroup")
+    if (root / "cgroup.controllers").exists():
+        # Under cgroup v2 a group that holds a process cannot give controllers to its children.
+        (root / "init").mkdir(exist_ok=True)
+        (root / "init/cgroup.procs").write_text("1")
+        controllers = (root / "cgroup.controllers").read_text().split()
+        (root / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
+
+
+def power_on() -> str:
+    """Returns the kernel's name for the disk."""
+    _hand_over_cgroups()
+    for name, value in KUBELET_SYSCTLS.items():
+        pretend(f"/proc/sys/{name}", value)
+    if Path("/proc/sysrq-trigger").exists():
+        mount("--bind", "/dev/null", "/proc/sysrq-trigger")
+    pretend("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
+    Path("/dev/kmsg").symlink_to("/dev/null")
+    subprocess.run(["ip", "route", "flush", "exact", "0.0.0.0/0"], check=True)
+    return _attach_disk()
+
+
+def enter(root: Path) -> None:
+    for folder in ("proc", "sys", "dev"):
+        (root / folder).mkdir(exist_ok=True)
+        mount("--rbind", f"/{folder}", root / folder)
+    os.chdir(root)
+    Path(".old").mkdir()
+    subprocess.run(["busybox", "pivot_root", ".", ".old"], check=True)
+    os.chdir("/")
+    subprocess.run(["/bin/busybox", "umount", "-l", "/.old"], check=True)
+    Path("/.old").rmdir()

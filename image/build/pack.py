@@ -1,0 +1,119 @@
+"""Joins the parts into a slot's two images and their manifest: pack.py RELEASE BOARD PARTS OUT"""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import cluster
+import msgspec
+import oci
+
+from monok8s.model import names
+from monok8s.model.board import Board
+from monok8s.model.release import Image, Manifest, ReleaseInfo, SlotImage
+
+SOURCE = Path(__file__).resolve().parents[1]
+SERVICES = ("sshd", "bootstrap")
+# The root is read-only, so whatever is mounted on or looked for must already be there.
+FOLDERS = (
+    "data",
+    "etc/cni",
+    "etc/kubernetes",
+    "opt/cni/bin",
+    "opt/monok8s/config",
+    "usr/lib/modules",
+    "usr/libexec/kubernetes/kubelet-plugins/volume/exec",
+)
+
+
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True)
+
+
+def lay_over(source: Path, root: Path) -> None:
+    for file in sorted(path for path in source.rglob("*") if path.is_file()):
+        target = root / file.relative_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copyfile(file, target)
+        target.chmod(0o755 if file.read_bytes().startswith(b"#!") else 0o644)
+
+
+def lay_out_root(release: str, board: Board, parts: Path, root: Path) -> None:
+    for part in ("system", "cluster", "runtime"):
+        run("cp", "-a", f"{parts / part}/.", root)
+    lay_over(SOURCE / "root", root)
+    for folder in FOLDERS:
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for plugin in (root / "usr/lib/cni").iterdir():
+        (root / "opt/cni/bin" / plugin.name).symlink_to(f"/usr/lib/cni/{plugin.name}")
+    for service in SERVICES:
+        (root / "etc/runlevels/default" / service).symlink_to(f"/etc/init.d/{service}")
+    for applet in ("init", "reboot", "poweroff"):
+        (root / "usr/sbin" / applet).unlink(missing_ok=True)
+        (root / "usr/sbin" / applet).symlink_to("../bin/busybox")
+    # /var is hidden by the data partition, and its logs and caches tell of the build machine.
+    shutil.move(root / "var/lib/dpkg/status", root / "usr/lib/monok8s/packages")
+    shutil.rmtree(root / "var")
+    (root / "var").mkdir()
+
+    images = json.loads((root / cluster.LISTING).read_text())
+    (root / cluster.LISTING).unlink()
+    images["node-control"] = oci.pack(
+        parts / "node-control", names.NODE_CONTROL_IMAGE, "/usr/local/bin/ctl", board.architecture, root
+    )
+    info = ReleaseInfo(id=release, board=board, images=msgspec.convert(images, dict[str, Image]))
+    (root / "usr/lib/monok8s/release.json").write_bytes(msgspec.json.encode(info))
+    (root / "usr/lib/monok8s/release").write_text(release + "\n")
+    runtime_config = root / "etc/containerd/config.toml"
+    runtime_config.write_text(
+        runtime_config.read_text()
+        .replace("@PAUSE@", info.images["pause"].name)
+        .replace("@SHARED_KERNEL@", json.dumps(board.shared_kernel))
+    )
+
+
+def pack_initramfs(release: str, source: Path, tree: Path, image: Path) -> None:
+    run("cp", "-a", source, tree)
+    (tree / "release").write_text(release + "\n")
+    listing = "".join(f"{path.relative_to(tree)}\n" for path in sorted(tree.rglob("*"))).encode()
+    cpio = ["cpio", "--quiet", "--reproducible", "-o", "-H", "newc"]
+    archive = subprocess.run(cpio, input=listing, cwd=tree, stdout=subprocess.PIPE, check=True).stdout
+    image.write_bytes(subprocess.run(["gzip", "-n"], input=archive, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def compress(image: Path, out: Path) -> SlotImage:
+    wire = out / f"{image.name}.zst"
+    run("zstd", "-q", "-3", "-T0", image, "-o", wire)
+    with image.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+    return SlotImage(file=wire.name, file_size=wire.stat().st_size, size=image.stat().st_size, sha256=checksum)
+
+
+def main(release: str, board_name: str, parts: Path, out: Path) -> None:
+    board = msgspec.json.decode((SOURCE / "boards" / board_name / "board.json").read_bytes(), type=Board)
+    out.mkdir()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        lay_out_root(release, board, parts, scratch / "root")
+        # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
+        identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
+        run("mkfs.erofs", "--quiet", "-b4096", "-T0", f"-U{identity}", scratch / "root.img", scratch / "root")
+        pack_initramfs(release, parts / "initramfs", scratch / "initramfs", scratch / "kernel.img")
+        manifest = Manifest(
+            id=release,
+            board=board.name,
+            architecture=board.architecture,
+            kernel=compress(scratch / "kernel.img", out),
+            root=compress(scratch / "root.img", out),
+        )
+    (out / names.MANIFEST).write_bytes(msgspec.json.encode(manifest))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4]))

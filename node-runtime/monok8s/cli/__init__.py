@@ -1,0 +1,1 @@
+"""`ctl`, the command on a node."""

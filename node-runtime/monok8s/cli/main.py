@@ -1,0 +1,110 @@
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from monok8s.cli import shell
+from monok8s.host import (
+    bootstrap,
+    depot,
+    files,
+    flash,
+    installer,
+    kubeadm,
+    kubelet,
+    network,
+    paths,
+    staging,
+    status,
+    supervisor,
+)
+from monok8s.host.machine import Machine
+from monok8s.model import install
+from monok8s.model.errors import Failure
+from monok8s.model.journal import HopRequest
+from monok8s.model.membership import Enrolment
+from monok8s.model.network import Routes
+from monok8s.model.reporting import Task
+
+Arguments = argparse.Namespace
+
+
+def _in_pod(arguments: Arguments) -> None:
+    # The API client is slow to import, and only these two need it.
+    from monok8s.cluster import agent, api, controller, loop
+
+    if "KUBERNETES_SERVICE_HOST" not in os.environ or "NODE_NAME" not in os.environ:
+        raise Failure(f"the {arguments.command} runs in a pod, with NODE_NAME set; `pulumi up` starts it")
+    if arguments.command == "agent":
+        loop.forever(agent.Agent(api.Api(), os.environ["NODE_NAME"]).turn)
+    loop.forever(controller.Controller(api.Api()).turn)
+
+
+def _hop(arguments: Arguments) -> None:
+    machine, request = Machine.this(), shell.request(HopRequest)
+    if arguments.task is Task.STAGE:
+        staging.stage(machine, request)
+    elif arguments.task is Task.ARM:
+        staging.arm(machine, request)
+    else:
+        kubeadm.move_addons(machine)
+
+
+def _installer(arguments: Arguments) -> None:
+    if arguments.task == "serve" and os.getpid() == 1:
+        installer.serve()
+    if arguments.task == "serve" or not paths.INSTALLER.exists():
+        raise Failure("this is not the installer, and a running system never flashes a disk")
+    if arguments.task == "reboot":
+        installer.reboot()
+        return
+    with files.locked(installer.FLASH_LOCK):
+        if arguments.task == "check":
+            claim = shell.request(install.Claim)
+            print(install.judge(claim, flash.survey(Path(claim.disk))).name)
+        else:
+            flash.flash(shell.request(install.FlashRequest), sys.stdin.buffer)
+
+
+def _depot(arguments: Arguments) -> None:
+    if arguments.task == "add":
+        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, paths.RELEASE_KEY.read_text().strip())
+    elif arguments.task == "keep":
+        depot.keep(paths.DEPOT, shell.request(list[str]))
+    depot.serve()
+    shell.answer(depot.catalog(paths.DEPOT))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ctl", description="The monok8s runtime on a node.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, text: str, action: Callable[[Arguments], object], *, timed: bool = False
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.set_defaults(action=action, timed=timed)
+        return command
+
+    init = add("init", "bring this node up", lambda a: bootstrap.run(Machine.this(a.env_file)), timed=True)
+    init.add_argument("--env-file", type=Path, default=paths.CLUSTER_ENV, help="default: %(default)s")
+    add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
+    add("agent", "the node agent", _in_pod, timed=True)
+    add("controller", "the rollout controller", _in_pod, timed=True)
+    add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
+    add("kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this().release))
+    add("hop", "for the agent: do a part of an upgrade", _hop).add_argument("task", type=Task, choices=list(Task))
+    add("routes", "for the agent: route to other nodes' pods", lambda _: network.set_routes(shell.request(Routes)))
+    add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
+    add("invite", "for the stack: make a join token", lambda _: shell.answer(kubeadm.invite()))
+    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=["list", "add", "keep"])
+    tasks = ["serve", "check", "flash", "reboot"]
+    add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)
+    return parser
+
+
+def main() -> None:
+    # sshd, OpenRC and nsenter each hand over a PATH of their own.
+    os.environ["PATH"] = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    shell.run(_parser())

@@ -1,0 +1,40 @@
+"""What `ctl` and `monok8s` share: logs go to standard error, and a fault ends in one message."""
+
+import argparse
+import logging
+import os
+import sys
+from typing import NoReturn, TypeVar
+
+from monok8s.model import documents
+from monok8s.model.errors import Failure
+
+T = TypeVar("T")
+MAX_REQUEST = 4 << 20
+
+
+def request(kind: type[T]) -> T:
+    """The first line of standard input. Secrets come this way, and never as arguments."""
+    return documents.decode(sys.stdin.buffer.readline(MAX_REQUEST), kind, "the request on standard input")
+
+
+def answer(value: object) -> None:
+    print(documents.encode(value).decode())
+
+
+def run(parser: argparse.ArgumentParser) -> NoReturn:
+    arguments = parser.parse_args()
+    # A log that goes to a file needs its times; one that a workstation is reading does not.
+    layout = "%(asctime)s %(message)s" if getattr(arguments, "timed", False) else "%(message)s"
+    logging.basicConfig(format=layout, datefmt="%Y-%m-%dT%H:%M:%S")
+    for package in ("monok8s", "monok8s_pulumi"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        arguments.action(arguments)
+    except (Failure, OSError) as failure:
+        if os.environ.get("DEBUG"):
+            raise
+        sys.exit(f"{parser.prog}: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)

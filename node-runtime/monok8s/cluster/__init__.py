@@ -1,0 +1,1 @@
+"""The agent and the controller: the loops that run in pods and talk to the API."""

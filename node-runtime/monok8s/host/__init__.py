@@ -1,0 +1,1 @@
+"""The thin layer that touches a node's processes, files and disk."""

@@ -1,0 +1,45 @@
+"""The container runtime, and the images that a slot brings to it."""
+
+import logging
+import os
+from pathlib import Path
+
+from monok8s.host import services
+from monok8s.host.process import run
+from monok8s.host.waiting import wait
+from monok8s.model.release import Image, ReleaseInfo
+
+log = logging.getLogger(__name__)
+# The kubelet's garbage collector must leave these alone: the node cannot pull them again.
+_PINNED = "io.cri-containerd.pinned=pinned"
+
+
+def _ctr(*arguments: str | Path) -> str:
+    return run("ctr", "--namespace=k8s.io", *arguments, timeout=900)
+
+
+def start() -> None:
+    services.start("containerd")
+    wait(lambda: None if _ctr("version") else "containerd", 60, interval=0.1, quiet=True)
+
+
+def load(release: ReleaseInfo, root: Path) -> None:
+    """Imports what is missing under names of their content, and so moves no tag."""
+    present = _ctr("images", "check", "--quiet").split()
+    missing = [image for image in release.images.values() if image.content_name not in present]
+    for image in missing:
+        log.info("loading %s", image.name)
+        _ctr("images", "import", "--label", _PINNED, root / image.archive)
+    if missing:
+        # containerd records a layer as unpacked before its files are on the disk.
+        os.sync()
+
+
+def tag(images: list[Image]) -> None:
+    for image in images:
+        _ctr("images", "tag", "--force", image.content_name, image.name)
+
+
+def remove_containers() -> None:
+    for task in _ctr("tasks", "list", "--quiet").split():
+        _ctr("tasks", "delete", "--force", task)

@@ -1,0 +1,57 @@
+"""The catalog and bundles that a control plane serves to the cluster."""
+
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+from monok8s.host import files, paths, services, signatures, transfer
+from monok8s.model import names
+from monok8s.model.documents import Document
+from monok8s.model.release import Catalog, CatalogEntry
+from monok8s.model.versions import ReleaseId
+
+
+class Upload(Document, frozen=True, kw_only=True):
+    """The first line of an upload. The manifest's two files follow it."""
+
+    manifest: bytes
+    signature: bytes
+
+
+def serve() -> None:
+    if (paths.DEPOT / names.CATALOG).exists():
+        services.start("depot")
+
+
+def catalog(depot: Path) -> Catalog:
+    return files.load(depot / names.CATALOG, Catalog) or Catalog()
+
+
+def add(depot: Path, upload: Upload, stream: IO[bytes], release_key: str) -> None:
+    """The first bundle stored under an id stays, since nodes may already run it."""
+    manifest = signatures.verified(upload.manifest, upload.signature, release_key)
+    # A plus in a URL's path is a blank to some servers.
+    release = ReleaseId.parse(manifest.id)
+    entry = CatalogEntry(
+        id=manifest.id, board=manifest.board, url=f"{release.version}-{release.build}-{manifest.board}"
+    )
+    with files.locked(depot / ".lock"):
+        listed = catalog(depot).releases
+        if entry in listed:
+            return
+        bundle = depot / entry.url
+        files.write(bundle / names.MANIFEST, upload.manifest)
+        files.write(bundle / names.SIGNATURE, upload.signature)
+        for image in (manifest.kernel, manifest.root):
+            files.write_chunks(bundle / image.file, transfer.take(stream, image.file_size))
+        files.save(depot / names.CATALOG, Catalog(releases=(*listed, entry)))
+
+
+def keep(depot: Path, releases: Collection[str]) -> None:
+    with files.locked(depot / ".lock"):
+        kept = tuple(entry for entry in catalog(depot).releases if entry.id in releases)
+        files.save(depot / names.CATALOG, Catalog(releases=kept))
+        for bundle in depot.iterdir():
+            if bundle.is_dir() and bundle.name not in {entry.url for entry in kept}:
+                shutil.rmtree(bundle)

@@ -1,0 +1,93 @@
+"""A whole disk, written by offset. Every write is synced and stays inside its partition."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from monok8s.host.process import feed
+from monok8s.model import bootstate, layout
+from monok8s.model.errors import Failure
+from monok8s.model.release import SlotImage
+
+# Small enough that etcd, on the same flash, never waits long behind one.
+PIECE = 4 * layout.MIB
+_RECORDS = layout.fixed("bootstate").start
+
+
+class Disk:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.size = os.lseek(descriptor, 0, os.SEEK_END)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """From the device, since a read-back from the page cache would prove nothing."""
+        page = offset - offset % 4096
+        os.posix_fadvise(self._descriptor, page, size + 2 * 4096, os.POSIX_FADV_DONTNEED)
+        return os.pread(self._descriptor, size, offset)
+
+    def write(self, offset: int, data: bytes) -> None:
+        if os.pwrite(self._descriptor, data, offset) != len(data):
+            raise Failure(f"the disk took only part of a write at byte {offset}; it may be failing")
+        os.fdatasync(self._descriptor)
+        os.posix_fadvise(self._descriptor, offset, len(data), os.POSIX_FADV_DONTNEED)
+
+    def read_record(self, offset: int) -> bytes:
+        return self.read(_RECORDS + offset, layout.SECTOR)
+
+    def write_record(self, offset: int, record: bytes) -> None:
+        if self.read_record(offset) != record:
+            self.write(_RECORDS + offset, record)
+
+    def erase_record(self, offset: int) -> None:
+        self.write_record(offset, bootstate.ERASED)
+
+    def boot_state(self) -> bootstate.BootState:
+        return bootstate.required_state(self.read_record)
+
+    def set_boot_state(self, state: bootstate.BootState) -> None:
+        # The copies are first made equal, so that one is valid and current while the other is written.
+        for wanted in filter(None, (bootstate.state(self.read_record), state)):
+            for offset in bootstate.COPIES:
+                self.write_record(offset, wanted.pack())
+                if self.read_record(offset) != wanted.pack():
+                    raise Failure("the boot state does not read back as it was written; the disk may be failing")
+
+    def write_image(self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes]) -> None:
+        """Unpacks the image into the partition and reads it back."""
+        received, written = hashlib.sha256(), 0
+        unpack = subprocess.Popen(["zstd", "-dqq"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert unpack.stdin and unpack.stdout
+        with ThreadPoolExecutor(1) as pool:
+            feeding = pool.submit(feed, compressed, unpack.stdin)
+            try:
+                while piece := unpack.stdout.read(PIECE):
+                    written += len(piece)
+                    if written > min(image.size, partition.size):
+                        break
+                    received.update(piece)
+                    self.write(partition.start + written - len(piece), piece)
+            finally:
+                unpack.kill()
+                unpack.wait()
+                unpack.stdout.close()
+            feeding.result()
+        if (written, received.hexdigest()) != (image.size, image.sha256):
+            raise Failure(f"{image.file} is cut off or changed: it does not unpack to what its manifest says")
+        stored = hashlib.sha256()
+        for offset in range(0, image.size, PIECE):
+            stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))
+        if stored.hexdigest() != image.sha256:
+            raise Failure(f"{partition.name} does not read back as it was written; the disk may be failing")
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Disk]:
+    descriptor = os.open(path, os.O_RDWR)
+    try:
+        yield Disk(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,62 @@
+"""Files that survive a power cut whole, and locks."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from monok8s.model import documents
+
+T = TypeVar("T")
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The kubelet and the runtime pass over names that start with a dot.
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        with os.fdopen(descriptor, "wb") as scratch:
+            scratch.writelines(chunks)
+            scratch.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if not path.is_file() or path.read_bytes() != data:
+        write_chunks(path, [data], mode)
+
+
+def save(path: Path, document: documents.Document, mode: int = 0o644) -> None:
+    write(path, documents.encode(document), mode)
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    try:
+        return documents.decode(path.read_bytes(), kind, str(path))
+    except FileNotFoundError:
+        return None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,137 @@
+"""Runs kubeadm."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+from msgspec.structs import replace
+
+from monok8s.host import containerd, etcd, files, kubectl, paths, services
+from monok8s.host.machine import Machine
+from monok8s.host.process import run, run_logged
+from monok8s.model import kubeadm
+from monok8s.model.errors import Failure
+from monok8s.model.membership import Enrolment, Membership
+
+# Longer than all of kubeadm's own waits together, so that its message is the one that is seen.
+_TIMEOUT = 1800
+# Our gate has made the first check. The others expect upstream's CoreDNS version.
+_IGNORED_IN_UPGRADE = ["CreateJob", "CoreDNSUnsupportedPlugins", "CoreDNSMigration"]
+
+
+def _kubeadm(*arguments: str) -> None:
+    run_logged("kubeadm", *arguments, timeout=_TIMEOUT)
+
+
+@contextmanager
+def _configured(documents: list[kubeadm.Object]) -> Iterator[str]:
+    """In memory and for root only, since it may hold a token."""
+    with tempfile.NamedTemporaryFile("w", dir=paths.RUN, suffix=".yaml") as file:
+        yaml.safe_dump_all(documents, file)
+        file.flush()
+        # kubeadm itself only warns of a field that it does not know.
+        run("kubeadm", "config", "validate", "--config", file.name)
+        yield f"--config={file.name}"
+
+
+def membership() -> Membership | None:
+    return files.load(paths.MEMBERSHIP, Membership)
+
+
+def _record(**releases: str) -> None:
+    current = membership()
+    assert current
+    # kubeadm does not sync its files, and the record must not reach the disk before them.
+    os.sync()
+    files.save(paths.MEMBERSHIP, replace(current, **releases))
+
+
+def has_cluster_files() -> bool:
+    return paths.KUBELET_CONF.exists() or (paths.ETCD / "member").exists()
+
+
+def _begin(machine: Machine) -> None:
+    if membership():
+        # An earlier attempt was cut short. Its cluster was never handed to anyone.
+        services.stop("kubelet")
+        containerd.remove_containers()
+        _kubeadm("reset", "--force", f"--cri-socket={kubeadm.CRI_SOCKET}", "--skip-phases=remove-etcd-member")
+        shutil.rmtree(paths.ETCD, ignore_errors=True)
+    files.save(paths.MEMBERSHIP, Membership(role=machine.config.cluster_role))
+    paths.MANIFESTS.mkdir(exist_ok=True)
+
+
+def init(machine: Machine) -> None:
+    _begin(machine)
+    with _configured(kubeadm.init_documents(machine.config, machine.release)) as config:
+        _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command")
+    _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
+
+
+def join(machine: Machine, enrolment: Enrolment) -> None:
+    _begin(machine)
+    with _configured(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
+        _kubeadm("join", config)
+    _record(kubeadm_release=machine.release.id)
+
+
+def invite() -> Enrolment:
+    command = run("kubeadm", "token", "create", "--ttl=30m", "--print-join-command")
+    if not (match := re.search(r"--token (\S+) --discovery-token-ca-cert-hash (\S+)", command)):
+        raise Failure("kubeadm printed no join command")
+    return Enrolment(token=match[1], ca_cert_hash=match[2])
+
+
+def live_configuration() -> kubeadm.Object:
+    stored = json.loads(kubectl.as_admin("get", "--raw", "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"))
+    configuration: dict[str, Any] = yaml.safe_load(stored["data"]["ClusterConfiguration"])
+    return configuration
+
+
+def _with_cluster(machine: Machine, cluster: kubeadm.Object) -> list[kubeadm.Object]:
+    return [kubeadm.init_configuration(machine.config, machine.release), cluster]
+
+
+def write_etcd_manifest(machine: Machine, cluster: kubeadm.Object) -> None:
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("init", "phase", "etcd", "local", config)
+
+
+def write_control_plane_manifests(machine: Machine, cluster: kubeadm.Object) -> None:
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("init", "phase", "control-plane", "all", config)
+
+
+def renew_certificates(machine: Machine, cluster: kubeadm.Object) -> None:
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("certs", "renew", "all", config)
+
+
+def finish_upgrade(machine: Machine) -> None:
+    """The control plane already runs the new version, so that phase is left out. The add-ons move last of all."""
+    current, release = membership(), machine.release
+    assert current
+    if current.kubeadm_release == release.id:
+        return
+    if machine.config.is_control_plane:
+        cluster = kubeadm.with_release(live_configuration(), release, etcd.manifest_tag())
+        with _configured(_with_cluster(machine, cluster)) as config:
+            _kubeadm("init", "phase", "upload-config", "kubeadm", config)
+    if not current.kubeadm_release.startswith(f"{release.version}+"):
+        ignored = ",".join(_IGNORED_IN_UPGRADE + kubeadm.ignored_preflight(release))
+        command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
+        _kubeadm("upgrade", *command, "--skip-phases=control-plane,addon", f"--ignore-preflight-errors={ignored}")
+        shutil.rmtree(paths.KUBERNETES / "tmp", ignore_errors=True)
+        services.restart("kubelet")
+    _record(kubeadm_release=release.id)
+
+
+def move_addons(machine: Machine) -> None:
+    _kubeadm("upgrade", "apply", "phase", "addon", "all")
+    _record(addons_release=machine.release.id)

@@ -1,0 +1,24 @@
+"""The host's own calls to the API."""
+
+import json
+
+from monok8s.host import paths
+from monok8s.host.machine import Machine
+from monok8s.host.process import run
+from monok8s.model.nodes import Node
+
+# Long enough for a control plane that was switched on at the same moment.
+API_PATIENCE = 600
+_COMMON = ("--request-timeout=10s", f"--cache-dir={paths.RUN / 'kubectl'}")
+
+
+def as_node(*arguments: str) -> str:
+    return run("kubectl", *arguments, f"--kubeconfig={paths.KUBELET_CONF}", *_COMMON)
+
+
+def as_admin(*arguments: str) -> str:
+    return run("kubectl", *arguments, f"--kubeconfig={paths.ADMIN_CONF}", *_COMMON)
+
+
+def own_node(machine: Machine) -> Node:
+    return Node.of(json.loads(as_node("get", "--raw", f"/api/v1/nodes/{machine.config.name}")))

@@ -1,0 +1,76 @@
+"""The host's name, addresses and routes, and its part of the pod network."""
+
+import json
+import logging
+import socket
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from monok8s.host import files, kubectl, paths
+from monok8s.host.machine import Machine
+from monok8s.host.process import CommandFailure, run, succeeds
+from monok8s.host.waiting import wait
+from monok8s.model import network
+
+log = logging.getLogger(__name__)
+# Marks the routes that are ours to remove.
+_ROUTE_PROTOCOL = "77"
+
+
+def set_hostname(machine: Machine) -> None:
+    socket.sethostname(machine.config.network.hostname)
+    files.write(Path("/etc/hostname"), machine.config.network.hostname + "\n")
+    files.write(Path("/etc/hosts"), network.hosts(machine.config))
+
+
+def set_address(machine: Machine) -> None:
+    settings, interface = machine.config.network, machine.interface
+    run("ip", "link", "set", "dev", "lo", "up")
+    run("ip", "link", "set", "dev", interface, "up")
+    run("ip", "address", "replace", settings.management_cidr, "dev", interface)
+    if settings.management_gateway:
+        run("ip", "route", "replace", "default", "via", settings.management_gateway, "dev", interface)
+    # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
+    run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
+
+
+def set_resolver(machine: Machine) -> None:
+    files.write(Path("/etc/resolv.conf"), network.resolv_conf(machine.config))
+
+
+def forward(machine: Machine) -> None:
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    bridged = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+    if bridged.exists():
+        bridged.write_text("1")
+    else:
+        log.warning("the kernel has no br_netfilter, so a pod cannot reach a Service that its own node backs")
+    pods = machine.config.pod_subnet
+    rule = ("POSTROUTING", "--source", pods, "!", "--destination", pods, "--jump", "MASQUERADE")
+    if not succeeds("iptables", "--wait", "--table", "nat", "--check", *rule):
+        run("iptables", "--wait", "--table", "nat", "--append", *rule)
+    # The routes of the last boot carry pods' traffic until the agent has reached the API.
+    set_routes(files.load(paths.ROUTES, network.Routes) or network.Routes())
+
+
+def set_routes(routes: network.Routes) -> None:
+    for route in json.loads(run("ip", "-json", "route", "show", "protocol", _ROUTE_PROTOCOL)):
+        if route["dst"] not in routes.via:
+            run("ip", "route", "delete", route["dst"], "protocol", _ROUTE_PROTOCOL)
+    for pods, address in routes.via.items():
+        try:
+            run("ip", "route", "replace", str(IPv4Network(pods)), "via", address, "protocol", _ROUTE_PROTOCOL)
+        except (CommandFailure, ValueError) as error:
+            log.warning("no route to the pods of %s, which must share a link with this node: %s", address, error)
+    files.save(paths.ROUTES, routes)
+
+
+def set_up_pod_network(machine: Machine) -> None:
+    def configure() -> str | None:
+        if not (pod_range := kubectl.own_node(machine).pod_range):
+            return "the Node has no pod range"
+        mtu = int(Path("/sys/class/net", machine.interface, "mtu").read_text())
+        files.write(paths.CNI_CONFIG, json.dumps(network.bridge_cni(pod_range, mtu), indent=2))
+        return None
+
+    wait(configure, kubectl.API_PATIENCE, quiet=True)

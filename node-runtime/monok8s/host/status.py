@@ -1,0 +1,38 @@
+"""What a device says of itself to the workstation, from the installer or from a slot."""
+
+from monok8s.host import disk as disks
+from monok8s.host import files, journal, paths
+from monok8s.model.documents import Document
+from monok8s.model.install import Install, find_install
+from monok8s.model.journal import Journal
+from monok8s.model.membership import Membership
+from monok8s.model.release import ReleaseInfo
+
+
+class DeviceStatus(Document, frozen=True, kw_only=True):
+    installer: bool = False
+    install: Install | None = None
+    release: str = ""
+    slot: str = ""
+    member: bool = False
+    bootstrapped: bool = False
+    last_failure: str = ""
+    hop: Journal | None = None
+
+
+def current() -> DeviceStatus:
+    release = files.load(paths.RELEASE, ReleaseInfo)
+    if not release:
+        return DeviceStatus(installer=paths.INSTALLER.exists())
+    with disks.opened(paths.DISK) as disk:
+        install = find_install(disk.read_record)
+    membership = files.load(paths.MEMBERSHIP, Membership)
+    return DeviceStatus(
+        install=install,
+        release=release.id,
+        slot=paths.SLOT.read_text().strip(),
+        member=bool(membership and membership.formed),
+        bootstrapped=paths.BOOTSTRAPPED.exists(),
+        last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
+        hop=journal.read(),
+    )

@@ -1,0 +1,55 @@
+"""Keeps trying `ctl init`, and lets a workstation hand it an enrolment and watch the outcome."""
+
+import itertools
+import logging
+import os
+import signal
+import time
+
+from monok8s.host import bootstrap, files, paths
+from monok8s.host.machine import Machine
+from monok8s.model.errors import Failure
+from monok8s.model.membership import Enrolment
+
+log = logging.getLogger(__name__)
+_PAUSES = (10, 30, 60, 120, 300)
+_FOLLOW_TIME = 1800
+
+
+def supervise() -> None:
+    for pause in itertools.chain(_PAUSES, itertools.repeat(_PAUSES[-1])):
+        while paths.HOLD.exists():
+            time.sleep(1)
+        paths.LAST_FAILURE.unlink(missing_ok=True)
+        try:
+            bootstrap.run(Machine.this())
+            break
+        except (Failure, OSError) as failure:
+            log.error("%s; trying again in %d s", failure, pause)
+            files.write(paths.LAST_FAILURE, str(failure))
+        # Whoever removes the record of the failure has asked for the next try.
+        deadline = time.monotonic() + pause
+        while time.monotonic() < deadline and paths.LAST_FAILURE.exists():
+            time.sleep(0.5)
+    # OpenRC would start again a service that ends.
+    signal.pause()
+
+
+def enrol(enrolment: Enrolment) -> None:
+    """Does nothing to a node that is already a member, but wait for its bootstrap."""
+    if paths.BOOTSTRAPPED.exists():
+        return
+    with paths.BOOTSTRAP_LOG.open(errors="replace") as lines:
+        lines.seek(0, os.SEEK_END)
+        files.save(paths.ENROLMENT, enrolment, 0o600)
+        paths.LAST_FAILURE.unlink(missing_ok=True)
+        deadline = time.monotonic() + _FOLLOW_TIME
+        while not paths.BOOTSTRAPPED.exists():
+            time.sleep(0.2)
+            for line in lines:
+                log.info("%s", line.rstrip().partition(" ")[2])
+            if paths.LAST_FAILURE.exists():
+                raise Failure(paths.LAST_FAILURE.read_text())
+            if time.monotonic() > deadline:
+                raise Failure(f"bootstrap has not finished in {_FOLLOW_TIME} s; read {paths.BOOTSTRAP_LOG}")
+    paths.ENROLMENT.unlink(missing_ok=True)

@@ -1,0 +1,86 @@
+"""Reading files of a known size from a pipe or from a depot."""
+
+import http.client
+import logging
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from typing import IO
+
+from monok8s.model.errors import Failure
+from monok8s.model.release import MAX_DOCUMENT
+
+log = logging.getLogger(__name__)
+CHUNK = 1 << 20
+STALL = 20
+# How long a download may go without a new byte.
+PATIENCE = 300
+_FAULTS = (OSError, http.client.HTTPException)
+
+
+class Unreachable(Failure):
+    """Another try may succeed."""
+
+
+def take(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    while size:
+        if not (chunk := stream.read(min(CHUNK, size))):
+            raise Unreachable(f"the stream ended {size} bytes early")
+        size -= len(chunk)
+        yield chunk
+
+
+def _open(url: str, offset: int = 0) -> http.client.HTTPResponse:
+    if not url.startswith(("http://", "https://")):
+        raise Failure(f"{url!r} is not an http:// or https:// URL")
+    # A depot is on the cluster's own network, where a workstation's proxy cannot reach.
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        request = urllib.request.Request(url, headers={"Range": f"bytes={offset}-"} if offset else {})
+        response: http.client.HTTPResponse = opener.open(request, timeout=STALL)
+    except urllib.error.HTTPError as error:
+        error.close()
+        kind = Unreachable if error.code >= 500 or error.code in (408, 429) else Failure
+        raise kind(f"{url} answers {error.code} {error.reason}") from None
+    except ValueError as error:
+        raise Failure(f"{url!r} is not a URL: {error}") from None
+    return response
+
+
+def fetch(url: str) -> bytes:
+    """A small document, in one try."""
+    try:
+        with _open(url) as response:
+            document = response.read(MAX_DOCUMENT + 1)
+            if len(document) > MAX_DOCUMENT:
+                raise Failure(f"{url} is larger than {MAX_DOCUMENT // 1024} KiB, so it is no catalog or manifest")
+            if response.length:
+                raise Unreachable(f"{url} ended early")
+    except _FAULTS as error:
+        raise Unreachable(f"{url} does not answer: {error}") from None
+    return document
+
+
+def download(url: str, size: int) -> Iterator[bytes]:
+    """Goes on from where it was when the connection drops or stalls."""
+    done, last_progress = 0, time.monotonic()
+    while done < size:
+        try:
+            with _open(url, done) as response:
+                # A server may ignore Range and start from the top.
+                position = done if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
+                if response.length is not None and position + response.length != size:
+                    raise Failure(f"{url} is cut off or changed: it does not have the {size} bytes of its manifest")
+                while chunk := response.read1(min(CHUNK, size - position)):
+                    position += len(chunk)
+                    if position > done:
+                        yield chunk[done - position :]
+                        done, last_progress = position, time.monotonic()
+            if done < size:
+                raise Unreachable("the connection was closed")
+        except (Unreachable, *_FAULTS) as error:
+            if time.monotonic() - last_progress > PATIENCE:
+                raise Unreachable(f"{url} has sent nothing for {PATIENCE} s: {error}") from None
+            log.info("resuming %s at byte %d: %s", url, done, error)
+            time.sleep(1)

@@ -1,0 +1,83 @@
+"""The three CRDs, made from the types that the code reads."""
+
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from monok8s.model import names
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.resources import ProgressSpec, ProgressStatus, UpgradeSpec, UpgradeStatus
+
+Object = dict[str, Any]
+UPGRADE = ("OSUpgrade", "osupgrades")
+PROGRESS = ("OSUpgradeProgress", "osupgradeprogresses")
+
+
+def _schema(kind: inspect.Type) -> Object:
+    """The structural subset of OpenAPI that Kubernetes asks for: no references, and a type on everything."""
+    match kind:
+        case inspect.Metadata():
+            return _schema(kind.type) | (kind.extra_json_schema or {})
+        case inspect.StructType():
+            required = [field.encode_name for field in kind.fields if field.required]
+            properties = {field.encode_name: _schema(field.type) for field in kind.fields}
+            return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": _schema(kind.value_type)}
+        case inspect.VarTupleType():
+            return {"type": "array", "items": _schema(kind.item_type)}
+        case inspect.LiteralType():
+            return {"type": "string", "enum": list(kind.values)}
+        case inspect.StrType():
+            limits = {"minLength": kind.min_length, "pattern": kind.pattern}
+            return {"type": "string"} | {name: limit for name, limit in limits.items() if limit}
+        case inspect.IntType():
+            return {"type": "integer"}
+        case inspect.BoolType():
+            return {"type": "boolean"}
+    raise TypeError(f"{kind} has no schema")
+
+
+def _crd(
+    kind: str, plural: str, short_names: list[str], columns: dict[str, str], **parts: type[msgspec.Struct]
+) -> Object:
+    properties = {part: _schema(inspect.type_info(struct)) for part, struct in parts.items()}
+    version: Object = {
+        "name": names.API_VERSION.partition("/")[2],
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": properties}},
+        "additionalPrinterColumns": [
+            {"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()
+        ],
+    }
+    if "status" in parts:
+        version["subresources"] = {"status": {}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{names.GROUP}"},
+        "spec": {
+            "group": names.GROUP,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": short_names},
+            "versions": [version],
+        },
+    }
+
+
+def definitions() -> list[Object]:
+    upgrade = {"Desired": ".spec.desiredVersion", "Resolved": ".status.resolvedVersion", "Phase": ".status.phase"}
+    progress = {
+        "Node": ".spec.nodeName",
+        "Source": ".spec.sourceRef.name",
+        "Current": ".status.currentVersion",
+        "Target": ".status.targetVersion",
+        "Phase": ".status.phase",
+    }
+    return [
+        _crd("MonoKSConfig", "monoksconfigs", [], {"Role": ".spec.clusterRole"}, spec=NodeConfig),
+        _crd(*UPGRADE, ["osu"], upgrade, spec=UpgradeSpec, status=UpgradeStatus),
+        _crd(*PROGRESS, ["osup"], progress, spec=ProgressSpec, status=ProgressStatus),
+    ]

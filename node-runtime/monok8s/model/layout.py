@@ -1,0 +1,66 @@
+"""Disk layout, format 1: one GPT for every board."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from monok8s.model.errors import Failure
+
+SECTOR = 512
+MIB = 1 << 20
+GIB = 1 << 30
+# A board may keep its firmware between the table and the first partition, so nothing writes there.
+TABLE_END = 4096
+FIRST_USABLE = 32 * MIB
+MIN_DATA = 4 * GIB
+
+_SIZES = {
+    "boot": 256 * MIB,
+    "bootstate": 32 * MIB,
+    "kernelA": 128 * MIB,
+    "rootfsA": 3 * GIB,
+    "kernelB": 128 * MIB,
+    "rootfsB": 3 * GIB,
+}
+NAMES = (*_SIZES, "data")
+
+
+class Slot(StrEnum):
+    A = "A"
+    B = "B"
+
+    @property
+    def other(self) -> "Slot":
+        return Slot.B if self is Slot.A else Slot.A
+
+
+class Partition(NamedTuple):
+    name: str
+    start: int
+    size: int
+
+
+def _start(name: str) -> int:
+    return FIRST_USABLE + sum(_SIZES[earlier] for earlier in NAMES[: NAMES.index(name)])
+
+
+def fixed(name: str) -> Partition:
+    """Any partition but `data`, whose size depends on the disk."""
+    return Partition(name, _start(name), _SIZES[name])
+
+
+def data(disk_size: int) -> Partition:
+    start = _start("data")
+    # The last MiB is left to the backup table.
+    size = (disk_size - MIB - start) // MIB * MIB
+    if size < MIN_DATA:
+        needed = (start + MIN_DATA + MIB) / GIB
+        raise Failure(f"the disk holds {disk_size / GIB:.1f} GiB and monok8s needs {needed:.1f}; use a larger one")
+    return Partition("data", start, size)
+
+
+def sfdisk_script(disk_size: int) -> str:
+    # With the usual 128 entries, the table would run into the firmware area.
+    header = ["label: gpt", "table-length: 8", f"first-lba: {FIRST_USABLE // SECTOR}"]
+    partitions = [*map(fixed, _SIZES), data(disk_size)]
+    rows = [f"start={p.start // SECTOR}, size={p.size // SECTOR}, type=linux, name={p.name}" for p in partitions]
+    return "\n".join([*header, *rows, ""])

@@ -1,0 +1,25 @@
+"""Names that a node, the cluster and the workstation agree on. Releases of any age rely on them."""
+
+GROUP = "monok8s.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+NAMESPACE = "monok8s-system"
+
+NODE_CONTROL_LABEL = f"{GROUP}/node-control"
+STACK_LABEL = f"{GROUP}/stack"
+BOARD_LABEL = "node.kubernetes.io/instance-type"
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
+RELEASE_ANNOTATION = f"{GROUP}/release"
+SLOT_ANNOTATION = f"{GROUP}/slot"
+# Tells our cordon from the operator's, which stays.
+CORDON_ANNOTATION = f"{GROUP}/cordoned"
+BOOTSTRAP_TAINT = "monok8s/bootstrap"
+
+# Each boot points this one tag at its own slot's build.
+NODE_CONTROL_IMAGE = "localhost/monok8s/node-control:local"
+
+API_PORT = 6443
+DEPOT_PORT = 7480
+CATALOG = "catalog.json"
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.json.sig"
+SIGNATURE_NAMESPACE = "release@monok8s.io"

@@ -1,0 +1,89 @@
+"""A node's configuration: the spec of a MonoKSConfig, which cluster.env spells as MKS_ keys."""
+
+from ipaddress import IPv4Interface
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from monok8s.model import names
+from monok8s.model.documents import Record
+
+Role = Literal["control-plane", "worker"]
+
+
+def _key(name: str, description: str, pattern: str | None = None) -> Meta:
+    return Meta(description=description, pattern=pattern, extra={"env": f"MKS_{name}"})
+
+
+_NAME = r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)?$"
+_OCTET = r"(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IP = rf"({_OCTET}\.){{3}}{_OCTET}"
+_CIDR = rf"^{_IP}/(3[0-2]|[12]?[0-9])$"
+_OPTIONAL_IP = rf"^({_IP})?$"
+
+
+class Network(Record, frozen=True, kw_only=True):
+    hostname: Annotated[str, _key("HOSTNAME", "The host name, in lower case.", _NAME)] = "monok8s"
+    management_iface: Annotated[str, _key("MGMT_IFACE", "The management interface; empty for the board's.")] = ""
+    management_cidr: Annotated[str, _key("MGMT_ADDRESS", "Its address, such as 10.0.0.10/24.", _CIDR)] = field(
+        default="10.0.0.10/24", name="managementCIDR"
+    )
+    management_gateway: Annotated[str, _key("MGMT_GATEWAY", "The gateway's address, if any.", _OPTIONAL_IP)] = ""
+    dns_nameservers: Annotated[tuple[str, ...], _key("DNS_NAMESERVERS", "Resolvers; empty for the gateway.")] = ()
+    dns_search_domains: Annotated[tuple[str, ...], _key("DNS_SEARCH_DOMAINS", "Search domains.")] = ()
+
+
+class NodeConfig(Record, frozen=True, kw_only=True):
+    node_name: Annotated[str, _key("NODE_NAME", "The Node's name; empty for the host name.", _NAME)] = ""
+    cluster_name: Annotated[str, _key("CLUSTER_NAME", "The cluster's name.")] = "monok8s"
+    cluster_domain: Annotated[str, _key("CLUSTER_DOMAIN", "The DNS domain of Services.", _NAME)] = "cluster.local"
+    cluster_role: Annotated[Role, _key("CLUSTER_ROLE", "`control-plane` or `worker`.")] = "control-plane"
+    init_control_plane: Annotated[
+        bool, _key("INIT_CONTROL_PLANE", "Whether a fresh control plane forms a cluster unasked: true or false.")
+    ] = True
+    enable_node_control: Annotated[
+        bool, _key("ENABLE_NODE_CONTROL", "Whether the agent runs on this node: true or false.")
+    ] = True
+    pod_subnet: Annotated[str, _key("POD_SUBNET", "Pods' addresses, such as 10.244.0.0/16.", _CIDR)] = "10.244.0.0/16"
+    service_subnet: Annotated[str, _key("SERVICE_SUBNET", "Services' addresses, such as 10.96.0.0/12.", _CIDR)] = (
+        "10.96.0.0/12"
+    )
+    api_server_advertise_address: Annotated[
+        str, _key("APISERVER_ADVERTISE_ADDRESS", "The node's IP; empty for the management address.", _OPTIONAL_IP)
+    ] = ""
+    api_server_endpoint: Annotated[
+        str, _key("API_SERVER_ENDPOINT", "The cluster's host:port; empty for this node.", r"^([-\w.]+:[0-9]{1,5})?$")
+    ] = ""
+    bootstrap_token: Annotated[
+        str,
+        _key("BOOTSTRAP_TOKEN", "A join token: 6 characters, a dot, 16 more.", r"^([a-z0-9]{6}\.[a-z0-9]{16})?$"),
+    ] = ""
+    discovery_token_ca_cert_hash: Annotated[
+        str, _key("DISCOVERY_TOKEN_CA_CERT_HASH", "`sha256:` and 64 hex digits.", r"^(sha256:[0-9a-f]{64})?$")
+    ] = field(default="", name="discoveryTokenCACertHash")
+    cni_plugin: Annotated[Literal["bridge"], _key("CNI_PLUGIN", "The pod network: `bridge`.")] = "bridge"
+    allow_scheduling_on_control_plane: Annotated[
+        bool, _key("ALLOW_SCHEDULING_ON_CONTROL_PLANE", "Whether a control plane runs ordinary pods: true or false.")
+    ] = True
+    subject_alt_names: Annotated[
+        tuple[str, ...], _key("SUBJECT_ALT_NAMES", "More names for the API server's certificate.")
+    ] = ()
+    node_labels: Annotated[dict[str, str], _key("NODE_LABELS", "The Node's labels, each as key=value.")] = {}
+    node_taints: Annotated[tuple[str, ...], _key("NODE_TAINTS", "The Node's taints, each as key[=value]:Effect.")] = ()
+    network: Annotated[Network, Meta(description="The management network.")] = Network()
+
+    @property
+    def name(self) -> str:
+        return self.node_name or self.network.hostname
+
+    @property
+    def address(self) -> str:
+        return self.api_server_advertise_address or str(IPv4Interface(self.network.management_cidr).ip)
+
+    @property
+    def endpoint(self) -> str:
+        return self.api_server_endpoint or f"{self.address}:{names.API_PORT}"
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.cluster_role == "control-plane"

@@ -1,0 +1,91 @@
+"""Nodes, pods and workloads, reduced to what decisions need."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from monok8s.model import names
+from monok8s.model.documents import Record
+from monok8s.model.errors import Failure
+from monok8s.model.versions import ReleaseId
+
+Object = Mapping[str, Any]
+
+
+def is_ready(resource: Object) -> bool:
+    conditions = resource.get("status", {}).get("conditions") or []
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
+
+def _release(text: str) -> ReleaseId | None:
+    try:
+        return ReleaseId.parse(text)
+    except Failure:
+        return None
+
+
+class Node(Record, frozen=True, kw_only=True):
+    name: str
+    labels: dict[str, str] = {}
+    # None until the node's first bootstrap has finished.
+    release: ReleaseId | None = None
+    slot: str = ""
+    ready: bool = True
+    cordoned: bool = False
+    cordoned_by_us: bool = False
+    bootstrap_tainted: bool = False
+    kubelet_version: str = ""
+    boot_id: str = ""
+    address: str = ""
+    pod_range: str = ""
+
+    @classmethod
+    def of(cls, node: Object) -> Self:
+        metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+        annotations, info = metadata.get("annotations", {}), status.get("nodeInfo", {})
+        addresses = [entry["address"] for entry in status.get("addresses", []) if entry["type"] == "InternalIP"]
+        return cls(
+            name=metadata["name"],
+            labels=metadata.get("labels", {}),
+            release=_release(annotations.get(names.RELEASE_ANNOTATION, "")),
+            slot=annotations.get(names.SLOT_ANNOTATION, ""),
+            ready=is_ready(node),
+            cordoned=spec.get("unschedulable", False),
+            cordoned_by_us=names.CORDON_ANNOTATION in annotations,
+            bootstrap_tainted=any(taint["key"] == names.BOOTSTRAP_TAINT for taint in spec.get("taints", [])),
+            kubelet_version=info.get("kubeletVersion", ""),
+            boot_id=info.get("bootID", ""),
+            address=addresses[0] if addresses else "",
+            pod_range=spec.get("podCIDR", ""),
+        )
+
+    @property
+    def control_plane(self) -> bool:
+        return names.CONTROL_PLANE_LABEL in self.labels
+
+    @property
+    def managed(self) -> bool:
+        return self.labels.get(names.NODE_CONTROL_LABEL) == "true"
+
+    def runs(self, release: ReleaseId) -> bool:
+        return self.release == release and self.kubelet_version == str(release.version)
+
+
+def must_leave(pod: Object) -> bool:
+    """Whether a drain evicts the pod. One that nothing would make again stays, and restarts after the reboot."""
+    metadata = pod["metadata"]
+    owners = {owner["kind"] for owner in metadata.get("ownerReferences", []) if owner.get("controller")}
+    ours = metadata["namespace"] == names.NAMESPACE
+    ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return bool(owners - {"DaemonSet", "Node"}) and not ours and not ended
+
+
+def is_rolled_out(workload: Object) -> bool:
+    """For a DaemonSet or a Deployment: every pod is of the current template, and available."""
+    status = workload.get("status", {})
+    if "desiredNumberScheduled" in status:
+        counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")
+        wanted = status["desiredNumberScheduled"]
+    else:
+        counts, wanted = ("replicas", "updatedReplicas", "availableReplicas"), workload["spec"].get("replicas", 1)
+    current = status.get("observedGeneration") == workload["metadata"]["generation"]
+    return current and all(status.get(count, 0) == wanted for count in counts)

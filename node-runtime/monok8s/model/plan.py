@@ -1,0 +1,70 @@
+"""The order in which nodes move, and the releases that they pass through."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from monok8s.model.errors import Failure
+from monok8s.model.nodes import Node
+from monok8s.model.versions import ReleaseId
+
+MAX_KUBELET_LAG = 3
+
+
+class Hop(NamedTuple):
+    node: str
+    source: ReleaseId
+    to: ReleaseId
+
+
+def _newest(minor: int, available: Sequence[ReleaseId]) -> ReleaseId:
+    candidates = [release for release in available if release.version.minor == minor]
+    if not candidates:
+        raise Failure(f"a control plane cannot skip a minor, and there is no release of 1.{minor}; add one")
+    # Of equal versions, the one listed last.
+    return max(reversed(candidates), key=lambda release: release.version)
+
+
+def plan(
+    nodes: Sequence[Node], selected: Collection[str], target: ReleaseId, available: Sequence[ReleaseId]
+) -> list[Hop]:
+    """Control planes go first, one minor at a time. A worker stops on the way only where it would lag too far."""
+    at = {node.name: node.release for node in sorted(nodes, key=lambda node: node.name) if node.release}
+    planes = sorted(node.name for node in nodes if node.control_plane and node.release)
+    workers = [name for name in at if name not in planes]
+    goal = target.version.minor
+    hops: list[Hop] = []
+
+    def minor(name: str) -> int:
+        return at[name].version.minor
+
+    def move(name: str, release: ReleaseId) -> None:
+        if at[name] != release:
+            hops.append(Hop(name, at[name], release))
+            at[name] = release
+
+    for name in at:
+        if name in selected and minor(name) > goal:
+            raise Failure(
+                f"{name} has committed {at[name].version}, and a node cannot go back a minor to {target.version}; "
+                f"choose a version of 1.{minor(name)} or later"
+            )
+    for name in planes:
+        if selected and name not in selected and minor(name) < goal:
+            raise Failure(
+                f"the control plane {name} would stay on {at[name].version}, behind {target.version}; select it too"
+            )
+
+    moving = [name for name in planes if name in selected]
+    for next_minor in range(min(map(minor, moving), default=goal) + 1, goal + 1):
+        for name in workers:
+            if next_minor - minor(name) > MAX_KUBELET_LAG:
+                if name not in selected:
+                    raise Failure(f"{name} would lag more than {MAX_KUBELET_LAG} minors behind; select it too")
+                move(name, _newest(next_minor - 1, available))
+        for name in moving:
+            if minor(name) < next_minor:
+                move(name, target if next_minor == goal else _newest(next_minor, available))
+    for name in [*moving, *workers]:
+        if name in selected:
+            move(name, target)
+    return hops

@@ -1,0 +1,117 @@
+"""A release as its root, its bundle and a catalog describe it."""
+
+from typing import Annotated
+
+import msgspec
+import yaml
+
+from monok8s.model import documents, layout
+from monok8s.model.board import Board
+from monok8s.model.documents import Document, Record
+from monok8s.model.errors import Failure
+from monok8s.model.versions import ReleaseId, Version
+
+MAX_DOCUMENT = 256 * 1024
+MAX_NESTING = 16
+_FileName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9.-]*\Z")]
+_Size = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class Image(Record, frozen=True, kw_only=True):
+    name: str
+    content_name: str
+    archive: str
+
+    @property
+    def tag(self) -> str:
+        return self.name.rpartition(":")[2]
+
+
+class ReleaseInfo(Document, frozen=True, kw_only=True):
+    id: str
+    board: Board
+    images: dict[str, Image]
+
+    @property
+    def version(self) -> Version:
+        return ReleaseId.parse(self.id).version
+
+
+class SlotImage(Record, frozen=True, kw_only=True):
+    """A zstd file of the bundle. `size` and `sha256` are those of what it unpacks to."""
+
+    file: _FileName
+    file_size: _Size
+    size: _Size
+    sha256: str
+
+
+class Manifest(Document, frozen=True, kw_only=True):
+    id: str
+    board: _FileName
+    architecture: str
+    kernel: SlotImage
+    root: SlotImage
+
+    def placed(self, slot: layout.Slot) -> list[tuple[SlotImage, layout.Partition]]:
+        """Each image with its partition, in the order in which they are sent."""
+        pairs = [(self.kernel, layout.fixed(f"kernel{slot}")), (self.root, layout.fixed(f"rootfs{slot}"))]
+        for image, partition in pairs:
+            if image.size > partition.size:
+                raise Failure(
+                    f"{image.file} of {self.id} needs {image.size} bytes and {partition.name} holds {partition.size}; "
+                    "put less into the image"
+                )
+        return pairs
+
+    def require(self, release: str, board: Board) -> None:
+        found, wanted = (self.id, self.board, self.architecture), (release, board.name, board.architecture)
+        if found != wanted:
+            raise Failure(f"the bundle is {' '.join(found)}, not {' '.join(wanted)}; correct the catalog")
+
+
+class CatalogEntry(Record, frozen=True, kw_only=True):
+    id: str
+    board: str
+    # The bundle's folder, which may be relative to the catalog's own URL.
+    url: str
+
+
+class Catalog(Document, frozen=True, kw_only=True):
+    """Oldest first."""
+
+    releases: tuple[CatalogEntry, ...] = ()
+
+    @property
+    def ids(self) -> list[ReleaseId]:
+        return [ReleaseId.parse(entry.id) for entry in self.releases]
+
+    def resolve(self, desired: str) -> ReleaseId:
+        """An id, or a bare version for its newest build."""
+        wanted = ReleaseId.parse(desired) if "+" in desired else Version.parse(desired)
+        for release in reversed(self.ids):
+            if wanted in (release, release.version):
+                return release
+        listed = ", ".join(sorted({entry.id for entry in self.releases})) or "nothing"
+        raise Failure(f"the catalog has no {desired}; it lists {listed}")
+
+    def entry(self, release: ReleaseId, board: str) -> CatalogEntry:
+        for entry in self.releases:
+            if (ReleaseId.parse(entry.id), entry.board) == (release, board):
+                return entry
+        raise Failure(f"the catalog has no {release} for the board {board}; add that bundle to it")
+
+
+def parse_catalog(text: bytes) -> Catalog:
+    """Reads YAML, and so JSON too."""
+    if len(text) > MAX_DOCUMENT:
+        raise Failure(f"the catalog is larger than {MAX_DOCUMENT // 1024} KiB; list fewer releases")
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING or isinstance(event, yaml.AliasEvent):
+                raise Failure(f"the catalog has a YAML alias or more than {MAX_NESTING} levels; write it out flat")
+        return documents.decode(msgspec.json.encode(yaml.safe_load(text)), Catalog, "the catalog")
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise Failure(f"the catalog is not YAML or JSON: {error}") from None
