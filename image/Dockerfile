@@ -55,7 +55,8 @@ RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /ou
 FROM tools AS bootstrap
 COPY image/build/dpkg-excludes /src/
 RUN mmdebstrap --quiet --mode=root --skip=chroot/mount --variant=apt --dpkgopt=/src/dpkg-excludes \
-        --include=busybox-static,ca-certificates,e2fsprogs,fdisk,iproute2,libubootenv-tool,mount,openssh-server,python3,zstd \
+        --include=busybox-static,ca-certificates,e2fsprogs,fdisk,iproute2,libubootenv-tool,mount,python3,zstd \
+        --include=systemd-standalone-sysusers,openssh-server \
         trixie /out \
  && rm -f /out/etc/ssh/ssh_host_* /out/etc/hostname /out/etc/resolv.conf /out/etc/machine-id \
  && chroot /out sh -c 'python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*'
@@ -64,12 +65,13 @@ RUN mmdebstrap --quiet --mode=root --skip=chroot/mount --variant=apt --dpkgopt=/
 FROM scratch AS base
 COPY --from=bootstrap /out /
 
+# kubeadm takes any systemctl for a sign that systemd runs the services, so there must be none.
 FROM base AS system
 RUN printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \
  && apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
         containerd containernetworking-plugins ethtool iptables kmod nftables openrc procps runc >/dev/null \
- && apt-get clean \
+ && apt-get clean && ! command -v systemctl \
  && rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/* /etc/init.d/* /etc/runlevels/*/* /etc/rc?.d
 
 FROM base AS initramfs-tree

@@ -16,6 +16,9 @@ def libraries(file: Path) -> list[Path]:
     listing = subprocess.run(["ldd", file], capture_output=True, text=True, check=False).stdout
     if "not found" in listing:
         sys.exit(f"{file} needs a library that the system lacks:\n{listing}")
+    if "statically linked" in listing:
+        # A position-independent program with no library still starts through the loader, which ldd leaves out.
+        return [library for library in libraries(Path("/usr/bin/true")) if library.name.startswith("ld-")]
     return [Path(path) for path in re.findall(r"(/\S+) \(0x", listing)]
 
 

@@ -32,6 +32,9 @@ def pack(name: str, binaries: list[Path], folder: str, extras: list[Path], out: 
         for binary in binaries:
             shutil.copy(binary, tree / folder)
         entrypoint = Path("/", folder, binaries[0].name)
+        if binaries[0].name != "pause":
+            # Finds a missing library now, and not on a node.
+            output("chroot", tree, entrypoint, "--version")
         return oci.pack(tree, name, str(entrypoint), output("dpkg", "--print-architecture"), out)
 
 

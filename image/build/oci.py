@@ -11,7 +11,7 @@ _TYPE = "application/vnd.oci.image"
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="")
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def pack(tree: Path, name: str, entrypoint: str, architecture: str, root: Path) -> dict[str, str]:

@@ -26,8 +26,8 @@ def step(
     """The step runs again whenever its request changes, unless `once`. A request with a secret in it is secret."""
     return local.Command(
         name,
-        create=f"monok8s step {call}",
-        delete=f"monok8s step {undo}" if undo else None,
+        create=f"exec monok8s step {call}",
+        delete=f"exec monok8s step {undo}" if undo else None,
         stdin=pulumi.Output.from_input(request).apply(lambda value: documents.encode(value).decode() + "\n"),
         # Progress goes to standard error. The result goes to standard output, last, and is never logged.
         logging=local.Logging.STDERR,

@@ -29,10 +29,12 @@ def load(release: ReleaseInfo, root: Path) -> None:
     missing = [image for image in release.images.values() if image.content_name not in present]
     for image in missing:
         log.info("loading %s", image.name)
-        _ctr("images", "import", "--label", _PINNED, root / image.archive)
+        _ctr("images", "import", root / image.archive)
     if missing:
         # containerd records a layer as unpacked before its files are on the disk.
         os.sync()
+    for image in release.images.values():
+        _ctr("images", "label", image.content_name, _PINNED)
 
 
 def tag(images: list[Image]) -> None:

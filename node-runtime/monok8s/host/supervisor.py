@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 import signal
 import time
 
@@ -14,6 +15,8 @@ from monok8s.model.membership import Enrolment
 log = logging.getLogger(__name__)
 _PAUSES = (10, 30, 60, 120, 300)
 _FOLLOW_TIME = 1800
+# kubeadm's own lines stay in the log; its last ones come with a failure.
+_WORTH_SHOWING = re.compile(r"\S+ (step \d+ \([a-z-]+\)$|loading .*|waiting: .*)")
 
 
 def supervise() -> None:
@@ -47,7 +50,8 @@ def enrol(enrolment: Enrolment) -> None:
         while not paths.BOOTSTRAPPED.exists():
             time.sleep(0.2)
             for line in lines:
-                log.info("%s", line.rstrip().partition(" ")[2])
+                if shown := _WORTH_SHOWING.match(line):
+                    log.info("%s", shown[1])
             if paths.LAST_FAILURE.exists():
                 raise Failure(paths.LAST_FAILURE.read_text())
             if time.monotonic() > deadline:
