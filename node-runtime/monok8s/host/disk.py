@@ -3,7 +3,7 @@
 import hashlib
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +16,29 @@ from monok8s.model.release import SlotImage
 # Small enough that etcd, on the same flash, never waits long behind one.
 PIECE = 4 * layout.MIB
 _RECORDS = layout.fixed("bootstate").start
+
+
+def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
+    """Hands over the image piece by piece. Only at the end is it known to be the manifest's."""
+    received, size = hashlib.sha256(), 0
+    zstd = subprocess.Popen(["zstd", "-dqq"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert zstd.stdin and zstd.stdout
+    with ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(feed, compressed, zstd.stdin)
+        try:
+            while piece := zstd.stdout.read(PIECE):
+                size += len(piece)
+                if size > image.size:
+                    break
+                received.update(piece)
+                store(piece)
+        finally:
+            zstd.kill()
+            zstd.wait()
+            zstd.stdout.close()
+        feeding.result()
+    if (size, received.hexdigest()) != (image.size, image.sha256):
+        raise Failure(f"{image.file} is cut off or changed: it does not unpack to what its manifest says")
 
 
 class Disk:
@@ -50,33 +73,25 @@ class Disk:
 
     def set_boot_state(self, state: bootstate.BootState) -> None:
         # The copies are first made equal, so that one is valid and current while the other is written.
-        for wanted in filter(None, (bootstate.state(self.read_record), state)):
+        # Byte for byte: a record with a later release's fields would be rewritten, and it may be the only valid one.
+        for record in filter(None, (bootstate.current_record(self.read_record), state.pack())):
             for offset in bootstate.COPIES:
-                self.write_record(offset, wanted.pack())
-                if self.read_record(offset) != wanted.pack():
+                self.write_record(offset, record)
+                if self.read_record(offset) != record:
                     raise Failure("the boot state does not read back as it was written; the disk may be failing")
 
     def write_image(self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes]) -> None:
         """Unpacks the image into the partition and reads it back."""
-        received, written = hashlib.sha256(), 0
-        unpack = subprocess.Popen(["zstd", "-dqq"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert unpack.stdin and unpack.stdout
-        with ThreadPoolExecutor(1) as pool:
-            feeding = pool.submit(feed, compressed, unpack.stdin)
-            try:
-                while piece := unpack.stdout.read(PIECE):
-                    written += len(piece)
-                    if written > min(image.size, partition.size):
-                        break
-                    received.update(piece)
-                    self.write(partition.start + written - len(piece), piece)
-            finally:
-                unpack.kill()
-                unpack.wait()
-                unpack.stdout.close()
-            feeding.result()
-        if (written, received.hexdigest()) != (image.size, image.sha256):
-            raise Failure(f"{image.file} is cut off or changed: it does not unpack to what its manifest says")
+        written = 0
+
+        def store(piece: bytes) -> None:
+            nonlocal written
+            if written + len(piece) > partition.size:
+                raise Failure(f"{image.file} does not fit {partition.name}")
+            self.write(partition.start + written, piece)
+            written += len(piece)
+
+        unpack(image, compressed, store)
         stored = hashlib.sha256()
         for offset in range(0, image.size, PIECE):
             stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))

@@ -63,9 +63,12 @@ def flash(request: install.FlashRequest, images: IO[bytes]) -> None:
         return
     mark = install.Install(identity=request.claim.identity, nonce=secrets.token_hex(8))
     with disks.opened(path) as disk, tempfile.TemporaryDirectory() as scratch:
+        # An earlier install must not boot under the new claim, or it would pass for this one.
+        for offset in bootstate.COPIES:
+            disk.erase_record(offset)
         # The claim comes first and the boot state last: a cut in between leaves a disk that we may write again.
         disk.write_record(bootstate.IDENTITY, mark.pack())
-        for offset in (*bootstate.COPIES, bootstate.TRIAL, *bootstate.BAD.values(), bootstate.INSTALLED):
+        for offset in (bootstate.TRIAL, *bootstate.BAD.values(), bootstate.INSTALLED):
             disk.erase_record(offset)
         quiet = ("--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never")
         run("sfdisk", *quiet, path, stdin=layout.sfdisk_script(disk.size))

@@ -60,13 +60,20 @@ def bad_mark(slot: Slot) -> bytes:
     return pack(bad=slot)
 
 
-def state(read: ReadSector) -> BootState | None:
+def current_record(read: ReadSector) -> bytes | None:
     """The first valid copy wins."""
-    for offset in COPIES:
-        values = unpack(read(offset))
-        if values.get("format") == FORMAT and (committed := _slot(values.get("committed"))):
-            return BootState(committed, _slot(values.get("fallback")), values.get("install", ""))
+    for record in map(read, COPIES):
+        values = unpack(record)
+        if values.get("format") == FORMAT and _slot(values.get("committed")):
+            return record
     return None
+
+
+def state(read: ReadSector) -> BootState | None:
+    if not (record := current_record(read)):
+        return None
+    values = unpack(record)
+    return BootState(Slot(values["committed"]), _slot(values.get("fallback")), values.get("install", ""))
 
 
 def required_state(read: ReadSector) -> BootState:
