@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
-from monok8s.host import files, paths, services, signatures, transfer
+from monok8s.host import disk, files, paths, services, signatures, transfer
 from monok8s.model import names
 from monok8s.model.documents import Document
 from monok8s.model.release import Catalog, CatalogEntry
@@ -41,10 +41,15 @@ def add(depot: Path, upload: Upload, stream: IO[bytes], release_key: str) -> Non
         if entry in listed:
             return
         bundle = depot / entry.url
+        # An upload that was killed leaves a scratch file as large as its image.
+        shutil.rmtree(bundle, ignore_errors=True)
         files.write(bundle / names.MANIFEST, upload.manifest)
         files.write(bundle / names.SIGNATURE, upload.signature)
         for image in (manifest.kernel, manifest.root):
             files.write_chunks(bundle / image.file, transfer.take(stream, image.file_size))
+            # A damaged bundle, once listed, could never be replaced.
+            with (bundle / image.file).open("rb") as stored:
+                disk.unpack(image, transfer.take(stored, image.file_size), lambda _: None)
         files.save(depot / names.CATALOG, Catalog(releases=(*listed, entry)))
 
 

@@ -1,0 +1,58 @@
+import io
+
+import pytest
+
+from monok8s.host import depot
+from monok8s.model.errors import Failure
+from support.bundles import flipped, make_bundle
+
+FOLDER = "v1.33.4-1a2b3c4d-lab"
+
+
+@pytest.fixture
+def add(tmp_path, key):
+    def add(bundle, stream=None, signer=key):
+        upload = depot.Upload(manifest=bundle.manifest_bytes, signature=signer.sign(bundle.manifest_bytes))
+        depot.add(tmp_path, upload, io.BytesIO(stream or bundle.stream), key.public)
+
+    return add
+
+
+def images(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if not file.name.startswith("manifest.json")}
+
+
+def test_the_first_bundle_under_an_id_stays(tmp_path, add, bundle):
+    add(bundle)
+    add(make_bundle(seed=1))
+    assert [entry.url for entry in depot.catalog(tmp_path).releases] == [FOLDER]
+    assert images(tmp_path / FOLDER) == bundle.packed
+    assert (tmp_path / FOLDER / "manifest.json").read_bytes() == bundle.manifest_bytes
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(lambda data: data[:-1], "1 bytes early"), (lambda data: flipped(data, -99), "cut off or changed")],
+)
+def test_a_damaged_upload_is_not_listed_and_can_be_sent_again(tmp_path, add, bundle, damage, message):
+    with pytest.raises(Failure, match=message):
+        add(bundle, damage(bundle.stream))
+    assert depot.catalog(tmp_path).releases == ()
+    (tmp_path / FOLDER / ".left-by-a-kill").touch()
+    add(bundle)
+    assert images(tmp_path / FOLDER) == bundle.packed
+
+
+def test_another_stacks_bundle_leaves_no_file(tmp_path, add, bundle, other_key):
+    with pytest.raises(Failure, match="not signed"):
+        add(bundle, signer=other_key)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_keep_removes_every_other_release(tmp_path, add, bundle):
+    for each in (bundle, make_bundle("v1.34.3+00000000"), make_bundle(board="qemu")):
+        add(each)
+    depot.keep(tmp_path, [bundle.manifest.id])
+    kept = [FOLDER, "v1.33.4-1a2b3c4d-qemu"]
+    assert [entry.url for entry in depot.catalog(tmp_path).releases] == kept
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == kept
