@@ -1,5 +1,6 @@
 """What a trial may change on the data partition, saved so that the old slot finds it as it left it."""
 
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from monok8s.host import etcd, files, paths
 from monok8s.host.process import run
 
+log = logging.getLogger(__name__)
 # Not the kubelet's own certificates: it may have rotated them since.
 _KUBELET_FILES = ("config.yaml", "kubeadm-flags.env", "instance-config.yaml")
 
@@ -48,10 +50,16 @@ def save_etcd() -> None:
 def restore(*, etcd_served: bool) -> None:
     """May be cut short and run again."""
     saved = paths.HOP / "kubernetes"
+    if not saved.is_dir():
+        # Mirroring nothing would delete the cluster's keys.
+        log.warning("the checkpoint in %s is gone, so the files stay as the trial left them", paths.HOP)
+        return
     names = _files_under(saved, paths.KUBERNETES)
     if etcd_served:
         names.discard(etcd.MANIFEST.relative_to(paths.KUBERNETES))
     elif (paths.HOP / "etcd").exists():
+        # Removed first, as staging has kept room for one copy only.
+        shutil.rmtree(paths.ETCD, ignore_errors=True)
         _copy(paths.HOP / "etcd", paths.ETCD)
     _mirror(saved, paths.KUBERNETES, names)
     _mirror(paths.HOP / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))

@@ -39,7 +39,7 @@ def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     data = content.encode() if isinstance(content, str) else content
-    if not path.is_file() or path.read_bytes() != data:
+    if not path.is_file() or path.read_bytes() != data or path.stat().st_mode & 0o7777 != mode:
         write_chunks(path, [data], mode)
 
 
