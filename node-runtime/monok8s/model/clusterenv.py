@@ -16,6 +16,8 @@ FORMAT_KEY = "MKS_FORMAT"
 FORMAT = "1"
 MAX_SIZE = 64 * 1024
 _LINE = re.compile(r"(?:export\s+)?(\w+)\s*=(.*)")
+# Not str.splitlines, which also breaks at a form feed or U+2028 inside a value.
+_LINE_END = re.compile(r"\r\n?|\n")
 _COMMENT_OR_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.)|\s#.*""")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -47,6 +49,8 @@ def text_of(config: NodeConfig, key: Key) -> str:
 
 
 def render(config: NodeConfig) -> str:
+    if broken := [key.name for key in keys() if _LINE_END.search(text_of(config, key))]:
+        raise Failure(f"{', '.join(broken)} must be one line; take the line break out")
     lines = [f"{key.name}={shlex.quote(text)}\n" for key in keys() if (text := text_of(config, key))]
     return f"{FORMAT_KEY}={FORMAT}\n" + "".join(lines)
 
@@ -68,14 +72,14 @@ def _value(key: Key, text: str) -> object:
 
 
 def parse(data: bytes, what: str) -> NodeConfig:
-    """An empty value means the default. A mistake is never quoted, since the line may hold a token."""
+    """A key's last line counts, and empty means the default. A mistake is never quoted: it may hold a token."""
     if len(data) > MAX_SIZE:
         raise Failure(f"{what} is larger than {MAX_SIZE // 1024} KiB, so it is not a cluster.env")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     known = {key.name: key for key in keys()}
     values: dict[str, Any] = {}
     mistakes = []
-    for number, line in enumerate(data.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(_LINE_END.split(data.decode("utf-16" if wide else "utf-8-sig", "replace")), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         try:
@@ -89,14 +93,21 @@ def parse(data: bytes, what: str) -> NodeConfig:
             elif name not in known:
                 nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
                 raise ValueError(f"{name} is not a key; did you mean {nearest}?")
-            elif text:
+            elif "\N{REPLACEMENT CHARACTER}" in text:
+                raise ValueError(f"the value of {name} is not UTF-8; save the file as UTF-8")
+            else:
                 *above, last = known[name].path
                 place = values.setdefault(above[0].encode_name, {}) if above else values
-                place[last.encode_name] = _value(known[name], text)
+                place.pop(last.encode_name, None)
+                if text:
+                    place[last.encode_name] = _value(known[name], text)
         except msgspec.ValidationError:
             mistakes.append(f"{what}, line {number}: {name} has a wrong value. {known[name].description}")
         except ValueError as error:
             mistakes.append(f"{what}, line {number}: {error}")
     if mistakes:
         raise Failure("\n".join(mistakes))
+    # What a failed copy leaves. By the defaults, the node would change its address and form a cluster of its own.
+    if not values:
+        raise Failure(f"{what} sets nothing; give it at least MKS_HOSTNAME and MKS_MGMT_ADDRESS")
     return msgspec.convert(values, NodeConfig)
