@@ -1,5 +1,6 @@
 """The order in which nodes move, and the releases that they pass through."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,19 @@ def _newest(minor: int, available: Sequence[ReleaseId]) -> ReleaseId:
         raise Failure(f"a control plane cannot skip a minor, and there is no release of 1.{minor}; add one")
     # Of equal versions, the one listed last.
     return max(reversed(candidates), key=lambda release: release.version)
+
+
+def _refuse_skew_with_strangers(nodes: Sequence[Node], target: ReleaseId, *, planes_move: bool) -> None:
+    """A node of another system never moves, and only its kubelet tells its version."""
+    for node in nodes:
+        if node.release or not (match := re.match(r"v?\d+\.(\d+)", node.kubelet_version)):
+            continue
+        lag = target.version.minor - int(match[1])
+        if (node.control_plane and lag > 0) or (planes_move and lag > MAX_KUBELET_LAG):
+            raise Failure(
+                f"{node.name} runs {node.kubelet_version} and no monok8s release, so it would stay too far behind "
+                f"{target.version}; upgrade it first"
+            )
 
 
 def plan(
@@ -55,6 +69,8 @@ def plan(
             )
 
     moving = [name for name in planes if name in selected]
+    if any(name in selected and minor(name) < goal for name in at):
+        _refuse_skew_with_strangers(nodes, target, planes_move=any(minor(name) < goal for name in moving))
     for next_minor in range(min(map(minor, moving), default=goal) + 1, goal + 1):
         for name in workers:
             if next_minor - minor(name) > MAX_KUBELET_LAG:

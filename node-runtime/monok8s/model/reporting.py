@@ -55,6 +55,8 @@ def report(spec: ProgressSpec, host: Host, last_error: str) -> ProgressStatus:
     detail = journal.detail if journal else ""
     if spec.step == Step.HALT:
         phase, detail = Phase.FAILED, spec.halt_reason
+    elif journal and journal.stage is Stage.FINISHED and journal.release != host.release:
+        phase, detail = Phase.FAILED, f"the node committed {journal.release} and then fell back to {host.release}"
     elif journal:
         draining = spec.step in (Step.DRAIN, Step.BOOT) and journal.stage is Stage.STAGED
         phase = Phase.DRAINING if draining else _PHASES[journal.stage]

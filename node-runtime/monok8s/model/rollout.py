@@ -52,6 +52,14 @@ def _halt(spec: ProgressSpec, reason: str) -> Decision:
     return _rolling("Halting", f"{spec.node_name}: {reason}", replace(spec, step=Step.HALT, halt_reason=reason))
 
 
+def _awaited(world: World, node: Node) -> Decision | None:
+    """A control plane also waits for the others, since etcd may have no member to spare."""
+    for other in world.nodes:
+        if not other.ready and (other is node or (other.control_plane and node.control_plane)):
+            return _rolling("WaitingForNode", f"waiting for {other.name}, which is not Ready")
+    return None
+
+
 def _let_go(node: Node, progress: Progress) -> Decision:
     """For a hop that the controller no longer drives: it has failed, is the host's to end, or is not wanted."""
     spec, hop = progress.spec, f"{node.name} to {progress.spec.path[0]}"
@@ -68,6 +76,8 @@ def _advance(world: World, node: Node, progress: Progress, *, still_wanted: bool
     if progress.phase == Phase.FAILED or spec.step == Step.BOOT or not still_wanted:
         return _let_go(node, progress)
     if spec.step == Step.STAGE:
+        if waiting := _awaited(world, node):
+            return waiting
         drain = replace(spec, step=Step.DRAIN, drain_deadline=(world.now + DRAIN_TIME).isoformat())
         return _rolling("Staging", f"staging {hop}", drain if progress.phase == Phase.STAGED else None)
     staying = world.staying.get(node.name)
@@ -79,12 +89,13 @@ def _advance(world: World, node: Node, progress: Progress, *, still_wanted: bool
 
 
 def _addons(world: World, nodes: list[Node], target: ReleaseId) -> Decision:
-    if behind := [node.name for node in nodes if node.release != target]:
+    if behind := sorted(node.name for node in world.nodes if node.release not in (None, target)):
         message = f"kube-proxy and CoreDNS stay as they are until {', '.join(behind)} run {target} too"
         return Decision(UpgradePhase.SUCCEEDED, "AddonsHeld", message)
     planes = [world.progress[node.name] for node in nodes if node.control_plane and node.name in world.progress]
-    if planes and all(plane.status.addons_version != str(target) for plane in planes):
-        plane = planes[0]
+    # Each knows only what it applied itself, so after a step back one may name the target that another has replaced.
+    appliers = [plane for plane in planes if plane.status.addons_version] or planes[:1]
+    if plane := next((plane for plane in appliers if plane.status.addons_version != str(target)), None):
         if not plane.status.phase:
             return _rolling("WaitingForAgent", f"waiting for the agent on {plane.spec.node_name}")
         asked = replace(plane.spec, step=Step.ADDONS, target=str(target))
@@ -109,15 +120,16 @@ def _begin(world: World, nodes: list[Node], selected: set[str], catalog: Catalog
                 )
             cleared = replace(spec, step=Step.IDLE, path=(), attempt="", halt_reason="")
             return _rolling("Replanning", f"leaving the failure of {name} behind", cleared)
-    hops = plan(nodes, selected, target, catalog.ids)
+    # Skew is about every node, also those without an agent.
+    hops = plan(world.nodes, selected, target, catalog.ids)
     by_name = {node.name: node for node in nodes}
     # Every bundle is looked up before the first node moves.
     urls = [catalog.entry(hop.to, by_name[hop.node].labels.get(names.BOARD_LABEL, "")).url for hop in hops]
     if not hops:
         return _addons(world, nodes, target)
     node = by_name[hops[0].node]
-    if not node.ready:
-        return _rolling("WaitingForNode", f"waiting for {node.name}, which is not Ready")
+    if waiting := _awaited(world, node):
+        return waiting
     spec = world.progress[node.name].spec
     staging = replace(
         spec,
