@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> object:
     # The `monok8s` command lives in this package too, and starts several times faster without Pulumi.
-    if name[0].isupper() or name == "load_config":
+    if name[:1].isupper() or name in ("load_config", "__all__"):
         return getattr(importlib.import_module(f"{__name__}.resources"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *importlib.import_module(f"{__name__}.resources").__all__]

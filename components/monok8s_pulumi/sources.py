@@ -30,7 +30,14 @@ def boards() -> dict[str, Board]:
 
 def _is_source(path: Path) -> bool:
     litter = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in path.parts)
-    return not litter and (ROOT / path).is_file()
+    return not litter and ((ROOT / path).is_symlink() or (ROOT / path).is_file())
+
+
+def _checksum(file: Path) -> bytes:
+    # Docker copies a link as it is, whatever it points at on the workstation.
+    if file.is_symlink():
+        return b"link" + hashlib.sha256(bytes(file.readlink())).digest()
+    return hashlib.sha256(file.read_bytes()).digest()
 
 
 @cache
@@ -39,5 +46,5 @@ def digest() -> str:
     paths = (path.relative_to(ROOT) for folder in BUILD_FOLDERS for path in (ROOT / folder).rglob("*"))
     total = hashlib.sha256()
     for path in sorted(filter(_is_source, paths)):
-        total.update(path.as_posix().encode() + b"\0" + hashlib.sha256((ROOT / path).read_bytes()).digest())
+        total.update(path.as_posix().encode() + b"\0" + _checksum(ROOT / path))
     return total.hexdigest()

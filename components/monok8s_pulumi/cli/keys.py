@@ -31,9 +31,11 @@ def export(stack: Stack, file: str) -> None:
         sys.stdout.buffer.write(content)
         return
     path = Path(file)
-    if path.exists() and path.read_bytes() != content:
+    if path.exists() and not path.is_file():
+        raise Failure(f"{path} is not an ordinary file; name one, or none for standard output")
+    if path.exists() and path.read_bytes() not in (content, b""):
         raise Failure(f"{path} holds something else, perhaps another stack's keys; choose another name")
-    files.write(path, content, 0o600)
+    files.write_chunks(path, [content], 0o600)
     log.info("wrote %s. Whoever holds it is root on every device: keep it safe, and away from the state", path)
 
 

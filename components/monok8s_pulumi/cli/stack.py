@@ -50,7 +50,8 @@ class Stack:
 
     def results(self, step: str) -> list[str]:
         outputs = (resource.get("outputs", {}) for resource in self._resources)
-        return [_revealed(output["stdout"]) for output in outputs if output.get("create") == f"exec monok8s step {step}"]
+        command = f"exec monok8s step {step}"
+        return [_revealed(output["stdout"]) for output in outputs if output.get("create") == command]
 
     def _result(self, step: str, what: str) -> str:
         if results := self.results(step):

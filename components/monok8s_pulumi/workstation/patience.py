@@ -9,18 +9,23 @@ from monok8s.model.errors import Failure
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _QUIET = 15
+# SSH gives a silent device up within this. A longer try was at work, building or flashing, and not waiting.
+_LONGEST_TRY = 70
 
 
 def once_reachable(action: Callable[[], T], timeout: float = 300) -> T:
     """Tries again while a device is away. Any other failure is final."""
-    start = said = time.monotonic()
+    last = said = time.monotonic()
+    waited = 0.0
     while True:
         try:
             return action()
         except Unreachable as fault:
-            if time.monotonic() - start > timeout:
+            now = time.monotonic()
+            waited, last = waited + min(now - last, _LONGEST_TRY), now
+            if waited > timeout:
                 raise Failure(f"{fault}. Gave up after {timeout:.0f} s; check its power, cable and address") from None
-            if time.monotonic() - said > _QUIET:
+            if now - said > _QUIET:
                 log.info("waiting: %s", fault)
-                said = time.monotonic()
+                said = now
         time.sleep(0.5)

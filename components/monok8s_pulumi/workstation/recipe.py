@@ -40,7 +40,8 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     def root(self, board: str) -> Build:
         version = self.release.version
-        etcd = sources.pinned_versions()[version]
+        if not (etcd := sources.pinned_versions().get(version)):
+            raise Failure(f"{version} is not pinned in image/versions.json; choose a version that is")
         arguments = {"KUBERNETES": version.bare, "ETCD": etcd, "RELEASE": self.id, "BOARD": board}
         return _build("root", f"{version}-{self.release.build}-{board}", board, arguments)
 
