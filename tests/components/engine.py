@@ -1,0 +1,75 @@
+"""The real program on the real engine, in a checkout of its own. Steps, Docker and the cluster are stood in for."""
+
+import http.server
+import json
+import os
+import shlex
+import shutil
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import yaml
+
+from monok8s.model import names
+from monok8s_pulumi import sources
+from plugins.harness import Project
+from tools import files
+
+HERE = Path(__file__).parent
+DEVICES = {"cp1": {"role": "control-plane", "board": "lab"}, "w1": {"role": "worker", "board": "lab"}}
+
+
+class NodeList(http.server.BaseHTTPRequestHandler):
+    """An API that lists `DEVICES` on its server's `release`, and is away while that is None."""
+
+    def do_GET(self):
+        if not self.server.release:
+            return
+        annotations = {names.RELEASE_ANNOTATION: self.server.release}
+        nodes = []
+        for name, device in DEVICES.items():
+            labels = {names.NODE_CONTROL_LABEL: "true", f"node-role.kubernetes.io/{device['role']}": ""}
+            nodes.append({"metadata": {"name": name, "labels": labels, "annotations": annotations}})
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"metadata": {}, "items": nodes}).encode())
+
+    def log_message(self, *_):
+        """Nothing."""
+
+
+class Checkout(Project):
+    def __init__(self, folder, api_port):
+        super().__init__(folder)
+        for name in ("components", *sources.BUILD_FOLDERS):
+            shutil.copytree(sources.ROOT / name, folder / name, symlinks=True)
+        for name in ("__main__.py", ".dockerignore"):
+            shutil.copy(sources.ROOT / name, folder)
+        for name, command in {
+            "monok8s": [sys.executable, "-P", str(HERE / "canned_steps.py")],
+            "kubernetes": [sys.executable, "-P", str(HERE / "kubernetes_plugin.py"), version("pulumi-kubernetes")],
+            "docker": ["echo"],
+        }.items():
+            files.write(folder / "bin" / name, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', 0o755)
+        self.use_plugin("kubernetes", folder / "bin/kubernetes")
+        # Pulumi's own docker plugin would go to a real engine.
+        self.use_plugin("docker", None)
+        self.env |= {
+            "PATH": f"{folder / 'bin'}{os.pathsep}{self.env['PATH']}",
+            "PYTHONPATH": os.pathsep.join(map(str, (folder / "components", folder / "node-runtime", sources.ROOT))),
+            "API_PORT": str(api_port),
+        }
+        self.settings = folder / "Pulumi.test.yaml"
+        self.state = folder / "backend/.pulumi/stacks/plugins/test.json"
+
+    def configure(self, **changes):
+        """None removes a key."""
+        settings = yaml.safe_load(self.settings.read_text())
+        config = settings.get("config", {}) | {f"plugins:{key}": value for key, value in changes.items()}
+        kept = {key: value for key, value in config.items() if value is not None}
+        self.settings.write_text(yaml.safe_dump(settings | {"config": kept}))
+
+
+def changes(run):
+    return {name: steps for name, steps in run.steps.items() if set(steps) != {"same"}}

@@ -1,0 +1,81 @@
+"""What the real engine makes of a change to a running stack."""
+
+import json
+
+import pytest
+
+from components.engine import DEVICES, changes
+from components.mocked import KEYS_TEXT
+
+WARNING = "keeps the settings that it was flashed with"
+
+
+def with_worker(**settings):
+    return DEVICES | {"w1": DEVICES["w1"] | settings}
+
+
+def test_the_same_configuration_changes_nothing(stack):
+    run = stack.run("preview")
+    assert changes(run) == {}
+    assert WARNING not in run.text
+    assert "will reboot" not in run.text
+
+
+def test_a_leading_v_changes_nothing_and_an_absent_cluster_is_only_a_warning(stack, api):
+    api.release = None
+    stack.configure(version="v1.33.4")
+    run = stack.run("preview")
+    assert changes(run) == {}
+    assert "there is no plan to show" in run.text
+
+
+def test_a_new_version_leaves_flash_and_bootstrap_alone(stack):
+    stack.configure(version="1.34.3")
+    run = stack.run("preview")
+    builds = ("release-builder", "release-lab-root", "release-lab-bundle")
+    assert changes(run) == {
+        name: ["update"] for name in (*builds, "rollout-depot", "rollout-upgrade", "rollout-follow")
+    }
+    assert "1. cp1: v1.33.4+" in run.text
+    assert "2. w1: v1.33.4+" in run.text
+
+
+@pytest.mark.xfail(strict=True, reason="Rollout only logs its refusal, and a logged error does not fail a preview")
+def test_going_back_a_minor_fails_the_preview(stack):
+    stack.configure(version="1.32.3")
+    run = stack.run("preview", ok=False)
+    assert "cannot go back a minor" in run.text
+    assert "Traceback" not in run.text
+
+
+def test_a_new_label_flashes_nothing_and_warns_of_that_device(stack):
+    stack.configure(devices=with_worker(labels={"rack": "7"}))
+    run = stack.run("preview")
+    assert changes(run) == {}
+    assert f"w1 {WARNING}" in run.text
+    assert f"cp1 {WARNING}" not in run.text
+
+
+def test_new_name_servers_flash_nothing_and_warn_of_every_device(stack):
+    stack.configure(cluster={"dns": ["192.0.2.53"]})
+    run = stack.run("preview")
+    assert changes(run) == {}
+    assert all(f"{name} {WARNING}" in run.text for name in DEVICES)
+
+
+def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
+    stack.configure(devices=with_worker(generation=2))
+    assert changes(stack.run("preview")) == {
+        "fleet-w1-flash-2": ["create"],
+        "join-w1-2": ["create"],
+        "fleet-w1-flash-1": ["delete"],
+        "join-w1-1": ["delete"],
+    }
+
+
+def test_imported_keys_stay_once_the_import_is_removed(stack):
+    stack.configure(keys=None)
+    assert stack.run("up").ran == ["keys"]
+    resources = json.loads(stack.pulumi("stack", "export", "--show-secrets"))["deployment"]["resources"]
+    (keys,) = (resource for resource in resources if resource["urn"].endswith("Command::keys"))
+    assert json.loads(keys["outputs"]["stdout"]["plaintext"]) == KEYS_TEXT

@@ -1,0 +1,16 @@
+from components.mocked import evaluate
+
+
+def test_only_the_labs_hardware_has_a_delete():
+    deletes = {command.name: command.inputs["delete"] for command in evaluate().commands if "delete" in command.inputs}
+    assert {name: text.split()[-1] for name, text in deletes.items()} == {
+        "fleet-lab": "lab-remove-network",
+        "fleet-lab-cp1": "lab-remove-device",
+        "fleet-lab-w1": "lab-remove-device",
+        "fleet-lab-w2": "lab-remove-device",
+    }
+
+
+def test_kubernetes_objects_are_retained():
+    objects = [resource for resource in evaluate().resources if resource.type.startswith("kubernetes:")]
+    assert {resource.request.retainOnDelete for resource in objects} == {True}

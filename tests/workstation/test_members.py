@@ -1,0 +1,71 @@
+import pytest
+
+from monok8s.cluster.api import Api, ApiFailure
+from monok8s.model import names
+from monok8s.model.errors import Failure
+from monok8s_pulumi.steps.membership import members
+from monok8s_pulumi.steps.requests import MembersRequest
+from workstation.fakes import node
+
+OURS = {names.STACK_LABEL: "ours"}
+PLANE = node("cp1", labels=OURS | {names.CONTROL_PLANE_LABEL: ""})
+POD = {"metadata": {"namespace": "default", "name": "web", "ownerReferences": [{"kind": "Job", "controller": True}]}}
+
+
+class Cluster:
+    def __init__(self, *nodes, budget_allows=True):
+        self.listed, self.budget_allows, self.done = list(nodes), budget_allows, []
+
+    def nodes(self):
+        return self.listed
+
+    def pods_on(self, name):
+        return [] if "evict web" in self.done else [POD]
+
+    def evict(self, namespace, name):
+        if not self.budget_allows:
+            raise ApiFailure("its disruption budget forbids it", 429)
+        self.done.append(f"evict {name}")
+
+    def cordon_for_good(self, name):
+        self.done.append(f"cordon {name}")
+
+    def delete_node(self, name):
+        self.done.append(f"delete {name}")
+
+
+@pytest.fixture
+def keep(monkeypatch, clock):
+    def run(cluster, *listed):
+        monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
+        members(MembersRequest(kubeconfig="", stack_id="ours", names=listed))
+        return cluster.done
+
+    return run
+
+
+def test_listed_nodes_and_those_of_others_stay(keep):
+    others = (node("guest", labels={names.STACK_LABEL: "theirs"}), node("by-hand"))
+    assert keep(Cluster(PLANE, node("w1", labels=OURS), *others), "cp1", "w1", "not-joined") == []
+
+
+def test_a_worker_that_has_left_is_drained_first(keep):
+    assert keep(Cluster(PLANE, node("w1", labels=OURS)), "cp1") == ["cordon w1", "evict web", "delete w1"]
+
+
+def test_a_dead_worker_is_not_waited_for(keep):
+    assert keep(Cluster(PLANE, node("w1", labels=OURS, ready=False)), "cp1") == ["delete w1"]
+
+
+def test_a_worker_that_cannot_be_drained_stays(keep):
+    cluster = Cluster(PLANE, node("w1", labels=OURS), budget_allows=False)
+    with pytest.raises(Failure, match="default/web: its disruption budget"):
+        keep(cluster, "cp1")
+    assert cluster.done == ["cordon w1"]
+
+
+def test_the_control_plane_is_never_removed(keep):
+    cluster = Cluster(PLANE)
+    with pytest.raises(Failure, match="cp1 holds the cluster's etcd"):
+        keep(cluster, "cp2")
+    assert cluster.done == []

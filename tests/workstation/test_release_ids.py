@@ -1,0 +1,89 @@
+import os
+import re
+import shutil
+
+import pytest
+
+from monok8s.model.errors import Failure
+from monok8s.model.versions import Version
+from monok8s_pulumi import sources
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.workstation.recipe import DOCKERFILE, Recipe
+from tools import files
+from tools.offline_plugins import build_context
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    shutil.copy(sources.ROOT / ".dockerignore", tmp_path)
+    files.write(tmp_path / DOCKERFILE, "FROM scratch\n")
+    files.write(tmp_path / "initramfs/init", "one")
+    monkeypatch.setattr(sources, "ROOT", tmp_path)
+    monkeypatch.setattr(sources, "digest", sources.digest.__wrapped__)
+    return tmp_path
+
+
+def recipe(version="1.34.3", **image):
+    return Recipe.of(Version.parse(version), ImageConfig(**image))
+
+
+def test_version_and_revision_each_give_another_build():
+    ids = [recipe().id, recipe("1.34.0").id, recipe(revision="2").id]
+    assert len({re.fullmatch(r"v1\.34\.[03]\+([0-9a-f]{8})", id_)[1] for id_ in ids}) == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda file: file.write_text("two"), lambda file: file.rename(file.with_name("other")), os.unlink],
+    ids=["edited", "renamed", "deleted"],
+)
+def test_changed_source_gives_another_id_and_stops_the_planned_build(root, change):
+    planned = recipe()
+    planned.require_current()
+    change(root / "initramfs/init")
+    assert recipe().id != planned.id
+    with pytest.raises(Failure, match="the source has changed"):
+        planned.require_current()
+
+
+def test_modes_and_times_do_not_count(root):
+    before = recipe()
+    (root / "initramfs/init").chmod(0o700)
+    os.utime(root / "initramfs/init", (0, 0))
+    assert recipe() == before
+
+
+@pytest.mark.parametrize(
+    ("path", "counts"),
+    [
+        ("image/root/etc/motd", True),
+        ("initramfs/new", True),
+        ("node-runtime/monok8s/a.b~c.py", True),
+        ("node-runtime/monok8s/__pycache__/new.pyc", False),
+        ("image/.Dockerfile.swp", False),
+        ("image/.cache/new", False),
+        ("image/Dockerfile~", False),
+        ("image/old~/new", False),
+        ("components/new.py", False),
+        ("images/new", False),
+        ("Pulumi.dev.yaml", False),
+    ],
+)
+def test_a_file_counts_exactly_if_docker_gets_it(root, path, counts):
+    before = recipe()
+    files.write(root / path, "new")
+    assert (recipe() != before) == counts
+    assert (path in build_context.files(root, root / DOCKERFILE)) == counts
+
+
+def test_a_link_counts_by_where_it_points_and_not_by_what_the_workstation_has_there(root):
+    without = recipe()
+    (root / "image/link").symlink_to(root / "outside")
+    dangling = recipe()
+    (root / "outside").write_text("the workstation's")
+    assert without != dangling == recipe()
+
+
+def test_a_version_that_is_not_pinned_has_no_build():
+    with pytest.raises(Failure, match=r"v1\.34\.99 is not pinned"):
+        recipe("1.34.99").root("lab")
