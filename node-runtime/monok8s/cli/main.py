@@ -37,8 +37,8 @@ def _in_pod(arguments: Arguments) -> None:
     if "KUBERNETES_SERVICE_HOST" not in os.environ or "NODE_NAME" not in os.environ:
         raise Failure(f"the {arguments.command} runs in a pod, with NODE_NAME set; `pulumi up` starts it")
     if arguments.command == "agent":
-        loop.forever(agent.Agent(api.Api(), os.environ["NODE_NAME"]).turn)
-    loop.forever(controller.Controller(api.Api()).turn)
+        loop.forever(agent.Agent(api.Api.of_pod(), os.environ["NODE_NAME"]).turn)
+    loop.forever(controller.Controller(api.Api.of_pod()).turn)
 
 
 def _hop(arguments: Arguments) -> None:

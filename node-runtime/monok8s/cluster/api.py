@@ -51,8 +51,12 @@ def _translated() -> Iterator[None]:
 
 
 class Api:
-    def __init__(self, config: KubeConfig | None = None) -> None:
+    def __init__(self, config: KubeConfig) -> None:
         self._client: Any = Client(config, namespace=names.NAMESPACE, trust_env=False, timeout=httpx2.Timeout(5))
+
+    @classmethod
+    def of_pod(cls) -> Self:
+        return cls(KubeConfig.from_service_account())
 
     @classmethod
     def of_kubeconfig(cls, text: str) -> Self:

@@ -57,6 +57,11 @@ class Controller:
         draining = [
             n.name for n in nodes if n.cordoned and n.name in progress and progress[n.name].spec.step == Step.DRAIN
         ]
+        status = upgrade.get("status", {})
+        # Once the add-ons have moved, their health is no longer the rollout's concern.
+        settled = status.get("phase") == UpgradePhase.SUCCEEDED and (
+            status.get("observedGeneration") == upgrade["metadata"]["generation"]
+        )
         world = rollout.World(
             now=datetime.now(UTC),
             source=SourceRef(name=upgrade["metadata"]["name"], namespace=names.NAMESPACE),
@@ -65,7 +70,7 @@ class Controller:
             nodes=tuple(nodes),
             progress=progress,
             staying={name: drain.evict_from(self._api, name) for name in draining},
-            addons_rolled_out=self._api.addons_rolled_out(),
+            addons_rolled_out=settled or self._api.addons_rolled_out(),
         )
         return rollout.decide(world)
 
