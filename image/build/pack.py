@@ -87,12 +87,21 @@ def pack_initramfs(release: str, source: Path, tree: Path, image: Path) -> None:
     image.write_bytes(subprocess.run(["gzip", "-n"], input=archive, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def compress(image: Path, out: Path) -> SlotImage:
     wire = out / f"{image.name}.zst"
     run("zstd", "-q", "-3", "-T0", image, "-o", wire)
-    with image.open("rb") as stream:
-        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-    return SlotImage(file=wire.name, file_size=wire.stat().st_size, size=image.stat().st_size, sha256=checksum)
+    return SlotImage(
+        file=wire.name,
+        file_size=wire.stat().st_size,
+        file_sha256=checksum(wire),
+        size=image.stat().st_size,
+        sha256=checksum(image),
+    )
 
 
 def main(release: str, board_name: str, parts: Path, out: Path) -> None:

@@ -32,6 +32,7 @@ def _flashed(order):
         role=order.node.cluster_role,
         board=order.board,
         endpoint=order.node.endpoint,
+        stack_id=order.keys.stack_id,
         install=f"{order.node.name}-{order.generation}",
         settings=settings_digest(order.node, order.disk, order.authorized_keys),
     )

@@ -6,6 +6,8 @@ import pytest
 
 from components.engine import DEVICES, changes
 from components.mocked import KEYS_TEXT
+from monok8s.model import documents
+from monok8s_pulumi.workstation.keys import StackKeys
 
 WARNING = "keeps the settings that it was flashed with"
 
@@ -40,7 +42,6 @@ def test_a_new_version_leaves_flash_and_bootstrap_alone(stack):
     assert "2. w1: v1.33.4+" in run.text
 
 
-@pytest.mark.xfail(strict=True, reason="Rollout only logs its refusal, and a logged error does not fail a preview")
 def test_going_back_a_minor_fails_the_preview(stack):
     stack.configure(version="1.32.3")
     run = stack.run("preview", ok=False)
@@ -79,3 +80,15 @@ def test_imported_keys_stay_once_the_import_is_removed(stack):
     resources = json.loads(stack.pulumi("stack", "export", "--show-secrets"))["deployment"]["resources"]
     (keys,) = (resource for resource in resources if resource["urn"].endswith("Command::keys"))
     assert json.loads(keys["outputs"]["stdout"]["plaintext"]) == KEYS_TEXT
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(documents.encode(StackKeys.generate()).decode(), "would be locked out"), ("junk", "monok8s keys import")],
+    ids=["another-stacks", "junk"],
+)
+def test_wrong_keys_set_by_hand_fail_the_preview(stack, value, message):
+    stack.pulumi("config", "set", "--secret", "keys", value)
+    run = stack.run("preview", ok=False)
+    assert message in run.text
+    assert "Traceback" not in run.text

@@ -1,6 +1,8 @@
+from datetime import datetime
+
 import pytest
 
-from monok8s.model.nodes import Node, is_rolled_out, must_leave
+from monok8s.model.nodes import Node, came_back, is_rolled_out, must_leave
 from monok8s.model.resources import Requirement
 
 
@@ -54,3 +56,17 @@ def test_a_node_that_has_only_just_registered_is_read():
 def test_a_selector_matches_as_in_kubernetes(operator, expected):
     requirement = Requirement(key="k", operator=operator, values=("v",))
     assert [requirement.matches(labels) for labels in ({"k": "v"}, {"k": "w"}, {})] == expected
+
+
+@pytest.mark.parametrize(
+    ("toleration", "created", "stays"),
+    [
+        ({"operator": "Exists"}, "12:00:00", True),
+        ({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}, "12:00:09", True),
+        ({"operator": "Exists"}, "11:59:59", False),
+        ({"operator": "Exists", "effect": "NoExecute"}, "12:00:09", False),
+    ],
+)
+def test_a_pod_that_tolerates_the_cordon_is_evicted_once(toleration, created, stays):
+    pod = {"metadata": {"creationTimestamp": f"2026-01-01T{created}Z"}, "spec": {"tolerations": [toleration]}}
+    assert came_back(pod, datetime.fromisoformat("2026-01-01T12:00:00.5Z")) is stays

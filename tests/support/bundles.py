@@ -68,7 +68,13 @@ def make_bundle(release="v1.33.4+1a2b3c4d", board="lab", *, seed=0, root_size=70
     plain = {"kernel.zst": noise.randbytes(5_003), "root.zst": noise.randbytes(root_size)}
     packed = {file: output("zstd", "-1", stdin=data) for file, data in plain.items()}
     kernel, root = (
-        SlotImage(file=file, file_size=len(packed[file]), size=len(data), sha256=hashlib.sha256(data).hexdigest())
+        SlotImage(
+            file=file,
+            file_size=len(packed[file]),
+            file_sha256=hashlib.sha256(packed[file]).hexdigest(),
+            size=len(data),
+            sha256=hashlib.sha256(data).hexdigest(),
+        )
         for file, data in plain.items()
     )
     return Bundle(Manifest(id=release, board=board, architecture="amd64", kernel=kernel, root=root), plain, packed)

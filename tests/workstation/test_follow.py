@@ -98,6 +98,16 @@ def test_an_api_that_never_returns_ends_it(followed):
         followed(Moment("RollingOut"), AWAY)
 
 
+def test_an_api_that_comes_and_goes_is_a_stall(followed):
+    with pytest.raises(Failure, match="has not moved"):
+        followed(*[Moment("RollingOut"), AWAY] * 2000, Moment())
+
+
+def test_success_with_no_node_to_show_for_it_is_none(followed):
+    with pytest.raises(Failure, match="every node"):
+        followed(Moment(nodes=[]))
+
+
 def test_a_long_rollout_that_keeps_moving_is_no_stall(followed):
     moments = [Moment("RollingOut", progress=hop(f"w{number}", "Staging")) for number in range(3) for _ in range(2000)]
     assert followed(*moments, Moment()) == NEW

@@ -36,9 +36,9 @@ class Cluster:
 
 @pytest.fixture
 def keep(monkeypatch, clock):
-    def run(cluster, *listed):
+    def run(cluster, *listed, **raised):
         monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
-        members(MembersRequest(kubeconfig="", stack_id="ours", names=listed))
+        members(MembersRequest(kubeconfig="", stack_id="ours", generations=dict.fromkeys(listed, 1) | raised))
         return cluster.done
 
     return run
@@ -51,6 +51,11 @@ def test_listed_nodes_and_those_of_others_stay(keep):
 
 def test_a_worker_that_has_left_is_drained_first(keep):
     assert keep(Cluster(PLANE, node("w1", labels=OURS)), "cp1") == ["cordon w1", "evict web", "delete w1"]
+
+
+def test_the_node_of_an_earlier_generation_goes_and_the_new_one_stays(keep):
+    old, new = (node(f"w{number}", labels=OURS | {names.GENERATION_LABEL: str(number)}) for number in (1, 2))
+    assert keep(Cluster(PLANE, old, new), "cp1", w1=2, w2=2) == ["delete w1"]
 
 
 def test_a_dead_worker_is_not_waited_for(keep):

@@ -8,7 +8,7 @@ from monok8s_pulumi.workstation import bundles
 from monok8s_pulumi.workstation.keys import StackKeys
 from workstation.fakes import KEYS, NEW
 
-IMAGE = SlotImage(file="image.zst", file_size=1, size=1, sha256="0" * 64)
+IMAGE = SlotImage(file="image.zst", file_size=1, file_sha256="0" * 64, size=1, sha256="0" * 64)
 MANIFEST = Manifest(id=NEW, board="lab", architecture="amd64", kernel=IMAGE, root=IMAGE)
 SIGNED = documents.encode(MANIFEST)
 

@@ -29,6 +29,8 @@ def _step(arguments: Arguments) -> None:
 
 def _ssh(stack: Stack, arguments: Arguments) -> None:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if command and command[0].startswith("-"):
+        raise Failure(f"put {command[0]} before the device's name: monok8s ssh [--stack STACK] NAME -- COMMAND")
     sys.exit(stack.connection(arguments.name).interactive(command))
 
 

@@ -15,6 +15,7 @@ from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.steps.flash import settings_digest
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
+from monok8s_pulumi.workstation.keys import StackKeys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,14 @@ def _node_config(args: DeviceArgs, address: str, control_planes: list[str]) -> N
     )
 
 
+def _refuse_other_keys(flashed: Flashed, imported: StackKeys | None) -> None:
+    if imported and imported.stack_id != flashed.stack_id:
+        raise pulumi.RunError(
+            f"keys: {flashed.host.name} was flashed with other keys, and the stack would be locked out of it. "
+            "Run `pulumi config rm keys`"
+        )
+
+
 class Device(pulumi.ComponentResource):
     """Flashes one device, once. It has no delete: removing it, or the stack, leaves the disk alone."""
 
@@ -72,6 +81,7 @@ class Device(pulumi.ComponentResource):
         flash = step(f"{name}-flash-{args.config.generation}", "flash", order, self, after=[args.release], once=True)
         self.flashed = result(flash, Flashed)
         pulumi.Output.all(self.flashed, node).apply(lambda values: self._warn_of_changes(*values))
+        pulumi.Output.all(self.flashed, args.keys.imported).apply(lambda values: _refuse_other_keys(*values))
         self.register_outputs({})
 
     def _order(self, values: list[Any]) -> FlashOrder:

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 import pulumi
 
 from monok8s.model import documents
+from monok8s.model.errors import Failure
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.steps.requests import KeysRequest
 from monok8s_pulumi.workstation.keys import StackKeys
@@ -14,17 +15,23 @@ class KeysArgs:
     """What `monok8s keys export` wrote, as a secret. Without it, keys are made once."""
 
 
-def _request(imported: str) -> KeysRequest:
-    return KeysRequest(imported=documents.decode(imported, StackKeys, "the config key `keys`") if imported else None)
+def _read(imported: str) -> StackKeys | None:
+    try:
+        return documents.decode(imported, StackKeys, "the value") if imported else None
+    except Failure as failure:
+        raise pulumi.RunError(f"keys: {failure}. Set it with `monok8s keys import`") from None
 
 
 class Keys(pulumi.ComponentResource):
     """The stack's id, its SSH keys and the key that signs its releases."""
 
     value: pulumi.Output[StackKeys]
+    imported: pulumi.Output[StackKeys | None]
+    """Known in a preview, where `value` may not be."""
 
     def __init__(self, name: str, args: KeysArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Keys", name, None, opts)
-        request = pulumi.Output.secret(args.imported or "").apply(_request)
+        self.imported = pulumi.Output.secret(args.imported or "").apply(_read)
+        request = self.imported.apply(lambda keys: KeysRequest(imported=keys))
         self.value = result(step(name, "keys", request, self, secret_result=True, sees_last_result=True), StackKeys)
         self.register_outputs({})

@@ -42,8 +42,9 @@ class Rollout(pulumi.ComponentResource):
         if pulumi.runtime.is_dry_run():
             kubeconfig.apply(lambda text: self._preview(text, recipe))
 
+        generations = {device: config.generation for device, config in args.fleet.configs.items()}
         listed = pulumi.Output.all(kubeconfig, args.keys.value).apply(
-            lambda v: MembersRequest(kubeconfig=v[0], stack_id=v[1].stack_id, names=tuple(args.fleet.devices))
+            lambda v: MembersRequest(kubeconfig=v[0], stack_id=v[1].stack_id, generations=generations)
         )
         members = step(f"{name}-members", "members", listed, self, after=[args.objects])
         wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes).apply(
@@ -78,7 +79,7 @@ class Rollout(pulumi.ComponentResource):
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}", self)
         except Failure as failure:
-            pulumi.log.error(f"version: {failure}", self)
+            raise pulumi.RunError(f"version: {failure}") from None
         else:
             planes = [node.name for node in nodes if node.control_plane]
             outage = {planes[0]: "; the API is away meanwhile"} if len(planes) == 1 else {}

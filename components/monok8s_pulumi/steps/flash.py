@@ -28,7 +28,8 @@ def _write(order: FlashOrder, connection: Connection, claim: install.Claim) -> N
         log.info("%s: the disk already holds this device", name)
         return
     bundle = bundles.ensure(order.recipe, order.board, keys, order.depots)
-    node = replace(order.node, node_labels=order.node.node_labels | {names.STACK_LABEL: keys.stack_id})
+    own = {names.STACK_LABEL: keys.stack_id, names.GENERATION_LABEL: str(order.generation)}
+    node = replace(order.node, node_labels=order.node.node_labels | own)
     request = install.FlashRequest(
         claim=claim,
         manifest=bundle.manifest,
@@ -85,6 +86,7 @@ def flash(order: FlashOrder) -> Flashed:
         role=order.node.cluster_role,
         board=order.board,
         endpoint=order.node.endpoint,
+        stack_id=keys.stack_id,
         install=found.nonce,
         settings=settings_digest(order.node, order.disk, order.authorized_keys),
     )

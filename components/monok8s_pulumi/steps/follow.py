@@ -2,6 +2,7 @@
 
 import logging
 import time
+from http import HTTPStatus
 from typing import NamedTuple
 
 import msgspec
@@ -35,7 +36,8 @@ class Sighting(NamedTuple):
     def behind(self, release: ReleaseId) -> list[str]:
         """Judged from the Nodes themselves, and not from what the controller says of them."""
         managed = [node for node in self.nodes if node.managed and node.release]
-        return [node.name for node in managed if not node.runs(release) or not node.ready or node.cordoned_by_us]
+        behind = [node.name for node in managed if not node.runs(release) or not node.ready or node.cordoned_by_us]
+        return behind if managed else ["every node"]
 
 
 def _look(api: Api, name: str) -> Sighting:
@@ -50,14 +52,18 @@ def _look(api: Api, name: str) -> Sighting:
 def follow(request: FollowRequest) -> str:
     api, release = Api.of_kubeconfig(request.kubeconfig), ReleaseId.parse(request.release)
     shown: dict[str, str] = {}
+    seen: set[tuple[str, str]] = set()
     behind: list[str] = []
     last_change = time.monotonic()
     while True:
         status = None
         try:
             sighting = _look(api, request.upgrade)
-        except ApiFailure:
-            lines = shown | {"rollout": "the API is away, as it is while a lone control plane reboots"}
+        except ApiFailure as failure:
+            if failure.code == HTTPStatus.UNAUTHORIZED:
+                raise Failure(f"the cluster does not accept the stack's kubeconfig: {failure}") from None
+            away = "the API is away, as it is while a lone control plane reboots"
+            lines = shown | {"rollout": f"the API answers: {failure}" if failure.code else away}
         else:
             status, behind = sighting.status, sighting.behind(release)
             # What an earlier rollout left is no news.
@@ -66,6 +72,9 @@ def follow(request: FollowRequest) -> str:
         for subject, line in lines.items():
             if shown.get(subject) != line:
                 log.info("%s: %s", subject, line)
+            # Going back and forth between two states is no progress.
+            if (subject, line) not in seen:
+                seen.add((subject, line))
                 last_change = time.monotonic()
         shown = lines
         if status and status.phase == UpgradePhase.FAILED:

@@ -1,7 +1,9 @@
 """Forms the cluster, joins devices to it, and removes the Nodes of those that have left the stack."""
 
 import logging
+import math
 import os
+from datetime import UTC, datetime
 
 from monok8s.cluster import drain
 from monok8s.cluster.api import Api
@@ -68,17 +70,20 @@ def join(request: JoinRequest) -> None:
 
 
 def _remove(api: Api, name: str, *, alive: bool) -> None:
-    log.info("removing the Node %s, which the stack no longer lists", name)
+    log.info("removing the Node %s, whose device has left the stack or was flashed anew", name)
     if alive:
         api.cordon_for_good(name)
-        wait(lambda: "; ".join(drain.evict_from(api, name)), _DRAIN_TIME, interval=2)
+        began = datetime.now(UTC)
+        wait(lambda: "; ".join(drain.evict_from(api, name, began)), _DRAIN_TIME, interval=2)
     api.delete_node(name)
 
 
 def members(request: MembersRequest) -> None:
     api = Api.of_kubeconfig(request.kubeconfig)
     for node in api.nodes():
-        if node.labels.get(names.STACK_LABEL) == request.stack_id and node.name not in request.names:
+        # A device that was flashed anew has left its old Node behind, which would hold every rollout up.
+        gone = int(node.labels.get(names.GENERATION_LABEL, 1)) < request.generations.get(node.name, math.inf)
+        if gone and node.labels.get(names.STACK_LABEL) == request.stack_id:
             if node.control_plane:
                 raise Failure(f"{node.name} holds the cluster's etcd and cannot be removed; list it in `devices` again")
-            _remove(api, node.name, alive=node.ready)
+            _remove(api, node.name, alive=node.ready and node.name not in request.generations)

@@ -55,6 +55,7 @@ class Flashed(Record, frozen=True, kw_only=True):
     role: Role
     board: str
     endpoint: str
+    stack_id: str
     install: str
     # A digest of the settings that it was given.
     settings: str
@@ -69,7 +70,7 @@ class ClusterRequest(Document, frozen=True, kw_only=True):
 class MembersRequest(Document, frozen=True, kw_only=True):
     kubeconfig: str
     stack_id: str
-    names: tuple[str, ...]
+    generations: dict[str, int]
 
 
 class DepotRequest(Document, frozen=True, kw_only=True):

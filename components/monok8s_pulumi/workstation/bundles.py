@@ -1,5 +1,6 @@
 """Releases as files. One is taken from the cache, else from a depot, else from the Dockerfile."""
 
+import hashlib
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
@@ -54,11 +55,13 @@ def _from_depot(address: str, recipe: Recipe, board: str, keys: StackKeys, folde
         signed = transfer.fetch(f"{url}/{names.MANIFEST}")
         manifest = signatures.verified(signed, transfer.fetch(f"{url}/{names.SIGNATURE}"), keys.release.public)
         manifest.require(recipe.id, sources.boards()[board])
+        log.info("fetching %s from the depot at %s", recipe.id, address)
+        for image in (manifest.kernel, manifest.root):
+            chunks = transfer.download(f"{url}/{image.file}", image.file_size)
+            files.write_chunks(folder / image.file, transfer.checked(image, chunks))
     except Failure:
+        shutil.rmtree(folder, ignore_errors=True)
         return False
-    log.info("fetching %s from the depot at %s", recipe.id, address)
-    for image in (manifest.kernel, manifest.root):
-        files.write_chunks(folder / image.file, transfer.download(f"{url}/{image.file}", image.file_size))
     files.write(folder / names.MANIFEST, signed)
     return True
 
@@ -89,8 +92,10 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, depots: Sequence[str] = 
     signed = (folder / names.MANIFEST).read_bytes()
     manifest = documents.decode(signed, Manifest, str(folder / names.MANIFEST))
     for image in (manifest.kernel, manifest.root):
-        if (folder / image.file).stat().st_size != image.file_size:
-            raise Failure(f"the cached {image.file} is damaged; delete {folder} and run `pulumi up` again")
+        # Before a flash begins, since the installer only finds out once the disk's old content is gone.
+        with (folder / image.file).open("rb") as stream:
+            if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:
+                raise Failure(f"the cached {image.file} is damaged; delete {folder} and run `pulumi up` again")
     return Bundle(folder, manifest, signed, sign(signed, keys))
 
 

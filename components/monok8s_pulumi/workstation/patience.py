@@ -25,7 +25,7 @@ def once_reachable(action: Callable[[], T], timeout: float = 300) -> T:
             waited, last = waited + min(now - last, _LONGEST_TRY), now
             if waited > timeout:
                 raise Failure(f"{fault}. Gave up after {timeout:.0f} s; check its power, cable and address") from None
-            if now - said > _QUIET:
+            if waited > _QUIET and now - said > _QUIET:
                 log.info("waiting: %s", fault)
                 said = now
         time.sleep(0.5)

@@ -8,7 +8,7 @@ from pathlib import Path
 from monok8s.cluster import loop
 from monok8s.cluster.api import Api
 from monok8s.host import files, paths
-from monok8s.host.process import CommandFailure, run
+from monok8s.host.process import run
 from monok8s.model import documents, reporting
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest, Journal
@@ -66,7 +66,7 @@ class Agent:
             _on_host("hop", task, document=request)
         except Failure as failure:
             log.warning("%s", failure)
-            self._last_error = failure.output[-500:] if isinstance(failure, CommandFailure) else str(failure)
+            self._last_error = str(failure).rpartition("ctl: ")[2][-500:]
             time.sleep(_RETRY_PAUSE)
         else:
             self._last_error = ""

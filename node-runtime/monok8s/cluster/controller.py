@@ -69,7 +69,9 @@ class Controller:
             catalog=catalog,
             nodes=tuple(nodes),
             progress=progress,
-            staying={name: drain.evict_from(self._api, name) for name in draining},
+            staying={
+                name: drain.evict_from(self._api, name, rollout.drain_began(progress[name].spec)) for name in draining
+            },
             addons_rolled_out=settled or self._api.addons_rolled_out(),
         )
         return rollout.decide(world)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
-from monok8s.host import disk, files, paths, services, signatures, transfer
+from monok8s.host import files, paths, services, signatures, transfer
 from monok8s.model import names
 from monok8s.model.documents import Document
 from monok8s.model.release import Catalog, CatalogEntry
@@ -46,10 +46,8 @@ def add(depot: Path, upload: Upload, stream: IO[bytes], release_key: str) -> Non
         files.write(bundle / names.MANIFEST, upload.manifest)
         files.write(bundle / names.SIGNATURE, upload.signature)
         for image in (manifest.kernel, manifest.root):
-            files.write_chunks(bundle / image.file, transfer.take(stream, image.file_size))
             # A damaged bundle, once listed, could never be replaced.
-            with (bundle / image.file).open("rb") as stored:
-                disk.unpack(image, transfer.take(stored, image.file_size), lambda _: None)
+            files.write_chunks(bundle / image.file, transfer.checked(image, transfer.take(stream, image.file_size)))
         files.save(depot / names.CATALOG, Catalog(releases=(*listed, entry)))
 
 

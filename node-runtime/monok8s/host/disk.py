@@ -18,7 +18,7 @@ PIECE = 4 * layout.MIB
 _RECORDS = layout.fixed("bootstate").start
 
 
-def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
+def _unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
     """Hands over the image piece by piece. Only at the end is it known to be the manifest's."""
     received, size = hashlib.sha256(), 0
     zstd = subprocess.Popen(["zstd", "-dqq"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -91,7 +91,7 @@ class Disk:
             self.write(partition.start + written, piece)
             written += len(piece)
 
-        unpack(image, compressed, store)
+        _unpack(image, compressed, store)
         stored = hashlib.sha256()
         for offset in range(0, image.size, PIECE):
             stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))

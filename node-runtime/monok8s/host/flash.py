@@ -22,6 +22,8 @@ DATA_FORMAT = "1"
 def survey(path: Path) -> install.Survey:
     if not path.exists():
         raise Failure(f"the device has no disk {path}; set its `disk`")
+    if path.is_block_device() and (sector := int(run("blockdev", "--getss", path))) != layout.SECTOR:
+        raise Failure(f"{path} has sectors of {sector} bytes and monok8s needs {layout.SECTOR}; use another disk")
     with disks.opened(path) as disk:
         layout.data(disk.size)
         # A board's firmware is no user's data, so its area is left to wipefs, which knows a filesystem from code.

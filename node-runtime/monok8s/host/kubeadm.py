@@ -21,8 +21,9 @@ from monok8s.model.membership import Enrolment, Membership
 
 # Longer than all of kubeadm's own waits together, so that its message is the one that is seen.
 _TIMEOUT = 1800
-# Our gate has made the first check. The others expect upstream's CoreDNS version.
-_IGNORED_IN_UPGRADE = ["CreateJob", "CoreDNSUnsupportedPlugins", "CoreDNSMigration"]
+# The control plane already runs the new version, and the add-ons move last of all. The plan and the gate have done
+# preflight's work; its test Job would wait in vain on a worker that lacks the new pause image.
+_SKIPPED_IN_UPGRADE = "preflight,control-plane,addon"
 
 
 def _kubeadm(*arguments: str) -> None:
@@ -114,7 +115,6 @@ def renew_certificates(machine: Machine, cluster: kubeadm.Object) -> None:
 
 
 def finish_upgrade(machine: Machine) -> None:
-    """The control plane already runs the new version, so that phase is left out. The add-ons move last of all."""
     current, release = membership(), machine.release
     assert current
     if current.kubeadm_release == release.id:
@@ -124,14 +124,17 @@ def finish_upgrade(machine: Machine) -> None:
         with _configured(_with_cluster(machine, cluster)) as config:
             _kubeadm("init", "phase", "upload-config", "kubeadm", config)
     if not current.kubeadm_release.startswith(f"{release.version}+"):
-        ignored = ",".join(_IGNORED_IN_UPGRADE + kubeadm.ignored_preflight(release))
         command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
-        _kubeadm("upgrade", *command, "--skip-phases=control-plane,addon", f"--ignore-preflight-errors={ignored}")
+        _kubeadm("upgrade", *command, f"--skip-phases={_SKIPPED_IN_UPGRADE}")
         shutil.rmtree(paths.KUBERNETES / "tmp", ignore_errors=True)
         services.restart("kubelet")
     _record(kubeadm_release=release.id)
 
 
 def move_addons(machine: Machine) -> None:
-    _kubeadm("upgrade", "apply", "phase", "addon", "all")
+    _kubeadm("upgrade", "node", "phase", "addon", "kube-proxy")
+    # kubeadm would migrate the Corefile, which it refuses for any CoreDNS that is newer than itself.
+    coredns = ("deployment/coredns", "--namespace=kube-system")
+    if kubectl.as_admin("get", *coredns, "--ignore-not-found", "--output=name"):
+        kubectl.as_admin("set", "image", *coredns, f"coredns={machine.release.images['coredns'].name}")
     _record(addons_release=machine.release.id)

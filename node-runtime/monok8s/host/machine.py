@@ -19,11 +19,11 @@ class Machine(NamedTuple):
 
     @classmethod
     def this(cls, env_file: Path = paths.CLUSTER_ENV) -> Self:
-        with env_file.open("rb") as stream:
-            config = clusterenv.parse(stream.read(clusterenv.MAX_SIZE + 1), str(env_file))
         release = files.load(paths.RELEASE, ReleaseInfo)
         if not release:
             raise Failure("this is not a monok8s node; run the command there, with `monok8s ssh NAME -- ctl ...`")
+        with env_file.open("rb") as stream:
+            config = clusterenv.parse(stream.read(clusterenv.MAX_SIZE + 1), str(env_file))
         return cls(config, release, Slot(paths.SLOT.read_text().strip()), paths.BOOT_ID.read_text().strip())
 
     @property

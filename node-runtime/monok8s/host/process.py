@@ -19,13 +19,13 @@ Word = str | Path
 
 class CommandFailure(Failure):
     def __init__(self, command: tuple[Word, ...], status: int, output: str) -> None:
-        self.status, self.output = status, masked(output.strip())
+        self.status, self.output = status, masked(output.strip())[-2000:]
         ending = f"was killed by signal {-status}" if status < 0 else f"ended with exit code {status}"
         super().__init__(f"`{_short(command)}` {ending}: {self.output}")
 
 
 def _short(command: tuple[Word, ...]) -> str:
-    return " ".join(map(str, command[:4]))
+    return masked(" ".join(map(str, command[:4])))
 
 
 def masked(text: str) -> str:
@@ -42,7 +42,7 @@ def run(*command: Word, stdin: str | bytes = b"", timeout: float = 120) -> str:
     except subprocess.TimeoutExpired:
         raise Failure(f"`{_short(command)}` did not end in {timeout:.0f} s") from None
     if result.returncode:
-        raise CommandFailure(command, result.returncode, result.stderr.decode(errors="replace")[-2000:])
+        raise CommandFailure(command, result.returncode, result.stderr.decode(errors="replace"))
     return result.stdout.decode(errors="replace")
 
 

@@ -1,15 +1,16 @@
 """Reading files of a known size from a pipe or from a depot."""
 
+import hashlib
 import http.client
 import logging
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from monok8s.model.errors import Failure
-from monok8s.model.release import MAX_DOCUMENT
+from monok8s.model.release import MAX_DOCUMENT, SlotImage
 
 log = logging.getLogger(__name__)
 CHUNK = 1 << 20
@@ -29,6 +30,16 @@ def take(stream: IO[bytes], size: int) -> Iterator[bytes]:
             raise Unreachable(f"the stream ended {size} bytes early")
         size -= len(chunk)
         yield chunk
+
+
+def checked(image: SlotImage, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Raises at the end, so that whoever stores the file never completes a wrong one."""
+    received = hashlib.sha256()
+    for chunk in chunks:
+        received.update(chunk)
+        yield chunk
+    if received.hexdigest() != image.file_sha256:
+        raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
 
 
 def _open(url: str, offset: int = 0) -> http.client.HTTPResponse:

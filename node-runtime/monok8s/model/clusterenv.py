@@ -28,13 +28,15 @@ class Key(NamedTuple):
     description: str
 
 
-def keys(struct: type[msgspec.Struct] = NodeConfig, above: tuple[msgspec.structs.FieldInfo, ...] = ()) -> Iterator[Key]:
+def all_keys(
+    struct: type[msgspec.Struct] = NodeConfig, above: tuple[msgspec.structs.FieldInfo, ...] = ()
+) -> Iterator[Key]:
     for field in msgspec.structs.fields(struct):
         kind, meta = get_args(field.type)
         if meta.extra:
             yield Key(meta.extra["env"], (*above, field), meta.description)
         else:
-            yield from keys(kind, (*above, field))
+            yield from all_keys(kind, (*above, field))
 
 
 def text_of(config: NodeConfig, key: Key) -> str:
@@ -49,9 +51,9 @@ def text_of(config: NodeConfig, key: Key) -> str:
 
 
 def render(config: NodeConfig) -> str:
-    if broken := [key.name for key in keys() if _LINE_END.search(text_of(config, key))]:
+    if broken := [key.name for key in all_keys() if _LINE_END.search(text_of(config, key))]:
         raise Failure(f"{', '.join(broken)} must be one line; take the line break out")
-    lines = [f"{key.name}={shlex.quote(text)}\n" for key in keys() if (text := text_of(config, key))]
+    lines = [f"{key.name}={shlex.quote(text)}\n" for key in all_keys() if (text := text_of(config, key))]
     return f"{FORMAT_KEY}={FORMAT}\n" + "".join(lines)
 
 
@@ -76,7 +78,7 @@ def parse(data: bytes, what: str) -> NodeConfig:
     if len(data) > MAX_SIZE:
         raise Failure(f"{what} is larger than {MAX_SIZE // 1024} KiB, so it is not a cluster.env")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    known = {key.name: key for key in keys()}
+    known = {key.name: key for key in all_keys()}
     values: dict[str, Any] = {}
     mistakes = []
     for number, line in enumerate(_LINE_END.split(data.decode("utf-16" if wide else "utf-8-sig", "replace")), 1):

@@ -52,6 +52,8 @@ def _crd(
             {"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()
         ],
     }
+    # The API server drops an empty list, which Pulumi would then see as a change on every run.
+    aliases = {"shortNames": short_names} if short_names else {}
     if "status" in parts:
         version["subresources"] = {"status": {}}
     return {
@@ -61,7 +63,7 @@ def _crd(
         "spec": {
             "group": names.GROUP,
             "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": short_names},
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower()} | aliases,
             "versions": [version],
         },
     }

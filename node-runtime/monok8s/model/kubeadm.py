@@ -22,7 +22,7 @@ def node_labels(config: NodeConfig, release: ReleaseInfo) -> dict[str, str]:
     return {names.BOARD_LABEL: release.board.name} | control | config.node_labels
 
 
-def ignored_preflight(release: ReleaseInfo) -> list[str]:
+def _ignored_preflight(release: ReleaseInfo) -> list[str]:
     """A shared kernel hides its configuration and shows its host's swap and cores."""
     return ["SystemVerification", "Swap", "NumCPU"] if release.board.shared_kernel else []
 
@@ -47,7 +47,7 @@ def _registration(config: NodeConfig, release: ReleaseInfo) -> Object:
         "imagePullPolicy": "IfNotPresent",
         "taints": [_taint(taint) for taint in taints],
         "kubeletExtraArgs": [{"name": name, "value": value} for name, value in flags.items()],
-        "ignorePreflightErrors": ignored_preflight(release),
+        "ignorePreflightErrors": _ignored_preflight(release),
     }
 
 

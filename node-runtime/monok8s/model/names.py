@@ -6,6 +6,7 @@ NAMESPACE = "monok8s-system"
 
 NODE_CONTROL_LABEL = f"{GROUP}/node-control"
 STACK_LABEL = f"{GROUP}/stack"
+GENERATION_LABEL = f"{GROUP}/generation"
 BOARD_LABEL = "node.kubernetes.io/instance-type"
 CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 RELEASE_ANNOTATION = f"{GROUP}/release"

@@ -1,6 +1,7 @@
 """Nodes, pods and workloads, reduced to what decisions need."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Self
 
 from monok8s.model import names
@@ -77,6 +78,19 @@ def must_leave(pod: Object) -> bool:
     ours = metadata["namespace"] == names.NAMESPACE
     ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
     return bool(owners - {"DaemonSet", "Node"}) and not ours and not ended
+
+
+def came_back(pod: Object, drain_began: datetime) -> bool:
+    """A pod that tolerates the cordon is made again on the same node, and would keep a drain going for ever."""
+    tolerations = pod.get("spec", {}).get("tolerations", [])
+    past_cordon = any(
+        toleration.get("key", "") in ("", "node.kubernetes.io/unschedulable")
+        and toleration.get("effect", "") in ("", "NoSchedule")
+        for toleration in tolerations
+    )
+    return past_cordon and datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) >= drain_began.replace(
+        microsecond=0
+    )
 
 
 def is_rolled_out(workload: Object) -> bool:

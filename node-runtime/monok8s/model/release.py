@@ -42,6 +42,7 @@ class SlotImage(Record, frozen=True, kw_only=True):
 
     file: _FileName
     file_size: _Size
+    file_sha256: str
     size: _Size
     sha256: str
 

@@ -44,6 +44,10 @@ def wants_cordon(progress: Progress | None) -> bool:
     return progress is not None and progress.spec.step in (Step.DRAIN, Step.BOOT)
 
 
+def drain_began(spec: ProgressSpec) -> datetime:
+    return datetime.fromisoformat(spec.drain_deadline) - DRAIN_TIME
+
+
 def _rolling(reason: str, message: str, write: ProgressSpec | None = None) -> Decision:
     return Decision(UpgradePhase.ROLLING_OUT, reason, message, write=write)
 

@@ -1,0 +1,46 @@
+"""Prints docs/node-reference.md, from the types that the node reads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from monok8s.model import clusterenv, crds, names
+from monok8s.model.nodeconfig import NodeConfig
+
+_HEAD = f"""# Node reference
+
+Made by `python -m monok8s_pulumi.node_reference > docs/node-reference.md`.
+
+## cluster.env
+
+The flash writes `/opt/monok8s/config/cluster.env` from the stack's configuration, and every boot reads it. Lines are
+`KEY=value`, quoted as in a shell but never expanded. An empty value means the default, lists are separated by commas,
+and the file may hold {clusterenv.MAX_SIZE // 1024} KiB. The last column is the field in the spec of a `MonoKSConfig`.
+That CRD is installed, but nothing reads its objects.
+
+| Key | Default | Meaning | Field |
+| --- | --- | --- | --- |"""
+
+
+def _fields(schema: dict[str, Any], above: str) -> Iterator[str]:
+    for name, field in schema.get("properties", {}).items():
+        if "description" in field:
+            yield f"| `{above}{name}` | {field['description']} |"
+        yield from _fields(field, f"{above}{name}.")
+
+
+def page() -> str:
+    lines = [_HEAD]
+    for key in clusterenv.all_keys():
+        default, field = clusterenv.text_of(NodeConfig(), key), ".".join(part.encode_name for part in key.path)
+        lines.append(f"| `{key.name}` | {default and f'`{default}`'} | {key.description} | `{field}` |")
+    for crd in crds.definitions():
+        spec = crd["spec"]
+        if short := spec["names"].get("shortNames"):
+            lines += ["", f"## {spec['names']['kind']}", "", f"`kubectl get {short[0]} -n {names.NAMESPACE}`", ""]
+            lines += ["| Field | Meaning |", "| --- | --- |"]
+            lines += _fields(spec["versions"][0]["schema"]["openAPIV3Schema"], "")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

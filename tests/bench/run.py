@@ -1,0 +1,101 @@
+"""Times the main job. Each figure is also given as a multiple of the stock `kubeadm init` inside the same run."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support.workstation import Workstation, eventually
+
+ENGINE = "monok8s-bench"
+BUILD_NEXT = (
+    "from monok8s.model.versions import Version; from monok8s_pulumi.config import ImageConfig;"
+    "from monok8s_pulumi.workstation import bundles, recipe;"
+    "bundles.ensure_image(recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root('lab'))"
+)
+
+
+def timed(action):
+    start = time.monotonic()
+    action()
+    return time.monotonic() - start
+
+
+def kubeadm_init_seconds(workstation):
+    lines = workstation.ssh("cp1", "cat /var/log/monok8s/bootstrap.log").splitlines()
+    first = next(line for line in lines if "[init] Using Kubernetes" in line)
+    last = next(line for line in lines if "Applied essential addon: kube-proxy" in line)
+    return (datetime.fromisoformat(last.split()[0]) - datetime.fromisoformat(first.split()[0])).total_seconds()
+
+
+@contextmanager
+def empty_caches(folder):
+    """A cache and a Docker engine that have never been used."""
+    if os.geteuid():
+        sys.exit("Only root can start an empty Docker engine. Leave that figure out with: make bench ARGS=--warm")
+    for name in ("DOCKER_HOST", "GOCACHE", "GOMODCACHE"):
+        os.environ.pop(name, None)
+    data, runtime = Path("/var/lib", ENGINE), Path("/run", ENGINE)
+    # The set-up prefers an engine of its own once the folder exists.
+    data.mkdir()
+    try:
+        yield {
+            "MONOK8S_CACHE": str(folder / "cache"),
+            "UV_CACHE_DIR": str(folder / "uv"),
+            "MONOK8S_ENGINE_NAME": ENGINE,
+        }
+    finally:
+        if (pid_file := runtime / "docker.pid").exists():
+            os.kill(int(pid_file.read_text()), signal.SIGTERM)
+            eventually(lambda: not pid_file.exists(), "the engine has stopped")
+        subprocess.run(["umount", "--quiet", runtime / "exec/netns/default"], check=False)
+        for used in (data, runtime):
+            shutil.rmtree(used, ignore_errors=True)
+
+
+def measure(folder, variables):
+    workstation = Workstation(folder, "bench", **variables)
+
+    def report(what, seconds, aim):
+        peer = kubeadm_init_seconds(workstation)
+        print(
+            f"{what:40} {seconds:5.0f} s (aim {aim:4} s)  {seconds / peer:5.1f} x kubeadm init ({peer:.0f} s)",
+            flush=True,
+        )
+
+    try:
+        first = timed(lambda: workstation.make("up"))
+        if variables:
+            report("make up, with empty caches", first, 25 * 60)
+        workstation.make("down")
+        report("make up, with the release built", timed(lambda: workstation.make("up")), 3 * 60)
+        workstation.run("python", "-c", BUILD_NEXT)
+        workstation.run("pulumi", "config", "set", "version", "1.34.3")
+        report("1.33.4 to 1.34.3, with both built", timed(workstation.up), 5 * 60)
+    finally:
+        workstation.discard()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--warm", action="store_true", help="leave out the run with empty caches")
+    warm = parser.parse_args().warm
+    with tempfile.TemporaryDirectory() as scratch:
+        if warm:
+            measure(Path(scratch), {})
+        else:
+            with empty_caches(Path(scratch)) as variables:
+                measure(Path(scratch), variables)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""A new user's machine: a copy of the checkout with a state of its own, driven only by the documented commands."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+IMAGE = "localhost/monok8s/node-control:local"
+
+
+def eventually(check, what, timeout=300):
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.5)
+    return result
+
+
+def is_ready(resource):
+    conditions = resource["status"].get("conditions", [])
+    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
+
+class Workstation:
+    def __init__(self, folder, stack, **variables):
+        self.stack, self.checkout, self.state = stack, folder / "checkout", folder / "state"
+        self.transcript = []
+        litter = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "out", "Pulumi.*.yaml")
+        shutil.copytree(ROOT, self.checkout, ignore=litter)
+        self.stack_file = self.checkout / f"Pulumi.{stack}.yaml"
+        self.reset_configuration()
+        # The developer's own backend and cluster must be out of reach.
+        inherited = {name: value for name, value in os.environ.items() if not re.match("PULUMI_|KUBECONFIG", name)}
+        own = {"MONOK8S_STATE": str(self.state), "PULUMI_CREDENTIALS_PATH": str(folder / "credentials")}
+        self._bare = inherited | own | variables
+        self.environment = self._bare
+
+    def reset_configuration(self):
+        self.stack_file.write_text(
+            'config:\n  monok8s:version: "1.33.4"\n  monok8s:devices:\n'
+            "    cp1: {role: control-plane, board: lab}\n    w1: {role: worker, board: lab}\n"
+        )
+
+    def start(self, *command, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
+        return subprocess.Popen(command, cwd=self.checkout, env=self.environment, text=True, **pipes)
+
+    def attempt(self, *command, stdin="", timeout=3000):
+        result = subprocess.run(
+            command,
+            cwd=self.checkout,
+            env=self.environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        self.transcript.append(result.stderr)
+        return result
+
+    def run(self, *command, stdin=""):
+        result = self.attempt(*command, stdin=stdin)
+        assert result.returncode == 0, f"{command} failed:\n{result.stdout[-6000:]}\n{result.stderr[-3000:]}"
+        return result.stdout
+
+    def logged(self, *command, fails=False):
+        """For a command whose whole output a user may paste anywhere."""
+        result = self.attempt(*command)
+        output = result.stdout + result.stderr
+        self.transcript.append(output)
+        assert bool(result.returncode) == fails, f"{command} ended with {result.returncode}:\n{output[-8000:]}"
+        assert "Traceback" not in output, output[-8000:]
+        return output
+
+    def make(self, target, fails=False):
+        self.environment = self._bare
+        output = self.logged("make", target, f"STACK={self.stack}", fails=fails)
+        if target == "up":
+            self.activate()
+        return output
+
+    def activate(self):
+        self.environment = self._bare
+        listing = self.run("bash", "-c", ". ./activate && env -0")
+        self.environment = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
+
+    def up(self, fails=False):
+        return self.logged("pulumi", "up", "--yes", "--non-interactive", fails=fails)
+
+    def changes(self):
+        """What a preview would do, by resource name."""
+        steps = json.loads(self.run("pulumi", "preview", "--json"))["steps"]
+        return {step["urn"].rpartition("::")[2]: step["op"] for step in steps if step["op"] != "same"}
+
+    def ssh(self, device, *command):
+        return self.run("monok8s", "ssh", device, "--", *command).strip()
+
+    def device_status(self, device):
+        result = self.attempt("monok8s", "ssh", device, "--", "ctl", "status")
+        return json.loads(result.stdout) if result.returncode == 0 else {}
+
+    def get(self, *what):
+        """Nothing while the API is away."""
+        result = self.attempt("kubectl", "get", *what, "--output=json", "--request-timeout=5s")
+        return json.loads(result.stdout) if result.returncode == 0 else {}
+
+    def api_version(self):
+        result = self.attempt("kubectl", "get", "--raw=/version", "--request-timeout=5s")
+        return result.stdout and json.loads(result.stdout)["gitVersion"]
+
+    def nodes(self):
+        return {node["metadata"]["name"]: node for node in self.get("nodes").get("items", [])}
+
+    def container(self, device):
+        return f"monok8s-{self.stack}.{device}"
+
+    def leftovers(self):
+        label = f"--filter=label=io.monok8s.lab=monok8s-{self.stack}"
+        kinds = (("ps", "--all"), ("network", "ls"), ("volume", "ls"))
+        return [name for kind in kinds for name in self.run("docker", *kind, "--quiet", label).split()]
+
+    def discard(self):
+        if (self.checkout / ".venv").exists():
+            self.attempt(str(self.checkout / ".venv/bin/monok8s"), "lab", "remove", f"--stack={self.stack}")
+            # The copy's virtualenv is in the shared cache.
+            shutil.rmtree((self.checkout / ".venv").resolve().parent)
