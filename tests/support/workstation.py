@@ -72,8 +72,8 @@ class Workstation:
         result = self.attempt(*command)
         output = result.stdout + result.stderr
         self.transcript.append(output)
-        assert bool(result.returncode) == fails, f"{command} ended with {result.returncode}:\n{output[-8000:]}"
-        assert "Traceback" not in output, output[-8000:]
+        if bool(result.returncode) != fails or "Traceback" in output:
+            raise AssertionError(f"{command} ended with {result.returncode}:\n{output[-8000:]}")
         return output
 
     def make(self, target, fails=False):

@@ -27,11 +27,11 @@ def hops_to(target: Recipe, nodes: Sequence[Node]) -> list[Hop]:
 
 def fill(request: DepotRequest) -> None:
     api = Api.of_kubeconfig(request.kubeconfig)
-    nodes = api.nodes()
+    nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
     board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
     wanted |= {(hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes)}
-    in_use = {str(node.release) for node in nodes} | {id_ for p in api.all_progress().values() for id_ in p.spec.path}
+    in_use = {str(node.release) for node in nodes} | {id_ for p in progress.values() for id_ in p.spec.path}
     addresses = [device.host.address for device in request.control_planes]
     for device in request.control_planes:
         connection = Connection(request.keys, device.host)

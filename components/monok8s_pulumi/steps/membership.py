@@ -80,7 +80,7 @@ def _remove(api: Api, name: str, *, alive: bool) -> None:
 
 def members(request: MembersRequest) -> None:
     api = Api.of_kubeconfig(request.kubeconfig)
-    for node in api.nodes():
+    for node in once_reachable(api.nodes):
         # A device that was flashed anew has left its old Node behind, which would hold every rollout up.
         gone = int(node.labels.get(names.GENERATION_LABEL, 1)) < request.generations.get(node.name, math.inf)
         if gone and node.labels.get(names.STACK_LABEL) == request.stack_id:

@@ -36,10 +36,10 @@ def pretend(path: str, content: str) -> None:
     mount("--bind", stand_in, path)
 
 
-def _device(path: Path, kind: int, sysfs: str) -> None:
-    major, minor = Path(sysfs, "dev").read_text().split(":")
-    path.unlink(missing_ok=True)
-    os.mknod(path, kind | 0o600, os.makedev(int(major), int(minor)))
+def _make_disk_node(loop: str) -> None:
+    major, minor = Path("/sys/class/block", loop, "dev").read_text().split(":")
+    DISK.unlink(missing_ok=True)
+    os.mknod(DISK, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
 
 
 def _attach_disk() -> str:
@@ -51,11 +51,12 @@ def _attach_disk() -> str:
         os.ftruncate(backing, DISK_SIZE)
     settings = struct.pack("=II52xI240x", backing, 0, _AUTOCLEAR | _PARTSCAN)
     control = Path("/dev/loop-control")
-    _device(control, stat.S_IFCHR, "/sys/class/misc/loop-control")
+    # By its fixed number: sysfs does not list it until opening it has loaded the driver.
+    os.mknod(control, stat.S_IFCHR | 0o600, os.makedev(10, 237))
     with control.open("rb") as free_devices:
         while True:
             loop = f"loop{fcntl.ioctl(free_devices, _LOOP_CTL_GET_FREE)}"
-            _device(DISK, stat.S_IFBLK, f"/sys/class/block/{loop}")
+            _make_disk_node(loop)
             descriptor = os.open(DISK, os.O_RDWR)
             try:
                 fcntl.ioctl(descriptor, _LOOP_CONFIGURE, settings)

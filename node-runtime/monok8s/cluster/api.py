@@ -13,6 +13,7 @@ from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources import core_v1
 from lightkube.types import PatchType
 
+from monok8s.host.transfer import Unreachable
 from monok8s.model import crds, names
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node, is_rolled_out
@@ -38,6 +39,10 @@ class ApiFailure(Failure):
         self.code = code
 
 
+class ApiAway(ApiFailure, Unreachable):
+    """The API is down, or not ready for this request: a new CRD's kind is refused for its first seconds."""
+
+
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
@@ -45,9 +50,11 @@ def _translated() -> Iterator[None]:
     except ApiError as error:
         details = error.status.details
         causes = [cause.message or "" for cause in (details.causes if details else None) or []]
-        raise ApiFailure(" ".join([error.status.message or str(error), *causes]), error.status.code) from None
+        code = error.status.code or 500
+        kind = ApiAway if code == 429 or code >= 500 else ApiFailure
+        raise kind(" ".join([error.status.message or str(error), *causes]), code) from None
     except (httpx2.HTTPError, OSError) as error:
-        raise ApiFailure(f"the API does not answer ({error or type(error).__name__})") from None
+        raise ApiAway(f"the API does not answer ({error or type(error).__name__})") from None
 
 
 class Api:

@@ -38,17 +38,22 @@ def set_resolver(machine: Machine) -> None:
     files.write(Path("/etc/resolv.conf"), network.resolv_conf(machine.config))
 
 
+def _masquerade(*match: str) -> None:
+    rule = ("POSTROUTING", *match, "--jump", "MASQUERADE")
+    if not succeeds("iptables", "--wait", "--table", "nat", "--check", *rule):
+        run("iptables", "--wait", "--table", "nat", "--append", *rule)
+
+
 def forward(machine: Machine) -> None:
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    pods = machine.config.pod_subnet
+    _masquerade("--source", pods, "!", "--destination", pods)
     bridged = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
     if bridged.exists():
         bridged.write_text("1")
     else:
-        log.warning("the kernel has no br_netfilter, so a pod cannot reach a Service that its own node backs")
-    pods = machine.config.pod_subnet
-    rule = ("POSTROUTING", "--source", pods, "!", "--destination", pods, "--jump", "MASQUERADE")
-    if not succeeds("iptables", "--wait", "--table", "nat", "--check", *rule):
-        run("iptables", "--wait", "--table", "nat", "--append", *rule)
+        # A lab's host may lack br_netfilter. A Service's answer would then cross the bridge untranslated.
+        _masquerade("--source", pods, "--out-interface", network.BRIDGE, "--match", "conntrack", "--ctstate", "DNAT")
     # The routes of the last boot carry pods' traffic until the agent has reached the API.
     set_routes(files.load(paths.ROUTES, network.Routes) or network.Routes())
 

@@ -5,6 +5,8 @@ from typing import Any
 from monok8s.model.documents import Document
 from monok8s.model.nodeconfig import NodeConfig
 
+BRIDGE = "cni0"
+
 
 class Routes(Document, frozen=True, kw_only=True):
     """Each other node's pod range, with that node's address."""
@@ -28,7 +30,7 @@ def hosts(config: NodeConfig) -> str:
 def bridge_cni(pod_range: str, mtu: int) -> dict[str, Any]:
     bridge = {
         "type": "bridge",
-        "bridge": "cni0",
+        "bridge": BRIDGE,
         "mtu": mtu,
         "isDefaultGateway": True,
         "hairpinMode": True,
