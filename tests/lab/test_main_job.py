@@ -129,7 +129,7 @@ def test_the_upgrade_moves_both_nodes_and_keeps_their_data(workstation):
     for device in DEVICES:
         workstation.ssh(device, "echo before > /var/kept; echo before > /etc/lost")
     output = workstation.up()
-    phases = re.findall(r"\) (cp1|w1): (Staging|Verifying|Succeeded) v1\.34\.3", output)
+    phases = re.findall(r" (cp1|w1): (Staging|Verifying|Succeeded) v1\.34\.3", output)
     order = list(dict.fromkeys(phase for phase in phases if phase[1] != "Verifying"))
     assert order == [("cp1", "Staging"), ("cp1", "Succeeded"), ("w1", "Staging"), ("w1", "Succeeded")]
     assert_cluster_runs(workstation, "v1.34.3", cp1="B", w1="B")
