@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shutil
 import threading
 from contextlib import contextmanager
 
@@ -108,3 +109,30 @@ def test_one_worker_replaces_another(workstation):
     assert_cluster_runs(workstation, "v1.34.0", cp1="A", w2="A")
     assert workstation.nodes()["w2"]["metadata"]["labels"]["rack"] == "top"
     assert len(workstation.leftovers()) == 5
+
+
+def test_with_state_and_keys_lost_the_printed_fingerprint_erases_a_disk(workstation):
+    workstation.run("pulumi", "config", "rm", "--path", "devices.w2")
+    workstation.run("monok8s", "lab", "power-off", "w2")
+    workstation.run("monok8s", "lab", "power-on", "cp1", "--installer")
+    shutil.rmtree(workstation.state)
+    fingerprint = re.search(r"devices\.cp1\.wipe to (\S+)", workstation.make("up", fails=True))[1]
+    workstation.run("pulumi", "config", "set", "--path", "devices.cp1.wipe", fingerprint)
+    workstation.up()
+    assert_cluster_runs(workstation, "v1.34.0", cp1="A")
+    assert [item["metadata"]["name"] for item in workstation.get("configmaps")["items"]] == ["kube-root-ca.crt"]
+
+
+def test_a_cluster_of_one_node_takes_a_new_revision(workstation):
+    workstation.run("pulumi", "config", "set", "--path", "image.revision", "2")
+    workstation.up()
+    assert_cluster_runs(workstation, "v1.34.0", cp1="B")
+
+
+def test_a_committed_slot_that_is_damaged_gives_way_to_its_fallback(workstation):
+    workstation.ssh("cp1", "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4096 count=1 conv=fsync")
+    for switch in ("power-off", "power-on"):
+        workstation.run("monok8s", "lab", switch, "cp1")
+    eventually(lambda: workstation.device_status("cp1").get("slot") == "A", "the fallback has booted")
+    # The OSUpgrade still names the newer release, so the node stages it afresh.
+    eventually(lambda: workstation.device_status("cp1").get("slot") == "B", "the node has mended itself", 600)

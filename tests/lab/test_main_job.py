@@ -160,6 +160,7 @@ def test_the_cluster_returns_by_itself_after_a_power_cut(workstation):
     for device in DEVICES:
         workstation.run("monok8s", "lab", "power-off", device)
     assert "does not answer" in workstation.run("monok8s", "status")
+    assert "there is no plan to show" in workstation.logged("pulumi", "preview", "--non-interactive")
     for device in reversed(DEVICES):
         workstation.run("monok8s", "lab", "power-on", device)
     eventually(lambda: len(set(boots().items()) - set(before.items())) == 2, "both nodes are Ready in a new boot")

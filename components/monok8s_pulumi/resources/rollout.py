@@ -39,8 +39,7 @@ class Rollout(pulumi.ComponentResource):
     def __init__(self, name: str, args: RolloutArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Rollout", name, None, opts)
         recipe, kubeconfig, planes = args.release.recipe, args.cluster.kubeconfig, args.fleet.control_planes
-        if pulumi.runtime.is_dry_run():
-            kubeconfig.apply(lambda text: self._preview(text, recipe))
+        kubeconfig.apply(lambda text: self._show_plan(text, recipe))
 
         generations = {device: config.generation for device, config in args.fleet.configs.items()}
         listed = pulumi.Output.all(kubeconfig, args.keys.value).apply(
@@ -72,12 +71,12 @@ class Rollout(pulumi.ComponentResource):
         self.release = step(f"{name}-follow", "follow", followed, self, after=[upgrade]).stdout
         self.register_outputs({"release": self.release})
 
-    def _preview(self, kubeconfig: str, recipe: Recipe) -> None:
+    def _show_plan(self, kubeconfig: str, recipe: Recipe) -> None:
         try:
             nodes = Api.of_kubeconfig(kubeconfig).nodes()
             hops = hops_to(recipe, nodes)
         except ApiFailure as failure:
-            pulumi.log.warn(f"there is no plan to show, since {failure}", self)
+            pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)
         except Failure as failure:
             raise pulumi.RunError(f"version: {failure}") from None
         else:

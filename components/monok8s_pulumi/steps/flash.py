@@ -18,8 +18,9 @@ log = logging.getLogger(__name__)
 
 
 def settings_digest(node: NodeConfig, disk: str, authorized_keys: tuple[str, ...]) -> str:
-    # As cluster.env leaves out what is empty, a key that a later monok8s adds changes no digest.
-    return hashlib.sha256(documents.encode([clusterenv.render(node), disk, authorized_keys])).hexdigest()[:16]
+    # Defaults are left out, so that a key which a later monok8s adds changes no digest.
+    chosen = sorted(set(clusterenv.render(node).splitlines()) - set(clusterenv.render(NodeConfig()).splitlines()))
+    return hashlib.sha256(documents.encode([chosen, disk, authorized_keys])).hexdigest()[:16]
 
 
 def _write(order: FlashOrder, connection: Connection, claim: install.Claim) -> None:
