@@ -77,8 +77,9 @@ class Workstation:
         return output
 
     def make(self, target, fails=False):
-        self.environment = self._bare
+        activated, self.environment = self.environment, self._bare
         output = self.logged("make", target, f"STACK={self.stack}", fails=fails)
+        self.environment = activated
         if target == "up":
             self.activate()
         return output
