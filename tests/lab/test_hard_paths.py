@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from monok8s.model import layout
 from support.cluster import assert_cluster_runs, etcd_version
 from support.workstation import Workstation, eventually
 
@@ -130,9 +131,10 @@ def test_a_cluster_of_one_node_takes_a_new_revision(workstation):
 
 
 def test_a_committed_slot_that_is_damaged_gives_way_to_its_fallback(workstation):
-    workstation.ssh("cp1", "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4096 count=1 conv=fsync")
-    for switch in ("power-off", "power-on"):
-        workstation.run("monok8s", "lab", switch, "cp1")
+    workstation.run("monok8s", "lab", "power-off", "cp1")
+    superblock = (f"seek={layout.fixed('rootfsB').start // 4096}", "bs=4096", "count=1", "conv=notrunc")
+    workstation.beside_disk("cp1", "dd", "if=/dev/zero", "of=/disk/disk.img", *superblock)
+    workstation.run("monok8s", "lab", "power-on", "cp1")
     eventually(lambda: workstation.device_status("cp1").get("slot") == "A", "the fallback has booted")
     # The OSUpgrade still names the newer release, so the node stages it afresh.
     eventually(lambda: workstation.device_status("cp1").get("slot") == "B", "the node has mended itself", 600)

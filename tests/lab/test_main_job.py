@@ -195,9 +195,7 @@ def test_no_secret_is_in_the_state_or_a_log(workstation):
 
 def disk_stamps(workstation):
     """Any write to a loop device moves its file's time."""
-    image = workstation.run("docker", "inspect", "--format={{.Image}}", workstation.container("cp1")).strip()
-    stat = ("--rm", "--network=none", "--entrypoint=stat", image, "--format=%y %b", "/disk/disk.img")
-    return [workstation.run("docker", "run", f"--volume={workstation.container(d)}:/disk", *stat) for d in DEVICES]
+    return [workstation.beside_disk(device, "stat", "--format=%y %b", "/disk/disk.img") for device in DEVICES]
 
 
 def test_a_lost_state_flashes_no_running_device(workstation):

@@ -119,6 +119,13 @@ class Workstation:
     def container(self, device):
         return f"monok8s-{self.stack}.{device}"
 
+    def beside_disk(self, device, program, *arguments):
+        """Runs a program on the device's disk file, /disk/disk.img, from outside the device."""
+        name = self.container(device)
+        image = self.run("docker", "inspect", "--format={{.Image}}", name).strip()
+        options = ("--rm", "--network=none", f"--volume={name}:/disk", f"--entrypoint={program}")
+        return self.run("docker", "run", *options, image, *arguments)
+
     def leftovers(self):
         label = f"--filter=label=io.monok8s.lab=monok8s-{self.stack}"
         kinds = (("ps", "--all"), ("network", "ls"), ("volume", "ls"))
