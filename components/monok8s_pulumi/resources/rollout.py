@@ -14,6 +14,7 @@ from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.depot import hops_to
+from monok8s_pulumi.steps.membership import has_left
 from monok8s_pulumi.steps.requests import DepotRequest, FollowRequest, MembersRequest
 from monok8s_pulumi.workstation.bundles import depot_url
 from monok8s_pulumi.workstation.recipe import Recipe
@@ -39,12 +40,11 @@ class Rollout(pulumi.ComponentResource):
     def __init__(self, name: str, args: RolloutArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Rollout", name, None, opts)
         recipe, kubeconfig, planes = args.release.recipe, args.cluster.kubeconfig, args.fleet.control_planes
-        kubeconfig.apply(lambda text: self._show_plan(text, recipe))
-
         generations = {device: config.generation for device, config in args.fleet.configs.items()}
         listed = pulumi.Output.all(kubeconfig, args.keys.value).apply(
             lambda v: MembersRequest(kubeconfig=v[0], stack_id=v[1].stack_id, generations=generations)
         )
+        listed.apply(lambda request: self._show_plan(request, recipe))
         members = step(f"{name}-members", "members", listed, self, after=[args.objects])
         wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes).apply(
             lambda v: DepotRequest(
@@ -71,9 +71,9 @@ class Rollout(pulumi.ComponentResource):
         self.release = step(f"{name}-follow", "follow", followed, self, after=[upgrade]).stdout
         self.register_outputs({"release": self.release})
 
-    def _show_plan(self, kubeconfig: str, recipe: Recipe) -> None:
+    def _show_plan(self, members: MembersRequest, recipe: Recipe) -> None:
         try:
-            nodes = Api.of_kubeconfig(kubeconfig).nodes()
+            nodes = [node for node in Api.of_kubeconfig(members.kubeconfig).nodes() if not has_left(node, members)]
             hops = hops_to(recipe, nodes)
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)

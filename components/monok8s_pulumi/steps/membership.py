@@ -12,7 +12,7 @@ from monok8s.host.waiting import wait
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
-from monok8s.model.nodes import is_ready
+from monok8s.model.nodes import Node, is_ready
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest, MembersRequest
 from monok8s_pulumi.workstation import cache
@@ -78,12 +78,16 @@ def _remove(api: Api, name: str, *, alive: bool) -> None:
     api.delete_node(name)
 
 
+def has_left(node: Node, request: MembersRequest) -> bool:
+    """A device that was flashed anew has left its old Node behind too, which would hold every rollout up."""
+    gone = int(node.labels.get(names.GENERATION_LABEL, 1)) < request.generations.get(node.name, math.inf)
+    return gone and node.labels.get(names.STACK_LABEL) == request.stack_id
+
+
 def members(request: MembersRequest) -> None:
     api = Api.of_kubeconfig(request.kubeconfig)
     for node in once_reachable(api.nodes):
-        # A device that was flashed anew has left its old Node behind, which would hold every rollout up.
-        gone = int(node.labels.get(names.GENERATION_LABEL, 1)) < request.generations.get(node.name, math.inf)
-        if gone and node.labels.get(names.STACK_LABEL) == request.stack_id:
+        if has_left(node, request):
             if node.control_plane:
                 raise Failure(f"{node.name} holds the cluster's etcd and cannot be removed; list it in `devices` again")
             _remove(api, node.name, alive=node.ready and node.name not in request.generations)
