@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from components.mocked import KEYS_TEXT
 from monok8s.model import names
 from monok8s_pulumi import sources
 from plugins.harness import Project
@@ -30,6 +31,7 @@ class NodeList(http.server.BaseHTTPRequestHandler):
         nodes = []
         for name, device in DEVICES.items():
             labels = {names.NODE_CONTROL_LABEL: "true", f"node-role.kubernetes.io/{device['role']}": ""}
+            labels[names.STACK_LABEL] = json.loads(KEYS_TEXT)["stackId"]
             nodes.append({"metadata": {"name": name, "labels": labels, "annotations": annotations}})
         self.send_response(200)
         self.end_headers()

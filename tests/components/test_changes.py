@@ -42,6 +42,13 @@ def test_a_new_version_leaves_flash_and_bootstrap_alone(stack):
     assert "2. w1: v1.33.4+" in run.text
 
 
+def test_a_worker_that_is_leaving_is_in_no_plan(stack):
+    stack.configure(version="1.34.3", devices={"cp1": DEVICES["cp1"]})
+    run = stack.run("preview")
+    assert "1. cp1: v1.33.4+" in run.text
+    assert "2. w1" not in run.text
+
+
 def test_going_back_a_minor_fails_the_preview(stack):
     stack.configure(version="1.32.3")
     run = stack.run("preview", ok=False)

@@ -83,6 +83,8 @@ def test_a_pod_on_the_worker_reaches_a_service_on_the_control_plane(workstation)
 def test_the_lab_has_no_way_out_and_leaves_the_host_alone(workstation):
     network = json.loads(workstation.run("docker", "network", "inspect", f"monok8s-{workstation.stack}"))[0]
     assert network["Options"]["com.docker.network.bridge.enable_ip_masquerade"] == "false"
+    if "/run/monok8s" in workstation.environment.get("DOCKER_HOST", ""):
+        assert network["Internal"], "our own engine has no firewall that would stand in the way"
     for device in DEVICES:
         assert workstation.ssh(device, "ip route show default") == ""
         capabilities = int(workstation.ssh(device, "grep CapBnd /proc/self/status").split()[1], 16)

@@ -20,9 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def hops_to(target: Recipe, nodes: Sequence[Node]) -> list[Hop]:
-    managed = [node for node in nodes if node.managed]
     available = [Recipe.of(version, target.image).release for version in sources.pinned_versions()]
-    return plan(managed, {node.name for node in managed}, target.release, available)
+    return plan(nodes, {node.name for node in nodes if node.managed and node.release}, target.release, available)
 
 
 def fill(request: DepotRequest) -> None:
