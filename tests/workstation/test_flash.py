@@ -92,7 +92,9 @@ def test_a_blank_device_gets_the_release_its_settings_and_no_private_key_but_its
     host_key = load_ssh_private_key(request.host_key.encode(), None).public_key()
     assert host_key == load_ssh_public_key(KEYS.host("w1").public.encode())
     node = clusterenv.parse(request.cluster_env.encode(), "cluster.env")
-    assert node == replace(ORDER.node, node_labels={names.STACK_LABEL: KEYS.stack_id})
+    assert node == replace(
+        ORDER.node, node_labels={names.STACK_LABEL: KEYS.stack_id, names.GENERATION_LABEL: str(ORDER.generation)}
+    )
     assert (result.host.name, result.host.address, result.role, result.install) == ("w1", "127.0.0.2", "worker", "new")
 
 

@@ -44,7 +44,9 @@ def command_state(step, stdout):
 def flashed(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("flashed"))
     host = Host(name="cp1", address="127.0.0.1")
-    device = Flashed(host=host, role="control-plane", board="lab", endpoint="", install="", settings="")
+    device = Flashed(
+        host=host, role="control-plane", board="lab", endpoint="", stack_id=KEYS.stack_id, install="", settings=""
+    )
     secret = {key: mark for key, mark in values.secret("").items() if mark} | {"plaintext": json.dumps(SAVED.strip())}
     salt = yaml.safe_load((project.folder / "Pulumi.test.yaml").read_text())["encryptionsalt"]
     deployment = {
