@@ -192,7 +192,8 @@ def test_no_secret_is_in_the_state_or_a_log(workstation):
     for place, text in places.items():
         assert text, place
         assert not any(secret in text for secret in secrets), place
-        assert not re.search(r"PRIVATE KEY|\b[a-z0-9]{6}\.[a-z0-9]{16}\b", text), place
+        # An Event's name, such as server.18f4779bb79bb854, has a token's shape but only hex digits.
+        assert not re.search(r"PRIVATE KEY|\b[a-z0-9]{6}\.(?![0-9a-f]{16})[a-z0-9]{16}\b", text), place
 
 
 def disk_stamps(workstation):

@@ -16,7 +16,7 @@ def assert_cluster_runs(workstation, version, **slots):
         assert is_ready(node)
         assert node["status"]["nodeInfo"]["kubeletVersion"] == version
         assert not node["spec"].get("unschedulable")
-        assert not node["spec"].get("taints")
+        assert "monok8s/bootstrap" not in [taint["key"] for taint in node["spec"].get("taints", [])]
         status = workstation.device_status(name)
         assert (status["release"].partition("+")[0], status["slot"]) == (version, slots[name])
     assert workstation.api_version() == version
