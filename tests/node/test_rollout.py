@@ -13,7 +13,8 @@ from monok8s.model.layout import Slot
 from monok8s.model.nodes import Node
 from monok8s.model.release import Catalog, CatalogEntry
 from monok8s.model.reporting import Task
-from monok8s.model.resources import Progress, Selector, SourceRef, Step, UpgradeSpec
+from monok8s.model.policy import Selector
+from monok8s.model.resources import Progress, SourceRef, Step, UpgradeSpec
 from monok8s.model.versions import ReleaseId
 
 V32, V33, V340, V34 = (f"v{version}+00000000" for version in ("1.32.3", "1.33.4", "1.34.0", "1.34.3"))

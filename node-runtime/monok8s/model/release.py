@@ -31,6 +31,8 @@ class ReleaseInfo(Document, frozen=True, kw_only=True):
     id: str
     board: Board
     images: dict[str, Image]
+    # A short digest of each thing that went into the id, so that a preview can say which one has changed.
+    inputs: dict[str, str] = {}
 
     @property
     def version(self) -> Version:

@@ -1,76 +1,79 @@
 """The specs and statuses of OSUpgrade and OSUpgradeProgress. Their CRDs are made from these."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
+from monok8s.model.conditions import Condition
 from monok8s.model.documents import Record
-
-
-def _doc(description: str) -> Meta:
-    return Meta(description=description)
-
-
-class Requirement(Record, frozen=True, kw_only=True):
-    key: str
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-    def matches(self, labels: dict[str, str]) -> bool:
-        found = (
-            self.key in labels if self.operator.endswith(("Exist", "Exists")) else labels.get(self.key) in self.values
-        )
-        return found == (self.operator in ("In", "Exists"))
-
-
-class Selector(Record, frozen=True, kw_only=True):
-    match_labels: dict[str, str] = {}
-    match_expressions: tuple[Requirement, ...] = ()
-
-    def matches(self, labels: dict[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window, doc
 
 
 class CatalogSource(Record, frozen=True, kw_only=True, omit_defaults=True):
-    url: Annotated[str, _doc("An HTTP URL of the catalog.")] = ""
-    inline: Annotated[str, _doc("The catalog itself.")] = ""
-    config_map_ref: Annotated[str, _doc("A ConfigMap in this namespace whose only value is the catalog.")] = ""
+    url: Annotated[str, doc("An HTTP URL of the catalog.")] = ""
+    inline: Annotated[str, doc("The catalog itself.")] = ""
+    config_map_ref: Annotated[str, doc("A ConfigMap in this namespace whose only value is the catalog.")] = ""
 
 
 class UpgradeSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
     desired_version: Annotated[
         str, Meta(min_length=1, description="A release id, or a version for the catalog's newest build of it.")
     ]
-    catalog: Annotated[CatalogSource, _doc("Where the releases are listed; give one of the three.")] = CatalogSource()
+    catalog: Annotated[CatalogSource, doc("Where the releases are listed; give one of the three.")] = CatalogSource()
     flash_profile: Annotated[
-        Literal["fast", "balanced", "safe"], _doc("Has no effect: a slot is always written in small synced pieces.")
+        FlashProfile, doc("How long a slot's write rests, to leave the disk to etcd: `fast`, `balanced` or `safe`.")
     ] = "balanced"
-    node_selector: Annotated[Selector, _doc("Narrows the nodes that have the node-control label.")] = Selector()
+    node_selector: Annotated[Selector, doc("Narrows the nodes that have the node-control label.")] = Selector()
+    skip_while_down: Annotated[
+        tuple[str, ...], doc("Nodes that are left out while they are not Ready, and catch up when they are.")
+    ] = ()
+    max_unavailable: Annotated[
+        int, Meta(ge=1), doc("How many selected nodes may be moving or down at once; the default is 1.")
+    ] = 1
+    paused: Annotated[bool, doc("While true, no hop begins.")] = False
+    window: Annotated[Window, doc("When a hop may begin; the default is always.")] = Window()
+    health_checks: Annotated[
+        tuple[HealthCheck, ...], Meta(max_length=32), doc("What must hold before and after each node.")
+    ] = ()
+    timeouts: Annotated[Timeouts, doc("Each as in `90s`, `5m` or `1h30m`.")] = Timeouts()
 
 
 class UpgradePhase(StrEnum):
     PENDING = "Pending"
     ROLLING_OUT = "RollingOut"
+    # By `paused` or the window.
+    HELD = "Held"
+    # Needs someone's hand, and then goes on by itself.
+    STALLED = "Stalled"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
 
 
 class UpgradeStatus(Record, frozen=True, kw_only=True):
-    phase: Annotated[str, _doc(f"One of {', '.join(UpgradePhase)}.")] = ""
-    resolved_version: Annotated[str, _doc("The id of the release that nodes are moved to.")] = ""
-    reason: Annotated[str, _doc("The message's cause in one word.")] = ""
-    message: Annotated[str, _doc("What the rollout is doing, or why it stopped.")] = ""
-    observed_generation: Annotated[int, _doc("The generation that the phase speaks of.")] = 0
+    phase: Annotated[str, doc(f"One of {', '.join(UpgradePhase)}.")] = ""
+    resolved_version: Annotated[str, doc("The id of the release that nodes are moved to.")] = ""
+    reason: Annotated[str, doc("The message's cause in one word.")] = ""
+    message: Annotated[str, doc("What the rollout is doing, or why it stopped.")] = ""
+    upgraded: Annotated[str, doc("How many of the selected nodes run that release, as in `1/2`.")] = ""
+    observed_generation: Annotated[int, doc("The generation that the phase speaks of.")] = 0
+    started_at: Annotated[str, doc("When this rollout was first seen, which orders it among others.")] = ""
+    completed_at: Annotated[str, doc("When this generation first succeeded.")] = ""
+    conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
 
 
 class Step(StrEnum):
     IDLE = "Idle"
     STAGE = "Stage"
+    CHECK_BEFORE = "CheckBefore"
     DRAIN = "Drain"
     BOOT = "Boot"
+    CHECK_AFTER = "CheckAfter"
     ADDONS = "Addons"
     HALT = "Halt"
+
+
+HOP_STEPS = (Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN, Step.BOOT, Step.CHECK_AFTER)
 
 
 class SourceRef(Record, frozen=True, kw_only=True):
@@ -81,17 +84,23 @@ class SourceRef(Record, frozen=True, kw_only=True):
 class ProgressSpec(Record, frozen=True, kw_only=True):
     """Steps and phases are plain text here, so that one release reads what another wrote."""
 
-    node_name: Annotated[str, _doc("The node.")]
-    source_ref: Annotated[SourceRef, _doc("The OSUpgrade that moves it.")] = SourceRef()
-    retry_nonce: Annotated[str, _doc("Change it to try a failed hop again.")] = ""
-    step: Annotated[str, _doc(f"What the controller asks for: one of {', '.join(Step)}.")] = Step.IDLE
-    target: Annotated[str, _doc("The release at the end of the path.")] = ""
-    path: Annotated[tuple[str, ...], _doc("The releases still to boot, this hop's first.")] = ()
-    bundle_url: Annotated[str, _doc("This hop's bundle.")] = ""
-    attempt: Annotated[str, _doc("When this hop began, which also names it.")] = ""
-    attempt_nonce: Annotated[str, _doc("`retryNonce` as it was when this hop began.")] = ""
-    drain_deadline: Annotated[str, _doc("When the drain is given up.")] = ""
-    halt_reason: Annotated[str, _doc("Why the hop was halted.")] = ""
+    node_name: Annotated[str, doc("The node.")]
+    source_ref: Annotated[SourceRef, doc("The OSUpgrade that moves it.")] = SourceRef()
+    retry_nonce: Annotated[str, doc("Change it to try a failed hop again.")] = ""
+    step: Annotated[str, doc(f"What the controller asks for: one of {', '.join(Step)}.")] = Step.IDLE
+    step_began: Annotated[str, doc("When it first asked for that.")] = ""
+    target: Annotated[str, doc("The release at the end of the path.")] = ""
+    passed: Annotated[tuple[str, ...], doc("The releases that earlier hops reached on the way there.")] = ()
+    path: Annotated[tuple[str, ...], doc("The releases still to boot, this hop's first.")] = ()
+    bundle_url: Annotated[str, doc("This hop's bundle.")] = ""
+    flash_profile: Annotated[str, doc("The OSUpgrade's, when this hop began.")] = ""
+    keep_images: Annotated[tuple[str, ...], doc("The add-ons' images, which the node must not drop.")] = ()
+    started_at: Annotated[str, doc("When the first hop to this target began.")] = ""
+    attempt: Annotated[str, doc("When this hop began, which also names it.")] = ""
+    attempt_nonce: Annotated[str, doc("`retryNonce` as it was when this hop began.")] = ""
+    retries: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
+    halted_in: Annotated[str, doc("The step in which the hop was halted.")] = ""
+    halt_reason: Annotated[str, doc("Why.")] = ""
 
 
 class Phase(StrEnum):
@@ -107,18 +116,26 @@ class Phase(StrEnum):
 
 
 class ProgressStatus(Record, frozen=True, kw_only=True):
-    phase: Annotated[str, _doc(f"One of {', '.join(Phase)}.")] = ""
-    attempt: Annotated[str, _doc("The attempt that the phase speaks of.")] = ""
-    current_version: Annotated[str, _doc("The release that is running.")] = ""
-    target_version: Annotated[str, _doc("The release at the end of the path.")] = ""
-    planned_path: Annotated[tuple[str, ...], _doc("The releases on the way there.")] = ()
-    current_from: Annotated[str, _doc("The release that this hop leaves.")] = ""
-    current_to: Annotated[str, _doc("The release that this hop boots.")] = ""
-    inactive_partition: Annotated[str, _doc("The root partition that is not running.")] = ""
-    addons_version: Annotated[str, _doc("The release whose kube-proxy and CoreDNS this control plane applied.")] = ""
-    failure_reason: Annotated[str, _doc("Why the hop failed.")] = ""
-    message: Annotated[str, _doc("What the node is waiting for.")] = ""
-    observed_retry_nonce: Annotated[str, _doc("The `retryNonce` of this attempt.")] = ""
+    phase: Annotated[str, doc(f"One of {', '.join(Phase)}.")] = ""
+    attempt: Annotated[str, doc("The attempt that the phase speaks of.")] = ""
+    current_version: Annotated[str, doc("The release that is running.")] = ""
+    target_version: Annotated[str, doc("The release at the end of the path.")] = ""
+    planned_path: Annotated[tuple[str, ...], doc("Every release on the way there.")] = ()
+    current_step: Annotated[int, doc("This hop's place in `plannedPath`, from 1.")] = 0
+    current_from: Annotated[str, doc("The release that this hop leaves.")] = ""
+    current_to: Annotated[str, doc("The release that this hop boots.")] = ""
+    inactive_partition: Annotated[str, doc("The root partition that is not running.")] = ""
+    addons_version: Annotated[str, doc("The release whose kube-proxy and CoreDNS this control plane applied.")] = ""
+    etcd_leader: Annotated[bool, doc("Whether this node's etcd member leads.")] = False
+    failure_reason: Annotated[str, doc("Why the hop failed.")] = ""
+    last_log: Annotated[tuple[str, ...], doc("The last lines of the logs that tell of that failure.")] = ()
+    message: Annotated[str, doc("What the node is waiting for.")] = ""
+    retry_count: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
+    observed_retry_nonce: Annotated[str, doc("The `retryNonce` of this attempt.")] = ""
+    started_at: Annotated[str, doc("When the first hop to this target began.")] = ""
+    last_updated_at: Annotated[str, doc("When the agent last wrote, as it does every 5 s during a hop.")] = ""
+    completed_at: Annotated[str, doc("When the node reached the target, or failed.")] = ""
+    conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
 
 
 class Progress(Record, frozen=True, kw_only=True):
@@ -129,3 +146,7 @@ class Progress(Record, frozen=True, kw_only=True):
     def phase(self) -> str:
         """Empty until the agent has seen this attempt."""
         return self.status.phase if self.status.attempt == self.spec.attempt else ""
+
+    @property
+    def in_flight(self) -> bool:
+        return self.spec.step in HOP_STEPS
