@@ -94,7 +94,14 @@ FULL = {
         "authorizedKeys": [f"{PUBLIC} Zoë's laptop"],
         "scheduleOnControlPlanes": False,
     },
-    "image": {"flavor": "debian", "source": "packages", "revision": "second try"},
+    "image": {
+        "flavor": "debian",
+        "source": "packages",
+        "revision": "second try",
+        "packages": ["curl", "g++=4:14.2.0-1"],
+        "preload": ["example.com:5000/app:1"],
+        "overlay": "",
+    },
 }
 
 
@@ -199,10 +206,11 @@ def test_other_spellings_read_as_the_clean_one(path, written, clean):
         *[
             (path, "x", f"{UNAVAILABLE}; remove it")
             for prefix, keys in {
-                "": "join joinToken joinKubeconfig upgrade",
+                "": "join joinToken joinKubeconfig",
+                "upgrade.": "deltas",
                 "devices.w1.": "serial kubelet",
                 "cluster.": "ntp kubelet localDNS",
-                "image.": "packages preload overlay repository aptProxy",
+                "image.": "repository aptProxy",
             }.items()
             for path in (prefix + key for key in keys.split())
         ],

@@ -2,6 +2,15 @@
 
 from monok8s_pulumi.config.mistakes import ConfigError, Mistake
 from monok8s_pulumi.config.parse import parse_config
-from monok8s_pulumi.config.schema import ClusterConfig, DeviceConfig, ImageConfig, StackConfig
+from monok8s_pulumi.config.schema import ClusterConfig, DeviceConfig, ImageConfig, StackConfig, UpgradeConfig
 
-__all__ = ["ClusterConfig", "ConfigError", "DeviceConfig", "ImageConfig", "Mistake", "StackConfig", "parse_config"]
+__all__ = [
+    "ClusterConfig",
+    "ConfigError",
+    "DeviceConfig",
+    "ImageConfig",
+    "Mistake",
+    "StackConfig",
+    "UpgradeConfig",
+    "parse_config",
+]

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from monok8s_pulumi import sources
-from monok8s_pulumi.config import unavailable
-from monok8s_pulumi.config.mistakes import Mistake, child_path
+from monok8s_pulumi.config import overlay, unavailable
+from monok8s_pulumi.config.mistakes import ConfigError, Mistake, child_path
 from monok8s_pulumi.config.reader import Section
+from monok8s_pulumi.config.upgradecheck import check_upgrade
 
 _LAB = "lab"
 _PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
@@ -26,6 +27,20 @@ def cross_check(stack: Section) -> Iterator[Mistake]:
     yield from _lab_network({path: device for path, device in devices.items() if device.get("board") == _LAB})
     yield from _overlaps(cluster, devices)
     yield from _room_for_pods(cluster, len(devices))
+    yield from _image(stack["image"] or {})
+    yield from check_upgrade(stack["upgrade"] or {}, stack["devices"] or {})
+
+
+def _image(image: Section) -> Iterator[Mistake]:
+    first: dict[str, str] = {}
+    for index, package in enumerate(image.get("packages") or ()):
+        if package and (earlier := first.setdefault(package.partition("=")[0], package)) != package:
+            yield Mistake(f"image.packages[{index}]", f"{package} is also listed as {earlier}", "remove one")
+    if image.get("overlay"):
+        try:
+            overlay.read(image["overlay"])
+        except ConfigError as error:
+            yield from error.mistakes
 
 
 def _addresses(devices: _Devices) -> dict[str, IPv4Interface]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
+from monok8s_pulumi.config.rollout import READ_AS
+
 
 class Shape(NamedTuple):
     """A type, with what its annotations add."""
@@ -14,6 +16,7 @@ class Shape(NamedTuple):
     kind: inspect.Type
     rule: Callable[[str], object] | None = None
     description: str = ""
+    reshape: Callable[[object], object] | None = None
 
 
 class Field(NamedTuple):
@@ -25,7 +28,8 @@ class Field(NamedTuple):
 def shape_of(kind: inspect.Type) -> Shape:
     if not isinstance(kind, inspect.Metadata):
         return Shape(kind)
-    return Shape(kind.type, (kind.extra or {}).get("rule"), (kind.extra_json_schema or {}).get("description", ""))
+    extra, description = kind.extra or {}, (kind.extra_json_schema or {}).get("description", "")
+    return Shape(kind.type, extra.get("rule"), description, extra.get("reshape"))
 
 
 @cache
@@ -33,7 +37,14 @@ def fields_of(struct: type) -> dict[str, Field]:
     """By key, as the stack's file spells it. Defaults are plain values."""
     info = inspect.type_info(struct)
     assert isinstance(info, inspect.StructType)
-    return {field.encode_name: Field(shape_of(field.type), field.required, _default(field)) for field in info.fields}
+    return {field.encode_name: Field(_shape(struct, field), field.required, _default(field)) for field in info.fields}
+
+
+def _shape(struct: type, field: inspect.Field) -> Shape:
+    own = shape_of(field.type)
+    if read_as := READ_AS.get(struct, {}).get(field.encode_name):
+        return shape_of(inspect.type_info(read_as))._replace(description=own.description)
+    return own
 
 
 def _default(field: inspect.Field) -> Any:

@@ -38,6 +38,11 @@ def label_key(text: str) -> str:
     return text
 
 
+def any_key(text: str) -> str:
+    _check_key(text)
+    return text
+
+
 def label_value(text: str) -> str:
     if text and not _NAME.fullmatch(text):
         raise Invalid(f"{quoted(text)} is not a valid value", f"use {_NAME_FORM}")

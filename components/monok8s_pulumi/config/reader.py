@@ -6,12 +6,20 @@ from typing import Any
 
 from msgspec import inspect
 
+from monok8s.model.policy import Window
 from monok8s_pulumi import sources
 from monok8s_pulumi.config import unavailable, values
 from monok8s_pulumi.config.fields import Field, Shape, fields_of, shape_of
 from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, nearest, quoted
 from monok8s_pulumi.config.scalars import described, read_scalar
-from monok8s_pulumi.config.schema import SECRET_KEYS, ClusterConfig, DeviceConfig, ImageConfig, StackConfig
+from monok8s_pulumi.config.schema import (
+    SECRET_KEYS,
+    ClusterConfig,
+    DeviceConfig,
+    ImageConfig,
+    StackConfig,
+    UpgradeConfig,
+)
 
 # Normalised values and defaults by key. None stands for a value whose mistake is already reported.
 Section = dict[str, Any]
@@ -22,6 +30,8 @@ _HOMES: dict[type, str] = {
     DeviceConfig: "under a device",
     ClusterConfig: "under cluster",
     ImageConfig: "under image",
+    UpgradeConfig: "under upgrade",
+    Window: "under upgrade.window",
 }
 
 
@@ -77,6 +87,8 @@ class Reader:
         try:
             if isinstance(value, Invalid):
                 raise value
+            if shape.reshape:
+                value = shape.reshape(value)
             match shape.kind:
                 case inspect.StructType(cls=struct):
                     return self.section(path, _as_map(value, _MAX_KEYS), struct)
@@ -102,7 +114,7 @@ class Reader:
         return {key: self._value(child_path(path, key), item, item_shape) for key, item in entries.items()}
 
     def _list(self, path: str, value: object, kind: inspect.VarTupleType) -> list[Any]:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not isinstance(kind.item_type, inspect.StructType):
             raise Invalid("is a map, not a list", "write it as in [first, second]")
         items = value if isinstance(value, list) else [value]
         _check_count(len(items), kind.max_length)
@@ -133,5 +145,6 @@ def _advice(key: str, shape: Shape) -> str:
     return {
         "version": values.version_advice(),
         "board": f"set it to {' or '.join(sources.boards())}",
+        "kind": "set it, as in Deployment",
         "devices": "list them by name, as in `cp1: {role: control-plane, board: lab}`",
     }.get(key, "set it")

@@ -5,6 +5,7 @@ import re
 
 from msgspec import inspect
 
+from monok8s.model import policy
 from monok8s_pulumi import sources
 from monok8s_pulumi.config import schema, unavailable
 from monok8s_pulumi.config.fields import Field, fields_of
@@ -16,6 +17,10 @@ _PREFIXES: dict[type, str] = {
     schema.DeviceConfig: "devices.NAME.",
     schema.ClusterConfig: "cluster.",
     schema.ImageConfig: "image.",
+    schema.UpgradeConfig: "upgrade.",
+    policy.Window: "upgrade.window.",
+    policy.HealthCheck: "upgrade.healthChecks[].",
+    policy.Timeouts: "upgrade.timeouts.",
 }
 
 

@@ -1,40 +1,46 @@
 """The stack's keys. Reading, checking and the tables in docs/configuration.md all follow from these types."""
 
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
+from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
+from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import labels, network, values
+from monok8s_pulumi.config import labels, network, software, values
+from monok8s_pulumi.config.annotations import rule
+from monok8s_pulumi.config.fields import fields_of
+from monok8s_pulumi.config.rollout import LabelSelector
 
 # Top-level keys that must be secret. They stay out of StackConfig, so that encoding it cannot leak them.
 SECRET_KEYS = {"keys": "The stack's own keys. `monok8s keys import` sets it."}
 
 
-def _rule(check: Callable[[str], object]) -> Meta:
-    return Meta(extra={"rule": check})
+def _as_in_spec(key: str) -> Meta:
+    return Meta(description=fields_of(UpgradeSpec)[key].shape.description)
 
 
-_HostName = Annotated[str, _rule(network.host_name)]
-_LabelKey = Annotated[str, _rule(labels.label_key)]
-_LabelValue = Annotated[str, _rule(labels.label_value)]
-_Taint = Annotated[str, _rule(labels.taint), Meta(max_length=400)]
-_Address = Annotated[str, _rule(network.host_address)]
-_PublicKey = Annotated[str, _rule(values.public_key), Meta(max_length=4096)]
+_HostName = Annotated[str, rule(network.host_name)]
+_LabelKey = Annotated[str, rule(labels.label_key)]
+_LabelValue = Annotated[str, rule(labels.label_value)]
+_Taint = Annotated[str, rule(labels.taint), Meta(max_length=400)]
+_Address = Annotated[str, rule(network.host_address)]
+_PublicKey = Annotated[str, rule(values.public_key), Meta(max_length=4096)]
+_Package = Annotated[str, rule(software.package)]
+_ImageName = Annotated[str, rule(software.image)]
 
 
 class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     role: Annotated[Literal["control-plane", "worker"], Meta(description="What the device is in the cluster.")]
     board: Annotated[
         str,
-        _rule(values.board),
+        rule(values.board),
         Meta(description="The kind of hardware: a folder's name in `image/boards`. `lab` is a container."),
     ]
     address: Annotated[
         str,
-        _rule(network.device_address),
+        rule(network.device_address),
         Meta(description="IPv4 address with prefix length (/8 to /30), as in `10.0.0.10/24`. Only `lab` may omit it."),
     ] = ""
     gateway: Annotated[
@@ -42,9 +48,9 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(description="The default route, inside the network of `address`. Not on `lab`, which has no way out."),
     ] = ""
     interface: Annotated[
-        str, _rule(values.interface), Meta(description="The interface that gets `address`. Empty means the board's.")
+        str, rule(values.interface), Meta(description="The interface that gets `address`. Empty means the board's.")
     ] = ""
-    disk: Annotated[str, _rule(values.disk), Meta(description="The disk to flash. Empty means the board's.")] = ""
+    disk: Annotated[str, rule(values.disk), Meta(description="The disk to flash. Empty means the board's.")] = ""
     labels: Annotated[
         dict[_LabelKey, _LabelValue],
         Meta(
@@ -58,7 +64,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ] = ()
     wipe: Annotated[
         str,
-        _rule(values.fingerprint),
+        rule(values.fingerprint),
         Meta(
             description="Lets a flash erase a disk that holds data: the fingerprint that the refusal printed, "
             "`disk-` and 12 hex digits."
@@ -71,19 +77,19 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: Annotated[_HostName, Meta(description="The cluster's name, in the form of a host name.")] = "monok8s"
     endpoint: Annotated[
         str,
-        _rule(network.endpoint),
+        rule(network.endpoint),
         Meta(
             description="Where the API server is reached: `host` or `host:port`, port 6443 unless given. "
             "Empty means the control plane's address."
         ),
     ] = ""
     pod_subnet: Annotated[
-        str, _rule(network.pod_subnet), Meta(description="Pods' addresses, /8 to /24. Each device takes a /24 of it.")
+        str, rule(network.pod_subnet), Meta(description="Pods' addresses, /8 to /24. Each device takes a /24 of it.")
     ] = "10.244.0.0/16"
     service_subnet: Annotated[
-        str, _rule(network.service_subnet), Meta(description="Services' addresses, /12 to /28.")
+        str, rule(network.service_subnet), Meta(description="Services' addresses, /12 to /28.")
     ] = "10.96.0.0/12"
-    domain: Annotated[str, _rule(network.domain), Meta(description="The DNS domain of Services.")] = "cluster.local"
+    domain: Annotated[str, rule(network.domain), Meta(description="The DNS domain of Services.")] = "cluster.local"
     cni: Annotated[Literal["bridge"], Meta(description="The pod network.")] = "bridge"
     dns: Annotated[
         tuple[_Address, ...], Meta(max_length=3, description="The nodes' name servers: IPv4 addresses, not loopback.")
@@ -101,12 +107,42 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     flavor: Annotated[Literal["debian"], Meta(description="The distribution that the root is made from.")] = "debian"
     source: Annotated[Literal["packages"], Meta(description="Where the Kubernetes binaries come from.")] = "packages"
     revision: Annotated[str, Meta(description="Free text or a whole number. Changing it makes a new release.")] = ""
+    packages: Annotated[
+        tuple[_Package, ...], Meta(max_length=256, description="More Debian packages, each `name` or `name=version`.")
+    ] = ()
+    preload: Annotated[
+        tuple[_ImageName, ...],
+        Meta(max_length=64, description="More container images for every node, each with a tag."),
+    ] = ()
+    overlay: Annotated[
+        str,
+        Meta(
+            max_length=1024,
+            description="A folder that is laid over the root: from the project's folder, absolute, or under `~`.",
+        ),
+    ] = ""
+
+
+class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """The part of the OSUpgrade's spec that is the operator's to choose."""
+
+    flash_profile: Annotated[FlashProfile, _as_in_spec("flashProfile")] = "balanced"
+    max_unavailable: Annotated[int, Meta(ge=1, le=250), _as_in_spec("maxUnavailable")] = 1
+    node_selector: Annotated[LabelSelector, _as_in_spec("nodeSelector")] = Selector()
+    skip_while_down: Annotated[tuple[_HostName, ...], Meta(max_length=250), _as_in_spec("skipWhileDown")] = ()
+    paused: Annotated[bool, _as_in_spec("paused")] = False
+    window: Annotated[Window, _as_in_spec("window")] = Window()
+    health_checks: Annotated[tuple[HealthCheck, ...], Meta(max_length=32), _as_in_spec("healthChecks")] = ()
+    timeouts: Annotated[Timeouts, _as_in_spec("timeouts")] = Timeouts()
+
+    def spec(self, desired_version: str, catalog: CatalogSource) -> UpgradeSpec:
+        return UpgradeSpec(desired_version=desired_version, catalog=catalog, **msgspec.structs.asdict(self))
 
 
 class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     version: Annotated[
         Version,
-        _rule(values.version),
+        rule(values.version),
         Meta(description="The Kubernetes version, as in `1.34.3` or `v1.34.3`: one pinned in `image/versions.json`."),
     ]
     devices: Annotated[
@@ -115,3 +151,4 @@ class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ]
     cluster: Annotated[ClusterConfig, Meta(description="What all devices share.")] = ClusterConfig()
     image: Annotated[ImageConfig, Meta(description="How the operating system is built.")] = ImageConfig()
+    upgrade: Annotated[UpgradeConfig, Meta(description="How a new release reaches the nodes.")] = UpgradeConfig()

@@ -1,14 +1,15 @@
 """Keys and values that monok8s reserves but does not have yet. They are refused, so that none is silently ignored."""
 
-from monok8s_pulumi.config.schema import ClusterConfig, DeviceConfig, ImageConfig, StackConfig
+from monok8s_pulumi.config.schema import ClusterConfig, DeviceConfig, ImageConfig, StackConfig, UpgradeConfig
 
 CAUSE = "is not available in this version of monok8s"
 
 KEYS: dict[type, tuple[str, ...]] = {
-    StackConfig: ("join", "joinToken", "joinKubeconfig", "upgrade"),
+    StackConfig: ("join", "joinToken", "joinKubeconfig"),
     DeviceConfig: ("serial", "kubelet"),
     ClusterConfig: ("ntp", "kubelet", "localDNS"),
-    ImageConfig: ("packages", "preload", "overlay", "repository", "aptProxy"),
+    ImageConfig: ("repository", "aptProxy"),
+    UpgradeConfig: ("deltas",),
 }
 
 # Glob patterns, by key. They only change the wording for a value that the key refuses anyway.

@@ -15,8 +15,9 @@ _PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}|sk-[a-z
 
 
 def one_of(text: str, choices: Collection[str]) -> str:
-    if text.lower() in choices:
-        return text.lower()
+    for choice in choices:
+        if choice.lower() == text.lower():
+            return choice
     near = nearest(text, choices)
     raise Invalid(f"{quoted(text)} is not a known value", f"write {near or ' or '.join(choices)}")
 
