@@ -1,6 +1,9 @@
 # Every part of a release. The targets are initramfs, node-control, root and lab.
 # The builder holds the workstation's CA certificates, so no shipped stage may descend from it.
 ARG BUILDER
+# Local images with a stack's own files under /additions: see components/monok8s_pulumi/workstation/additions.py.
+ARG OVERLAY=no-additions
+ARG PRELOAD=no-additions
 
 FROM ${BUILDER} AS tools
 ENV DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
@@ -103,16 +106,35 @@ RUN --mount=from=kubernetes,source=/conda/bin,target=/parts/kubernetes \
     --mount=from=pause,source=/out,target=/parts/pause \
     python3 -B /src/cluster.py /parts /out
 
+FROM system AS system-with-packages
+ARG PACKAGES
+RUN --mount=source=image/build/packages.py,target=/mnt/packages.py python3 -B /mnt/packages.py "$PACKAGES"
+
+FROM scratch AS no-additions
+WORKDIR /additions
+
+FROM ${OVERLAY} AS overlay
+
+FROM ${PRELOAD} AS saved-images
+
+FROM tools AS preload
+COPY image/build/oci.py image/build/preload.py /src/
+RUN --mount=from=saved-images,source=/additions,target=/saved python3 -B /src/preload.py /saved /out
+
 FROM tools AS pack
 ARG RELEASE
+ARG INPUTS={}
 ARG BOARD
 COPY image /src
-RUN --mount=from=system,target=/parts/system \
+RUN --mount=from=system-with-packages,target=/parts/system \
     --mount=from=cluster-tree,source=/out,target=/parts/cluster \
     --mount=from=runtime,source=/out,target=/parts/runtime \
     --mount=from=node-control,target=/parts/node-control \
     --mount=from=initramfs,target=/parts/initramfs \
-    PYTHONPATH=/parts/runtime/usr/lib/python3/dist-packages python3 -B /src/build/pack.py "$RELEASE" "$BOARD" /parts /out
+    --mount=from=preload,source=/out,target=/parts/preload \
+    --mount=from=overlay,source=/additions,target=/parts/overlay \
+    PYTHONPATH=/parts/runtime/usr/lib/python3/dist-packages \
+    python3 -B /src/build/pack.py "$RELEASE" "$INPUTS" "$BOARD" /parts /out
 
 FROM scratch AS root
 COPY --from=pack /out /bundle

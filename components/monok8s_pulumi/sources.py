@@ -40,7 +40,6 @@ def _checksum(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-@cache
 def digest() -> str:
     """Covers names and contents only: modes and times differ between checkouts, so the build sets its own."""
     paths = (path.relative_to(ROOT) for folder in BUILD_FOLDERS for path in (ROOT / folder).rglob("*"))

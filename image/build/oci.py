@@ -1,33 +1,67 @@
-"""Packs a folder as an OCI archive of one layer. The same files give the same archive."""
+"""Writes OCI archives. The same files give the same archive."""
 
 import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Iterable
 from pathlib import Path
 
 FOLDER = "usr/lib/monok8s/images"
 _TYPE = "application/vnd.oci.image"
+_COMPRESSIONS = {b"\x1f\x8b\x08": "+gzip", b"\x28\xb5\x2f\xfd": "+zstd"}
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
 
-def pack(tree: Path, name: str, entrypoint: str, architecture: str, root: Path) -> dict[str, str]:
+def _layer_kind(layer: bytes) -> str:
+    return "layer.v1.tar" + next((suffix for magic, suffix in _COMPRESSIONS.items() if layer.startswith(magic)), "")
+
+
+def write(name: str, config: bytes, layers: Iterable[bytes], root: Path, stem: str = "") -> dict[str, str]:
     """Writes the archive under `root`, and returns the image's entry for release.json."""
-    files: dict[str, bytes] = {"oci-layout": b'{"imageLayoutVersion":"1.0.0"}'}
+    (root / FOLDER).mkdir(parents=True, exist_ok=True)
+    partial = root / FOLDER / "partial"
+    with tarfile.open(partial, "w") as tar:
 
-    def blob(kind: str, content: bytes) -> dict[str, object]:
-        checksum = hashlib.sha256(content).hexdigest()
-        files[f"blobs/sha256/{checksum}"] = content
-        return {"mediaType": f"{_TYPE}.{kind}", "digest": f"sha256:{checksum}", "size": len(content)}
+        def add(path: str, content: bytes) -> None:
+            if path not in tar.getnames():
+                member = tarfile.TarInfo(path)
+                member.size = len(content)
+                tar.addfile(member, io.BytesIO(content))
 
+        def blob(kind: str, content: bytes) -> dict[str, object]:
+            checksum = hashlib.sha256(content).hexdigest()
+            add(f"blobs/sha256/{checksum}", content)
+            return {"mediaType": f"{_TYPE}.{kind}", "digest": f"sha256:{checksum}", "size": len(content)}
+
+        add("oci-layout", b'{"imageLayoutVersion":"1.0.0"}')
+        body = {
+            "schemaVersion": 2,
+            "mediaType": f"{_TYPE}.manifest.v1+json",
+            "config": blob("config.v1+json", config),
+            "layers": [blob(_layer_kind(layer), layer) for layer in layers],
+        }
+        manifest = blob("manifest.v1+json", json.dumps(body).encode())
+        # The archive names its content only, so that importing it moves no tag that is in use.
+        identity = str(manifest["digest"]).removeprefix("sha256:")[:32]
+        content_name = f"localhost/monok8s/preloaded:{identity}"
+        manifest["annotations"] = {"io.containerd.image.name": content_name}
+        add("index.json", json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode())
+    archive = f"{FOLDER}/{stem or identity}.tar"
+    partial.replace(root / archive)
+    return {"name": name, "contentName": content_name, "archive": archive}
+
+
+def pack(tree: Path, name: str, entrypoint: str, architecture: str, root: Path) -> dict[str, str]:
+    """Writes a folder as an image of one layer."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for child in sorted(tree.iterdir()):
             tar.add(child, child.name, filter=_anonymous)
-    layer = blob("layer.v1.tar", packed.getvalue())
+    layer = packed.getvalue()
     settings = {
         "architecture": architecture,
         "os": "linux",
@@ -35,21 +69,6 @@ def pack(tree: Path, name: str, entrypoint: str, architecture: str, root: Path) 
             "Entrypoint": [entrypoint],
             "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"],
         },
-        "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    config = blob("config.v1+json", json.dumps(settings).encode())
-    body = {"schemaVersion": 2, "mediaType": f"{_TYPE}.manifest.v1+json", "config": config, "layers": [layer]}
-    manifest = blob("manifest.v1+json", json.dumps(body).encode())
-    # The archive names its content only, so that importing it moves no tag that is in use.
-    content_name = f"localhost/monok8s/preloaded:{str(manifest['digest']).removeprefix('sha256:')[:32]}"
-    manifest["annotations"] = {"io.containerd.image.name": content_name}
-    files["index.json"] = json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode()
-
-    archive = f"{FOLDER}/{Path(entrypoint).name}.tar"
-    (root / FOLDER).mkdir(parents=True, exist_ok=True)
-    with tarfile.open(root / archive, "w") as tar:
-        for path, content in files.items():
-            member = tarfile.TarInfo(path)
-            member.size = len(content)
-            tar.addfile(member, io.BytesIO(content))
-    return {"name": name, "contentName": content_name, "archive": archive}
+    return write(name, json.dumps(settings).encode(), [layer], root, Path(entrypoint).name)

@@ -1,4 +1,4 @@
-"""Joins the parts into a slot's two images and their manifest: pack.py RELEASE BOARD PARTS OUT"""
+"""Joins the parts into a slot's two images and their manifest: pack.py RELEASE INPUTS BOARD PARTS OUT"""
 
 import hashlib
 import json
@@ -12,6 +12,8 @@ from pathlib import Path
 import cluster
 import msgspec
 import oci
+import overlay
+import preload
 
 from monok8s.model import names
 from monok8s.model.board import Board
@@ -35,7 +37,7 @@ def run(*command: str | Path) -> None:
     subprocess.run(command, check=True)
 
 
-def lay_over(source: Path, root: Path) -> None:
+def copy_source(source: Path, root: Path) -> None:
     for file in sorted(path for path in source.rglob("*") if path.is_file()):
         target = root / file.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -44,10 +46,16 @@ def lay_over(source: Path, root: Path) -> None:
         target.chmod(0o755 if file.read_bytes().startswith(b"#!") else 0o644)
 
 
-def lay_out_root(release: str, board: Board, parts: Path, root: Path) -> None:
-    for part in ("system", "cluster", "runtime"):
+def take_listing(file: Path) -> dict[str, dict[str, str]]:
+    images: dict[str, dict[str, str]] = json.loads(file.read_text())
+    file.unlink()
+    return images
+
+
+def lay_out_root(release: str, inputs: dict[str, str], board: Board, parts: Path, root: Path) -> None:
+    for part in ("system", "cluster", "runtime", "preload"):
         run("cp", "-a", f"{parts / part}/.", root)
-    lay_over(SOURCE / "root", root)
+    copy_source(SOURCE / "root", root)
     for folder in FOLDERS:
         (root / folder).mkdir(parents=True, exist_ok=True)
     for plugin in (root / "usr/lib/cni").iterdir():
@@ -62,12 +70,16 @@ def lay_out_root(release: str, board: Board, parts: Path, root: Path) -> None:
     shutil.rmtree(root / "var")
     (root / "var").mkdir()
 
-    images = json.loads((root / cluster.LISTING).read_text())
-    (root / cluster.LISTING).unlink()
+    images = take_listing(root / cluster.LISTING)
     images["node-control"] = oci.pack(
         parts / "node-control", names.NODE_CONTROL_IMAGE, "/usr/local/bin/ctl", board.architecture, root
     )
-    info = ReleaseInfo(id=release, board=board, images=msgspec.convert(images, dict[str, Image]))
+    own = {image["name"] for image in images.values()}
+    for key, image in take_listing(root / preload.LISTING).items():
+        if image["name"] in own:
+            sys.exit(f"error: image.preload: {image['name']} is one of the cluster's own images; remove it")
+        images[key] = image
+    info = ReleaseInfo(id=release, board=board, inputs=inputs, images=msgspec.convert(images, dict[str, Image]))
     (root / "usr/lib/monok8s/release.json").write_bytes(msgspec.json.encode(info))
     (root / "usr/lib/monok8s/release").write_text(release + "\n")
     runtime_config = root / "etc/containerd/config.toml"
@@ -76,6 +88,8 @@ def lay_out_root(release: str, board: Board, parts: Path, root: Path) -> None:
         .replace("@PAUSE@", info.images["pause"].name)
         .replace("@SHARED_KERNEL@", json.dumps(board.shared_kernel))
     )
+    if (archive := parts / "overlay/overlay.tar").exists():
+        overlay.lay_over(archive, root)
 
 
 def pack_initramfs(release: str, source: Path, tree: Path, image: Path) -> None:
@@ -104,12 +118,12 @@ def compress(image: Path, out: Path) -> SlotImage:
     )
 
 
-def main(release: str, board_name: str, parts: Path, out: Path) -> None:
+def main(release: str, inputs: dict[str, str], board_name: str, parts: Path, out: Path) -> None:
     board = msgspec.json.decode((SOURCE / "boards" / board_name / "board.json").read_bytes(), type=Board)
     out.mkdir()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        lay_out_root(release, board, parts, scratch / "root")
+        lay_out_root(release, inputs, board, parts, scratch / "root")
         # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
         identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
         run("mkfs.erofs", "--quiet", "-b4096", "-T0", f"-U{identity}", scratch / "root.img", scratch / "root")
@@ -125,4 +139,4 @@ def main(release: str, board_name: str, parts: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4]))
+    main(sys.argv[1], json.loads(sys.argv[2]), sys.argv[3], Path(sys.argv[4]), Path(sys.argv[5]))

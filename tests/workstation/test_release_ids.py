@@ -19,7 +19,6 @@ def root(tmp_path, monkeypatch):
     files.write(tmp_path / DOCKERFILE, "FROM scratch\n")
     files.write(tmp_path / "initramfs/init", "one")
     monkeypatch.setattr(sources, "ROOT", tmp_path)
-    monkeypatch.setattr(sources, "digest", sources.digest.__wrapped__)
     return tmp_path
 
 

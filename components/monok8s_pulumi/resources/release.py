@@ -32,7 +32,7 @@ class Release(pulumi.ComponentResource):
     def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Release", name, None, opts)
         self.recipe, self.boards = Recipe.of(args.version, args.image), tuple(sorted(set(args.boards)))
-        builder = step(f"{name}-builder", "builder", BuilderRequest(release=self.recipe.id), self)
+        builder = step(f"{name}-builder", "builder", BuilderRequest(recipe=self.recipe, boards=self.boards), self)
         for board in self.boards:
             self._build(f"{name}-{board}", board, args.keys, builder)
         self.register_outputs({"id": self.recipe.id})

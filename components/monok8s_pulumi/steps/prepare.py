@@ -21,8 +21,10 @@ def keys(request: KeysRequest) -> StackKeys:
     return StackKeys.generate()
 
 
-def make_builder(_: BuilderRequest) -> str:
+def make_builder(request: BuilderRequest) -> str:
     builder.ensure()
+    for board in request.boards:
+        request.recipe.ensure_additions(board)
     return builder.IMAGE
 
 

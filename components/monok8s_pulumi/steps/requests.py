@@ -12,8 +12,9 @@ class KeysRequest(Document, frozen=True, kw_only=True):
 
 
 class BuilderRequest(Document, frozen=True, kw_only=True):
-    # Only so that the step runs before each build, on whichever workstation that is.
-    release: str
+    # The id in it makes the step run before each build, on whichever workstation that is.
+    recipe: Recipe
+    boards: tuple[str, ...]
 
 
 class BundleRequest(Document, frozen=True, kw_only=True):

@@ -67,10 +67,17 @@ def _from_depot(address: str, recipe: Recipe, board: str, keys: StackKeys, folde
 
 
 def _from_docker(recipe: Recipe, board: str, folder: Path) -> None:
-    recipe.require_current()
-    build = recipe.root(board)
-    ensure_image(build)
-    container = docker.call("create", "--network=none", build.tag, "never-run")
+    tag = recipe.root_tag(board)
+    if not docker.inspect("image", tag):
+        recipe.ensure_additions(board)
+        ensure_image(recipe.root(board))
+    try:
+        recipe.require_current()
+    except Failure:
+        # The build may have seen the change, and would pass for this release once the change is taken back.
+        docker.call("rmi", tag)
+        raise
+    container = docker.call("create", "--network=none", tag, "never-run")
     try:
         docker.call("cp", f"{container}:/bundle", folder)
     finally:

@@ -1,15 +1,19 @@
 """A release before it is built: its id, and the Docker builds that make it."""
 
 import hashlib
+from collections.abc import Callable
 from typing import NamedTuple, Self
+
+import msgspec
 
 from monok8s.model import documents
 from monok8s.model.documents import Record
 from monok8s.model.errors import Failure
 from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi import sources
-from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import builder
+from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake, overlay, software
+from monok8s_pulumi.config.mistakes import Invalid
+from monok8s_pulumi.workstation import additions, builder
 
 DOCKERFILE = "image/Dockerfile"
 
@@ -27,30 +31,93 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, version: Version, image: ImageConfig) -> Self:
-        inputs = documents.encode([sources.digest(), version.bare, image.flavor, image.source, image.revision])
-        return cls(id=str(ReleaseId(version, hashlib.sha256(inputs).hexdigest()[:8])), image=image)
+        return cls(id=_id(version, _digests(image)), image=_normal(image))
 
     @property
     def release(self) -> ReleaseId:
         return ReleaseId.parse(self.id)
 
+    @property
+    def inputs(self) -> dict[str, str]:
+        """A short digest of each thing that is set and goes into the id, apart from the version."""
+        return _short(_digests(self.image))
+
+    def _planned_digests(self) -> dict[str, str]:
+        digests = _digests(self.image)
+        if _id(self.release.version, digests) != self.id:
+            changed = "the source or image.overlay" if self.image.overlay else "the source"
+            raise Failure(f"{changed} has changed since {self.id} was planned; run `pulumi up` again")
+        return digests
+
     def require_current(self) -> None:
-        if self != Recipe.of(self.release.version, self.image):
-            raise Failure(f"the source has changed since {self.id} was planned; run `pulumi up` again")
+        self._planned_digests()
+
+    def ensure_additions(self, board: str) -> None:
+        """Makes the local images that `root` names."""
+        if digest := self._planned_digests().get(overlay.KEY):
+            additions.ensure_overlay(self.image.overlay, additions.overlay_tag(digest))
+        if self.image.preload:
+            additions.ensure_preload(_normal(self.image), sources.boards()[board].architecture)
 
     def root(self, board: str) -> Build:
         version = self.release.version
         if not (etcd := sources.pinned_versions().get(version)):
             raise Failure(f"{version} is not pinned in image/versions.json; choose a version that is")
+        digests, image = self._planned_digests(), _normal(self.image)
         arguments = {"KUBERNETES": version.bare, "ETCD": etcd, "RELEASE": self.id, "BOARD": board}
-        return _build("root", f"{version}-{self.release.build}-{board}", board, arguments)
+        arguments["INPUTS"] = documents.encode(_short(digests)).decode()
+        if image.packages:
+            arguments["PACKAGES"] = " ".join(image.packages)
+        if image.preload:
+            arguments["PRELOAD"] = additions.preload_tag(image, sources.boards()[board].architecture)
+        if overlay.KEY in digests:
+            arguments["OVERLAY"] = additions.overlay_tag(digests[overlay.KEY])
+        return _build("root", self.root_tag(board), board, arguments)
+
+    def root_tag(self, board: str) -> str:
+        return f"monok8s/root:{self.release.version}-{self.release.build}-{board}"
+
+
+def _normal(image: ImageConfig) -> ImageConfig:
+    """Someone's own program hands over an ImageConfig that no reader has seen."""
+
+    def listed(key: str, items: tuple[str, ...], rule: Callable[[str], str]) -> tuple[str, ...]:
+        try:
+            return tuple(sorted(set(map(rule, items))))
+        except Invalid as invalid:
+            raise ConfigError([Mistake(key, invalid.cause, invalid.fix)]) from None
+
+    return msgspec.structs.replace(
+        image,
+        packages=listed("image.packages", image.packages, software.package),
+        preload=listed("image.preload", image.preload, software.image),
+    )
+
+
+def _digests(image: ImageConfig) -> dict[str, str]:
+    defaults = msgspec.to_builtins(ImageConfig())
+    digests = {"monok8s": sources.digest()}
+    for key, value in msgspec.to_builtins(_normal(image)).items():
+        if key != "overlay" and value != defaults[key]:
+            digests[f"image.{key}"] = hashlib.sha256(documents.encode(value)).hexdigest()
+    if image.overlay and (entries := overlay.read(image.overlay)):
+        digests[overlay.KEY] = additions.overlay_digest(entries)
+    return digests
+
+
+def _short(digests: dict[str, str]) -> dict[str, str]:
+    return {key: digest[:8] for key, digest in digests.items()}
+
+
+def _id(version: Version, digests: dict[str, str]) -> str:
+    return str(ReleaseId(version, hashlib.sha256(documents.encode([version.bare, digests])).hexdigest()[:8]))
 
 
 def _build(target: str, tag: str, board: str, arguments: dict[str, str]) -> Build:
     platform = f"linux/{sources.boards()[board].architecture}"
-    return Build(target, f"monok8s/{target}:{tag}", {"BUILDER": builder.IMAGE} | arguments, platform)
+    return Build(target, tag, {"BUILDER": builder.IMAGE} | arguments, platform)
 
 
 def part(target: str, board: str) -> Build:
     """A build that is the same for every Kubernetes version."""
-    return _build(target, f"{sources.digest()[:8]}-{board}", board, {})
+    return _build(target, f"monok8s/{target}:{sources.digest()[:8]}-{board}", board, {})

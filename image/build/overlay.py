@@ -1,0 +1,51 @@
+"""Lays the archive of `image.overlay` over a root. The root's links are read as a node would read them."""
+
+import shutil
+import sys
+import tarfile
+from pathlib import Path, PurePosixPath
+
+_MAX_LINKS = 40
+
+
+def _resolve(root: Path, path: PurePosixPath) -> Path | None:
+    """Never leaves the root. None for a loop of links."""
+    here, waiting, links = root, list(path.parts), 0
+    while waiting:
+        part = waiting.pop(0)
+        if part.startswith("/"):
+            here = root
+        elif part == "..":
+            here = here if here == root else here.parent
+        elif (here / part).is_symlink():
+            if (links := links + 1) > _MAX_LINKS:
+                return None
+            waiting[:0] = (here / part).readlink().parts
+        else:
+            here /= part
+    return here
+
+
+def lay_over(archive: Path, root: Path) -> None:
+    """Every folder comes in the archive before what it holds."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = PurePosixPath(member.name)
+            parent, reached = _resolve(root, path.parent), _resolve(root, path)
+            assert parent
+            target = parent / path.name
+            if member.isdir() and reached and reached.is_dir():
+                continue
+            if not target.is_symlink() and target.is_dir():
+                sys.exit(f"error: image.overlay: /{path} is a folder in the root; make it a folder, or remove it")
+            # Writing in place would also change a link's target, or a file's other names.
+            target.unlink(missing_ok=True)
+            if member.issym():
+                target.symlink_to(member.linkname)
+                continue
+            if content := tar.extractfile(member):
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+            else:
+                target.mkdir()
+            target.chmod(member.mode)
