@@ -11,9 +11,9 @@ from monok8s.model import names, reporting, rollout
 from monok8s.model.journal import Journal, Recovery, Stage, recovery
 from monok8s.model.layout import Slot
 from monok8s.model.nodes import Node
+from monok8s.model.policy import Selector
 from monok8s.model.release import Catalog, CatalogEntry
 from monok8s.model.reporting import Task
-from monok8s.model.policy import Selector
 from monok8s.model.resources import Progress, SourceRef, Step, UpgradeSpec
 from monok8s.model.versions import ReleaseId
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from monok8s.cli import shell
 from monok8s.host import (
+    arming,
     bootstrap,
     depot,
     files,
@@ -20,6 +21,7 @@ from monok8s.host import (
     supervisor,
 )
 from monok8s.host.machine import Machine
+from monok8s.host.transfer import Unreachable
 from monok8s.model import install
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest
@@ -32,23 +34,30 @@ Arguments = argparse.Namespace
 
 def _in_pod(arguments: Arguments) -> None:
     # The API client is slow to import, and only these two need it.
-    from monok8s.cluster import agent, api, controller, loop
+    from monok8s.cluster import agent, api, controller, hostlink, loop
 
-    if "KUBERNETES_SERVICE_HOST" not in os.environ or "NODE_NAME" not in os.environ:
+    kubeconfig = getattr(arguments, "kubeconfig", None)
+    if not kubeconfig and not {"KUBERNETES_SERVICE_HOST", "NODE_NAME"} <= os.environ.keys():
         raise Failure(f"the {arguments.command} runs in a pod, with NODE_NAME set; `pulumi up` starts it")
+    cluster = api.Api.of_file(kubeconfig) if kubeconfig else api.Api.of_pod()
     if arguments.command == "agent":
-        loop.forever(agent.Agent(api.Api.of_pod(), os.environ["NODE_NAME"]).turn)
-    loop.forever(controller.Controller(api.Api.of_pod()).turn)
+        loop.forever(agent.Agent(cluster, os.environ["NODE_NAME"], hostlink.OwnHost()).turn)
+    # The pod's name outlasts a reboot, after which the controller need not wait out its own lease.
+    identity = os.environ.get("POD_NAME") or f"{os.uname().nodename}-{os.getpid()}"
+    loop.forever(controller.Controller(cluster, identity).turn)
 
 
 def _hop(arguments: Arguments) -> None:
     machine, request = Machine.this(), shell.request(HopRequest)
-    if arguments.task is Task.STAGE:
-        staging.stage(machine, request)
-    elif arguments.task is Task.ARM:
-        staging.arm(machine, request)
-    else:
-        kubeadm.move_addons(machine)
+    tasks = {Task.STAGE: staging.stage, Task.ARM: arming.arm, Task.DISARM: arming.disarm}
+    try:
+        if arguments.task is Task.ADDONS:
+            kubeadm.move_addons(machine)
+        else:
+            tasks[arguments.task](machine, request)
+    except Unreachable as fault:
+        print(f"ctl: {fault}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)
 
 
 def _installer(arguments: Arguments) -> None:
@@ -91,7 +100,8 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--env-file", type=Path, default=paths.CLUSTER_ENV, help="default: %(default)s")
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
     add("agent", "the node agent", _in_pod, timed=True)
-    add("controller", "the rollout controller", _in_pod, timed=True)
+    controller = add("controller", "the rollout controller", _in_pod, timed=True)
+    controller.add_argument("--kubeconfig", type=Path, help="to run it outside a pod")
     add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
     add("kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this().release))
     add("hop", "for the agent: do a part of an upgrade", _hop).add_argument("task", type=Task, choices=list(Task))

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from datetime import UTC, datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import httpx2
 import msgspec
 import yaml
-from lightkube import ApiError, Client, KubeConfig
+from lightkube import ApiError, Client, ConfigError, KubeConfig
+from lightkube.config import client_adapter
 from lightkube.generic_resource import create_global_resource, create_namespaced_resource
 from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources import core_v1
@@ -15,18 +19,23 @@ from lightkube.types import PatchType
 
 from monok8s.host.transfer import Unreachable
 from monok8s.model import crds, names
+from monok8s.model.conditions import stamp
 from monok8s.model.errors import Failure
-from monok8s.model.nodes import Node, is_rolled_out
-from monok8s.model.resources import Progress, ProgressSpec, ProgressStatus, UpgradeStatus
+from monok8s.model.nodes import Node
+from monok8s.model.resources import Metadata, Progress, ProgressSpec, ProgressStatus, Upgrade, UpgradeStatus
 
 Object = dict[str, Any]
+T = TypeVar("T")
 _VERSION = names.API_VERSION.partition("/")[2]
+_TIMEOUT = httpx2.Timeout(5)
 # Generic resources are dicts, and so read whatever an older or newer API server sends.
 _UPGRADE = create_namespaced_resource(names.GROUP, _VERSION, *crds.UPGRADE)
 _PROGRESS = create_namespaced_resource(names.GROUP, _VERSION, *crds.PROGRESS)
 _NODE = create_global_resource("", "v1", "Node", "nodes")
 _POD = create_namespaced_resource("", "v1", "Pod", "pods")
 _CONFIG_MAP = create_namespaced_resource("", "v1", "ConfigMap", "configmaps")
+_EVENT = create_namespaced_resource("", "v1", "Event", "events")
+_LEASE = create_namespaced_resource("coordination.k8s.io", "v1", "Lease", "leases")
 _ADDONS = {
     "kube-proxy": create_namespaced_resource("apps", "v1", "DaemonSet", "daemonsets"),
     "coredns": create_namespaced_resource("apps", "v1", "Deployment", "deployments"),
@@ -37,6 +46,10 @@ class ApiFailure(Failure):
     def __init__(self, message: str, code: int | None = None) -> None:
         super().__init__(message)
         self.code = code
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.code == HTTPStatus.CONFLICT
 
 
 class ApiAway(ApiFailure, Unreachable):
@@ -57,9 +70,18 @@ def _translated() -> Iterator[None]:
         raise ApiAway(f"the API does not answer ({error or type(error).__name__})") from None
 
 
+def _typed(found: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(found, kind)
+    except msgspec.ValidationError as error:
+        raise Failure(f"a monok8s object does not fit its CRD ({error}); correct or delete it") from None
+
+
 class Api:
     def __init__(self, config: KubeConfig) -> None:
-        self._client: Any = Client(config, namespace=names.NAMESPACE, trust_env=False, timeout=httpx2.Timeout(5))
+        self._client: Any = Client(config, namespace=names.NAMESPACE, trust_env=False, timeout=_TIMEOUT)
+        # lightkube has no discovery, which a kind that is known only by its name needs.
+        self._http = client_adapter.Client(self._client.config, client_adapter.ConnectionParams(_TIMEOUT, False))
 
     @classmethod
     def of_pod(cls) -> Self:
@@ -68,6 +90,14 @@ class Api:
     @classmethod
     def of_kubeconfig(cls, text: str) -> Self:
         return cls(KubeConfig.from_dict(yaml.safe_load(text)))
+
+    @classmethod
+    def of_file(cls, path: Path) -> Self:
+        try:
+            return cls(KubeConfig.from_file(path))
+        except (ConfigError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+            # The cause could quote a key.
+            raise Failure(f"{path} is missing, or is not a kubeconfig with a current context") from None
 
     def _get(self, resource: object, name: str, namespace: str = names.NAMESPACE) -> Object | None:
         try:
@@ -82,9 +112,27 @@ class Api:
         with _translated():
             return [dict(item) for item in self._client.list(resource, **filters)]
 
-    def _patch(self, resource: object, name: str, patch: Object) -> None:
+    def _patch(self, resource: object, name: str, patch: Object, namespace: str | None = None) -> None:
+        body = msgspec.to_builtins(patch)
         with _translated():
-            self._client.patch(resource, name, msgspec.to_builtins(patch), patch_type=PatchType.MERGE)
+            self._client.patch(resource, name, body, namespace=namespace, patch_type=PatchType.MERGE)
+
+    def _read(self, path: str, **query: str) -> Object:
+        with _translated():
+            response = self._http.get(path, params=query)
+            if response.is_error:
+                raise ApiError(request=response.request, response=response)
+            return dict(response.json())
+
+    def objects(self, api_version: str, kind: str, namespace: str, name: str, selector: str) -> list[Object]:
+        root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+        served = self._read(root)["resources"]
+        resource = next((item for item in served if item["kind"] == kind and "/" not in item["name"]), None)
+        if not resource:
+            raise ApiFailure(f"the cluster has no kind {kind} in {api_version}", HTTPStatus.NOT_FOUND)
+        place = f"{root}/namespaces/{namespace}" if resource["namespaced"] else root
+        named = f"metadata.name={name}" if name else ""
+        return list(self._read(f"{place}/{resource['name']}", fieldSelector=named, labelSelector=selector)["items"])
 
     def nodes(self) -> list[Node]:
         return [Node.of(node) for node in self._list(_NODE)]
@@ -115,39 +163,70 @@ class Api:
         with _translated():
             self._client.create(eviction, name=name, namespace=namespace)
 
-    def addons_rolled_out(self) -> bool:
-        workloads = (self._get(resource, name, "kube-system") for name, resource in _ADDONS.items())
-        return all(is_rolled_out(workload) for workload in workloads if workload)
+    def addons(self) -> list[Object]:
+        found = (self._list(kind, namespace="kube-system", fields={"metadata.name": n}) for n, kind in _ADDONS.items())
+        return [workload for workloads in found for workload in workloads]
+
+    def lease(self, name: str) -> Object | None:
+        return self._get(_LEASE, name)
+
+    def put_lease(self, name: str, spec: Object, earlier: Object | None) -> None:
+        """A conflict, if it is no longer as it was read."""
+        if earlier:
+            unchanged = {"resourceVersion": earlier["metadata"]["resourceVersion"]}
+            self._patch(_LEASE, name, {"metadata": unchanged, "spec": spec})
+            return
+        with _translated():
+            self._client.create(_LEASE(metadata=ObjectMeta(name=name), spec=spec))
+
+    def record_event(self, kind: str, about: Metadata, reason: str, message: str, *, warning: bool) -> None:
+        now, subject = stamp(datetime.now(UTC)), {"name": about.name, "namespace": about.namespace, "uid": about.uid}
+        event = _EVENT(
+            metadata=ObjectMeta(generateName=f"{about.name[:200]}-"),
+            involvedObject={"apiVersion": names.API_VERSION, "kind": kind} | subject,
+            type="Warning" if warning else "Normal",
+            reason=reason,
+            message=message[:1000],
+            source={"component": "monok8s-controller"},
+            firstTimestamp=now,
+            lastTimestamp=now,
+            count=1,
+        )
+        with _translated():
+            self._client.create(event)
 
     def config_map(self, name: str) -> dict[str, str] | None:
         found = self._get(_CONFIG_MAP, name)
         return found.get("data", {}) if found else None
 
-    def upgrades(self) -> list[Object]:
-        """Oldest first."""
-        return sorted(
-            self._list(_UPGRADE), key=lambda item: (item["metadata"]["creationTimestamp"], item["metadata"]["name"])
-        )
+    def upgrades(self) -> list[Upgrade]:
+        return _typed(self._list(_UPGRADE, namespace="*"), list[Upgrade])
 
-    def set_upgrade_status(self, name: str, status: UpgradeStatus) -> None:
-        self._patch(_UPGRADE.Status, name, {"status": status})
+    def upgrade(self, name: str) -> Upgrade | None:
+        found = self._get(_UPGRADE, name)
+        return _typed(found, Upgrade) if found else None
+
+    def annotate_upgrade(self, name: str, key: str, value: str) -> None:
+        self._patch(_UPGRADE, name, {"metadata": {"annotations": {key: value}}})
+
+    def set_upgrade_status(self, upgrade: Metadata, status: UpgradeStatus) -> None:
+        unchanged = {"resourceVersion": upgrade.resource_version}
+        self._patch(_UPGRADE.Status, upgrade.name, {"metadata": unchanged, "status": status}, upgrade.namespace)
 
     def progress(self, node: str) -> Progress | None:
         found = self._get(_PROGRESS, node)
-        return msgspec.convert(found, Progress) if found else None
+        return _typed(found, Progress) if found else None
 
     def all_progress(self) -> dict[str, Progress]:
-        return {item["metadata"]["name"]: msgspec.convert(item, Progress) for item in self._list(_PROGRESS)}
+        return {item["metadata"]["name"]: _typed(item, Progress) for item in self._list(_PROGRESS)}
 
     def create_progress(self, spec: ProgressSpec) -> None:
         with _translated():
             self._client.create(_PROGRESS(metadata=ObjectMeta(name=spec.node_name), spec=msgspec.to_builtins(spec)))
 
-    def set_progress_spec(self, spec: ProgressSpec) -> None:
-        fields = msgspec.to_builtins(spec)
-        # That one is the operator's.
-        del fields["retryNonce"]
-        self._patch(_PROGRESS, spec.node_name, {"spec": fields})
+    def set_progress_spec(self, spec: ProgressSpec, resource_version: str) -> None:
+        """A conflict, if it is no longer as it was read. That also stops a controller that has lost its lease."""
+        self._patch(_PROGRESS, spec.node_name, {"metadata": {"resourceVersion": resource_version}, "spec": spec})
 
     def set_retry_nonce(self, node: str, nonce: str) -> None:
         self._patch(_PROGRESS, node, {"spec": {"retryNonce": nonce}})

@@ -2,43 +2,31 @@
 
 import logging
 from datetime import UTC, datetime
-from urllib.parse import urljoin
 
-import msgspec
 from msgspec.structs import replace
 
-from monok8s.cluster import drain, loop
-from monok8s.cluster.api import Api, Object
-from monok8s.host import transfer
-from monok8s.model import names, rollout
-from monok8s.model.errors import Failure
-from monok8s.model.nodes import Node
-from monok8s.model.release import Catalog, parse_catalog
-from monok8s.model.resources import CatalogSource, Progress, SourceRef, Step, UpgradePhase, UpgradeSpec, UpgradeStatus
+from monok8s.cluster import checks, drain, loop
+from monok8s.cluster.api import Api, ApiAway, ApiFailure
+from monok8s.cluster.catalogs import Catalogs
+from monok8s.cluster.lease import Lease
+from monok8s.model import crds, hop, names, rollout, selection
+from monok8s.model.nodes import Node, images_of, is_rolled_out
+from monok8s.model.resources import Metadata, Progress, ProgressSpec, ProgressStatus, Step, Upgrade, UpgradePhase
+from monok8s.model.world import Decision, World
 
 log = logging.getLogger(__name__)
 
 
-def _read_catalog(api: Api, source: CatalogSource) -> Catalog:
-    if sum(map(bool, (source.url, source.inline, source.config_map_ref))) != 1:
-        raise Failure("spec.catalog needs exactly one of url, inline and configMapRef")
-    if source.config_map_ref:
-        values = list((api.config_map(source.config_map_ref) or {}).values())
-        if len(values) != 1:
-            raise Failure(f"there is no ConfigMap {names.NAMESPACE}/{source.config_map_ref} with exactly one value")
-        return parse_catalog(values[0].encode())
-    catalog = parse_catalog(transfer.fetch(source.url) if source.url else source.inline.encode())
-    return Catalog(releases=tuple(replace(entry, url=urljoin(source.url, entry.url)) for entry in catalog.releases))
-
-
 class Controller:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, identity: str) -> None:
+        self._api, self._lease, self._catalogs = api, Lease(api, identity), Catalogs(api)
+        self._watching: tuple[int, datetime] | None = None
+        self._heard: dict[str, tuple[ProgressStatus, datetime]] = {}
 
     def _tend_nodes(self, nodes: list[Node], progress: dict[str, Progress]) -> None:
         """Cordons follow from the steps, so none is left behind whatever became of the rollout."""
         for node in nodes:
-            wanted = rollout.wants_cordon(progress.get(node.name))
+            wanted = hop.wants_cordon(progress.get(node.name))
             if (wanted and not node.cordoned) or (node.cordoned_by_us and not wanted):
                 self._api.set_cordon(node.name, cordoned=wanted)
             # A kubelet may not change its own taints.
@@ -47,63 +35,105 @@ class Controller:
         for name in progress.keys() - {node.name for node in nodes}:
             self._api.delete_progress(name)
 
-    def _decide(self, upgrade: Object, nodes: list[Node], progress: dict[str, Progress]) -> rollout.Decision:
-        spec = msgspec.convert(upgrade["spec"], UpgradeSpec)
-        catalog: Catalog | str
-        try:
-            catalog = _read_catalog(self._api, spec.catalog)
-        except (Failure, ValueError) as failure:
-            catalog = str(failure)
-        draining = [
-            n.name for n in nodes if n.cordoned and n.name in progress and progress[n.name].spec.step == Step.DRAIN
-        ]
-        status = upgrade.get("status", {})
-        # Once the add-ons have moved, their health is no longer the rollout's concern.
-        settled = status.get("phase") == UpgradePhase.SUCCEEDED and (
-            status.get("observedGeneration") == upgrade["metadata"]["generation"]
-        )
-        world = rollout.World(
-            now=datetime.now(UTC),
-            source=SourceRef(name=upgrade["metadata"]["name"], namespace=names.NAMESPACE),
-            spec=spec,
-            catalog=catalog,
+    def _look(self) -> World:
+        nodes, progress, now = self._api.nodes(), self._api.all_progress(), datetime.now(UTC)
+        self._tend_nodes(nodes, progress)
+        if not self._watching or self._watching[0] != self._lease.term:
+            self._watching = (self._lease.term, now)
+        unchanged = {n: heard for n, heard in self._heard.items() if n in progress and progress[n].status == heard[0]}
+        self._heard = {name: unchanged.get(name, (found.status, now)) for name, found in progress.items()}
+        cordoned = [progress[node.name].spec for node in nodes if node.cordoned and node.name in progress]
+        return World(
+            now=now,
+            watching_since=self._watching[1],
             nodes=tuple(nodes),
             progress=progress,
+            heard={name: when for name, (_, when) in self._heard.items()},
             staying={
-                name: drain.evict_from(self._api, name, rollout.drain_began(progress[name].spec)) for name in draining
+                spec.node_name: drain.evict_from(self._api, spec.node_name, datetime.fromisoformat(spec.step_began))
+                for spec in cordoned
+                if spec.step == Step.DRAIN
             },
-            addons_rolled_out=settled or self._api.addons_rolled_out(),
         )
-        return rollout.decide(world)
 
-    def _report(self, upgrade: Object, decision: rollout.Decision) -> None:
-        # The generation goes with the phase in one write, or an old success would pass for the new one.
-        status = UpgradeStatus(
-            phase=decision.phase,
-            resolved_version=decision.resolved,
-            reason=decision.reason,
-            message=decision.message,
-            observed_generation=upgrade["metadata"]["generation"],
+    def _decide(self, world: World, claim: selection.Claim) -> Decision:
+        if claim.waits_for:
+            return rollout.waiting(claim, claim.waits_for)
+        upgrade, addons = claim.upgrade, self._api.addons()
+        checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in world.progress.values())
+        own = replace(
+            world,
+            source=upgrade.reference,
+            spec=upgrade.spec,
+            catalog=self._catalogs.of(upgrade),
+            ceded=claim.ceded,
+            completed=upgrade.completed,
+            findings=tuple(checks.findings(self._api, upgrade.spec.health_checks if checking else ())),
+            addon_images=tuple(image for workload in addons for image in images_of(workload["spec"]["template"])),
+            addons_rolled_out=all(map(is_rolled_out, addons)),
         )
-        if status != msgspec.convert(upgrade.get("status", {}), UpgradeStatus):
-            log.info("%s: %s: %s", upgrade["metadata"]["name"], status.phase, status.message)
-            self._api.set_upgrade_status(upgrade["metadata"]["name"], status)
+        return rollout.decide(own)
+
+    def _tell(self, kind: str, about: Metadata, reason: str, message: str, *, warning: bool) -> None:
+        log.info("%s %s: %s", kind, about.name, message)
+        try:
+            if about.namespace == names.NAMESPACE:
+                self._api.record_event(kind, about, reason, message, warning=warning)
+        except ApiFailure as failure:
+            log.warning("the Event was lost: %s", failure)
+
+    def _write(self, spec: ProgressSpec, earlier: Progress | None) -> None:
+        if not earlier:
+            self._api.create_progress(spec)
+            return
+        self._api.set_progress_spec(spec, earlier.metadata.resource_version)
+        release = spec.path[0] if spec.path else spec.target
+        message = spec.halt_reason or f"{earlier.spec.step} to {spec.step}" + (f", for {release}" if release else "")
+        self._tell(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
+
+    def _report(self, claim: selection.Claim, decision: Decision, now: datetime) -> None:
+        upgrade, status = claim.upgrade, rollout.status(claim, decision, now)
+        if status == upgrade.status:
+            return
+        self._api.set_upgrade_status(upgrade.metadata, status)
+        if (status.phase, status.reason) != (upgrade.status.phase, upgrade.status.reason):
+            warning = status.phase in (UpgradePhase.STALLED, UpgradePhase.FAILED)
+            self._tell(crds.UPGRADE[0], upgrade.metadata, status.reason, status.message, warning=warning)
+
+    def _refuse_strays(self, upgrades: list[Upgrade], now: datetime) -> list[Upgrade]:
+        """Whoever may write in some other namespace must not be able to reboot the nodes."""
+        message = f"an OSUpgrade acts only in {names.NAMESPACE}; delete this one, and apply it there"
+        for upgrade in upgrades:
+            if upgrade.metadata.namespace != names.NAMESPACE:
+                refusal = Decision(UpgradePhase.FAILED, "WrongNamespace", message)
+                self._report(selection.Claim(upgrade, "", set(), None, {}), refusal, now)
+        return [upgrade for upgrade in upgrades if upgrade.metadata.namespace == names.NAMESPACE]
+
+    def _lead(self) -> float:
+        upgrades, world = self._api.upgrades(), self._look()
+        claims = selection.claims(self._refuse_strays(upgrades, world.now), world.nodes, world.now)
+        decisions = [self._decide(world, claim) for claim in claims]
+        orphan = rollout.wind_down(world, [claim.upgrade.reference for claim in claims if not claim.waits_for])
+        spec = orphan or next((decision.write for decision in decisions if decision.write), None)
+        # Asked again, since a slow depot or drain may have outlasted the lease.
+        if not self._lease.hold():
+            return loop.IDLE
+        if spec:
+            self._write(spec, world.progress.get(spec.node_name))
+        for claim, decision in zip(claims, decisions, strict=True):
+            self._report(claim, decision, world.now)
+        if spec:
+            return 0
+        return loop.BUSY if any(decision.phase is UpgradePhase.ROLLING_OUT for decision in decisions) else loop.IDLE
 
     def turn(self) -> float:
-        upgrades, nodes, progress = self._api.upgrades(), self._api.nodes(), self._api.all_progress()
-        self._tend_nodes(nodes, progress)
-        if not upgrades:
-            if spec := rollout.wind_down(nodes, progress):
-                self._api.set_progress_spec(spec)
-            return loop.IDLE
-        first, *later = upgrades
-        decision = self._decide(first, nodes, progress)
-        if spec := decision.write:
-            (self._api.set_progress_spec if spec.node_name in progress else self._api.create_progress)(spec)
-        self._report(first, decision)
-        for upgrade in later:
-            message = f"the older OSUpgrade {first['metadata']['name']} holds the nodes; change or delete that one"
-            self._report(upgrade, rollout.Decision(UpgradePhase.PENDING, "Waiting", message))
-        if decision.write:
-            return 0
-        return loop.BUSY if decision.phase is UpgradePhase.ROLLING_OUT else loop.IDLE
+        try:
+            return self._lead() if self._lease.hold() else loop.IDLE
+        except ApiAway:
+            self._watching = None
+            raise
+        except ApiFailure as failure:
+            # An agent or the operator wrote in between, so the decision is made again.
+            if failure.is_conflict:
+                return 0
+            raise

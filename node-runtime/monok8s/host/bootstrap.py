@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from monok8s.host import containerd, depot, files, journal, kubeadm, kubectl, network, paths, services, trial
+from monok8s.host import containerd, depot, files, kubeadm, kubectl, network, paths, pause, services, trial
 from monok8s.host.machine import Machine
 from monok8s.host.waiting import wait
-from monok8s.model import names
+from monok8s.model import documents, names
 from monok8s.model.errors import Failure
-from monok8s.model.journal import Stage
 from monok8s.model.kubeadm import node_labels
 from monok8s.model.membership import Action, Enrolment, classify
 
@@ -43,7 +42,11 @@ def _form_or_join(machine: Machine) -> None:
 
 def _describe_node(machine: Machine) -> None:
     labels = [f"{key}={value}" for key, value in node_labels(machine.config, machine.release).items()]
-    notes = [f"{names.RELEASE_ANNOTATION}={machine.release.id}", f"{names.SLOT_ANNOTATION}={machine.slot}"]
+    notes = [
+        f"{names.RELEASE_ANNOTATION}={machine.release.id}",
+        f"{names.SLOT_ANNOTATION}={machine.slot}",
+        f"{names.INPUTS_ANNOTATION}={documents.encode(machine.release.inputs).decode()}",
+    ]
     kubectl.as_node("label", "node", machine.config.name, "--overwrite", *labels)
     kubectl.as_node("annotate", "node", machine.config.name, "--overwrite", *notes)
 
@@ -74,12 +77,13 @@ def run(machine: Machine) -> None:
         paths.BOOTSTRAPPED.unlink(missing_ok=True)
         for number, (name, step) in enumerate(STEPS.items(), 1):
             log.info("step %d (%s)", number, name)
+            trial.note_step(machine, name)
+            pause.before(name)
             try:
                 step(machine)
             except (Failure, OSError) as cause:
                 failure = Failure(f"step {number} ({name}): {cause}")
-                if journal.at(Stage.TRIAL) or journal.at(Stage.COMMITTED):
-                    journal.update(detail=str(failure))
+                trial.note_failure(machine, failure)
                 raise failure from None
         paths.BOOTSTRAPPED.touch()
         log.info("bootstrap has finished")

@@ -7,10 +7,13 @@ from pathlib import Path
 
 from monok8s.host import etcd, files, paths
 from monok8s.host.process import run
+from monok8s.model.errors import Failure
+from monok8s.model.layout import MIB
 
 log = logging.getLogger(__name__)
 # Not the kubelet's own certificates: it may have rotated them since.
 _KUBELET_FILES = ("config.yaml", "kubeadm-flags.env", "instance-config.yaml")
+_EVICTION_SHARE = 0.15
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -36,6 +39,17 @@ def _files_under(*folders: Path) -> set[Path]:
     return {file.relative_to(folder) for folder in folders for file in folder.rglob("*") if file.is_file()}
 
 
+def require_room(besides: int = 0) -> None:
+    """For etcd once as a snapshot and once as a copy, and short of where the kubelet would begin to evict."""
+    usage = shutil.disk_usage(paths.STATE)
+    needed = besides + 2 * etcd.size() + int(usage.total * _EVICTION_SHARE)
+    if usage.free < needed:
+        raise Failure(
+            f"the data partition has {usage.free // MIB} MiB free and the hop needs {needed // MIB}, for its images "
+            "and etcd's snapshot; free some"
+        )
+
+
 def save() -> None:
     _copy(paths.KUBERNETES, paths.HOP / "kubernetes")
     _mirror(paths.KUBELET, paths.HOP / "kubelet", set(map(Path, _KUBELET_FILES)))
@@ -45,6 +59,10 @@ def save_etcd() -> None:
     """Only while etcd is stopped, and only once: a later copy could hold what the new etcd has made of the data."""
     if not (paths.HOP / "etcd").exists():
         _copy(paths.ETCD, paths.HOP / "etcd")
+
+
+def drop_etcd_copy() -> None:
+    shutil.rmtree(paths.HOP / "etcd", ignore_errors=True)
 
 
 def restore(*, etcd_served: bool) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from monok8s.host import services
@@ -12,10 +13,15 @@ from monok8s.model.release import Image, ReleaseInfo
 log = logging.getLogger(__name__)
 # The kubelet's garbage collector must leave these alone: the node cannot pull them again.
 _PINNED = "io.cri-containerd.pinned=pinned"
+_PRELOADED = "localhost/monok8s/preloaded:"
 
 
 def _ctr(*arguments: str | Path) -> str:
     return run("ctr", "--namespace=k8s.io", *arguments, timeout=900)
+
+
+def _table(kind: str) -> list[list[str]]:
+    return [line.split() for line in _ctr(kind, "list").splitlines()[1:]]
 
 
 def start() -> None:
@@ -40,6 +46,19 @@ def load(release: ReleaseInfo, root: Path) -> None:
 def tag(images: list[Image]) -> None:
     for image in images:
         _ctr("images", "tag", "--force", image.content_name, image.name)
+
+
+def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
+    """Drops the images that earlier releases brought. A slot that boots again loads its own anew."""
+    digests = {row[0]: row[2] for row in _table("images")}
+    in_use = [*(image.content_name for image in release.images.values()), *(row[1] for row in _table("containers"))]
+    kept = {digests.get(name) for name in (*in_use, *also_kept)}
+    unwanted = {digest for name, digest in digests.items() if name.startswith(_PRELOADED)} - kept
+    # The content's name goes last, since it is how the others are found.
+    names = sorted((name for name in digests if digests[name] in unwanted), key=lambda n: n.startswith(_PRELOADED))
+    if names:
+        log.info("dropping %d images of earlier releases", len(unwanted))
+        _ctr("images", "delete", "--sync", *names)
 
 
 def remove_containers() -> None:

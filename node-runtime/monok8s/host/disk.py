@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -80,22 +81,29 @@ class Disk:
                 if self.read_record(offset) != record:
                     raise Failure("the boot state does not read back as it was written; the disk may be failing")
 
-    def write_image(self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes]) -> None:
-        """Unpacks the image into the partition and reads it back."""
+    def holds(self, image: SlotImage, partition: layout.Partition) -> bool:
+        stored = hashlib.sha256()
+        for offset in range(0, image.size, PIECE):
+            stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))
+        return stored.hexdigest() == image.sha256
+
+    def write_image(
+        self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes], rest: float = 0
+    ) -> None:
+        """Unpacks the image into the partition and reads it back. After each piece it rests `rest` times as long."""
         written = 0
 
         def store(piece: bytes) -> None:
             nonlocal written
             if written + len(piece) > partition.size:
                 raise Failure(f"{image.file} does not fit {partition.name}")
+            began = time.monotonic()
             self.write(partition.start + written, piece)
             written += len(piece)
+            time.sleep(rest * (time.monotonic() - began))
 
         _unpack(image, compressed, store)
-        stored = hashlib.sha256()
-        for offset in range(0, image.size, PIECE):
-            stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))
-        if stored.hexdigest() != image.sha256:
+        if not self.holds(image, partition):
             raise Failure(f"{partition.name} does not read back as it was written; the disk may be failing")
 
 

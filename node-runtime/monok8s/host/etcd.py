@@ -1,12 +1,15 @@
 """This control plane's own etcd member."""
 
 import json
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import yaml
 
 from monok8s.host import paths, transfer
 from monok8s.host.process import run
+from monok8s.model.errors import Failure
 
 MANIFEST = paths.MANIFESTS / "etcd.yaml"
 _PKI = paths.KUBERNETES / "pki/etcd"
@@ -18,12 +21,29 @@ def manifest_tag() -> str:
 
 
 def unready() -> str | None:
-    healthy = json.loads(transfer.fetch("http://127.0.0.1:2381/health")).get("health") == "true"
-    return None if healthy else "etcd is not healthy"
+    try:
+        healthy = json.loads(transfer.fetch("http://127.0.0.1:2381/health")).get("health") == "true"
+    except (Failure, ValueError):
+        healthy = False
+    return None if healthy else "it is not healthy"
+
+
+def leads() -> bool:
+    try:
+        with closing(HTTPConnection("127.0.0.1", 2381, timeout=2)) as connection:
+            connection.request("GET", "/metrics")
+            return b"etcd_server_is_leader 1\n" in connection.getresponse()
+    except (OSError, HTTPException):
+        return False
 
 
 def size() -> int:
-    return sum(file.stat().st_size for file in paths.ETCD.rglob("*") if file.is_file())
+    total = 0
+    for file in paths.ETCD.rglob("*"):
+        # etcd deletes files as it runs.
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
 
 
 def snapshot(file: Path) -> None:

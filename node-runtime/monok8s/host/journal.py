@@ -1,8 +1,12 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec.structs import replace
 
 from monok8s.host import files, paths
+from monok8s.host.transfer import Unreachable
+from monok8s.model.errors import Failure
 from monok8s.model.journal import Journal, Stage
 
 
@@ -19,3 +23,15 @@ def update(**changes: Any) -> None:
     journal = read()
     assert journal
     files.save(paths.JOURNAL, replace(journal, **changes))
+
+
+@contextmanager
+def failing_the_hop() -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as fault:
+        update(detail=str(fault))
+        raise
+    except (Failure, OSError) as fault:
+        update(stage=Stage.FAILED, detail=str(fault))
+        raise

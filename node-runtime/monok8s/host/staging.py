@@ -1,39 +1,43 @@
-"""The half of a hop before the reboot. The node serves all the while, and its own slot is never written."""
+"""Brings a release into the idle slot. The node serves all the while, and its own slot is never written."""
 
-import logging
-import os
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import yaml
 
-from monok8s.host import checkpoint, containerd, etcd, files, journal, kubeadm, paths, signatures, transfer
+from monok8s.host import checkpoint, containerd, files, journal, paths, pause, signatures, transfer
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.process import run, succeeds
 from monok8s.model import bootstate, names
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest, Journal, Stage
-from monok8s.model.layout import GIB, MIB, Slot
-from monok8s.model.release import ReleaseInfo
+from monok8s.model.layout import MIB, Slot
+from monok8s.model.nodes import images_of
+from monok8s.model.release import Manifest, ReleaseInfo
 
-log = logging.getLogger(__name__)
-SAVED_CONFIGURATION = paths.HOP / "cluster-configuration.yaml"
-_LOCK = paths.RUN / "hop.lock"
+# By flash profile: how many times as long as a piece took to write the disk is then left to etcd.
+_REST = {"fast": 0.0, "balanced": 1.0, "safe": 4.0}
+_TELL_EVERY = 20
 
 
-@contextmanager
-def _failing_the_hop() -> Iterator[None]:
-    try:
-        yield
-    except transfer.Unreachable as fault:
-        journal.update(detail=str(fault))
-        raise
-    except (Failure, OSError) as fault:
-        journal.update(stage=Stage.FAILED, detail=str(fault))
-        raise
+class _Staging:
+    def __init__(self, machine: Machine, request: HopRequest, *, resumed: bool) -> None:
+        self.machine, self.request, self.slot = machine, request, machine.slot.other
+        # The slot may already hold some of this release.
+        self.resumed = resumed
+
+    def url(self, file: str) -> str:
+        return f"{self.request.bundle_url.rstrip('/')}/{file}"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        signed, signature = (transfer.fetch(self.url(file)) for file in (names.MANIFEST, names.SIGNATURE))
+        return signatures.verified(signed, signature, paths.RELEASE_KEY.read_text().strip())
 
 
 @contextmanager
@@ -47,78 +51,90 @@ def _mounted(slot: Slot) -> Iterator[Path]:
         run("umount", folder)
 
 
-def _require_room(needed: int) -> None:
-    if (free := shutil.disk_usage(paths.STATE).free) < needed:
-        raise Failure(f"the data partition has {free // MIB} MiB free and the hop needs {needed // MIB}; free some")
+def _verify(hop: _Staging) -> None:
+    hop.manifest.require(hop.request.release, hop.machine.release.board)
+    hop.manifest.placed(hop.slot)
 
 
-def _write_slot(machine: Machine, request: HopRequest) -> None:
-    bundle, slot = request.bundle_url.rstrip("/"), machine.slot.other
-    manifest = signatures.verified(
-        transfer.fetch(f"{bundle}/{names.MANIFEST}"),
-        transfer.fetch(f"{bundle}/{names.SIGNATURE}"),
-        paths.RELEASE_KEY.read_text().strip(),
-    )
-    manifest.require(request.release, machine.release.board)
-    placed = manifest.placed(slot)
-    # The images lie both packed and unpacked, and etcd once as a snapshot and once as a copy.
-    _require_room(manifest.root.size + 2 * etcd.size() + GIB // 4)
+def _static_pod_images() -> list[str]:
+    """After a rollback, etcd's may be of a later release than the running one."""
+    pods = (file for name in ("etcd.yaml", "kube-*.yaml") for file in paths.MANIFESTS.glob(name))
+    return [image for file in pods for image in images_of(yaml.safe_load(file.read_bytes()))]
+
+
+def _make_room(hop: _Staging) -> None:
+    if paths.HOP.exists():
+        shutil.rmtree(paths.HOP)
+    containerd.prune(hop.machine.release, [*hop.request.keep_images, *_static_pod_images()])
+    # The images are most of a root, and lie both packed and unpacked.
+    checkpoint.require_room(besides=hop.manifest.root.size)
+    paths.HOP.mkdir(mode=0o700)
+
+
+def _told(chunks: Iterable[bytes], doing: str, size: int) -> Iterator[bytes]:
+    """On a slow link, this is how a watcher tells a download from a stall."""
+    journal.update(detail=doing)
+    done, due = 0, time.monotonic() + _TELL_EVERY
+    for chunk in chunks:
+        yield chunk
+        done += len(chunk)
+        if time.monotonic() > due:
+            journal.update(detail=f"{doing}, {done / MIB:.1f} of {size / MIB:.0f} MiB fetched")
+            due = time.monotonic() + _TELL_EVERY
+
+
+def _write_slot(hop: _Staging) -> None:
     # A stage that was killed may have left the slot mounted.
     succeeds("umount", paths.RUN / "staged")
+    rest = _REST.get(hop.request.flash_profile, _REST["balanced"])
     with disks.opened(paths.DISK) as disk:
         # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
         disk.erase_record(bootstate.TRIAL)
-        disk.set_boot_state(disk.boot_state()._replace(committed=machine.slot, fallback=None))
-        for image, partition in placed:
-            journal.update(detail=f"writing {partition.name}")
-            disk.write_image(image, partition, transfer.download(f"{bundle}/{image.file}", image.file_size))
-        disk.erase_record(bootstate.BAD[slot])
+        disk.set_boot_state(disk.boot_state()._replace(committed=hop.machine.slot, fallback=None))
+        for image, partition in hop.manifest.placed(hop.slot):
+            if not (hop.resumed and disk.holds(image, partition)):
+                chunks = transfer.checked(image, transfer.download(hop.url(image.file), image.file_size))
+                disk.write_image(image, partition, _told(chunks, f"writing {partition.name}", image.file_size), rest)
+        disk.erase_record(bootstate.BAD[hop.slot])
+
+
+def _load_images(hop: _Staging) -> None:
+    journal.update(detail="loading the container images")
+    with _mounted(hop.slot) as root:
+        release = files.load(root / paths.RELEASE.relative_to("/"), ReleaseInfo)
+        if not release:
+            raise Failure(f"the root of {hop.request.release} has no {paths.RELEASE}")
+        containerd.load(release, root)
+
+
+STEPS: dict[str, Callable[[_Staging], None]] = {
+    "verify": _verify,
+    "make-room": _make_room,
+    "write-slot": _write_slot,
+    "load-images": _load_images,
+}
 
 
 def stage(machine: Machine, request: HopRequest) -> None:
-    with files.locked(_LOCK):
+    with files.locked(paths.HOP_LOCK):
         if earlier := journal.read():
             if earlier.is_open:
-                raise Failure(f"the hop to {earlier.release} has not ended")
+                raise transfer.Unreachable(f"the hop to {earlier.release} has not ended")
             if earlier.attempt == request.attempt and earlier.stage is not Stage.STAGING:
                 return
+        slot = machine.slot.other
+        resumed = earlier is not None and (earlier.release, earlier.slot) == (request.release, slot)
         begun = Journal(
             stage=Stage.STAGING,
             attempt=request.attempt,
             release=request.release,
-            slot=machine.slot.other,
+            slot=slot,
             from_release=machine.release.id,
         )
         files.save(paths.JOURNAL, begun)
-        with _failing_the_hop():
-            if paths.HOP.exists():
-                shutil.rmtree(paths.HOP)
-            paths.HOP.mkdir(mode=0o700)
-            _write_slot(machine, request)
-            journal.update(detail="loading the container images")
-            with _mounted(begun.slot) as root:
-                release = files.load(root / paths.RELEASE.relative_to("/"), ReleaseInfo)
-                if not release:
-                    raise Failure(f"the root of {request.release} has no {paths.RELEASE}")
-                containerd.load(release, root)
-            if machine.config.is_control_plane:
-                files.write(SAVED_CONFIGURATION, yaml.safe_dump(kubeadm.live_configuration()))
+        hop = _Staging(machine, request, resumed=resumed)
+        with journal.failing_the_hop():
+            for name, step in STEPS.items():
+                pause.before(name)
+                step(hop)
         journal.update(stage=Stage.STAGED, detail="")
-
-
-def arm(machine: Machine, request: HopRequest) -> None:
-    with files.locked(_LOCK):
-        hop = journal.read()
-        if not hop or hop.attempt != request.attempt or hop.stage not in (Stage.STAGED, Stage.ARMED):
-            raise Failure(f"{request.release} is not staged")
-        if hop.stage is Stage.STAGED:
-            with _failing_the_hop():
-                if machine.config.is_control_plane:
-                    etcd.snapshot(paths.HOP / "snapshot.db")
-                checkpoint.save()
-            os.sync()
-            journal.update(stage=Stage.ARMED, armed_in_boot=machine.boot_id)
-        with disks.opened(paths.DISK) as disk:
-            disk.write_record(bootstate.TRIAL, bootstate.trial_mark(hop.slot))
-        log.info("rebooting to try %s in slot %s", hop.release, hop.slot)
-        run("reboot")

@@ -63,9 +63,13 @@ def fetch(url: str) -> bytes:
     """A small document, in one try."""
     try:
         with _open(url) as response:
-            document = response.read(MAX_DOCUMENT + 1)
-            if len(document) > MAX_DOCUMENT:
-                raise Failure(f"{url} is larger than {MAX_DOCUMENT // 1024} KiB, so it is no catalog or manifest")
+            document, deadline = b"", time.monotonic() + STALL
+            while chunk := response.read1(MAX_DOCUMENT):
+                document += chunk
+                if len(document) + (response.length or 0) > MAX_DOCUMENT:
+                    raise Failure(f"{url} is larger than {MAX_DOCUMENT // 1024} KiB, so it is no catalog or manifest")
+                if time.monotonic() > deadline:
+                    raise Unreachable(f"{url} has not arrived in {STALL} s")
             if response.length:
                 raise Unreachable(f"{url} ended early")
     except _FAULTS as error:

@@ -3,20 +3,35 @@
 import logging
 import math
 import socket
+from collections.abc import Callable
+from functools import partial
 
 import yaml
 
-from monok8s.host import checkpoint, etcd, journal, kubeadm, kubectl, paths, services, staging
+from monok8s.host import checkpoint, etcd, journal, kubeadm, kubectl, logs, paths, services, transfer
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.waiting import wait
 from monok8s.model import names
 from monok8s.model.errors import Failure
-from monok8s.model.journal import Recovery, Stage, recovery
+from monok8s.model.journal import Journal, Recovery, Stage, recovery
 from monok8s.model.kubeadm import etcd_version, with_release
 from monok8s.model.versions import ReleaseId
 
 log = logging.getLogger(__name__)
+_AFTER_FAILURE = "after a failure in"
+# By the part that each is about. A check returns what is missing.
+_Checks = dict[str, Callable[[], str | None]]
+
+
+def _post_mortem(hop: Journal) -> str:
+    if hop.stage is Stage.TRIAL:
+        return f"it ended {hop.detail}"
+    if (paths.TRIAL_LOGS / paths.BOOTSTRAP_LOG.name).exists():
+        return "it ended in the first steps of `ctl init`"
+    if paths.TRIAL_LOGS.exists():
+        return "its init failed, or the power was cut, before `ctl init` had begun"
+    return "the slot did not boot as far as its root, or the power was cut before it could"
 
 
 def recover(machine: Machine) -> None:
@@ -27,14 +42,32 @@ def recover(machine: Machine) -> None:
         committed = disk.boot_state().committed
     match recovery(hop, booted=machine.slot, committed=committed, boot_id=machine.boot_id):
         case Recovery.BEGIN_TRIAL if hop.stage is Stage.ARMED:
-            journal.update(stage=Stage.TRIAL, detail="starting")
+            journal.update(stage=Stage.TRIAL, detail="in step recover")
         case Recovery.NOTE_COMMIT:
             journal.update(stage=Stage.COMMITTED, detail="")
         case Recovery.ROLL_BACK:
-            cause = f"it got as far as: {hop.detail}" if hop.stage is Stage.TRIAL else "it never reached `ctl init`"
+            cause, lines = _post_mortem(hop), logs.of_trial(hop.suspect)
             log.warning("the trial of %s ended before its gate; %s", hop.release, cause)
             checkpoint.restore(etcd_served=hop.etcd_served)
-            journal.update(stage=Stage.FAILED, detail=f"the trial boot was rolled back; {cause}")
+            journal.update(stage=Stage.FAILED, detail=f"the trial boot was rolled back; {cause}", last_log=lines)
+            checkpoint.drop_etcd_copy()
+
+
+def _own(machine: Machine) -> Journal | None:
+    """Not the trial that this boot is about to roll back, whose record says why it failed."""
+    hop = journal.read()
+    return hop if hop and hop.stage in (Stage.TRIAL, Stage.COMMITTED) and hop.slot is machine.slot else None
+
+
+def note_step(machine: Machine, name: str) -> None:
+    # A step's failure says more than the steps that the next try passes on its way there.
+    if (hop := _own(machine)) and not hop.detail.startswith(_AFTER_FAILURE):
+        journal.update(detail=f"in step {name}", suspect="")
+
+
+def note_failure(machine: Machine, failure: Failure) -> None:
+    if _own(machine):
+        journal.update(detail=f"{_AFTER_FAILURE} {failure}", suspect="")
 
 
 def start_new_control_plane(machine: Machine) -> None:
@@ -43,7 +76,7 @@ def start_new_control_plane(machine: Machine) -> None:
     if not hop or not machine.config.is_control_plane:
         return
     before = etcd.manifest_tag()
-    cluster = with_release(yaml.safe_load(staging.SAVED_CONFIGURATION.read_text()), machine.release, before)
+    cluster = with_release(yaml.safe_load(paths.SAVED_CONFIGURATION.read_text()), machine.release, before)
     new_minor = etcd_version(cluster["etcd"]["local"]["imageTag"]).series > etcd_version(before).series
     if new_minor:
         checkpoint.save_etcd()
@@ -54,49 +87,70 @@ def start_new_control_plane(machine: Machine) -> None:
     kubeadm.renew_certificates(machine, cluster)
     kubeadm.write_etcd_manifest(machine, cluster)
     if (paths.HOP / "etcd").exists() and not hop.etcd_served:
-        journal.update(detail="starting the new etcd on its own")
         services.start("kubelet")
-        wait(etcd.unready, math.inf, interval=0.2, quiet=True)
+        _pass({"kubelet": _kubelet_missing, "etcd": etcd.unready})
         journal.update(etcd_served=True)
     kubeadm.write_control_plane_manifests(machine, cluster)
 
 
-def _sshd_answers() -> bool:
+def _sshd_missing() -> str | None:
     try:
         with socket.create_connection(("127.0.0.1", 22), timeout=5) as connection:
-            return connection.recv(4) == b"SSH-"
+            return None if connection.recv(4) == b"SSH-" else "it does not greet"
     except OSError:
-        return False
+        return "it does not answer"
 
 
-def _unmet(machine: Machine) -> str | None:
-    if not _sshd_answers():
-        return "sshd does not answer"
+def _kubelet_missing() -> str | None:
     try:
-        if machine.config.is_control_plane:
-            if missing := etcd.unready():
-                return missing
-            kubectl.as_admin("get", "--raw", "/readyz", f"--server=https://{machine.config.address}:{names.API_PORT}")
+        transfer.fetch("http://127.0.0.1:10248/healthz")
+    except Failure:
+        return "it is not running"
+    return None
+
+
+def _api_server_missing(machine: Machine) -> str | None:
+    try:
+        kubectl.as_admin("get", "--raw", "/readyz", f"--server=https://{machine.config.address}:{names.API_PORT}")
+    except Failure:
+        return "it is not ready"
+    return None
+
+
+def _node_missing(machine: Machine) -> str | None:
+    try:
         node = kubectl.own_node(machine)
     except Failure:
-        return "etcd or the API server is not ready"
+        return "the cluster's API does not answer"
     if (node.boot_id, node.kubelet_version) != (machine.boot_id, str(machine.release.version)):
         return "the kubelet has not reported"
-    if not node.ready:
-        return "the Node is not Ready"
-    return None if paths.AGENT_SEEN.exists() else "the agent has not reached the API"
+    return None if node.ready else f"it is not Ready ({node.ready_message[:300]})"
+
+
+def _pass(checks: _Checks) -> None:
+    """Has no limit of its own: the initramfs's deadline ends a trial that does not pass."""
+
+    def first_unmet() -> str | None:
+        for part, check in checks.items():
+            if missing := check():
+                journal.update(detail=f"waiting for {part}: {missing}", suspect=part)
+                return f"{part}: {missing}"
+        return None
+
+    wait(first_unmet, math.inf, interval=0.3)
 
 
 def gate(machine: Machine) -> None:
-    """Has no limit of its own: the initramfs's deadline ends a trial that does not pass."""
-
-    def check() -> str | None:
-        missing = _unmet(machine)
-        journal.update(detail=missing or "")
-        return missing
-
+    control_plane: _Checks = {"etcd": etcd.unready, "kube-apiserver": partial(_api_server_missing, machine)}
+    checks: _Checks = {
+        "sshd": _sshd_missing,
+        "kubelet": _kubelet_missing,
+        **(control_plane if machine.config.is_control_plane else {}),
+        "Node": partial(_node_missing, machine),
+        "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
+    }
     if journal.at(Stage.TRIAL):
-        wait(check, math.inf)
+        _pass(checks)
 
 
 def commit(machine: Machine) -> None:
@@ -106,12 +160,14 @@ def commit(machine: Machine) -> None:
         fallback = machine.slot.other if same_minor else None
         with disks.opened(paths.DISK) as disk:
             disk.set_boot_state(disk.boot_state()._replace(committed=machine.slot, fallback=fallback))
-        journal.update(stage=Stage.COMMITTED, detail="")
+        journal.update(stage=Stage.COMMITTED, detail="", suspect="")
         log.info("committed slot %s", machine.slot)
+    paths.ON_TRIAL.unlink(missing_ok=True)
     if paths.GATE_PASSED.parent.exists():
         paths.GATE_PASSED.touch()
 
 
 def close(_: Machine) -> None:
     if journal.at(Stage.COMMITTED):
+        checkpoint.drop_etcd_copy()
         journal.update(stage=Stage.FINISHED, detail="")

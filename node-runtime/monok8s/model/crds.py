@@ -26,14 +26,15 @@ def _schema(kind: inspect.Type) -> Object:
         case inspect.DictType():
             return {"type": "object", "additionalProperties": _schema(kind.value_type)}
         case inspect.VarTupleType():
-            return {"type": "array", "items": _schema(kind.item_type)}
+            most = {"maxItems": kind.max_length} if kind.max_length else {}
+            return {"type": "array", "items": _schema(kind.item_type)} | most
         case inspect.LiteralType():
             return {"type": "string", "enum": list(kind.values)}
         case inspect.StrType():
             limits = {"minLength": kind.min_length, "pattern": kind.pattern}
             return {"type": "string"} | {name: limit for name, limit in limits.items() if limit}
         case inspect.IntType():
-            return {"type": "integer"}
+            return {"type": "integer"} | ({"minimum": kind.ge} if kind.ge else {})
         case inspect.BoolType():
             return {"type": "boolean"}
     raise TypeError(f"{kind} has no schema")
@@ -49,13 +50,16 @@ def _crd(
         "storage": True,
         "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], "properties": properties}},
         "additionalPrinterColumns": [
-            {"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()
+            *({"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()),
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ],
     }
     # The API server drops an empty list, which Pulumi would then see as a change on every run.
     aliases = {"shortNames": short_names} if short_names else {}
     if "status" in parts:
         version["subresources"] = {"status": {}}
+        wide = {"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}
+        version["additionalPrinterColumns"].append(wide)
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -70,7 +74,13 @@ def _crd(
 
 
 def definitions() -> list[Object]:
-    upgrade = {"Desired": ".spec.desiredVersion", "Resolved": ".status.resolvedVersion", "Phase": ".status.phase"}
+    upgrade = {
+        "Desired": ".spec.desiredVersion",
+        "Resolved": ".status.resolvedVersion",
+        "Phase": ".status.phase",
+        "Reason": ".status.reason",
+        "Upgraded": ".status.upgraded",
+    }
     progress = {
         "Node": ".spec.nodeName",
         "Source": ".spec.sourceRef.name",

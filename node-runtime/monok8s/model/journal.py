@@ -20,6 +20,8 @@ class HopRequest(Document, frozen=True, kw_only=True):
     release: str
     bundle_url: str
     attempt: str
+    flash_profile: str = ""
+    keep_images: tuple[str, ...] = ()
 
 
 class Journal(Document, frozen=True, kw_only=True):
@@ -33,6 +35,9 @@ class Journal(Document, frozen=True, kw_only=True):
     etcd_served: bool = False
     # What the hop is waiting for, or why it failed.
     detail: str = ""
+    # The service or static pod whose log would tell why the trial is still waiting.
+    suspect: str = ""
+    last_log: tuple[str, ...] = ()
 
     @property
     def is_open(self) -> bool:

@@ -11,8 +11,11 @@ BOARD_LABEL = "node.kubernetes.io/instance-type"
 CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 RELEASE_ANNOTATION = f"{GROUP}/release"
 SLOT_ANNOTATION = f"{GROUP}/slot"
+# What the node's release was built from, as JSON.
+INPUTS_ANNOTATION = f"{GROUP}/inputs"
 # Tells our cordon from the operator's, which stays.
 CORDON_ANNOTATION = f"{GROUP}/cordoned"
+CONTROLLER_LEASE = "monok8s-controller"
 BOOTSTRAP_TAINT = "monok8s/bootstrap"
 
 # Each boot points this one tag at its own slot's build.

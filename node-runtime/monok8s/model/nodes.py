@@ -30,7 +30,11 @@ class Node(Record, frozen=True, kw_only=True):
     # None until the node's first bootstrap has finished.
     release: ReleaseId | None = None
     slot: str = ""
+    inputs: str = ""
     ready: bool = True
+    ready_changed: str = ""
+    # The kubelet's word on why it is not ready.
+    ready_message: str = ""
     cordoned: bool = False
     cordoned_by_us: bool = False
     bootstrap_tainted: bool = False
@@ -44,12 +48,16 @@ class Node(Record, frozen=True, kw_only=True):
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         annotations, info = metadata.get("annotations", {}), status.get("nodeInfo", {})
         addresses = [entry["address"] for entry in status.get("addresses", []) if entry["type"] == "InternalIP"]
+        ready: Object = next((c for c in status.get("conditions") or [] if c["type"] == "Ready"), {})
         return cls(
             name=metadata["name"],
             labels=metadata.get("labels", {}),
             release=_release(annotations.get(names.RELEASE_ANNOTATION, "")),
             slot=annotations.get(names.SLOT_ANNOTATION, ""),
+            inputs=annotations.get(names.INPUTS_ANNOTATION, ""),
             ready=is_ready(node),
+            ready_changed=ready.get("lastTransitionTime") or "",
+            ready_message=ready.get("message", ""),
             cordoned=spec.get("unschedulable", False),
             cordoned_by_us=names.CORDON_ANNOTATION in annotations,
             bootstrap_tainted=any(taint["key"] == names.BOOTSTRAP_TAINT for taint in spec.get("taints", [])),
@@ -71,13 +79,20 @@ class Node(Record, frozen=True, kw_only=True):
         return self.release == release and self.kubelet_version == str(release.version)
 
 
+def has_ended(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def images_of(pod: Object) -> list[str]:
+    return [container["image"] for container in pod["spec"]["containers"]]
+
+
 def must_leave(pod: Object) -> bool:
     """Whether a drain evicts the pod. One that nothing would make again stays, and restarts after the reboot."""
     metadata = pod["metadata"]
     owners = {owner["kind"] for owner in metadata.get("ownerReferences", []) if owner.get("controller")}
     ours = metadata["namespace"] == names.NAMESPACE
-    ended = pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    return bool(owners - {"DaemonSet", "Node"}) and not ours and not ended
+    return bool(owners - {"DaemonSet", "Node"}) and not ours and not has_ended(pod)
 
 
 def came_back(pod: Object, drain_began: datetime) -> bool:
@@ -94,7 +109,7 @@ def came_back(pod: Object, drain_began: datetime) -> bool:
 
 
 def is_rolled_out(workload: Object) -> bool:
-    """For a DaemonSet or a Deployment: every pod is of the current template, and available."""
+    """For a DaemonSet, a Deployment or a StatefulSet: every pod is of the current template, and available."""
     status = workload.get("status", {})
     if "desiredNumberScheduled" in status:
         counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable")

@@ -9,6 +9,8 @@ from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId
 
 MAX_KUBELET_LAG = 3
+# kubeadm promises one minor. Two is what has been tested.
+MAX_WORKER_JUMP = 2
 
 
 class Hop(NamedTuple):
@@ -20,7 +22,7 @@ class Hop(NamedTuple):
 def _newest(minor: int, available: Sequence[ReleaseId]) -> ReleaseId:
     candidates = [release for release in available if release.version.minor == minor]
     if not candidates:
-        raise Failure(f"a control plane cannot skip a minor, and there is no release of 1.{minor}; add one")
+        raise Failure(f"the way leads through 1.{minor}, and there is no release of 1.{minor}; add one")
     # Of equal versions, the one listed last.
     return max(reversed(candidates), key=lambda release: release.version)
 
@@ -39,11 +41,16 @@ def _refuse_skew_with_strangers(nodes: Sequence[Node], target: ReleaseId, *, pla
 
 
 def plan(
-    nodes: Sequence[Node], selected: Collection[str], target: ReleaseId, available: Sequence[ReleaseId]
+    nodes: Sequence[Node],
+    selected: Collection[str],
+    target: ReleaseId,
+    available: Sequence[ReleaseId],
+    etcd_leaders: Collection[str] = (),
 ) -> list[Hop]:
-    """Control planes go first, one minor at a time. A worker stops on the way only where it would lag too far."""
+    """Control planes go first, one minor at a time. A worker stops on the way only where it has to."""
     at = {node.name: node.release for node in sorted(nodes, key=lambda node: node.name) if node.release}
-    planes = sorted(node.name for node in nodes if node.control_plane and node.release)
+    # The leader goes last, so that etcd elects only once.
+    planes = sorted((n.name for n in nodes if n.control_plane and n.release), key=lambda n: (n in etcd_leaders, n))
     workers = [name for name in at if name not in planes]
     goal = target.version.minor
     hops: list[Hop] = []
@@ -52,20 +59,25 @@ def plan(
         return at[name].version.minor
 
     def move(name: str, release: ReleaseId) -> None:
+        if release.version.minor - minor(name) > MAX_WORKER_JUMP:
+            move(name, _newest(release.version.minor - MAX_WORKER_JUMP, available))
         if at[name] != release:
             hops.append(Hop(name, at[name], release))
             at[name] = release
 
-    for name in at:
-        if name in selected and minor(name) > goal:
+    if all(at[name] == target for name in at if name in selected):
+        return []
+    for name in [*planes, *workers]:
+        if (name in selected or name in planes) and minor(name) > goal:
             raise Failure(
-                f"{name} has committed {at[name].version}, and a node cannot go back a minor to {target.version}; "
+                f"{name} has committed {at[name].version}, and a cluster cannot go back a minor to {target.version}; "
                 f"choose a version of 1.{minor(name)} or later"
             )
     for name in planes:
-        if selected and name not in selected and minor(name) < goal:
+        if name not in selected and minor(name) < goal:
             raise Failure(
-                f"the control plane {name} would stay on {at[name].version}, behind {target.version}; select it too"
+                f"the control plane {name} would stay on {at[name].version}, and no node may be ahead of it on "
+                f"{target.version}; select it too"
             )
 
     moving = [name for name in planes if name in selected]
@@ -76,7 +88,7 @@ def plan(
             if next_minor - minor(name) > MAX_KUBELET_LAG:
                 if name not in selected:
                     raise Failure(f"{name} would lag more than {MAX_KUBELET_LAG} minors behind; select it too")
-                move(name, _newest(next_minor - 1, available))
+                move(name, _newest(min(minor(name) + MAX_WORKER_JUMP, next_minor - 1), available))
         for name in moving:
             if minor(name) < next_minor:
                 move(name, target if next_minor == goal else _newest(next_minor, available))

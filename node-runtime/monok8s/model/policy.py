@@ -37,6 +37,11 @@ class Requirement(Record, frozen=True, kw_only=True, omit_defaults=True):
         )
         return found == (self.operator in ("In", "Exists"))
 
+    @property
+    def text(self) -> str:
+        bare = {"Exists": self.key, "DoesNotExist": f"!{self.key}"}
+        return bare.get(self.operator, f"{self.key} {self.operator.lower()} ({','.join(self.values)})")
+
 
 class Selector(Record, frozen=True, kw_only=True, omit_defaults=True):
     match_labels: dict[str, str] = {}
@@ -44,6 +49,12 @@ class Selector(Record, frozen=True, kw_only=True, omit_defaults=True):
 
     def matches(self, labels: dict[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(r.matches(labels) for r in self.match_expressions)
+
+    @property
+    def text(self) -> str:
+        """As kubectl's --selector takes it."""
+        pairs = [f"{key}={value}" for key, value in self.match_labels.items()]
+        return ",".join([*pairs, *(requirement.text for requirement in self.match_expressions)])
 
 
 class Window(Record, frozen=True, kw_only=True, omit_defaults=True):

@@ -104,6 +104,11 @@ class Catalog(Document, frozen=True, kw_only=True):
                 return entry
         raise Failure(f"the catalog has no {release} for the board {board}; add that bundle to it")
 
+    def bundle_url(self, release: ReleaseId, board: str) -> str:
+        if not (url := self.entry(release, board).url).startswith(("http://", "https://")):
+            raise Failure(f"the catalog gives {release} the url {url[:100]!r}; write it whole, from http:// on")
+        return url
+
 
 def parse_catalog(text: bytes) -> Catalog:
     """Reads YAML, and so JSON too."""

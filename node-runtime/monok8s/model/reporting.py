@@ -1,11 +1,13 @@
 """The agent's decision: what to tell the cluster of its host, and what to ask of the host."""
 
+from datetime import datetime
 from enum import StrEnum
 
+from monok8s.model import conditions
 from monok8s.model.documents import Record
 from monok8s.model.journal import Journal, Stage
 from monok8s.model.layout import Slot
-from monok8s.model.resources import Phase, ProgressSpec, ProgressStatus, Step
+from monok8s.model.resources import Phase, Progress, ProgressSpec, ProgressStatus, Step
 
 _PHASES = {
     Stage.STAGING: Phase.STAGING,
@@ -23,6 +25,7 @@ class Host(Record, frozen=True, kw_only=True):
     slot: Slot
     journal: Journal | None = None
     addons_release: str = ""
+    etcd_leader: bool = False
     # The control gate: while `ctl init` has not finished, the agent reports and starts nothing.
     bootstrapped: bool = True
 
@@ -30,16 +33,36 @@ class Host(Record, frozen=True, kw_only=True):
 class Task(StrEnum):
     STAGE = "stage"
     ARM = "arm"
+    DISARM = "disarm"
     ADDONS = "addons"
+
+
+class Trouble(Record, frozen=True, kw_only=True):
+    """How the host's last task failed. With a full disk, that is the only record of it."""
+
+    attempt: str = ""
+    text: str = ""
+    final: bool = False
 
 
 def _journal(spec: ProgressSpec, host: Host) -> Journal | None:
     return host.journal if host.journal and host.journal.attempt == spec.attempt else None
 
 
-def next_task(spec: ProgressSpec, host: Host) -> Task | None:
+def _refused(spec: ProgressSpec, host: Host, trouble: Trouble) -> bool:
+    journal = _journal(spec, host)
+    unarmed = not journal or journal.stage in (Stage.STAGING, Stage.STAGED)
+    return trouble.final and trouble.attempt == spec.attempt and unarmed and spec.step in (Step.STAGE, Step.BOOT)
+
+
+def next_task(spec: ProgressSpec, host: Host, trouble: Trouble) -> Task | None:
     journal = _journal(spec, host)
     if not host.bootstrapped:
+        return None
+    # A trial that stayed armed would start at the next reboot, whenever that is, with no drain.
+    if host.journal and host.journal.stage is Stage.ARMED and not (journal and spec.step == Step.BOOT):
+        return Task.DISARM
+    if _refused(spec, host, trouble):
         return None
     if spec.step == Step.STAGE and (not journal or journal.stage is Stage.STAGING):
         return Task.STAGE
@@ -50,31 +73,54 @@ def next_task(spec: ProgressSpec, host: Host) -> Task | None:
     return None
 
 
-def report(spec: ProgressSpec, host: Host, last_error: str) -> ProgressStatus:
+def _phase(spec: ProgressSpec, host: Host, trouble: Trouble) -> tuple[Phase, str]:
     journal = _journal(spec, host)
-    detail = journal.detail if journal else ""
     if spec.step == Step.HALT:
-        phase, detail = Phase.FAILED, spec.halt_reason
-    elif journal and journal.stage is Stage.FINISHED and journal.release != host.release:
-        phase, detail = Phase.FAILED, f"the node committed {journal.release} and then fell back to {host.release}"
-    elif journal:
+        return Phase.FAILED, spec.halt_reason
+    if _refused(spec, host, trouble):
+        return Phase.FAILED, trouble.text
+    if journal and journal.stage is Stage.FINISHED and journal.release != host.release:
+        return Phase.FAILED, f"the node committed {journal.release} and then fell back to {host.release}"
+    if journal:
         draining = spec.step in (Step.DRAIN, Step.BOOT) and journal.stage is Stage.STAGED
-        phase = Phase.DRAINING if draining else _PHASES[journal.stage]
-    elif spec.step in (Step.DRAIN, Step.BOOT):
-        phase, detail = Phase.FAILED, "the node has no record of staging this release"
-    else:
-        phase = Phase.STAGING if spec.step == Step.STAGE else Phase.IDLE
+        return Phase.DRAINING if draining else _PHASES[journal.stage], journal.detail
+    if spec.step in (Step.CHECK_BEFORE, Step.DRAIN, Step.BOOT):
+        return Phase.FAILED, "the node has no record of staging this release"
+    return Phase.STAGING if spec.step == Step.STAGE else Phase.IDLE, ""
+
+
+def report(progress: Progress, host: Host, trouble: Trouble, now: datetime) -> ProgressStatus:
+    """`lastUpdatedAt` is left as it was, so that the result equals the old status unless there is news."""
+    spec, earlier = progress.spec, progress.status
+    journal = _journal(spec, host)
+    phase, detail = _phase(spec, host, trouble)
+    message = detail or (trouble.text if trouble.attempt == spec.attempt else "")
+    truths = {
+        "Complete": phase in (Phase.SUCCEEDED, Phase.IDLE) and host.release == spec.target,
+        "Progressing": progress.in_flight and phase not in (Phase.SUCCEEDED, Phase.FAILED),
+        "Degraded": phase is Phase.FAILED,
+    }
+    ended = truths["Complete"] or truths["Degraded"]
+    ended_at = (progress.phase == phase and earlier.completed_at) or conditions.stamp(now)
     return ProgressStatus(
         phase=phase,
         attempt=spec.attempt,
         current_version=host.release,
         target_version=spec.target,
-        planned_path=spec.path,
+        planned_path=(*spec.passed, *spec.path),
+        current_step=len(spec.passed) + bool(spec.path),
         current_from=journal.from_release if journal else "",
         current_to=spec.path[0] if spec.path else "",
         inactive_partition=f"rootfs{host.slot.other}",
         addons_version=host.addons_release,
+        etcd_leader=host.etcd_leader,
         failure_reason=detail if phase is Phase.FAILED else "",
-        message=detail or last_error,
+        last_log=journal.last_log if journal else (),
+        message=message,
+        retry_count=spec.retries,
         observed_retry_nonce=spec.attempt_nonce,
+        started_at=spec.started_at,
+        last_updated_at=earlier.last_updated_at,
+        completed_at=ended_at if ended else "",
+        conditions=conditions.updated(earlier.conditions, truths, phase, message, now),
     )

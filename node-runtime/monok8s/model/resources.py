@@ -138,7 +138,40 @@ class ProgressStatus(Record, frozen=True, kw_only=True):
     conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
 
 
+class Metadata(Record, frozen=True, kw_only=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    resource_version: str = ""
+    creation_timestamp: str = ""
+    annotations: dict[str, str] = {}
+
+
+class Upgrade(Record, frozen=True, kw_only=True):
+    metadata: Metadata
+    spec: UpgradeSpec
+    status: UpgradeStatus = UpgradeStatus()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def reference(self) -> SourceRef:
+        return SourceRef(name=self.name, namespace=self.metadata.namespace)
+
+    @property
+    def observed(self) -> bool:
+        return self.status.observed_generation == self.metadata.generation
+
+    @property
+    def completed(self) -> bool:
+        return self.observed and bool(self.status.completed_at)
+
+
 class Progress(Record, frozen=True, kw_only=True):
+    metadata: Metadata = Metadata()
     spec: ProgressSpec
     status: ProgressStatus = ProgressStatus()
 

@@ -1,179 +1,209 @@
-"""The controller's decision: from the cluster as it is to the next changes. It keeps nothing between calls."""
+"""The controller's decision: from the cluster as it is to the next change. It keeps nothing between calls."""
 
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from itertools import takewhile
 
-from msgspec.structs import replace
-
-from monok8s.model import names
-from monok8s.model.documents import Record
+from monok8s.model import addons, conditions, health, hop, names, selection, window
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.plan import plan
+from monok8s.model.plan import Hop, plan
 from monok8s.model.release import Catalog
-from monok8s.model.resources import Phase, Progress, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeSpec
+from monok8s.model.resources import HOP_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeSpec, UpgradeStatus
 from monok8s.model.versions import ReleaseId
-
-DRAIN_TIME = timedelta(minutes=5)
-_IN_FLIGHT = (Step.STAGE, Step.DRAIN, Step.BOOT)
+from monok8s.model.world import Decision, NoCatalog, World, rolling
 
 
-class World(Record, frozen=True, kw_only=True):
-    now: datetime
-    source: SourceRef
-    spec: UpgradeSpec
-    # With absolute URLs, or why there is none.
-    catalog: Catalog | str
-    nodes: tuple[Node, ...]
-    progress: dict[str, Progress] = {}
-    # For each draining node, the pods that have still to leave, each with what holds it.
-    staying: dict[str, list[str]] = {}
-    addons_rolled_out: bool = True
-
-
-class Decision(NamedTuple):
-    phase: UpgradePhase
-    reason: str
-    message: str
-    resolved: str = ""
-    # One write at most, so that a controller which dies leaves no half of a change.
-    write: ProgressSpec | None = None
-
-
-def wants_cordon(progress: Progress | None) -> bool:
-    return progress is not None and progress.spec.step in (Step.DRAIN, Step.BOOT)
-
-
-def drain_began(spec: ProgressSpec) -> datetime:
-    return datetime.fromisoformat(spec.drain_deadline) - DRAIN_TIME
-
-
-def _rolling(reason: str, message: str, write: ProgressSpec | None = None) -> Decision:
-    return Decision(UpgradePhase.ROLLING_OUT, reason, message, write=write)
-
-
-def _halt(spec: ProgressSpec, reason: str) -> Decision:
-    return _rolling("Halting", f"{spec.node_name}: {reason}", replace(spec, step=Step.HALT, halt_reason=reason))
-
-
-def _awaited(world: World, node: Node) -> Decision | None:
-    """A control plane also waits for the others, since etcd may have no member to spare."""
-    for other in world.nodes:
-        if not other.ready and (other is node or (other.control_plane and node.control_plane)):
-            return _rolling("WaitingForNode", f"waiting for {other.name}, which is not Ready")
+def hold(spec: UpgradeSpec, now: datetime) -> Decision | None:
+    opening = window.closed_until(spec.window, now)
+    if spec.paused:
+        return Decision(UpgradePhase.HELD, "Paused", "the rollout is paused until `paused` is taken off")
+    if opening:
+        when = f"{opening:%a %Y-%m-%d %H:%M} {opening.tzinfo}"
+        return Decision(UpgradePhase.HELD, "WindowClosed", f"the window is closed; the rollout goes on at {when}")
     return None
 
 
-def _let_go(node: Node, progress: Progress) -> Decision:
-    """For a hop that the controller no longer drives: it has failed, is the host's to end, or is not wanted."""
-    spec, hop = progress.spec, f"{node.name} to {progress.spec.path[0]}"
-    if progress.phase == Phase.FAILED:
-        return _halt(spec, progress.status.failure_reason)
-    if spec.step == Step.BOOT:
-        done = progress.phase == Phase.SUCCEEDED and node.ready and node.runs(ReleaseId.parse(spec.path[0]))
-        return _rolling("Booting", f"booting {hop}", replace(spec, step=Step.IDLE) if done else None)
-    return _rolling("Replanning", f"{hop} is no longer wanted", replace(spec, step=Step.IDLE, path=(), attempt=""))
-
-
-def _advance(world: World, node: Node, progress: Progress, *, still_wanted: bool) -> Decision:
-    spec, hop = progress.spec, f"{node.name} to {progress.spec.path[0]}"
-    if progress.phase == Phase.FAILED or spec.step == Step.BOOT or not still_wanted:
-        return _let_go(node, progress)
-    if spec.step == Step.STAGE:
-        if waiting := _awaited(world, node):
-            return waiting
-        drain = replace(spec, step=Step.DRAIN, drain_deadline=(world.now + DRAIN_TIME).isoformat())
-        return _rolling("Staging", f"staging {hop}", drain if progress.phase == Phase.STAGED else None)
-    staying = world.staying.get(node.name)
-    if node.cordoned and staying == []:
-        return _rolling("Booting", f"booting {hop}", replace(spec, step=Step.BOOT))
-    if staying and world.now > datetime.fromisoformat(spec.drain_deadline):
-        return _halt(spec, f"the drain did not end in {DRAIN_TIME.seconds // 60} minutes: {'; '.join(staying)}")
-    return _rolling("Draining", f"draining {node.name}")
-
-
-def _addons(world: World, nodes: list[Node], target: ReleaseId) -> Decision:
-    if behind := sorted(node.name for node in world.nodes if node.release not in (None, target)):
-        message = f"kube-proxy and CoreDNS stay as they are until {', '.join(behind)} run {target} too"
-        return Decision(UpgradePhase.SUCCEEDED, "AddonsHeld", message)
-    planes = [world.progress[node.name] for node in nodes if node.control_plane and node.name in world.progress]
-    # Each knows only what it applied itself, so after a step back one may name the target that another has replaced.
-    appliers = [plane for plane in planes if plane.status.addons_version] or planes[:1]
-    if plane := next((plane for plane in appliers if plane.status.addons_version != str(target)), None):
-        if not plane.status.phase:
-            return _rolling("WaitingForAgent", f"waiting for the agent on {plane.spec.node_name}")
-        asked = replace(plane.spec, step=Step.ADDONS, target=str(target))
-        return _rolling("Addons", "moving kube-proxy and CoreDNS", asked if asked != plane.spec else None)
-    for plane in planes:
-        if plane.spec.step == Step.ADDONS:
-            return _rolling("Addons", "moving kube-proxy and CoreDNS", replace(plane.spec, step=Step.IDLE))
-    if not world.addons_rolled_out:
-        return _rolling("Addons", "waiting for the pods of kube-proxy and CoreDNS")
-    return Decision(UpgradePhase.SUCCEEDED, "Complete", f"every node runs {target}")
-
-
-def _begin(world: World, nodes: list[Node], selected: set[str], catalog: Catalog, target: ReleaseId) -> Decision:
-    for name in sorted(selected):
-        if name not in world.progress:
-            return _rolling("Planning", f"adding {name}", ProgressSpec(node_name=name, source_ref=world.source))
-        spec = world.progress[name].spec
-        if spec.step == Step.HALT:
-            if (spec.target, spec.attempt_nonce) == (str(target), spec.retry_nonce):
-                return Decision(
-                    UpgradePhase.FAILED, "HopFailed", f"{name} did not reach {spec.path[0]}: {spec.halt_reason}"
-                )
-            cleared = replace(spec, step=Step.IDLE, path=(), attempt="", halt_reason="")
-            return _rolling("Replanning", f"leaving the failure of {name} behind", cleared)
-    # Skew is about every node, also those without an agent.
-    hops = plan(world.nodes, selected, target, catalog.ids)
-    by_name = {node.name: node for node in nodes}
-    # Every bundle is looked up before the first node moves.
-    urls = [catalog.entry(hop.to, by_name[hop.node].labels.get(names.BOARD_LABEL, "")).url for hop in hops]
-    if not hops:
-        return _addons(world, nodes, target)
-    node = by_name[hops[0].node]
-    if waiting := _awaited(world, node):
-        return waiting
-    spec = world.progress[node.name].spec
-    staging = replace(
+def _after_halt(world: World, spec: ProgressSpec, target: ReleaseId) -> Decision:
+    name = spec.node_name
+    if spec.target != str(target):
+        cleared = ProgressSpec(node_name=name, source_ref=world.source, retry_nonce=spec.retry_nonce)
+        return rolling("Replanning", f"leaving the failure of {name} behind", world.asking(cleared, Step.IDLE))
+    reached = spec.halted_in == Step.CHECK_AFTER
+    if spec.attempt_nonce == spec.retry_nonce:
+        outcome = "has reached" if reached else "did not reach"
+        return Decision(UpgradePhase.FAILED, "HopFailed", f"{name} {outcome} {spec.path[0]}: {spec.halt_reason}")
+    again = world.asking(
         spec,
+        Step.CHECK_AFTER if reached else Step.IDLE,
         source_ref=world.source,
-        step=Step.STAGE,
-        target=str(target),
-        path=tuple(str(hop.to) for hop in hops if hop.node == node.name),
-        bundle_url=urls[0],
-        attempt=world.now.isoformat(),
+        path=spec.path if reached else (),
+        attempt=spec.attempt if reached else "",
         attempt_nonce=spec.retry_nonce,
+        retries=spec.retries + 1,
+        halted_in="",
+        halt_reason="",
     )
-    return _rolling("Staging", f"staging {node.name} to {hops[0].to}", staging)
+    return rolling("Retrying", f"trying {name} again", again)
+
+
+def _staging(world: World, node: Node, path: list[ReleaseId], bundle_url: str) -> Decision:
+    spec, target = world.progress[node.name].spec, str(path[-1])
+    on_the_way = spec.target == target
+    last = tuple(release for release in spec.path[:1] if release == str(node.release))
+    staging = world.asking(
+        spec,
+        Step.STAGE,
+        source_ref=world.source,
+        target=target,
+        passed=(*spec.passed, *last) if on_the_way else (),
+        path=tuple(map(str, path)),
+        bundle_url=bundle_url,
+        flash_profile=world.spec.flash_profile,
+        keep_images=world.addon_images,
+        started_at=(on_the_way and spec.started_at) or conditions.stamp(world.now),
+        attempt=conditions.precise_stamp(world.now),
+        attempt_nonce=spec.retry_nonce,
+        retries=spec.retries if on_the_way else 0,
+    )
+    return rolling("Staging", f"staging {node.name} to {path[0]}", staging)
+
+
+def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) -> Decision:
+    nodes = {node.name: node for node in world.nodes}
+    # Every bundle is looked up before the first node moves.
+    urls = {h: catalog.bundle_url(h.to, nodes[h.node].labels.get(names.BOARD_LABEL, "")) for h in hops}
+    if held := hold(world.spec, world.now):
+        return held
+    # Workers may overtake each other, but never a control plane.
+    turn = list(takewhile(lambda h: not nodes[h.node].control_plane, hops)) or hops[:1]
+    waiting = rolling("WaitingForTurn", f"waiting for the hop of {hops[0].node}")
+    for name in sorted({h.node for h in turn if not world.progress[h.node].in_flight}):
+        if blocked := hop.held_up(world, nodes[name], selected, HOP_STEPS):
+            waiting = blocked
+        else:
+            own = [h for h in hops if h.node == name]
+            return _staging(world, nodes[name], [h.to for h in own], urls[own[0]])
+    return waiting
+
+
+def _end(world: World, selected: set[str], target: ReleaseId) -> Decision:
+    if world.ceded:
+        taken = f"{', '.join(sorted(set(world.ceded.values())))} has taken over {', '.join(sorted(world.ceded))}"
+        return Decision(UpgradePhase.SUCCEEDED, "Superseded", f"the later OSUpgrade {taken}")
+    if not world.completed and (down := [node for node in world.nodes if node.name in selected and not node.ready]):
+        return world.down(down)
+    if behind := sorted(node.name for node in world.nodes if node.release not in (None, target)):
+        message = f"left out: {', '.join(behind)}. kube-proxy and CoreDNS stay until every node runs {target}"
+        return Decision(UpgradePhase.SUCCEEDED, "AddonsHeld", message)
+    complete = Decision(UpgradePhase.SUCCEEDED, "Complete", f"every node runs {target}")
+    return addons.next_move(world, target, hold(world.spec, world.now)) or complete
+
+
+def _next(world: World, chosen: set[str], selected: set[str], catalog: Catalog, target: ReleaseId) -> Decision:
+    if not chosen and not world.ceded:
+        return Decision(UpgradePhase.PENDING, "NoNodes", "no node is selected; check `nodeSelector`")
+    if new := min(chosen - world.progress.keys(), default=None):
+        return rolling("Planning", f"adding {new}", ProgressSpec(node_name=new, source_ref=world.source))
+    # Also those that are skipped: a release that has taken one node down must not go on to the next.
+    halted = [world.progress[name].spec for name in sorted(chosen) if world.progress[name].spec.step == Step.HALT]
+    if outcomes := [_after_halt(world, spec, target) for spec in halted]:
+        return next((outcome for outcome in outcomes if outcome.write), outcomes[0])
+    leaders = [name for name, progress in world.progress.items() if progress.status.etcd_leader]
+    # Skew is about every node, also those without an agent.
+    hops = plan(world.nodes, selected, target, catalog.ids, etcd_leaders=leaders)
+    if hops:
+        return _begin(world, hops, selected, catalog)
+    if busy := min((name for name in chosen if world.progress[name].in_flight), default=None):
+        return rolling("WaitingForTurn", f"waiting for the hop of {busy}")
+    return _end(world, selected, target)
+
+
+def _planned(world: World, chosen: set[str], selected: set[str]) -> tuple[ReleaseId | None, Decision]:
+    if isinstance(world.catalog, NoCatalog):
+        if world.catalog.may_return:
+            return None, Decision(UpgradePhase.PENDING, "NoCatalog", world.catalog.cause)
+        return None, Decision(UpgradePhase.FAILED, "BadCatalog", world.catalog.cause)
+    target, reason = None, "BadSpec"
+    try:
+        window.zone(world.spec.window.time_zone)
+        for check in world.spec.health_checks:
+            health.validate(check)
+        reason = "NoPlan"
+        target = world.catalog.resolve(world.spec.desired_version)
+        return target, _next(world, chosen, selected, world.catalog, target)
+    except Failure as failure:
+        return target, Decision(UpgradePhase.FAILED, reason, str(failure))
+
+
+def _in_flight(world: World) -> Iterator[tuple[Node, ProgressSpec]]:
+    for node in sorted(world.nodes, key=lambda node: node.name):
+        if (progress := world.progress.get(node.name)) and progress.in_flight:
+            yield node, progress.spec
+
+
+def _merged(planned: Decision, hops: list[Decision]) -> Decision:
+    if not hops:
+        return planned
+    write = next((decision.write for decision in (*hops, planned) if decision.write), None)
+    if planned.phase is UpgradePhase.FAILED:
+        return planned._replace(write=write)
+    told = [decision for decision in hops if decision.phase is UpgradePhase.STALLED] or hops
+    return told[0]._replace(message="; ".join(dict.fromkeys(decision.message for decision in told)), write=write)
 
 
 def decide(world: World) -> Decision:
-    nodes = sorted((node for node in world.nodes if node.managed and node.release), key=lambda node: node.name)
-    selected = {node.name for node in nodes if world.spec.node_selector.matches(node.labels)}
-    target = None
-    if isinstance(world.catalog, str):
-        decision = Decision(UpgradePhase.PENDING, "NoCatalog", world.catalog)
-    else:
-        try:
-            target = world.catalog.resolve(world.spec.desired_version)
-            decision = Decision(UpgradePhase.PENDING, "NoNodes", "no node is selected")
-            if selected:
-                decision = _begin(world, nodes, selected, world.catalog, target)
-        except Failure as failure:
-            decision = Decision(UpgradePhase.FAILED, "NoPlan", str(failure))
-    # A hop in flight comes before anything new. A catalog that is briefly away does not end it.
-    for node in nodes:
-        if (progress := world.progress.get(node.name)) and progress.spec.step in _IN_FLIGHT:
-            same_target = isinstance(world.catalog, str) or progress.spec.target == str(target)
-            decision = _advance(world, node, progress, still_wanted=same_target and node.name in selected)
-            break
-    return decision._replace(resolved=str(target or ""))
+    chosen = selection.chosen(world.spec, world.nodes) - world.ceded.keys()
+    selected = chosen - selection.skipped(world.spec, world.nodes)
+    target, planned = _planned(world, chosen, selected)
+
+    def wanted(spec: ProgressSpec) -> bool:
+        # A catalog that is briefly away ends no hop.
+        same_target = planned.phase is UpgradePhase.PENDING or spec.target == str(target)
+        return same_target and planned.phase is not UpgradePhase.FAILED and spec.node_name in selected
+
+    own = [(node, spec) for node, spec in _in_flight(world) if spec.source_ref == world.source]
+    decision = _merged(planned, [hop.advance(world, node, selected, wanted=wanted(spec)) for node, spec in own])
+    done = sum(node.name in chosen and node.release == target for node in world.nodes)
+    return decision._replace(resolved=str(target or ""), upgraded=f"{done}/{len(chosen)}")
 
 
-def wind_down(nodes: list[Node], progress: dict[str, Progress]) -> ProgressSpec | None:
-    """With no OSUpgrade left, a hop that has been told to boot ends by itself, and any other is called off."""
-    for node in nodes:
-        if (hop := progress.get(node.name)) and hop.spec.step in _IN_FLIGHT:
-            return _let_go(node, hop).write
-    return None
+def wind_down(world: World, acting: Collection[SourceRef]) -> ProgressSpec | None:
+    """For hops whose OSUpgrade is gone, or has to wait."""
+    orphans = (node for node, spec in _in_flight(world) if spec.source_ref not in acting)
+    return next(filter(None, (hop.advance(world, node, (), wanted=False).write for node in orphans)), None)
+
+
+def waiting(claim: selection.Claim, earlier: selection.Claim) -> Decision:
+    """It is as stuck as the one that it waits for."""
+    phase = earlier.upgrade.status.phase
+    stuck = {UpgradePhase.HELD: UpgradePhase.HELD}
+    stuck |= dict.fromkeys((UpgradePhase.FAILED, UpgradePhase.STALLED), UpgradePhase.STALLED)
+    message = (
+        f"waiting for the earlier OSUpgrade {earlier.upgrade.name}, which is {phase or UpgradePhase.PENDING} and also "
+        f"selects {', '.join(sorted(claim.nodes & earlier.nodes))}; let it finish, or delete it"
+    )
+    return Decision(next((own for its, own in stuck.items() if its == phase), UpgradePhase.PENDING), "Waiting", message)
+
+
+def status(claim: selection.Claim, decision: Decision, now: datetime) -> UpgradeStatus:
+    upgrade, phase = claim.upgrade, decision.phase
+    earlier, generation = upgrade.status, upgrade.metadata.generation
+    truths = {
+        "Complete": phase is UpgradePhase.SUCCEEDED,
+        "Progressing": phase is UpgradePhase.ROLLING_OUT,
+        "Degraded": phase in (UpgradePhase.STALLED, UpgradePhase.FAILED),
+    }
+    just_completed = conditions.stamp(now) if truths["Complete"] else ""
+    # The generation goes with the phase in one write, or an old success would pass for the new one.
+    return UpgradeStatus(
+        phase=phase,
+        resolved_version=decision.resolved,
+        reason=decision.reason,
+        message=decision.message,
+        upgraded=decision.upgraded,
+        observed_generation=generation,
+        started_at=claim.started_at,
+        completed_at=earlier.completed_at if upgrade.completed else just_completed,
+        conditions=conditions.updated(earlier.conditions, truths, decision.reason, decision.message, now, generation),
+    )

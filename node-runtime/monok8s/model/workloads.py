@@ -48,6 +48,7 @@ def _template(component: str, manager: str, endpoint: Endpoint, container: Objec
     environment = [
         {"name": "KUBERNETES_SERVICE_HOST", "value": host},
         {"name": "KUBERNETES_SERVICE_PORT", "value": port},
+        {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
         {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
     ]
     common = {
@@ -78,6 +79,37 @@ def namespace() -> Object:
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": names.NAMESPACE, "labels": labels}}
 
 
+def _own_node_only(manager: str) -> list[Object]:
+    """RBAC cannot tell one agent from another, but a pod's token names its node."""
+    node = "request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+    account = f"system:serviceaccount:{names.NAMESPACE}:monok8s-agent"
+    # Nodes too, in case someone widens the role.
+    resources = {names.GROUP: [PROGRESS[1], f"{PROGRESS[1]}/status"], "": ["nodes", "nodes/status"]}
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "resourceRules": [
+                {"apiGroups": [group], "apiVersions": ["*"], "operations": ["*"], "resources": listed}
+                for group, listed in resources.items()
+            ]
+        },
+        "matchConditions": [{"name": "from-an-agent", "expression": f"request.userInfo.username == '{account}'"}],
+        "validations": [
+            {
+                "expression": f"request.name in {node}",
+                "message": "an agent may write for its own node only",
+                "reason": "Forbidden",
+            }
+        ],
+    }
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": _metadata("agent", manager, None)}
+    binding = {"policyName": "monok8s-agent", "validationActions": ["Deny"]}
+    return [
+        head | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        head | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
+    ]
+
+
 def agent(endpoint: Endpoint, manager: str) -> list[Object]:
     mounts = {"run": "/run/monok8s", "state": "/var/lib/monok8s", "release": "/usr/lib/monok8s"}
     container = {
@@ -95,6 +127,7 @@ def agent(endpoint: Endpoint, manager: str) -> list[Object]:
     own_rules = [_rule(names.GROUP, PROGRESS[1], "get"), _rule(names.GROUP, f"{PROGRESS[1]}/status", "patch")]
     return [
         *_access("agent", manager, [_rule("", "nodes", "list")], own_rules),
+        *_own_node_only(manager),
         _workload("DaemonSet", "agent", manager, {"template": _template("agent", manager, endpoint, container, pod)}),
     ]
 
@@ -120,13 +153,17 @@ def controller(endpoint: Endpoint, manager: str) -> list[Object]:
         _rule("", "nodes", "list", "patch"),
         _rule("", "pods", "list"),
         _rule("", "pods/eviction", "create"),
-        _rule("apps", "daemonsets", "get") | {"resourceNames": ["kube-proxy"]},
-        _rule("apps", "deployments", "get") | {"resourceNames": ["coredns"]},
+        # For the add-ons and the health checks.
+        *(_rule("apps", plural, "list") for plural in ("daemonsets", "deployments", "statefulsets")),
+        # Everywhere, to tell one in another namespace that it is ignored.
+        _rule(names.GROUP, UPGRADE[1], "list"),
+        _rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),
     ]
     own_rules = [
         _rule("", "configmaps", "get"),
-        _rule(names.GROUP, UPGRADE[1], "list"),
-        _rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),
+        _rule("", "events", "create"),
+        _rule("coordination.k8s.io", "leases", "create"),
+        _rule("coordination.k8s.io", "leases", "get", "patch") | {"resourceNames": [names.CONTROLLER_LEASE]},
         _rule(names.GROUP, PROGRESS[1], "list", "create", "patch", "delete"),
     ]
     template = _template("controller", manager, endpoint, container, pod)

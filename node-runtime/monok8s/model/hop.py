@@ -1,0 +1,127 @@
+"""The controller's part in one node's hop: when to ask for the next step, and when to give up."""
+
+from collections.abc import Callable, Collection
+
+from monok8s.model.nodes import Node
+from monok8s.model.resources import Phase, Progress, ProgressSpec, Step, UpgradePhase
+from monok8s.model.versions import ReleaseId
+from monok8s.model.world import Decision, World, rolling
+
+_DISRUPTING = (Step.DRAIN, Step.BOOT, Step.CHECK_AFTER)
+
+
+def wants_cordon(progress: Progress | None) -> bool:
+    return progress is not None and progress.spec.step in (Step.DRAIN, Step.BOOT)
+
+
+def _named(spec: ProgressSpec) -> str:
+    return f"{spec.node_name} to {spec.path[0]}"
+
+
+def _halt(world: World, spec: ProgressSpec, reason: str) -> Decision:
+    halted = world.asking(spec, Step.HALT, halted_in=spec.step, halt_reason=reason)
+    return rolling("Halting", f"{spec.node_name}: {reason}", halted)
+
+
+def held_up(world: World, node: Node, selected: Collection[str], steps: Collection[str]) -> Decision | None:
+    """Why the node may not go down now, counting other nodes at one of `steps` as gone."""
+    others = [other for other in world.nodes if other.name != node.name]
+    busy = [o for o in others if o.name in world.progress and world.progress[o.name].spec.step in steps]
+    down = [o for o in others if not o.ready and o not in busy and (o.name in selected or o.control_plane)]
+    if not node.ready:
+        return world.down(sorted([node, *down], key=lambda other: other.name))
+    # etcd may have no member to spare, and a worker's gate needs the API.
+    if first := next((other for other in busy if other.control_plane or node.control_plane), None):
+        return rolling("WaitingForTurn", f"waiting for the hop of {first.name}")
+    if any(other.control_plane for other in down):
+        return world.down(down)
+    moving = [other for other in busy if other.name in selected]
+    if len(moving) + len(down) < world.spec.max_unavailable:
+        return None
+    return rolling("WaitingForTurn", f"waiting for the hop of {moving[0].name}") if moving else world.down(down)
+
+
+def _unhealthy(world: World, spec: ProgressSpec, when: str) -> Decision | None:
+    if not world.findings:
+        return None
+    # What another node's drain does to a workload is no failure, so the time runs from the last node's return.
+    hops = [progress.spec for progress in world.progress.values() if progress.spec.source_ref == world.source]
+    if not any(hop.step in (Step.DRAIN, Step.BOOT) for hop in hops):
+        for finding in world.findings:
+            if world.overdue(finding.timeout, *(hop.step_began for hop in hops)):
+                return _halt(world, spec, f"a health check failed for {finding.timeout} {when} the hop: {finding.text}")
+    return rolling("Checking", f"{when} {spec.node_name}, waiting since {world.findings[0].text}")
+
+
+def _stage(world: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+    spec = progress.spec
+    if not node.ready:
+        return world.down([node])
+    staged = world.asking(spec, Step.CHECK_BEFORE) if progress.phase == Phase.STAGED else None
+    return world.silent(node.name) or rolling("Staging", f"staging {_named(spec)}", staged)
+
+
+def _check_before(world: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
+    spec = progress.spec
+    # Staging may have taken hours, so the other nodes are counted again.
+    if waiting := held_up(world, node, selected, _DISRUPTING) or world.silent(node.name):
+        return waiting
+    drain = rolling("Draining", f"draining {node.name}", world.asking(spec, Step.DRAIN))
+    return _unhealthy(world, spec, "before") or drain
+
+
+def _drain(world: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
+    spec, staying, limit = progress.spec, world.staying.get(node.name), world.spec.timeouts.drain
+    if held_up(world, node, selected, ()) or world.silent(node.name):
+        # It gives up its cordon while it waits.
+        back = world.asking(spec, Step.CHECK_BEFORE)
+        return rolling("WaitingForNode", f"putting off the drain of {node.name}", back)
+    if node.cordoned and staying == [] and progress.phase == Phase.DRAINING:
+        return rolling("Booting", f"booting {_named(spec)}", world.asking(spec, Step.BOOT))
+    if staying and world.overdue(limit, spec.step_began):
+        return _halt(world, spec, f"the drain did not end in {limit}: {'; '.join(staying[:10])}")
+    return rolling("Draining", f"draining {node.name}" + (f": {staying[0]}" if staying else ""))
+
+
+def _boot(world: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+    spec, limit = progress.spec, world.spec.timeouts.reboot
+    if progress.phase == Phase.SUCCEEDED and node.ready and node.runs(ReleaseId.parse(spec.path[0])):
+        return rolling("Checking", f"{node.name} runs {spec.path[0]}", world.asking(spec, Step.CHECK_AFTER))
+    if not world.overdue(limit, spec.step_began):
+        return rolling("Booting", f"booting {_named(spec)}")
+    said = f"it last said {progress.phase}" + (f" ({progress.status.message})" if progress.status.message else "")
+    if node.ready and (progress.phase in (Phase.DRAINING, Phase.REBOOTING) or world.silent(node.name)):
+        return _halt(world, spec, f"it was told to reboot and has not shown the new release in {limit}; {said}")
+    # Only the host can end a trial, and after the commit it tries for ever.
+    advice = "Read its /var/log/monok8s/bootstrap.log" if node.ready else "Cut its power and switch it on again"
+    message = f"{node.name} has not finished booting {spec.path[0]} in {limit}; {said}. {advice}"
+    return Decision(UpgradePhase.STALLED, "BootOverdue", message)
+
+
+def _check_after(world: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+    spec = progress.spec
+    done = rolling("Checking", f"{node.name} runs {spec.path[0]}", world.asking(spec, Step.IDLE))
+    return _unhealthy(world, spec, "after") or done
+
+
+_STEPS: dict[str, Callable[[World, Node, Progress, Collection[str]], Decision]] = {
+    Step.STAGE: _stage,
+    Step.CHECK_BEFORE: _check_before,
+    Step.DRAIN: _drain,
+    Step.BOOT: _boot,
+    Step.CHECK_AFTER: _check_after,
+}
+
+
+def advance(world: World, node: Node, selected: Collection[str], *, wanted: bool) -> Decision:
+    """A hop that is no longer wanted is called off, unless its node has been told to boot."""
+    progress = world.progress[node.name]
+    spec = progress.spec
+    # After a retry of the last check, the status still tells of the halt.
+    if progress.phase == Phase.FAILED and progress.status.observed_retry_nonce == spec.attempt_nonce:
+        return _halt(world, spec, progress.status.failure_reason)
+    if wanted or spec.step == Step.BOOT:
+        return _STEPS[spec.step](world, node, progress, selected)
+    if spec.step == Step.CHECK_AFTER:
+        return rolling("Replanning", f"{node.name} runs {spec.path[0]}", world.asking(spec, Step.IDLE))
+    return rolling("Replanning", f"{_named(spec)} is called off", world.asking(spec, Step.IDLE, path=(), attempt=""))

@@ -1,0 +1,46 @@
+"""Which nodes an OSUpgrade moves, and which of several OSUpgrades has a node."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from monok8s.model.conditions import precise_stamp
+from monok8s.model.nodes import Node
+from monok8s.model.resources import Upgrade, UpgradeSpec
+
+
+def chosen(spec: UpgradeSpec, nodes: Iterable[Node]) -> set[str]:
+    return {node.name for node in nodes if node.managed and node.release and spec.node_selector.matches(node.labels)}
+
+
+def skipped(spec: UpgradeSpec, nodes: Iterable[Node]) -> set[str]:
+    return {node.name for node in nodes if node.name in spec.skip_while_down and not node.ready}
+
+
+class Claim(NamedTuple):
+    upgrade: Upgrade
+    started_at: str
+    nodes: set[str]
+    waits_for: "Claim | None"
+    # Each with the name of the later OSUpgrade that has taken it.
+    ceded: dict[str, str]
+
+
+def _started(upgrade: Upgrade, now: datetime) -> str:
+    """A change to a finished OSUpgrade is a new rollout. Any other, such as a pause, keeps its place."""
+    renewed = upgrade.status.completed_at and not upgrade.completed
+    return precise_stamp(now) if renewed or not upgrade.status.started_at else upgrade.status.started_at
+
+
+def claims(upgrades: Iterable[Upgrade], nodes: Sequence[Node], now: datetime) -> list[Claim]:
+    """Earliest first. A later one waits for an earlier one that shares a node, and takes over once that is complete."""
+    found: list[Claim] = []
+    for upgrade in sorted(upgrades, key=lambda u: (_started(u, now), u.metadata.creation_timestamp, u.name)):
+        own = chosen(upgrade.spec, nodes)
+        rivals = [claim for claim in found if claim.nodes & own]
+        unfinished = next((claim for claim in rivals if not claim.upgrade.completed), None)
+        if not unfinished:
+            for claim in rivals:
+                claim.ceded.update(dict.fromkeys(claim.nodes & own, upgrade.name))
+        found.append(Claim(upgrade, _started(upgrade, now), own, unfinished, {}))
+    return found

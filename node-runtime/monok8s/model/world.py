@@ -1,0 +1,85 @@
+"""What the controller knows when it decides, and what it decides."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from monok8s.model.conditions import precise_stamp
+from monok8s.model.documents import Record
+from monok8s.model.nodes import Node
+from monok8s.model.policy import Duration, duration
+from monok8s.model.release import Catalog
+from monok8s.model.resources import Progress, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeSpec
+
+
+class Decision(NamedTuple):
+    phase: UpgradePhase
+    reason: str
+    message: str
+    # One write at most, so that a controller which dies leaves no half of a change.
+    write: ProgressSpec | None = None
+    resolved: str = ""
+    upgraded: str = ""
+
+
+def rolling(reason: str, message: str, write: ProgressSpec | None = None) -> Decision:
+    return Decision(UpgradePhase.ROLLING_OUT, reason, message, write)
+
+
+class NoCatalog(Record, frozen=True, kw_only=True):
+    cause: str
+    may_return: bool
+
+
+class Finding(NamedTuple):
+    """A health check that does not hold."""
+
+    text: str
+    timeout: Duration
+
+
+class World(Record, frozen=True, kw_only=True):
+    now: datetime
+    # Since when this controller has led and reached the API. Time before that counts against nobody.
+    watching_since: datetime
+    nodes: tuple[Node, ...]
+    progress: dict[str, Progress] = {}
+    # When each agent's status was last seen to change, by our clock: the nodes' clocks may differ.
+    heard: dict[str, datetime] = {}
+    # For each draining node, the pods that have still to leave, each with what holds it.
+    staying: dict[str, list[str]] = {}
+
+    source: SourceRef = SourceRef()
+    spec: UpgradeSpec = UpgradeSpec(desired_version="")
+    # With absolute URLs.
+    catalog: Catalog | NoCatalog = Catalog()
+    # Nodes that a later OSUpgrade has taken over, each with its name.
+    ceded: dict[str, str] = {}
+    # Once the rollout has succeeded, the health of nodes and add-ons is no longer its concern.
+    completed: bool = False
+    findings: tuple[Finding, ...] = ()
+    addon_images: tuple[str, ...] = ()
+    addons_rolled_out: bool = True
+
+    def overdue(self, limit: Duration, *since: datetime | str | None) -> bool:
+        times = [datetime.fromisoformat(time) if isinstance(time, str) else time for time in since if time]
+        return self.now - max([self.watching_since, *times]) > duration(limit)
+
+    def asking(self, spec: ProgressSpec, step: Step, **changes: Any) -> ProgressSpec:
+        return replace(spec, step=step, step_began=precise_stamp(self.now), **changes)
+
+    def down(self, nodes: list[Node]) -> Decision:
+        listed = ", ".join(node.name for node in nodes)
+        message = f"waiting for {listed}, which {'is' if len(nodes) == 1 else 'are'} not Ready"
+        if not all(self.overdue(self.spec.timeouts.silence, node.ready_changed) for node in nodes):
+            return rolling("WaitingForNode", message)
+        way_round = "" if any(node.control_plane for node in nodes) else ", or leave it out with `skipWhileDown`"
+        return Decision(UpgradePhase.STALLED, "NodeDown", f"{message}. Switch it on{way_round}")
+
+    def silent(self, name: str) -> Decision | None:
+        limit = self.spec.timeouts.silence
+        if not self.overdue(limit, self.heard.get(name), self.progress[name].spec.step_began):
+            return None
+        message = f"the agent on {name} has said nothing for {limit}. See `kubectl get pods -n monok8s-system -o wide`"
+        return Decision(UpgradePhase.STALLED, "AgentSilent", message)
