@@ -12,7 +12,10 @@ release = m.Release("release", m.ReleaseArgs(version=config.version, image=confi
 fleet = m.Fleet("fleet", m.FleetArgs(devices=config.devices, cluster=config.cluster, release=release, keys=keys))
 cluster = m.Cluster("cluster", m.ClusterArgs(fleet=fleet, keys=keys))
 objects = m.ClusterObjects("objects", m.ClusterObjectsArgs(cluster=cluster))
-rollout = m.Rollout("rollout", m.RolloutArgs(release=release, fleet=fleet, cluster=cluster, objects=objects, keys=keys))
+rollout = m.Rollout(
+    "rollout",
+    m.RolloutArgs(release=release, fleet=fleet, cluster=cluster, objects=objects, keys=keys, upgrade=config.upgrade),
+)
 m.Joins("join", m.JoinsArgs(fleet=fleet, cluster=cluster, rollout=rollout, keys=keys))
 
 pulumi.export("kubeconfig", cluster.kubeconfig)

@@ -39,12 +39,14 @@ def _kubeconfig(stack: Stack, _: Arguments) -> None:
     print(cache.kubeconfig(stack.name))
 
 
-def _retry(stack: Stack, _: Arguments) -> None:
+def _retry(stack: Stack, arguments: Arguments) -> None:
     api = Api.of_kubeconfig(stack.kubeconfig)
     halted = [name for name, progress in api.all_progress().items() if progress.spec.step == Step.HALT]
     if not halted:
         raise Failure("no node has failed a hop; see `monok8s status`")
-    for name in halted:
+    if others := [name for name in arguments.names if name not in halted]:
+        raise Failure(f"{', '.join(others)} has failed no hop; name {' or '.join(halted)}, or no node for all")
+    for name in arguments.names or halted:
         api.set_retry_nonce(name, secrets.token_hex(4))
         print(f"{name} will try again; `pulumi up` follows it")
 
@@ -77,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     ssh.add_argument("name", metavar="NAME")
     ssh.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     add(top, "kubeconfig", "write the stack's kubeconfig into the cache, and print its path", _kubeconfig)
-    add(top, "retry", "try a failed hop again", _retry)
+    add(top, "retry", "try a failed hop again", _retry).add_argument("names", nargs="*", metavar="NAME")
 
     key_commands = group(top.add_parser("keys", help="save or restore the stack's keys"))
     for command in (

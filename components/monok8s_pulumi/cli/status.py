@@ -7,6 +7,7 @@ from monok8s.host.status import DeviceStatus
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Stage
 from monok8s.model.nodes import Node
+from monok8s.model.resources import Step
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.workstation.ssh import Connection
@@ -22,11 +23,13 @@ def _ask_device(connection: Connection) -> DeviceStatus | str:
 def _ask_cluster(stack: Stack) -> tuple[dict[str, Node] | None, list[str]]:
     try:
         api = Api.of_kubeconfig(stack.kubeconfig)
-        nodes, upgrades = api.nodes(), api.upgrades()
+        nodes, upgrades, progress = api.nodes(), api.upgrades(), api.all_progress()
     except Failure as failure:
         return None, [f"Cluster: {failure}"]
-    reports = [upgrade.get("status", {}) for upgrade in upgrades]
-    lines = [f"Rollout: {report.get('phase', 'Pending')}: {report.get('message', '')}" for report in reports]
+    lines = [f"Rollout {u.name}: {u.status.phase or 'Pending'}: {u.status.message}" for u in upgrades]
+    for name, hop in sorted(progress.items()):
+        if hop.spec.step == Step.HALT and hop.status.last_log:
+            lines += ["", f"The last lines of the log on {name}:", *(f"  {line}" for line in hop.status.last_log)]
     return {node.name: node for node in nodes}, lines
 
 

@@ -1,21 +1,24 @@
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-import msgspec
 import pulumi
 
 from monok8s.cluster.api import Api, ApiFailure
-from monok8s.model import crds, names
+from monok8s.model import crds, documents, names
 from monok8s.model.errors import Failure
 from monok8s.model.resources import CatalogSource, UpgradeSpec
+from monok8s_pulumi import preview
+from monok8s_pulumi.config import UpgradeConfig
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
-from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.depot import hops_to
+from monok8s_pulumi.resources.step import result, step
+from monok8s_pulumi.steps.follow import unfinished_follows
 from monok8s_pulumi.steps.membership import has_left
-from monok8s_pulumi.steps.requests import DepotRequest, FollowRequest, MembersRequest
+from monok8s_pulumi.steps.requests import DepotRequest, Followed, FollowRequest, MembersRequest
 from monok8s_pulumi.workstation.bundles import depot_url
 from monok8s_pulumi.workstation.recipe import Recipe
 
@@ -29,13 +32,14 @@ class RolloutArgs:
     cluster: Cluster
     objects: ClusterObjects
     keys: Keys
+    upgrade: UpgradeConfig = field(default_factory=UpgradeConfig)
 
 
 class Rollout(pulumi.ComponentResource):
     """Removes the Nodes that have left, fills the depot, sets the OSUpgrade and follows it to its end."""
 
     release: pulumi.Output[str]
-    """The release that every node was seen to run."""
+    """The release that every node was seen to run. It is empty while they differ."""
 
     def __init__(self, name: str, args: RolloutArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Rollout", name, None, opts)
@@ -44,11 +48,17 @@ class Rollout(pulumi.ComponentResource):
         listed = pulumi.Output.all(kubeconfig, args.keys.value).apply(
             lambda v: MembersRequest(kubeconfig=v[0], stack_id=v[1].stack_id, generations=generations)
         )
-        listed.apply(lambda request: self._show_plan(request, recipe))
+        policy = args.upgrade.spec(recipe.id, CatalogSource())
+        unfinished = listed.apply(lambda request: self._show_plan(request, recipe, policy))
         members = step(f"{name}-members", "members", listed, self, after=[args.objects])
         wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes).apply(
             lambda v: DepotRequest(
-                keys=v[0], kubeconfig=v[1], control_planes=v[2], recipe=recipe, boards=args.release.boards
+                keys=v[0],
+                kubeconfig=v[1],
+                control_planes=v[2],
+                recipe=recipe,
+                boards=args.release.boards,
+                node_selector=policy.node_selector,
             )
         )
         depot = step(f"{name}-depot", "depot", wanted, self, after=[members, args.release])
@@ -58,33 +68,40 @@ class Rollout(pulumi.ComponentResource):
             "apiVersion": names.API_VERSION,
             "kind": crds.UPGRADE[0],
             "metadata": {"name": UPGRADE, "namespace": names.NAMESPACE},
-            "spec": catalog.apply(
-                lambda source: msgspec.to_builtins(UpgradeSpec(desired_version=recipe.id, catalog=source))
-            ),
+            "spec": catalog.apply(lambda source: json.loads(documents.encode(args.upgrade.spec(recipe.id, source)))),
         }
         upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.provider, [depot])
-        followed = pulumi.Output.all(kubeconfig, upgrade.metadata).apply(
+        followed = pulumi.Output.all(kubeconfig, upgrade.metadata, unfinished).apply(
             lambda v: FollowRequest(
-                kubeconfig=v[0], upgrade=UPGRADE, generation=int(v[1].get("generation", 0)), release=recipe.id
+                kubeconfig=v[0],
+                upgrade=UPGRADE,
+                generation=int(v[1].get("generation", 0)),
+                release=recipe.id,
+                unfinished_follows=v[2],
             )
         )
-        self.release = step(f"{name}-follow", "follow", followed, self, after=[upgrade]).stdout
+        self.release = result(step(f"{name}-follow", "follow", followed, self, after=[upgrade]), Followed).apply(
+            self._show_notice
+        )
         self.register_outputs({"release": self.release})
 
-    def _show_plan(self, members: MembersRequest, recipe: Recipe) -> None:
+    def _show_notice(self, followed: Followed) -> str:
+        if followed.notice:
+            pulumi.log.warn(followed.notice, self)
+        return followed.release
+
+    def _show_plan(self, members: MembersRequest, recipe: Recipe, spec: UpgradeSpec) -> int:
+        """Returns how many runs have left the rollout unfinished."""
         try:
-            nodes = [node for node in Api.of_kubeconfig(members.kubeconfig).nodes() if not has_left(node, members)]
-            hops = hops_to(recipe, nodes)
+            api = Api.of_kubeconfig(members.kubeconfig)
+            nodes, upgrade = [node for node in api.nodes() if not has_left(node, members)], api.upgrade(UPGRADE)
+            if upgrade and upgrade.status.reason == "Superseded" and upgrade.spec.desired_version == recipe.id:
+                pulumi.log.warn(f"{upgrade.status.message}; delete it to give the nodes back to the stack", self)
+            elif lines := preview.told(recipe, nodes, spec, datetime.now(UTC)):
+                pulumi.log.info("\n".join(lines), self)
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)
+            return 0
         except Failure as failure:
             raise pulumi.RunError(f"version: {failure}") from None
-        else:
-            planes = [node.name for node in nodes if node.control_plane]
-            outage = {planes[0]: "; the API is away meanwhile"} if len(planes) == 1 else {}
-            lines = [
-                f"{number}. {hop.node}: {hop.source} to {hop.to}{outage.get(hop.node, '')}"
-                for number, hop in enumerate(hops, 1)
-            ]
-            if lines:
-                pulumi.log.info("\n".join(["Nodes will reboot, one at a time:", *lines]), self)
+        return unfinished_follows(upgrade)

@@ -1,15 +1,13 @@
 """Puts on every control plane the releases that the rollout will pass through."""
 
 import logging
-from collections.abc import Sequence
 
 from monok8s.cluster.api import Api
 from monok8s.host.depot import Upload
 from monok8s.model import names
-from monok8s.model.nodes import Node
-from monok8s.model.plan import Hop, plan
 from monok8s.model.release import Catalog
-from monok8s_pulumi import sources
+from monok8s.model.resources import UpgradeSpec
+from monok8s_pulumi.preview import hops_to
 from monok8s_pulumi.steps.requests import DepotRequest
 from monok8s_pulumi.workstation import bundles
 from monok8s_pulumi.workstation.patience import once_reachable
@@ -19,17 +17,13 @@ from monok8s_pulumi.workstation.ssh import Connection
 log = logging.getLogger(__name__)
 
 
-def hops_to(target: Recipe, nodes: Sequence[Node]) -> list[Hop]:
-    available = [Recipe.of(version, target.image).release for version in sources.pinned_versions()]
-    return plan(nodes, {node.name for node in nodes if node.managed and node.release}, target.release, available)
-
-
 def fill(request: DepotRequest) -> None:
     api = Api.of_kubeconfig(request.kubeconfig)
     nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
     board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
-    wanted |= {(hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes)}
+    spec = UpgradeSpec(desired_version=request.recipe.id, node_selector=request.node_selector)
+    wanted |= {(hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes, spec)}
     in_use = {str(node.release) for node in nodes} | {id_ for p in progress.values() for id_ in p.spec.path}
     addresses = [device.host.address for device in request.control_planes]
     for device in request.control_planes:

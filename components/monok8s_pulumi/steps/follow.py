@@ -1,91 +1,147 @@
-"""Watches a rollout to its end. It changes nothing, so the rollout goes on without it."""
+"""Watches a rollout to its end. The rollout goes on without it."""
 
 import logging
 import time
 from http import HTTPStatus
 from typing import NamedTuple
 
-import msgspec
-
 from monok8s.cluster.api import Api, ApiFailure
+from monok8s.model import names, selection
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.resources import Phase, Progress, Step, UpgradePhase, UpgradeStatus
+from monok8s.model.policy import duration
+from monok8s.model.resources import Phase, Progress, Step, Upgrade, UpgradePhase, UpgradeSpec
 from monok8s.model.versions import ReleaseId
-from monok8s_pulumi.steps.requests import FollowRequest
+from monok8s_pulumi.steps.requests import Followed, FollowRequest
 
 log = logging.getLogger(__name__)
-# Longer than a trial's deadline and the boot after it, in which a lone control plane says nothing.
-STALL_TIME = 20 * 60
+# Pulumi runs a step again only if its request has changed, so the program puts this count into it.
+UNFINISHED = f"{names.GROUP}/unfinished-follows"
+_LEASE_TIME = 30
 
 
 class Sighting(NamedTuple):
-    # None until the controller has seen the latest change.
-    status: UpgradeStatus | None
+    upgrade: Upgrade
     nodes: list[Node]
     progress: dict[str, Progress]
 
-    def lines(self) -> dict[str, str]:
-        lines = {"rollout": self.status.message if self.status else "waiting for the controller"}
+    @property
+    def phase(self) -> str:
+        """Empty until the controller has seen the latest change, or a retry."""
+        specs = [
+            self.progress[name].spec for name in selection.chosen(self.upgrade.spec, self.nodes) & set(self.progress)
+        ]
+        retried = any(spec.step == Step.HALT and spec.retry_nonce != spec.attempt_nonce for spec in specs)
+        stale = retried and self.upgrade.status.reason == "HopFailed"
+        return self.upgrade.status.phase if self.upgrade.observed and not stale else ""
+
+    def lines(self, release: ReleaseId) -> dict[str, str]:
+        lines = {"rollout": self.upgrade.status.message if self.phase else "waiting for the controller"}
         for name, hop in sorted(self.progress.items()):
-            if hop.phase not in ("", Phase.IDLE):
+            # What an earlier rollout left is no news.
+            if hop.phase not in ("", Phase.IDLE) and (hop.in_flight or hop.spec.target == str(release)):
                 detail = f" ({hop.status.message})" if hop.status.message else ""
                 lines[name] = f"{hop.phase} {hop.status.current_to}{detail}"
         return lines
 
     def behind(self, release: ReleaseId) -> list[str]:
         """Judged from the Nodes themselves, and not from what the controller says of them."""
-        managed = [node for node in self.nodes if node.managed and node.release]
-        behind = [node.name for node in managed if not node.runs(release) or not node.ready or node.cordoned_by_us]
-        return behind if managed else ["every node"]
+        spec = self.upgrade.spec
+        selected = selection.chosen(spec, self.nodes) - selection.skipped(spec, self.nodes)
+        late = [node for node in self.nodes if not node.runs(release) or not node.ready or node.cordoned_by_us]
+        return [node.name for node in late if node.name in selected] if selected else ["every node"]
+
+    @property
+    def common_release(self) -> str:
+        releases = {str(node.release) for node in self.nodes if node.managed and node.release}
+        return releases.pop() if len(releases) == 1 else ""
 
 
 def _look(api: Api, name: str) -> Sighting:
-    upgrade = next((item for item in api.upgrades() if item["metadata"]["name"] == name), None)
-    if not upgrade:
+    if not (upgrade := api.upgrade(name)):
         raise Failure(f"the OSUpgrade {name} has been deleted; run `pulumi up --refresh` to make it again")
-    status = msgspec.convert(upgrade.get("status", {}), UpgradeStatus)
-    current = status.observed_generation == upgrade["metadata"]["generation"]
-    return Sighting(status if current else None, api.nodes(), api.all_progress())
+    return Sighting(upgrade, api.nodes(), api.all_progress())
 
 
-def follow(request: FollowRequest) -> str:
+def _patience(spec: UpgradeSpec, *, at_work: bool) -> float:
+    """Seconds without news. A controller that is at work gives up first, and knows more of why."""
+    limits = [spec.timeouts.reboot, spec.timeouts.drain, *(check.timeout for check in spec.health_checks)]
+    longest = max(map(duration, limits if at_work else ["0s"]))
+    return (longest + duration(spec.timeouts.silence)).total_seconds() + _LEASE_TIME
+
+
+def _not_there(sighting: Sighting | None, release: ReleaseId) -> str:
+    behind = sighting.behind(release) if sighting else []
+    return f"Not Ready on {release}: {', '.join(behind)}. " if behind else ""
+
+
+def _stopped(sighting: Sighting, release: ReleaseId) -> Failure:
+    status = sighting.upgrade.status
+    lines = [f"the rollout has stopped: {status.message}"]
+    advice = "It goes on by itself once that is mended, and `pulumi up` follows it again"
+    if status.reason == "HopFailed":
+        advice = "Change the release, or mend the cause and run `monok8s retry`; then run `pulumi up`"
+        for name, hop in sorted(sighting.progress.items()):
+            if hop.spec.step == Step.HALT and hop.status.last_log:
+                lines += [f"The last lines of the log on {name}:", *(f"  {line}" for line in hop.status.last_log)]
+    elif status.reason == "Superseded":
+        advice = "Delete that one to give the nodes back to the stack"
+    return Failure("\n".join([*lines, _not_there(sighting, release) + advice]))
+
+
+def _outcome(api: Api, sighting: Sighting, release: ReleaseId) -> Followed | None:
+    upgrade, phase, behind = sighting.upgrade, sighting.phase, sighting.behind(release)
+    if phase in (UpgradePhase.FAILED, UpgradePhase.STALLED) or (
+        phase and behind and upgrade.status.reason == "Superseded"
+    ):
+        raise _stopped(sighting, release)
+    if phase != UpgradePhase.HELD and (phase != UpgradePhase.SUCCEEDED or behind):
+        return None
+    if phase == UpgradePhase.SUCCEEDED and sighting.common_release == str(release):
+        return Followed(release=str(release))
+    if phase == UpgradePhase.HELD or selection.skipped(upgrade.spec, sighting.nodes):
+        api.annotate_upgrade(upgrade.name, UNFINISHED, str(unfinished_follows(upgrade) + 1))
+    notice = f"{upgrade.status.message}. {_not_there(sighting, release)}".strip()
+    return Followed(release=sighting.common_release, notice=notice)
+
+
+def unfinished_follows(upgrade: Upgrade | None) -> int:
+    count = upgrade.metadata.annotations.get(UNFINISHED, "") if upgrade else ""
+    return int(count) if count.isdecimal() else 0
+
+
+def follow(request: FollowRequest) -> Followed:
     api, release = Api.of_kubeconfig(request.kubeconfig), ReleaseId.parse(request.release)
     shown: dict[str, str] = {}
     seen: set[tuple[str, str]] = set()
-    behind: list[str] = []
+    sighting: Sighting | None = None
     last_change = time.monotonic()
     while True:
-        status = None
+        at_work = True
         try:
             sighting = _look(api, request.upgrade)
+            lines = sighting.lines(release)
+            at_work = sighting.phase == UpgradePhase.ROLLING_OUT or any(p.in_flight for p in sighting.progress.values())
+            for subject, line in lines.items():
+                if shown.get(subject) != line:
+                    log.info("%s: %s", subject, line)
+            if outcome := _outcome(api, sighting, release):
+                return outcome
         except ApiFailure as failure:
             if failure.code == HTTPStatus.UNAUTHORIZED:
                 raise Failure(f"the cluster does not accept the stack's kubeconfig: {failure}") from None
             away = "the API is away, as it is while a lone control plane reboots"
             lines = shown | {"rollout": f"the API answers: {failure}" if failure.code else away}
-        else:
-            status, behind = sighting.status, sighting.behind(release)
-            # What an earlier rollout left is no news.
-            old = {name for name, hop in sighting.progress.items() if hop.spec.target != request.release}
-            lines = {name: line for name, line in sighting.lines().items() if name not in old}
-        for subject, line in lines.items():
-            if shown.get(subject) != line:
-                log.info("%s: %s", subject, line)
-            # Going back and forth between two states is no progress.
-            if (subject, line) not in seen:
-                seen.add((subject, line))
-                last_change = time.monotonic()
+            if lines != shown:
+                log.info("rollout: %s", lines["rollout"])
+        # Going back and forth between two states is no progress.
+        if news := lines.items() - seen:
+            seen, last_change = seen | news, time.monotonic()
         shown = lines
-        if status and status.phase == UpgradePhase.FAILED:
-            halted = any(hop.spec.step == Step.HALT for hop in sighting.progress.values())
-            advice = ". Change the release, or run `monok8s retry` and then `pulumi up`" if halted else ""
-            raise Failure(f"the rollout has stopped: {status.message}{advice}")
-        if status and status.phase == UpgradePhase.SUCCEEDED and not behind:
-            return request.release
-        if time.monotonic() - last_change > STALL_TIME:
+        limit = _patience(sighting.upgrade.spec if sighting else UpgradeSpec(desired_version=""), at_work=at_work)
+        if time.monotonic() - last_change > limit:
             raise Failure(
-                f"the rollout has not moved in {STALL_TIME // 60} minutes: {shown['rollout']}. Not Ready on "
-                f"{release}: {', '.join(behind) or 'none seen'}. It goes on by itself; see `monok8s status`"
+                f"the rollout has not moved in {limit:.0f} s: {shown['rollout']}. "
+                f"{_not_there(sighting, release)}It goes on by itself when it can; see `monok8s status`"
             )
         time.sleep(0.5)

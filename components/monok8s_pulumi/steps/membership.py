@@ -13,6 +13,7 @@ from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
 from monok8s.model.nodes import Node, is_ready
+from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest, MembersRequest
 from monok8s_pulumi.workstation import cache
@@ -60,13 +61,25 @@ def cluster(request: ClusterRequest) -> str:
     return kubeconfig
 
 
+def _refuse_ahead(api: Api, name: str, version: Version) -> None:
+    """A rollout that is held lets the stack go on before the control plane has moved."""
+    for node in once_reachable(api.nodes):
+        if node.control_plane and node.release and node.release.version.series < version.series:
+            raise Failure(
+                f"{name} holds {version} and cannot join ahead of the control plane {node.name}, which runs "
+                f"{node.release.version}; run `pulumi up` again once the rollout has moved that one"
+            )
+
+
 def join(request: JoinRequest) -> None:
     connection, enrolment = Connection(request.keys, request.device.host), Enrolment()
-    if not once_reachable(connection.status).member:
+    api = Api.of_kubeconfig(request.kubeconfig)
+    if not (status := once_reachable(connection.status)).member:
+        _refuse_ahead(api, connection.host.name, ReleaseId.parse(status.release).version)
         control_plane = Connection(request.keys, request.control_planes[0].host)
         enrolment = once_reachable(lambda: control_plane.ask(Enrolment, "invite"))
     _enrol(connection, enrolment)
-    _wait_until_working(Api.of_kubeconfig(request.kubeconfig), connection.host.name, {"kube-proxy", "monok8s-agent"})
+    _wait_until_working(api, connection.host.name, {"kube-proxy", "monok8s-agent"})
 
 
 def _remove(api: Api, name: str, *, alive: bool) -> None:

@@ -2,6 +2,7 @@
 
 from monok8s.model.documents import Document, Record
 from monok8s.model.nodeconfig import NodeConfig, Role
+from monok8s.model.policy import Selector
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.ssh import Host
@@ -79,6 +80,7 @@ class DepotRequest(Document, frozen=True, kw_only=True):
     kubeconfig: str
     recipe: Recipe
     boards: tuple[str, ...]
+    node_selector: Selector = Selector()
     control_planes: tuple[Flashed, ...]
 
 
@@ -88,6 +90,14 @@ class FollowRequest(Document, frozen=True, kw_only=True):
     # Differs after every change, even one back to the release of the last run that succeeded.
     generation: int
     release: str
+    # Differs after every run that returned before the rollout's end.
+    unfinished_follows: int = 0
+
+
+class Followed(Record, frozen=True, kw_only=True):
+    # Empty if the nodes run different ones.
+    release: str
+    notice: str = ""
 
 
 class JoinRequest(Document, frozen=True, kw_only=True):

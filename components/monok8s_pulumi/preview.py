@@ -1,0 +1,63 @@
+"""The plan of a rollout, as `pulumi preview` tells it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from monok8s.model import rollout, selection
+from monok8s.model.nodes import Node
+from monok8s.model.plan import Hop, plan
+from monok8s.model.resources import UpgradeSpec
+from monok8s_pulumi import sources
+from monok8s_pulumi.workstation.recipe import Recipe
+
+
+def hops_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[Hop]:
+    """With those of nodes that are down, which will catch up."""
+    available = [Recipe.of(version, target.image).release for version in sources.pinned_versions()]
+    return plan(nodes, selection.chosen(spec, nodes), target.release, available)
+
+
+def _built_from(node: Node) -> dict[str, str] | None:
+    try:
+        inputs = json.loads(node.inputs)
+    except ValueError:
+        return None
+    return inputs if inputs and isinstance(inputs, dict) else None
+
+
+def _causes(moving: Sequence[Node], target: Recipe, inputs: Mapping[str, str]) -> list[str]:
+    causes = {"version" for node in moving if node.release and node.release.version != target.release.version}
+    for node in moving:
+        # A release that does not say what it was built from came from another monok8s.
+        before = _built_from(node) or {**inputs, "monok8s": ""}
+        causes |= {key for key in {*before, *inputs} if before.get(key) != inputs.get(key)}
+    return ["monok8s itself" if cause == "monok8s" else cause for cause in sorted(causes, reverse=True)]
+
+
+def told(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime) -> list[str]:
+    """Nothing if no node moves. Raises a Failure for a plan that would break version skew."""
+    if not (hops := hops_to(target, nodes, spec)):
+        return []
+    chosen, skipped = selection.chosen(spec, nodes), selection.skipped(spec, nodes)
+    planes = [node.name for node in nodes if node.control_plane]
+    notes = dict.fromkeys(skipped, "; it is down, and catches up when it returns")
+    if len(planes) < 3:
+        notes |= dict.fromkeys(planes, "; the API is away meanwhile")
+    causes = _causes([node for node in nodes if node.name in {hop.node for hop in hops}], target, target.inputs)
+    pace = "one at a time" if spec.max_unavailable == 1 else f"up to {spec.max_unavailable} workers at a time"
+    lines = [f"The release changes because of: {', '.join(causes)}."] if causes else []
+    lines.append(f"Nodes will reboot, {pace}:")
+    lines += [f"{n}. {hop.node}: {hop.source} to {hop.to}{notes.get(hop.node, '')}" for n, hop in enumerate(hops, 1)]
+    if left_out := [
+        node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)
+    ]:
+        lines.append(f"Left out: {', '.join(left_out)}. kube-proxy and CoreDNS stay as they are until they have moved.")
+    if down := [node.name for node in nodes if node.name in chosen - skipped and not node.ready]:
+        lines.append(
+            f"Not Ready, and counted against upgrade.maxUnavailable: {', '.join(down)}. "
+            "A worker can be left out with upgrade.skipWhileDown."
+        )
+    if held := rollout.hold(spec, now):
+        lines.append(f"For now, {held.message}.")
+    return lines
