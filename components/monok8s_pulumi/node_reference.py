@@ -26,6 +26,7 @@ def _fields(schema: dict[str, Any], above: str) -> Iterator[str]:
         if "description" in field:
             yield f"| `{above}{name}` | {field['description']} |"
         yield from _fields(field, f"{above}{name}.")
+        yield from _fields(field.get("items", {}), f"{above}{name}[].")
 
 
 def page() -> str:

@@ -1,18 +1,16 @@
 """From `make up` to an upgraded cluster and back to nothing, on real parts. The tests run in this order."""
 
 import base64
-import contextlib
 import json
-import os
 import re
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 import yaml
 
-from support.cluster import assert_cluster_runs, etcd_version, system_pods
+from support.cluster import assert_cluster_runs, etcd_version, eventually_runs, system_pods
+from support.overlays import FAILING_INIT, lay_over
 from support.workstation import IMAGE, Workstation, eventually, is_ready
 
 DEVICES = ("cp1", "w1")
@@ -115,6 +113,17 @@ def test_a_second_make_up_changes_nothing(workstation):
     assert re.fullmatch(r"\s*\d+ unchanged\s*", summary)
     workstation.run("pulumi", "config", "set", "version", "v1.33.4")
     assert workstation.changes() == {}
+
+
+def test_a_release_whose_init_fails_is_rolled_back(workstation):
+    lay_over(workstation, FAILING_INIT)
+    assert "because of: image.overlay.\n" in workstation.preview()
+    output = workstation.up(fails=True)
+    assert re.search(r"cp1 did not reach v1\.33\.4\S+: the trial boot was rolled back; its init failed", output)
+    assert "boot.log: this init gives up" in output
+    workstation.configure(image={"overlay": None})
+    assert "Staging" not in workstation.up()
+    eventually_runs(workstation, "v1.33.4", cp1="A", w1="A")
 
 
 def test_a_new_version_previews_builds_and_the_rollout_alone(workstation):
@@ -242,15 +251,7 @@ def test_make_down_with_the_devices_off_leaves_nothing(workstation):
 
 
 def test_an_up_that_was_killed_in_a_flash_finishes_the_next_time(workstation):
-    with workstation.start(
-        "pulumi", "up", "--yes", "--skip-preview", "--non-interactive", start_new_session=True
-    ) as up:
-        assert any("writing rootfsA" in line for line in up.stdout)
-        # Plugins have process groups of their own, and a lost workstation takes them along too.
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            with contextlib.suppress(OSError):
-                if int(stat.read_text().rpartition(")")[2].split()[3]) == up.pid:
-                    os.kill(int(stat.parent.name), signal.SIGKILL)
+    workstation.kill_up_at("writing rootfsA")
     assert "flashing" in workstation.make("up")
     assert_cluster_runs(workstation, "v1.34.3", cp1="A", w1="A")
 

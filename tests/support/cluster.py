@@ -1,8 +1,12 @@
 """What is true of a healthy lab cluster."""
 
+import itertools
+import json
 import re
+import threading
+from contextlib import contextmanager
 
-from support.workstation import is_ready
+from support.workstation import eventually, is_ready
 
 
 def system_pods(workstation):
@@ -27,6 +31,67 @@ def assert_cluster_runs(workstation, version, **slots):
         pod["spec"]["containers"][0]["image"] for pod in pods if pod["metadata"]["name"].startswith("kube-proxy")
     ]
     assert [image.rpartition(":")[2] for image in proxies] == [version] * len(nodes)
+
+
+def eventually_runs(workstation, version, **slots):
+    """For pods that a rollback or a power cut has restarted, and that no rollout waits for."""
+
+    def settled():
+        pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
+        started = all(workstation.device_status(name).get("bootstrapped") for name in slots)
+        return started and len(pods) == 6 + len(slots) and all(map(is_ready, pods))
+
+    eventually(settled, "every system pod is Ready")
+    assert_cluster_runs(workstation, version, **slots)
+
+
+def progress(workstation, node):
+    return workstation.get("osup", node, "--namespace=monok8s-system")
+
+
+def rollout(workstation, name="monok8s"):
+    """Empty until the controller has seen the last change."""
+    found = workstation.get("osu", name, "--namespace=monok8s-system")
+    status = found.get("status", {})
+    return status if status and status["observedGeneration"] == found["metadata"]["generation"] else {}
+
+
+def boot_ids(workstation):
+    return {name: node["status"]["nodeInfo"]["bootID"] for name, node in workstation.nodes().items()}
+
+
+def cordoned(workstation):
+    nodes = eventually(workstation.nodes, "the API answers")
+    return [name for name, node in nodes.items() if node["spec"].get("unschedulable")]
+
+
+def apply(workstation, *objects):
+    workstation.run("kubectl", "apply", "--filename=-", stdin="\n".join(map(json.dumps, objects)))
+
+
+@contextmanager
+def writing(workstation):
+    """Yields the ConfigMaps that the API acknowledges, each with the version that then answered. None may get lost."""
+    acknowledged, stop = {}, threading.Event()
+    prefix = f"w{len(workstation.transcript)}"
+
+    def write():
+        for number in itertools.count():
+            if stop.wait(2):
+                return
+            name = f"{prefix}-{number}"
+            if not workstation.attempt("kubectl", "create", "configmap", name, "--request-timeout=3s").returncode:
+                acknowledged[name] = workstation.api_version()
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        yield acknowledged
+    finally:
+        stop.set()
+        thread.join()
+    stored = eventually(lambda: workstation.get("configmaps"), "the API answers")["items"]
+    assert acknowledged and acknowledged.keys() <= {item["metadata"]["name"] for item in stored}
 
 
 def etcd_version(workstation):

@@ -1,22 +1,26 @@
 """A new user's machine: a copy of the checkout with a state of its own, driven only by the documented commands."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
+
+import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 IMAGE = "localhost/monok8s/node-control:local"
 
 
-def eventually(check, what, timeout=300):
+def eventually(check, what, timeout=300, interval=0.5):
     deadline = time.monotonic() + timeout
     while not (result := check()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
-        time.sleep(0.5)
+        time.sleep(interval)
     return result
 
 
@@ -92,6 +96,29 @@ class Workstation:
     def up(self, fails=False):
         return self.logged("pulumi", "up", "--yes", "--non-interactive", fails=fails)
 
+    def preview(self):
+        return self.logged("pulumi", "preview", "--non-interactive")
+
+    def kill_up_at(self, text):
+        """Runs `pulumi up` until it prints the text, and ends it as a lost workstation would."""
+        with self.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", start_new_session=True) as up:
+            assert any(text in line for line in up.stdout)
+            # Plugins have process groups of their own.
+            for stat in Path("/proc").glob("[0-9]*/stat"):
+                with contextlib.suppress(OSError):
+                    if int(stat.read_text().rpartition(")")[2].split()[3]) == up.pid:
+                        os.kill(int(stat.parent.name), signal.SIGKILL)
+
+    def configure(self, **keys):
+        """As in an editor. A map is merged into the one that is there, and None removes a key."""
+        document = yaml.safe_load(self.stack_file.read_text())
+        for key, value in keys.items():
+            if isinstance(value, dict):
+                merged = document["config"].get(f"monok8s:{key}", {}) | value
+                value = {name: item for name, item in merged.items() if item is not None}
+            document["config"][f"monok8s:{key}"] = value
+        self.stack_file.write_text(yaml.safe_dump(document))
+
     def changes(self):
         """What a preview would do, by resource name."""
         steps = json.loads(self.run("pulumi", "preview", "--json"))["steps"]
@@ -119,6 +146,13 @@ class Workstation:
     def container(self, device):
         return f"monok8s-{self.stack}.{device}"
 
+    def at_console(self, device, line):
+        """Needs no network and no sshd. Nothing while the device is between two boots."""
+        return self.attempt("docker", "exec", self.container(device), "sh", "-c", line).stdout.strip()
+
+    def set_trial_deadline(self, device, seconds):
+        self.beside_disk(device, "sh", "-c", f"echo {seconds} > /disk/trial-deadline")
+
     def beside_disk(self, device, program, *arguments):
         """Runs a program on the device's disk file, /disk/disk.img, from outside the device."""
         name = self.container(device)
@@ -136,3 +170,14 @@ class Workstation:
             self.attempt(str(self.checkout / ".venv/bin/monok8s"), "lab", "remove", f"--stack={self.stack}")
             # The copy's virtualenv is in the shared cache.
             shutil.rmtree((self.checkout / ".venv").resolve().parent)
+
+
+def lab(tmp_path_factory, name, version):
+    """For a module's fixture."""
+    machine = Workstation(tmp_path_factory.mktemp(name), f"test-{name}")
+    machine.configure(version=version)
+    # A run that was killed leaves its lab.
+    machine.make("down")
+    yield machine
+    if not os.environ.get("KEEP_LAB"):
+        machine.discard()

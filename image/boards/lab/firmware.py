@@ -19,6 +19,8 @@ SEED = Path("/medium/seed.json")
 ASKED_FOR_INSTALLER = Path("/medium/boot-installer")
 RAM = Path("/ram")
 TRIAL_DEADLINE = 180
+# Other seconds than those, for someone who breaks releases and does not want to wait.
+CHOSEN_DEADLINE = Path("/disk/trial-deadline")
 
 
 def unpack(image: bytes) -> bytes | None:
@@ -52,7 +54,8 @@ def main() -> NoReturn:
             if archive := unpack(disk.read(kernel.start, kernel.size)):
                 print(f"firmware: starting slot {choice.slot}{' on trial' if choice.trial else ''}")
                 hardware.add_partitions(loop)
-                trial = f" monok8s.trial=1 monok8s.deadline={TRIAL_DEADLINE}" if choice.trial else ""
+                deadline = int(CHOSEN_DEADLINE.read_text()) if CHOSEN_DEADLINE.exists() else TRIAL_DEADLINE
+                trial = f" monok8s.trial=1 monok8s.deadline={deadline}" if choice.trial else ""
                 start(archive, loop, f"monok8s.slot={choice.slot}{trial}")
             print(f"firmware: the kernel image of slot {choice.slot} is damaged")
             if not choice.trial:
