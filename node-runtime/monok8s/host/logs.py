@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from pathlib import Path
 
 from monok8s.host import paths
@@ -10,6 +11,7 @@ from monok8s.host.process import masked
 _LINES = 6
 _WIDTH = 300
 _READ = 32 * 1024
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _PODS = {"etcd": "kube-system_etcd-*", "kube-apiserver": "kube-system_kube-apiserver-*", "agent": "*_monok8s-agent-*"}
 
 
@@ -20,7 +22,9 @@ def _tail(file: Path, label: str) -> list[str]:
             text = stream.read().decode(errors="replace")
     except OSError:
         return []
-    lines = ("".join(filter(str.isprintable, masked(line).expandtabs(1))).strip() for line in text.split("\n"))
+    # A colour's code would hide the start of a token from the mask.
+    plain = masked(_COLOUR.sub("", text)).expandtabs(1)
+    lines = ("".join(filter(str.isprintable, line)).strip() for line in plain.split("\n"))
     # A service that keeps exiting says the same each time.
     distinct = [line for line, _ in itertools.groupby(filter(None, lines))]
     return [f"{label}: {line[:_WIDTH]}" for line in distinct[-_LINES:]]

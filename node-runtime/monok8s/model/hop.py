@@ -35,7 +35,7 @@ def held_up(world: World, node: Node, selected: Collection[str], steps: Collecti
         return rolling("WaitingForTurn", f"waiting for the hop of {first.name}")
     if any(other.control_plane for other in down):
         return world.down(down)
-    moving = [other for other in busy if other.name in selected]
+    moving = [o for o in busy if o.name in selected or world.progress[o.name].spec.source_ref == world.source]
     if len(moving) + len(down) < world.spec.max_unavailable:
         return None
     return rolling("WaitingForTurn", f"waiting for the hop of {moving[0].name}") if moving else world.down(down)
@@ -47,8 +47,9 @@ def _unhealthy(world: World, spec: ProgressSpec, when: str) -> Decision | None:
     # What another node's drain does to a workload is no failure, so the time runs from the last node's return.
     hops = [progress.spec for progress in world.progress.values() if progress.spec.source_ref == world.source]
     if not any(hop.step in (Step.DRAIN, Step.BOOT) for hop in hops):
+        returns = [node.ready_changed for node in world.nodes if node.ready]
         for finding in world.findings:
-            if world.overdue(finding.timeout, *(hop.step_began for hop in hops)):
+            if world.overdue(finding.timeout, *returns, *(hop.step_began for hop in hops)):
                 return _halt(world, spec, f"a health check failed for {finding.timeout} {when} the hop: {finding.text}")
     return rolling("Checking", f"{when} {spec.node_name}, waiting since {world.findings[0].text}")
 
@@ -72,7 +73,7 @@ def _check_before(world: World, node: Node, progress: Progress, selected: Collec
 
 def _drain(world: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
     spec, staying, limit = progress.spec, world.staying.get(node.name), world.spec.timeouts.drain
-    if held_up(world, node, selected, ()) or world.silent(node.name):
+    if held_up(world, node, selected, (Step.BOOT,)) or world.silent(node.name):
         # It gives up its cordon while it waits.
         back = world.asking(spec, Step.CHECK_BEFORE)
         return rolling("WaitingForNode", f"putting off the drain of {node.name}", back)
@@ -90,6 +91,9 @@ def _boot(world: World, node: Node, progress: Progress, _: Collection[str]) -> D
     if not world.overdue(limit, spec.step_began):
         return rolling("Booting", f"booting {_named(spec)}")
     said = f"it last said {progress.phase}" + (f" ({progress.status.message})" if progress.status.message else "")
+    # A node that comes up late is Ready before its agent can say what became of the trial.
+    if node.ready and not world.overdue(world.spec.timeouts.silence, node.ready_changed):
+        return rolling("Booting", f"booting {_named(spec)}")
     if node.ready and (progress.phase in (Phase.DRAINING, Phase.REBOOTING) or world.silent(node.name)):
         return _halt(world, spec, f"it was told to reboot and has not shown the new release in {limit}; {said}")
     # Only the host can end a trial, and after the commit it tries for ever.

@@ -145,7 +145,9 @@ def _in_flight(world: World) -> Iterator[tuple[Node, ProgressSpec]]:
 def _merged(planned: Decision, hops: list[Decision]) -> Decision:
     if not hops:
         return planned
-    write = next((decision.write for decision in (*hops, planned) if decision.write), None)
+    writes = [decision.write for decision in (*hops, planned) if decision.write]
+    # A halt goes first, or another node could be told to boot a release that is known to fail.
+    write = min(writes, key=lambda spec: spec.step != Step.HALT, default=None)
     if planned.phase is UpgradePhase.FAILED:
         return planned._replace(write=write)
     told = [decision for decision in hops if decision.phase is UpgradePhase.STALLED] or hops
@@ -154,13 +156,16 @@ def _merged(planned: Decision, hops: list[Decision]) -> Decision:
 
 def decide(world: World) -> Decision:
     chosen = selection.chosen(world.spec, world.nodes) - world.ceded.keys()
-    selected = chosen - selection.skipped(world.spec, world.nodes)
+    steps = {name: world.progress[name].spec.step for name in chosen & world.progress.keys()}
+    # A node that is down because it was told to boot is not left out.
+    selected = chosen - {name for name in selection.skipped(world.spec, world.nodes) if steps.get(name) != Step.BOOT}
     target, planned = _planned(world, chosen, selected)
 
     def wanted(spec: ProgressSpec) -> bool:
         # A catalog that is briefly away ends no hop.
         same_target = planned.phase is UpgradePhase.PENDING or spec.target == str(target)
-        return same_target and planned.phase is not UpgradePhase.FAILED and spec.node_name in selected
+        stopped = planned.phase is UpgradePhase.FAILED or Step.HALT in steps.values()
+        return same_target and not stopped and spec.node_name in selected
 
     own = [(node, spec) for node, spec in _in_flight(world) if spec.source_ref == world.source]
     decision = _merged(planned, [hop.advance(world, node, selected, wanted=wanted(spec)) for node, spec in own])

@@ -79,7 +79,8 @@ class World(Record, frozen=True, kw_only=True):
 
     def silent(self, name: str) -> Decision | None:
         limit = self.spec.timeouts.silence
-        if not self.overdue(limit, self.heard.get(name), self.progress[name].spec.step_began):
+        returned = (node.ready_changed for node in self.nodes if node.name == name and node.ready)
+        if not self.overdue(limit, self.heard.get(name), self.progress[name].spec.step_began, *returned):
             return None
         message = f"the agent on {name} has said nothing for {limit}. See `kubectl get pods -n monok8s-system -o wide`"
         return Decision(UpgradePhase.STALLED, "AgentSilent", message)
