@@ -48,7 +48,7 @@ def answer(step, request, api_port):
         case "cluster":
             return kubeconfig(api_port)
         case "follow":
-            return request["release"]
+            return json.dumps({"release": request["release"]})
     return ""
 
 

@@ -1,4 +1,5 @@
 import http.server
+import json
 import threading
 
 import pytest
@@ -31,5 +32,5 @@ def stack(first_up, api):
     checkout, run, saved = first_up
     for file, content in saved.items():
         file.write_bytes(content)
-    api.release = run.outputs("rollout-follow")["stdout"]
+    api.release = json.loads(run.outputs("rollout-follow")["stdout"])["release"]
     return checkout

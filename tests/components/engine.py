@@ -27,15 +27,22 @@ class NodeList(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if not self.server.release:
             return
+        if "/osupgrades/" in self.path:
+            self.answer(404, {"kind": "Status", "code": 404})
+            return
         annotations = {names.RELEASE_ANNOTATION: self.server.release}
         nodes = []
         for name, device in DEVICES.items():
             labels = {names.NODE_CONTROL_LABEL: "true", f"node-role.kubernetes.io/{device['role']}": ""}
             labels[names.STACK_LABEL] = json.loads(KEYS_TEXT)["stackId"]
             nodes.append({"metadata": {"name": name, "labels": labels, "annotations": annotations}})
-        self.send_response(200)
+        self.answer(200, {"metadata": {}, "items": nodes})
+
+    def answer(self, code, body):
+        self.send_response(code)
+        self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps({"metadata": {}, "items": nodes}).encode())
+        self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_):
         """Nothing."""

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from monok8s.host import pause
+from monok8s.model.layout import Slot
+from node import rig as rigs
 from support import bundles
 
 
@@ -25,3 +28,30 @@ def key(tmp_path_factory):
 @pytest.fixture(scope="session")
 def other_key(tmp_path_factory):
     return bundles.make_key(tmp_path_factory.mktemp("key"))
+
+
+@pytest.fixture(scope="session")
+def new_bundle():
+    return bundles.make_bundle(rigs.NEW)
+
+
+@pytest.fixture
+def rig(request, monkeypatch, tmp_path, key, new_bundle):
+    with rigs.serving() as depot:
+        rig = rigs.Rig(monkeypatch, tmp_path, depot, key, getattr(request, "param", Slot.A))
+        rig.publish(new_bundle)
+        yield rig
+
+
+@pytest.fixture
+def cut_before(monkeypatch):
+    def cut(step, task):
+        def before(name):
+            if name == step:
+                raise rigs.PowerCut
+
+        with monkeypatch.context() as patch, pytest.raises(rigs.PowerCut):
+            patch.setattr(pause, "before", before)
+            task()
+
+    return cut

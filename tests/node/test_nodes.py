@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from monok8s.model.nodes import Node, came_back, is_rolled_out, must_leave
-from monok8s.model.resources import Requirement
+from monok8s.model.policy import Requirement
 
 
 @pytest.mark.parametrize(

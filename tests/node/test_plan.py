@@ -5,7 +5,7 @@ import pytest
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.plan import plan
+from monok8s.model.plan import MAX_WORKER_JUMP, plan
 from monok8s.model.versions import ReleaseId
 
 
@@ -40,7 +40,11 @@ def test_nodes_on_the_target_stay_and_another_build_or_an_older_patch_is_a_hop()
 
 def test_a_worker_stops_only_where_it_would_lag_four_minors():
     found = hops("1.32.0", cp="1.28.0", w="1.28.0", available=MANY)
-    assert found[2:] == [("cp", "1.31.1"), ("w", "1.31.1"), ("cp", "1.32.0"), ("w", "1.32.0")]
+    assert found[2:] == [("cp", "1.31.1"), ("w", "1.30.1"), ("cp", "1.32.0"), ("w", "1.32.0")]
+
+
+def test_a_worker_three_minors_behind_takes_two_hops():
+    assert hops("1.33.0", cp="1.33.0", w="1.30.0", available=MANY) == [("w", "1.31.1"), ("w", "1.33.0")]
 
 
 def test_a_worker_follows_a_foreign_control_plane_up_to_its_minor():
@@ -51,6 +55,8 @@ def test_a_worker_follows_a_foreign_control_plane_up_to_its_minor():
     ("target", "cluster", "message"),
     [
         ("1.33.4", {"cp": "1.34.0", "w": "1.33.4"}, "cp has committed v1.34.0"),
+        ("1.33.4", {"cp": "1.34.0", "w": "1.32.3", "only": ["w"]}, "cp has committed v1.34.0"),
+        ("1.33.4", {"cp": "1.33.4", "w": "1.34.0"}, "w has committed v1.34.0"),
         ("1.34.3", {"cp": "1.33.4", "w": "1.33.4", "only": ["w"]}, "control plane cp would stay"),
         ("1.34.3", {"cp": "1.33.4", "w": "1.30.0", "only": ["cp"]}, "w would lag more than 3"),
         ("1.34.3", {"cp": "1.32.3", "available": PINNED[3:]}, "no release of 1.33"),
@@ -74,19 +80,22 @@ def test_no_step_of_any_plan_breaks_skew():
         nodes = [node(name, f"1.{minor}.{noise.randint(0, 1)}") for name, minor in minors.items()]
         target = release(f"1.{noise.randint(high, 37)}.{noise.randint(0, 1)}")
         selected = {name for name in minors if noise.random() < 0.9}
+        leader = noise.choice(planes)
         try:
-            steps = plan(nodes, selected, target, MANY)
+            steps = plan(nodes, selected, target, MANY, etcd_leaders=[leader])
         except Failure:
             assert selected != minors.keys()
             continue
         at = {node.name: node.release for node in nodes}
         for hop in steps:
             assert hop.node in selected and hop.source == at[hop.node]
-            assert 0 <= hop.to.version.minor - minors[hop.node] <= (1 if hop.node in planes else 9)
+            assert 0 <= hop.to.version.minor - minors[hop.node] <= (1 if hop.node in planes else MAX_WORKER_JUMP)
             at[hop.node], minors[hop.node] = hop.to, hop.to.version.minor
             servers = [minors[name] for name in planes]
             assert max(servers) - min(servers) <= 1
             assert all(max(servers) - 3 <= minors[name] <= min(servers) for name in minors if name not in planes)
         assert all(at[name] == target for name in selected)
+        for stop in {hop.to for hop in steps}:
+            assert leader not in [hop.node for hop in steps if hop.to == stop and hop.node in planes][:-1]
         planned += bool(steps)
     assert planned > 300

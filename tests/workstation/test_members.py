@@ -1,11 +1,15 @@
 import pytest
 
 from monok8s.cluster.api import Api, ApiFailure
+from monok8s.host.status import DeviceStatus
 from monok8s.model import names
 from monok8s.model.errors import Failure
-from monok8s_pulumi.steps.membership import members
-from monok8s_pulumi.steps.requests import MembersRequest
-from workstation.fakes import node
+from monok8s.model.membership import Enrolment
+from monok8s_pulumi.steps import membership
+from monok8s_pulumi.steps.membership import join, members
+from monok8s_pulumi.steps.requests import Flashed, JoinRequest, MembersRequest
+from monok8s_pulumi.workstation.ssh import Connection, Host
+from workstation.fakes import KEYS, NEW, OLD, node
 
 OURS = {names.STACK_LABEL: "ours"}
 PLANE = node("cp1", labels=OURS | {names.CONTROL_PLANE_LABEL: ""})
@@ -74,3 +78,34 @@ def test_the_control_plane_is_never_removed(keep):
     with pytest.raises(Failure, match="cp1 holds the cluster's etcd"):
         keep(cluster, "cp2")
     assert cluster.done == []
+
+
+@pytest.fixture
+def joining(monkeypatch, clock):
+    def flashed(name, role):
+        host = Host(name=name, address="127.0.0.1")
+        return Flashed(host=host, role=role, board="lab", endpoint="", stack_id="", install="", settings="")
+
+    def run(cluster, status):
+        monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
+        monkeypatch.setattr(Connection, "status", lambda _: status)
+        monkeypatch.setattr(Connection, "ask", lambda *_: cluster.done.append("invite") or Enrolment())
+        monkeypatch.setattr(Connection, "run", lambda _, *command, **__: cluster.done.append(command[1]))
+        monkeypatch.setattr(membership, "_wait_until_working", lambda *_: None)
+        planes = (flashed("cp1", "control-plane"),)
+        join(JoinRequest(keys=KEYS, kubeconfig="", device=flashed("w1", "worker"), control_planes=planes))
+        return cluster.done
+
+    return run
+
+
+def test_a_device_a_minor_ahead_of_the_control_plane_gets_no_token(joining):
+    cluster = Cluster(node("cp1", OLD, labels=PLANE.labels))
+    with pytest.raises(Failure, match=r"w1 holds v1\.34\.3 and cannot join ahead of the control plane cp1"):
+        joining(cluster, DeviceStatus(release=NEW))
+    assert cluster.done == []
+
+
+@pytest.mark.parametrize("release", [OLD, NEW, "v1.34.9+00000000"])
+def test_a_device_of_the_control_planes_minor_or_an_earlier_one_joins(joining, release):
+    assert joining(Cluster(PLANE, node("w2", OLD)), DeviceStatus(release=release)) == ["invite", "enrol"]

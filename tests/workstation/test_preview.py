@@ -1,0 +1,106 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from monok8s.model import names
+from monok8s.model.errors import Failure
+from monok8s.model.policy import Requirement, Selector, Window
+from monok8s.model.resources import UpgradeSpec
+from monok8s.model.versions import Version
+from monok8s_pulumi import preview
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.workstation.recipe import Recipe
+from workstation.fakes import node
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+PLANE = {names.NODE_CONTROL_LABEL: "true", names.CONTROL_PLANE_LABEL: ""}
+
+
+def recipe(version, **image):
+    return Recipe.of(Version.parse(version), ImageConfig(**image))
+
+
+def cluster(running, *, inputs=None, **worker):
+    inputs = json.dumps(running.inputs) if inputs is None else inputs
+    return [node("cp1", running.id, labels=PLANE, inputs=inputs), node("w1", running.id, inputs=inputs, **worker)]
+
+
+def told(target, nodes, **policy):
+    return preview.told(target, nodes, UpgradeSpec(desired_version=target.id, **policy), NOW)
+
+
+@pytest.fixture(scope="module")
+def old():
+    return recipe("1.33.4")
+
+
+@pytest.fixture(scope="module")
+def new():
+    return recipe("1.34.3")
+
+
+def test_a_cluster_on_the_target_hears_nothing(new):
+    assert told(new, cluster(new), paused=True) == []
+
+
+def test_every_reboot_is_listed_in_order(old, new):
+    first = recipe("1.32.3")
+    assert told(new, cluster(first)) == [
+        "The release changes because of: version.",
+        "Nodes will reboot, one at a time:",
+        f"1. cp1: {first.id} to {old.id}; the API is away meanwhile",
+        f"2. cp1: {old.id} to {new.id}; the API is away meanwhile",
+        f"3. w1: {first.id} to {new.id}",
+    ]
+
+
+@pytest.mark.parametrize("inputs", ['{"monok8s": "00000000"}', "", "junk", "[1]", "{}"])
+def test_another_monok8s_is_named_as_the_cause(new, inputs):
+    nodes = [node("cp1", "v1.34.3+00000000", labels=PLANE, inputs=inputs)]
+    assert told(new, nodes)[0] == "The release changes because of: monok8s itself."
+
+
+def test_an_overlay_that_comes_changes_or_goes_is_named_as_the_cause(old, new, tmp_path):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/motd").write_text("one")
+    first = recipe("1.34.3", overlay=str(tmp_path))
+    cause = "The release changes because of: image.overlay."
+    assert told(first, cluster(new))[0] == cause
+    assert told(first, cluster(old))[0] == "The release changes because of: version, image.overlay."
+    running = cluster(first)
+    (tmp_path / "etc/motd").write_text("two")
+    assert told(recipe("1.34.3", overlay=str(tmp_path)), running)[0] == cause
+    assert told(new, running)[0] == cause
+
+
+def test_a_node_outside_the_selector_is_said_to_be_left_out(old, new):
+    planes = Selector(match_expressions=(Requirement(key=names.CONTROL_PLANE_LABEL, operator="Exists"),))
+    *_, hop, last = told(new, cluster(old), node_selector=planes)
+    assert hop.startswith("1. cp1") and last.startswith("Left out: w1. kube-proxy and CoreDNS stay")
+
+
+def test_a_node_that_is_down_counts_against_the_limit_unless_it_is_skipped(old, new):
+    nodes = cluster(old, ready=False)
+    assert told(new, nodes)[-1].startswith("Not Ready, and counted against upgrade.maxUnavailable: w1.")
+    assert told(new, nodes, skip_while_down=("w1",))[-1].endswith("it is down, and catches up when it returns")
+
+
+@pytest.mark.parametrize(
+    ("policy", "line"),
+    [
+        ({"paused": True}, "For now, the rollout is paused until `paused` is taken off."),
+        (
+            {"window": Window(days=("Sat",))},
+            "For now, the window is closed; the rollout goes on at Sat 2030-01-05 00:00 UTC.",
+        ),
+        ({"max_unavailable": 3}, "Nodes will reboot, up to 3 workers at a time:"),
+    ],
+)
+def test_the_policy_is_told(old, new, policy, line):
+    assert line in told(new, cluster(old), **policy)
+
+
+def test_going_back_a_minor_is_refused(old, new):
+    with pytest.raises(Failure, match="cannot go back a minor"):
+        told(old, cluster(new))
