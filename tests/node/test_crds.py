@@ -3,14 +3,15 @@ import pytest
 
 from monok8s.model import crds
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.resources import Progress, ProgressSpec, UpgradeStatus
+from monok8s.model.resources import ProgressSpec, ProgressStatus, UpgradeStatus
 
 VERSIONS = {crd["spec"]["names"]["kind"]: crd["spec"]["versions"][0] for crd in crds.definitions()}
 KEYWORDS = {"type", "description", "properties", "additionalProperties", "items", "required", "enum"}
+METADATA = {"properties": {"creationTimestamp": {"type": "date"}}}
 WRITTEN = {
     "MonoKSConfig": {"spec": NodeConfig()},
     "OSUpgrade": {"status": UpgradeStatus()},
-    "OSUpgradeProgress": Progress(spec=ProgressSpec(node_name="a")),
+    "OSUpgradeProgress": {"spec": ProgressSpec(node_name="a"), "status": ProgressStatus()},
 }
 
 
@@ -32,7 +33,7 @@ def pruned(value, schema):
 def test_the_schema_is_structural(kind):
     for schema in schemas(VERSIONS[kind]["schema"]["openAPIV3Schema"]):
         assert schema["type"] in ("object", "array", "string", "integer", "boolean")
-        assert schema.keys() <= KEYWORDS | {"minLength", "pattern"}
+        assert schema.keys() <= KEYWORDS | {"minLength", "pattern", "minimum", "maxItems"}
         assert ("properties" in schema) + ("additionalProperties" in schema) == (schema["type"] == "object")
         assert ("items" in schema) == (schema["type"] == "array")
         assert set(schema.get("required", ())) <= schema.get("properties", {}).keys()
@@ -49,6 +50,7 @@ def test_nothing_that_we_write_is_pruned(kind):
 def test_each_column_names_a_field(kind):
     for column in VERSIONS[kind]["additionalPrinterColumns"]:
         schema = VERSIONS[kind]["schema"]["openAPIV3Schema"]
+        schema = {"properties": schema["properties"] | {"metadata": METADATA}}
         for part in column["jsonPath"].split(".")[1:]:
             schema = schema["properties"][part]
         assert schema["type"] == column["type"]

@@ -24,14 +24,15 @@ def retry(monkeypatch, nonces):
         monkeypatch.setattr(Api, "of_kubeconfig", lambda _: api)
         monkeypatch.setattr(sys, "argv", ["monok8s", "retry", *names])
         monkeypatch.delenv("DEBUG", raising=False)
-        main()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code
 
     return run
 
 
 def test_without_a_name_every_halted_node_tries_again(retry, nonces):
-    retry()
-    assert list(nonces) == ["w1", "w2"]
+    assert (retry(), list(nonces)) == (0, ["w1", "w2"])
 
 
 def test_a_name_retries_that_node_alone_with_a_new_nonce_each_time(retry, nonces):
@@ -50,6 +51,5 @@ def test_a_name_retries_that_node_alone_with_a_new_nonce_each_time(retry, nonces
     ],
 )
 def test_a_node_that_has_not_failed_is_refused_and_none_is_retried(retry, nonces, names, halted, message):
-    with pytest.raises(SystemExit, match=message):
-        retry(*names, halted=halted)
+    assert message in retry(*names, halted=halted)
     assert nonces == {}
