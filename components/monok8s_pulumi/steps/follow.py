@@ -31,7 +31,9 @@ class Sighting(NamedTuple):
         specs = [
             self.progress[name].spec for name in selection.chosen(self.upgrade.spec, self.nodes) & set(self.progress)
         ]
-        retried = any(spec.step == Step.HALT and spec.retry_nonce != spec.attempt_nonce for spec in specs)
+        halted = [spec for spec in specs if spec.step == Step.HALT]
+        # The controller lifts a halt before it writes the status that says so.
+        retried = not halted or any(spec.retry_nonce != spec.attempt_nonce for spec in halted)
         stale = retried and self.upgrade.status.reason == "HopFailed"
         return self.upgrade.status.phase if self.upgrade.observed and not stale else ""
 
