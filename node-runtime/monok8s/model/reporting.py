@@ -122,5 +122,5 @@ def report(progress: Progress, host: Host, trouble: Trouble, now: datetime) -> P
         started_at=spec.started_at,
         last_updated_at=earlier.last_updated_at,
         completed_at=ended_at if ended else "",
-        conditions=conditions.updated(earlier.conditions, truths, phase, message, now),
+        conditions=conditions.updated(earlier.conditions, truths, phase, message, now, progress.metadata.generation),
     )
