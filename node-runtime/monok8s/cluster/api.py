@@ -126,7 +126,12 @@ class Api:
 
     def objects(self, api_version: str, kind: str, namespace: str, name: str, selector: str) -> list[Object]:
         root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-        served = self._read(root)["resources"]
+        try:
+            served = self._read(root)["resources"]
+        except ApiFailure as failure:
+            if failure.code != HTTPStatus.NOT_FOUND:
+                raise
+            served = []
         resource = next((item for item in served if item["kind"] == kind and "/" not in item["name"]), None)
         if not resource:
             raise ApiFailure(f"the cluster has no kind {kind} in {api_version}", HTTPStatus.NOT_FOUND)
