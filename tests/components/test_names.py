@@ -5,6 +5,7 @@ import pytest
 from components.mocked import COMMAND, IMAGE, evaluate
 
 RBAC = "kubernetes:rbac.authorization.k8s.io/v1"
+ADMISSION = "kubernetes:admissionregistration.k8s.io/v1"
 CRD = "kubernetes:apiextensions.k8s.io/v1:CustomResourceDefinition"
 CHILDREN = {
     None: [
@@ -47,6 +48,8 @@ CHILDREN = {
         f"{RBAC}:ClusterRoleBinding objects-monok8s-agent",
         f"{RBAC}:Role objects-monok8s-agent",
         f"{RBAC}:RoleBinding objects-monok8s-agent",
+        f"{ADMISSION}:ValidatingAdmissionPolicy objects-monok8s-agent",
+        f"{ADMISSION}:ValidatingAdmissionPolicyBinding objects-monok8s-agent",
         "kubernetes:apps/v1:DaemonSet objects-monok8s-agent",
         "kubernetes:core/v1:ServiceAccount objects-monok8s-controller",
         f"{RBAC}:ClusterRole objects-monok8s-controller",
