@@ -18,13 +18,13 @@ lint: venv
 	@$(TOOLS) lint
 
 test: venv
-	@$(TOOLS) run preview pytest tests --ignore=tests/lab $(ARGS)
+	@$(TOOLS) run test pytest tests --ignore=tests/lab $(ARGS)
 
 test-lab: venv
 	@$(TOOLS) run everything pytest tests/lab -m "not full" $(ARGS)
 
 test-full: venv
-	@$(TOOLS) run everything pytest tests $(ARGS)
+	@$(TOOLS) run test-full pytest tests $(ARGS)
 
 bench: venv
 	@$(TOOLS) run everything python tests/bench/run.py $(ARGS)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 
-from tools import clients, engine, environment, lint, places, plugins, process, stacks, state
+from tools import clients, engine, environment, lint, places, plugins, process, servers, stacks, state
 from tools.console import SetupError, exit_with, say
 
 Step = Callable[[], None]
 
 PREVIEW: list[Step] = [partial(plugins.ensure, ["command", "docker"]), clients.ensure_ssh]
 EVERYTHING: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, clients.ensure_kubectl, engine.ensure]
-NEEDS = {"preview": PREVIEW, "everything": EVERYTHING}
+NEEDS = {"test": [*PREVIEW, servers.ensure], "everything": EVERYTHING, "test-full": [*EVERYTHING, servers.ensure]}
 
 
 def set_up(steps: Sequence[Step] = ()) -> None:

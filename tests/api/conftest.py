@@ -1,0 +1,82 @@
+import platform
+import time
+from datetime import datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+
+import tools.servers
+from api import manifests, waiting
+from api.cluster import Cluster
+from api.servers import Servers
+from monok8s.cluster import agent, catalogs, controller, lease, loop
+from monok8s.model import crds, workloads
+from monok8s_pulumi.steps import follow
+
+
+@pytest.fixture(scope="package")
+def servers(tmp_path_factory):
+    if not tools.servers.are_pinned():
+        pytest.skip(f"tools/conda-pins.json has no kube-apiserver and etcd for {platform.machine()}")
+    started = Servers(tmp_path_factory.mktemp("servers"))
+    try:
+        started.start()
+        yield started
+    finally:
+        started.stop()
+
+
+@pytest.fixture(scope="package")
+def admin(servers):
+    with servers.client() as client:
+        for manifest in (workloads.namespace(), *crds.definitions(), *manifests.AGENT, *manifests.CONTROLLER):
+            client.create(manifest)
+        for definition in crds.definitions():
+            path = f"/apis/{definition['spec']['group']}/v1alpha1/{definition['spec']['names']['plural']}"
+            waiting.until(lambda path=path: client.http.get(path).is_success)
+        waiting.until(lambda: {"default", "kube-system"} <= client.list("/api/v1/namespaces").keys())
+        client.create(manifests.manifest("v1", "ServiceAccount", "default", "default"))
+        addons = (("DaemonSet", "kube-proxy", manifests.PROXY_IMAGE), ("Deployment", "coredns", manifests.DNS_IMAGE))
+        for kind, name, image in addons:
+            path = client.create(manifests.workload(kind, name, "kube-system", image))
+            client.patch(f"{path}/status", manifests.status(kind, healthy=True))
+        yield client
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The controller's, which a test moves by setting `ahead`."""
+
+    class Clock(datetime):
+        ahead = timedelta()
+
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + cls.ahead
+
+    monkeypatch.setattr(controller, "datetime", Clock)
+    return Clock
+
+
+@pytest.fixture
+def cluster(servers, admin, monkeypatch):
+    cluster, deadline = Cluster(servers, admin), time.monotonic() + 3 * waiting.LIMIT
+
+    def between_looks(_):
+        cluster.raise_crash()
+        assert time.monotonic() < deadline, "follow does not return"
+        time.sleep(3 * waiting.PAUSE)
+
+    monkeypatch.setattr(follow, "time", SimpleNamespace(monotonic=time.monotonic, sleep=between_looks))
+    monkeypatch.setattr(loop, "BUSY", waiting.PAUSE)
+    monkeypatch.setattr(loop, "IDLE", 2 * waiting.PAUSE)
+    monkeypatch.setattr(agent, "_HEARTBEAT", 0.5)
+    monkeypatch.setattr(agent, "_RETRY_PAUSE", waiting.PAUSE)
+    monkeypatch.setattr(catalogs, "_KEPT_FOR", 0.5)
+    monkeypatch.setattr(lease, "DURATION", 1)
+    monkeypatch.setattr(lease, "_RENEW_EVERY", 0.3)
+    yield cluster
+    cluster.close()
+    cluster.raise_crash()
+    # The controller passes over some refusals, such as that of an Event.
+    assert cluster.expects_refusals or not {request for request in cluster.requests() if request.code == 403}

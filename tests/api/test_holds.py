@@ -1,0 +1,70 @@
+"""`paused` and the window."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from api.client import UPGRADES
+from api.manifests import V33, V34
+from monok8s.model.reporting import Task
+from monok8s_pulumi.steps.follow import UNFINISHED
+
+
+def window(opens, closes):
+    now = datetime.now(UTC)
+    return {"hours": "-".join(f"{now + timedelta(hours=hours):%H:%M}" for hours in (opens, closes))}
+
+
+def metadata(cluster):
+    return cluster.admin.get(f"{UPGRADES}/monok8s")["metadata"]
+
+
+def test_a_paused_rollout_is_held_and_each_follow_says_so(cluster):
+    cluster.start("cp1")
+    cluster.upgrade(paused=True)
+    for count in ("1", "2"):
+        followed = cluster.follow()
+        assert followed.release == V33
+        assert "paused" in followed.notice
+        assert metadata(cluster)["annotations"][UNFINISHED] == count
+    cluster.says("Held", "Paused")
+    cluster.let_run()
+    assert not cluster.touched()
+
+    cluster.change(paused=False)
+    cluster.finish()
+    assert metadata(cluster)["annotations"][UNFINISHED] == "2"
+
+
+def test_the_rollout_goes_on_by_itself_when_the_window_opens(cluster, clock):
+    cluster.start("cp1")
+    cluster.upgrade(window=window(2, 4))
+    assert "the window is closed; the rollout goes on at" in cluster.follow().notice
+    assert metadata(cluster)["annotations"][UNFINISHED] == "1"
+    cluster.says("Held", "WindowClosed")
+    cluster.let_run()
+    assert not cluster.touched()
+
+    clock.ahead = timedelta(hours=3)
+    cluster.says("Succeeded", "Complete")
+    assert cluster.boots() == {"cp1": [V34]}
+    assert metadata(cluster)["generation"] == 1
+
+
+@pytest.mark.parametrize("reason", ["Paused", "WindowClosed"])
+def test_a_hop_that_has_begun_finishes_and_no_other_begins(cluster, clock, reason):
+    cluster.start("cp1", "w1")
+    cluster["cp1"].holds = lambda what: what == Task.STAGE
+    cluster.upgrade(window=window(-1, 1), timeouts={"silence": "9h"})
+    cluster.reports("cp1", "Staging")
+    if reason == "Paused":
+        cluster.change(paused=True)
+    else:
+        clock.ahead = timedelta(hours=2)
+    cluster.let_run()
+    cluster["cp1"].holds = lambda what: False
+
+    assert "w1" in cluster.follow().notice
+    assert cluster.says("Held", reason)["upgraded"] == "1/2"
+    cluster.let_run()
+    assert (cluster.boots(), cluster.touched(), cluster.cordoned()) == ({"cp1": [V34]}, {"cp1"}, set())

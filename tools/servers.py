@@ -1,0 +1,21 @@
+"""The servers that tests/api runs. Nothing else needs them."""
+
+from pathlib import Path
+
+from tools import conda
+
+_PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
+
+
+def are_pinned() -> bool:
+    return all(map(conda.pins, _PACKAGES.values()))
+
+
+def program(name: str) -> Path:
+    return conda.install(_PACKAGES[name]) / name
+
+
+def ensure() -> None:
+    if are_pinned():
+        for name in _PACKAGES:
+            program(name)
