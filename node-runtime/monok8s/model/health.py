@@ -22,7 +22,10 @@ def validate(check: HealthCheck) -> None:
 
 
 def _unmet(check: HealthCheck, found: Object) -> str | None:
-    conditions = found.get("status", {}).get("conditions") or []
+    # A custom kind's status may have any shape.
+    status = found.get("status")
+    listed = status.get("conditions") if isinstance(status, dict) else None
+    conditions = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     condition = next((c for c in conditions if str(c.get("type")).lower() == check.condition.lower()), None)
     if condition:
         cause = condition.get("message") or condition.get("reason") or "it gives no reason"

@@ -64,7 +64,8 @@ class World(Record, frozen=True, kw_only=True):
 
     def overdue(self, limit: Duration, *since: datetime | str | None) -> bool:
         times = [datetime.fromisoformat(time) if isinstance(time, str) else time for time in since if time]
-        return self.now - max([self.watching_since, *times]) > duration(limit)
+        # A node whose clock is ahead would otherwise never be late.
+        return self.now - max([self.watching_since, *(time for time in times if time <= self.now)]) > duration(limit)
 
     def asking(self, spec: ProgressSpec, step: Step, **changes: Any) -> ProgressSpec:
         return replace(spec, step=step, step_began=precise_stamp(self.now), **changes)
