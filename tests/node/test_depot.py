@@ -11,15 +11,24 @@ FOLDER = "v1.33.4-1a2b3c4d-lab"
 
 @pytest.fixture
 def add(tmp_path, key):
-    def add(bundle, stream=None, signer=key):
+    def add(bundle, stream=None, signer=key, require_room=lambda _: None):
         upload = depot.Upload(manifest=bundle.manifest_bytes, signature=signer.sign(bundle.manifest_bytes))
-        depot.add(tmp_path, upload, io.BytesIO(stream or bundle.stream), key.public)
+        depot.add(tmp_path, upload, io.BytesIO(stream or bundle.stream), key.public, require_room)
 
     return add
 
 
 def images(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir() if not file.name.startswith("manifest.json")}
+
+
+def test_nothing_is_written_of_a_bundle_that_there_is_no_room_for(tmp_path, add, bundle):
+    def refuse(size):
+        raise Failure(f"no room for {size}")
+
+    with pytest.raises(Failure, match=f"no room for {len(bundle.stream)}$"):
+        add(bundle, require_room=refuse)
+    assert [file.name for file in tmp_path.iterdir()] == [".lock"]
 
 
 def test_the_first_bundle_under_an_id_stays(tmp_path, add, bundle):

@@ -9,7 +9,11 @@ WEB = Selector(match_labels={"app": "web"})
 
 def found(*conditions, metadata=(), **status):
     names = {"name": "web", "namespace": "shop", "generation": 2}
-    return {"metadata": names | dict(metadata), "spec": {"replicas": 2}, "status": {"conditions": conditions} | status}
+    return {
+        "metadata": names | dict(metadata),
+        "spec": {"replicas": 2},
+        "status": {"conditions": list(conditions)} | status,
+    }
 
 
 READY = found({"type": "Ready", "status": "True"})
@@ -23,6 +27,8 @@ READY = found({"type": "Ready", "status": "True"})
         (found({"type": "Ready", "status": "False"}), "it gives no reason"),
         (found({"type": "Initialized", "status": "True"}), "it has no such condition"),
         ({"metadata": READY["metadata"]}, "it has no such condition"),
+        (READY | {"status": {"conditions": {"Ready": "True"}}}, "it has no such condition"),
+        (found("Ready", None), "it has no such condition"),
     ],
 )
 def test_one_unready_object_is_named_with_its_cause(pod, cause):
@@ -47,6 +53,7 @@ def test_any_kinds_own_condition_is_read_in_any_case():
     check = HealthCheck(kind="Database", api_version="shop.test/v1", name="web", condition="synced")
     health.validate(check)
     assert health.finding(check, [found({"type": "Synced", "status": "True"})]) is None
+    assert "no such condition" in health.finding(check, [READY | {"status": "fine"}])
     assert health.finding(check, [READY]) == "Database shop/web is not synced (it has no such condition)"
 
 

@@ -15,7 +15,7 @@ from monok8s.model.resources import (
     UpgradeSpec,
     UpgradeStatus,
 )
-from monok8s_pulumi.steps.follow import UNFINISHED, follow
+from monok8s_pulumi.steps.follow import UNFINISHED, follow, unfinished_follows
 from monok8s_pulumi.steps.requests import Followed, FollowRequest
 from workstation.fakes import NEW, OLD, node
 
@@ -72,10 +72,12 @@ def cluster():
 
 @pytest.fixture
 def followed(monkeypatch, clock, cluster):
-    def run(*moments):
+    def run(*moments, count=0):
         cluster.to_come = list(moments)
         monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
-        release = follow(FollowRequest(kubeconfig="", upgrade="monok8s", generation=2, release=NEW))
+        release = follow(
+            FollowRequest(kubeconfig="", upgrade="monok8s", generation=2, release=NEW, unfinished_follows=count)
+        )
         assert not cluster.to_come, "it returned before the rollout's end"
         return release
 
@@ -187,3 +189,15 @@ def test_it_waits_as_long_as_the_policy_does(followed):
 def test_a_controller_that_never_answers_is_given_up_early(followed):
     with pytest.raises(Failure, match="has not moved in 150 s: waiting for the controller"):
         followed(Moment(observed=1))
+
+
+def test_a_node_that_has_lost_the_release_is_followed_again_and_then_no_more(followed, cluster):
+    def count(release=NEW, *, behind):
+        status = UpgradeStatus(observed_generation=2, completed_at="then")
+        metadata = Metadata(generation=2, annotations=cluster.annotations)
+        upgrade = Upgrade(metadata=metadata, spec=UpgradeSpec(desired_version=NEW), status=status)
+        return unfinished_follows(upgrade, release, nodes_behind=behind)
+
+    assert (count(behind=False), count(OLD, behind=True), count(behind=True)) == (0, 0, 1)
+    assert followed(Moment(), count=1) == DONE
+    assert count(behind=False) == 1

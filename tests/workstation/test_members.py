@@ -5,6 +5,7 @@ from monok8s.host.status import DeviceStatus
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
+from monok8s.model.resources import Metadata, Upgrade, UpgradeSpec
 from monok8s_pulumi.steps import membership
 from monok8s_pulumi.steps.membership import join, members
 from monok8s_pulumi.steps.requests import Flashed, JoinRequest, MembersRequest
@@ -17,11 +18,18 @@ POD = {"metadata": {"namespace": "default", "name": "web", "ownerReferences": [{
 
 
 class Cluster:
-    def __init__(self, *nodes, budget_allows=True):
+    def __init__(self, *nodes, budget_allows=True, proxy="v1.34.3"):
+        self.proxy = {"spec": {"containers": [{"image": f"localhost/kube-proxy:{proxy}"}]}}
         self.listed, self.budget_allows, self.done = list(nodes), budget_allows, []
 
     def nodes(self):
         return self.listed
+
+    def upgrades(self):
+        return [Upgrade(metadata=Metadata(), spec=UpgradeSpec(desired_version=NEW))]
+
+    def addons(self):
+        return [{"spec": {"template": self.proxy}}]
 
     def pods_on(self, name):
         return [] if "evict web" in self.done else [POD]
@@ -109,3 +117,10 @@ def test_a_device_a_minor_ahead_of_the_control_plane_gets_no_token(joining):
 @pytest.mark.parametrize("release", [OLD, NEW, "v1.34.9+00000000"])
 def test_a_device_of_the_control_planes_minor_or_an_earlier_one_joins(joining, release):
     assert joining(Cluster(PLANE, node("w2", OLD)), DeviceStatus(release=release)) == ["invite", "enrol"]
+
+
+def test_a_device_that_lacks_the_kube_proxy_which_is_held_back_gets_no_token(joining):
+    cluster = Cluster(PLANE, node("w2", OLD), proxy="v1.33.4")
+    with pytest.raises(Failure, match=r"lacks localhost/kube-proxy:v1\.33\.4.*moved every node"):
+        joining(cluster, DeviceStatus(release=NEW))
+    assert cluster.done == []

@@ -92,6 +92,7 @@ class Rollout(pulumi.ComponentResource):
 
     def _show_plan(self, members: MembersRequest, recipe: Recipe, spec: UpgradeSpec) -> int:
         """Returns how many runs have left the rollout unfinished."""
+        lines: list[str] = []
         try:
             api = Api.of_kubeconfig(members.kubeconfig)
             nodes, upgrade = [node for node in api.nodes() if not has_left(node, members)], api.upgrade(UPGRADE)
@@ -104,4 +105,4 @@ class Rollout(pulumi.ComponentResource):
             return 0
         except Failure as failure:
             raise pulumi.RunError(f"version: {failure}") from None
-        return unfinished_follows(upgrade)
+        return unfinished_follows(upgrade, recipe.id, nodes_behind=bool(lines))

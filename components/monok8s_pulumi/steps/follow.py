@@ -91,7 +91,8 @@ def _stopped(sighting: Sighting, release: ReleaseId) -> Failure:
     return Failure("\n".join([*lines, _not_there(sighting, release) + advice]))
 
 
-def _outcome(api: Api, sighting: Sighting, release: ReleaseId) -> Followed | None:
+def _outcome(api: Api, sighting: Sighting, request: FollowRequest) -> Followed | None:
+    release = ReleaseId.parse(request.release)
     upgrade, phase, behind = sighting.upgrade, sighting.phase, sighting.behind(release)
     if phase in (UpgradePhase.FAILED, UpgradePhase.STALLED) or (
         phase and behind and upgrade.status.reason == "Superseded"
@@ -99,17 +100,24 @@ def _outcome(api: Api, sighting: Sighting, release: ReleaseId) -> Followed | Non
         raise _stopped(sighting, release)
     if phase != UpgradePhase.HELD and (phase != UpgradePhase.SUCCEEDED or behind):
         return None
-    if phase == UpgradePhase.SUCCEEDED and sighting.common_release == str(release):
-        return Followed(release=str(release))
-    if phase == UpgradePhase.HELD or selection.skipped(upgrade.spec, sighting.nodes):
-        api.annotate_upgrade(upgrade.name, UNFINISHED, str(unfinished_follows(upgrade) + 1))
-    notice = f"{upgrade.status.message}. {_not_there(sighting, release)}".strip()
+    done = phase == UpgradePhase.SUCCEEDED and sighting.common_release == str(release)
+    again = phase == UpgradePhase.HELD or (not done and bool(selection.skipped(upgrade.spec, sighting.nodes)))
+    if (count := max(_count(upgrade), request.unfinished_follows) + again) != _count(upgrade):
+        api.annotate_upgrade(upgrade.name, UNFINISHED, str(count))
+    notice = "" if done else f"{upgrade.status.message}. {_not_there(sighting, release)}".strip()
     return Followed(release=sighting.common_release, notice=notice)
 
 
-def unfinished_follows(upgrade: Upgrade | None) -> int:
-    count = upgrade.metadata.annotations.get(UNFINISHED, "") if upgrade else ""
+def _count(upgrade: Upgrade) -> int:
+    count = upgrade.metadata.annotations.get(UNFINISHED, "")
     return int(count) if count.isdecimal() else 0
+
+
+def unfinished_follows(upgrade: Upgrade | None, release: str, *, nodes_behind: bool) -> int:
+    """One more if a node has lost the release since the rollout was complete."""
+    if not upgrade:
+        return 0
+    return _count(upgrade) + (nodes_behind and upgrade.completed and upgrade.spec.desired_version == release)
 
 
 def follow(request: FollowRequest) -> Followed:
@@ -127,7 +135,7 @@ def follow(request: FollowRequest) -> Followed:
             for subject, line in lines.items():
                 if shown.get(subject) != line:
                     log.info("%s: %s", subject, line)
-            if outcome := _outcome(api, sighting, release):
+            if outcome := _outcome(api, sighting, request):
                 return outcome
         except ApiFailure as failure:
             if failure.code == HTTPStatus.UNAUTHORIZED:

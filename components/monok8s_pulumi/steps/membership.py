@@ -12,8 +12,8 @@ from monok8s.host.waiting import wait
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
-from monok8s.model.nodes import Node, is_ready
-from monok8s.model.versions import ReleaseId, Version
+from monok8s.model.nodes import Node, images_of, is_ready
+from monok8s.model.versions import ReleaseId
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest, MembersRequest
 from monok8s_pulumi.workstation import cache
@@ -61,21 +61,30 @@ def cluster(request: ClusterRequest) -> str:
     return kubeconfig
 
 
-def _refuse_ahead(api: Api, name: str, version: Version) -> None:
-    """A rollout that is held lets the stack go on before the control plane has moved."""
-    for node in once_reachable(api.nodes):
+def _refuse_ahead(api: Api, name: str, release: ReleaseId) -> None:
+    """A rollout that is held, or leaves nodes out, lets the stack go on before the cluster has moved."""
+    version, later = release.version, "run `pulumi up` again once the rollout has moved"
+    nodes, upgrades, addons = once_reachable(lambda: (api.nodes(), api.upgrades(), api.addons()))
+    for node in nodes:
         if node.control_plane and node.release and node.release.version.series < version.series:
             raise Failure(
                 f"{name} holds {version} and cannot join ahead of the control plane {node.name}, which runs "
-                f"{node.release.version}; run `pulumi up` again once the rollout has moved that one"
+                f"{node.release.version}; {later} that one"
             )
+    # A device of another release than the rollout's catches up once it has joined.
+    if any(upgrade.spec.desired_version == str(release) for upgrade in upgrades):
+        for image in (image for addon in addons for image in images_of(addon["spec"]["template"])):
+            if "/kube-proxy:" in image and not image.endswith(f":{version}"):
+                raise Failure(
+                    f"{name} holds {version} and lacks {image}, which the cluster still runs; {later} every node"
+                )
 
 
 def join(request: JoinRequest) -> None:
     connection, enrolment = Connection(request.keys, request.device.host), Enrolment()
     api = Api.of_kubeconfig(request.kubeconfig)
     if not (status := once_reachable(connection.status)).member:
-        _refuse_ahead(api, connection.host.name, ReleaseId.parse(status.release).version)
+        _refuse_ahead(api, connection.host.name, ReleaseId.parse(status.release))
         control_plane = Connection(request.keys, request.control_planes[0].host)
         enrolment = once_reachable(lambda: control_plane.ask(Enrolment, "invite"))
     _enrol(connection, enrolment)

@@ -8,6 +8,7 @@ from monok8s.cli import shell
 from monok8s.host import (
     arming,
     bootstrap,
+    checkpoint,
     depot,
     files,
     flash,
@@ -78,7 +79,8 @@ def _installer(arguments: Arguments) -> None:
 
 def _depot(arguments: Arguments) -> None:
     if arguments.task == "add":
-        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, paths.RELEASE_KEY.read_text().strip())
+        key = paths.RELEASE_KEY.read_text().strip()
+        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, key, checkpoint.require_room)
     elif arguments.task == "keep":
         depot.keep(paths.DEPOT, shell.request(list[str]))
     depot.serve()

@@ -45,8 +45,8 @@ def require_room(besides: int = 0) -> None:
     needed = besides + 2 * etcd.size() + int(usage.total * _EVICTION_SHARE)
     if usage.free < needed:
         raise Failure(
-            f"the data partition has {usage.free // MIB} MiB free and the hop needs {needed // MIB}, for its images "
-            "and etcd's snapshot; free some"
+            f"the data partition has {usage.free // MIB} MiB free and the upgrade needs {needed // MIB}, for the "
+            "release and etcd's snapshot; free some"
         )
 
 

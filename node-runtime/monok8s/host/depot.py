@@ -1,7 +1,7 @@
 """The catalog and bundles that a control plane serves to the cluster."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +28,9 @@ def catalog(depot: Path) -> Catalog:
     return files.load(depot / names.CATALOG, Catalog) or Catalog()
 
 
-def add(depot: Path, upload: Upload, stream: IO[bytes], release_key: str) -> None:
+def add(
+    depot: Path, upload: Upload, stream: IO[bytes], release_key: str, require_room: Callable[[int], object]
+) -> None:
     """The first bundle stored under an id stays, since nodes may already run it."""
     manifest = signatures.verified(upload.manifest, upload.signature, release_key)
     # A plus in a URL's path is a blank to some servers.
@@ -43,6 +45,8 @@ def add(depot: Path, upload: Upload, stream: IO[bytes], release_key: str) -> Non
         bundle = depot / entry.url
         # An upload that was killed leaves a scratch file as large as its image.
         shutil.rmtree(bundle, ignore_errors=True)
+        # etcd is on the same partition.
+        require_room(manifest.kernel.file_size + manifest.root.file_size)
         files.write(bundle / names.MANIFEST, upload.manifest)
         files.write(bundle / names.SIGNATURE, upload.signature)
         for image in (manifest.kernel, manifest.root):
