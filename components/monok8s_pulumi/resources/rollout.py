@@ -25,6 +25,11 @@ from monok8s_pulumi.workstation.recipe import Recipe
 UPGRADE = "monok8s"
 
 
+def applied(spec: UpgradeSpec) -> object:
+    """Without empty maps: server-side apply turns one that was filled before into a null, which the CRD refuses."""
+    return json.loads(documents.encode(spec), object_hook=lambda found: {k: v for k, v in found.items() if v != {}})
+
+
 @dataclass(frozen=True, kw_only=True)
 class RolloutArgs:
     release: Release
@@ -68,7 +73,7 @@ class Rollout(pulumi.ComponentResource):
             "apiVersion": names.API_VERSION,
             "kind": crds.UPGRADE[0],
             "metadata": {"name": UPGRADE, "namespace": names.NAMESPACE},
-            "spec": catalog.apply(lambda source: json.loads(documents.encode(args.upgrade.spec(recipe.id, source)))),
+            "spec": catalog.apply(lambda source: applied(args.upgrade.spec(recipe.id, source))),
         }
         upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.provider, [depot])
         followed = pulumi.Output.all(kubeconfig, upgrade.metadata, unfinished).apply(
