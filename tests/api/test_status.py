@@ -1,5 +1,6 @@
 """What an operator sees with kubectl."""
 
+import json
 from itertools import groupby, pairwise
 
 import pytest
@@ -8,7 +9,10 @@ from api import manifests
 from api.client import PROGRESSES, UPGRADES, Refused
 from api.cluster import WRITES
 from api.manifests import V32, V33, V34
-from monok8s.model.resources import HOP_STEPS
+from monok8s.model import names
+from monok8s.model.resources import HOP_STEPS, CatalogSource
+from monok8s_pulumi.config import parse_config
+from monok8s_pulumi.resources.rollout import applied
 
 
 def changes(values):
@@ -148,3 +152,24 @@ def test_a_rollout_over_two_minors_tells_its_story_and_then_falls_silent(cluster
 def test_the_crd_refuses(admin, spec, field):
     with pytest.raises(Refused, match=rf"422 .*spec\.{field}"):
         admin.ask("POST", UPGRADES, manifests.upgrade(**spec), dryRun="All")
+
+
+def test_each_setting_of_a_stack_can_be_applied_and_taken_off_again(cluster):
+    def apply(**upgrade):
+        raw = {"version": "1.34.3", "devices": '{"cp1": {"role": "control-plane", "board": "lab"}}'}
+        spec = applied(parse_config(raw | {"upgrade": json.dumps(upgrade)}).upgrade.spec(V34, CatalogSource()))
+        manifest = {"apiVersion": names.API_VERSION, "kind": "OSUpgrade", "metadata": {"name": "stack"}, "spec": spec}
+        server_side = {"Content-Type": "application/apply-patch+yaml"}
+        return cluster.admin.ask("PATCH", f"{UPGRADES}/stack", manifest, server_side, fieldManager="pulumi")["spec"]
+
+    settings = {
+        "nodeSelector": {"matchLabels": {"ring": "1"}},
+        "window": {"days": ["Sat"], "hours": "02:00-05:00"},
+        "timeouts": {"drain": "1m"},
+        "healthChecks": [{"kind": "Pod", "name": "web"}],
+        "maxUnavailable": 2,
+        "paused": True,
+    }
+    assert apply() == {"desiredVersion": V34}
+    assert apply(**settings) == {"desiredVersion": V34} | settings
+    assert apply() == {"desiredVersion": V34}
