@@ -55,8 +55,8 @@ def next_release(workstation, number, version):
 
 
 def held(workstation):
-    """MiB on each data partition, and in the depot."""
-    used = "df --block-size=1M --output=used /data | tail -1"
+    """MiB on each data partition and in the depot, less etcd's data and its snapshot, which grow with the cluster's."""
+    used = "du -smx /data --exclude=/data/var/lib/etcd --exclude=/data/var/lib/monok8s/hop/snapshot.db | cut -f1"
     sizes = {device: int(workstation.ssh(device, used)) for device in ("cp1", "w1")}
     return sizes | {"depot": int(workstation.ssh("cp1", "du -sm /var/lib/monok8s-depot | cut -f1"))}
 
@@ -254,6 +254,6 @@ def test_after_five_upgrades_the_nodes_and_the_depot_hold_no_more_than_after_two
     assert_cluster_runs(workstation, "v1.34.0", cp1="A", w1="B")
     after_two, after_five = workstation.after_two, held(workstation)
     print(f"MiB after two upgrades: {after_two}; after five: {after_five}")
-    # etcd's own data and the logs come and go. One forgotten image would be four times as much.
-    slack = {"cp1": 12, "w1": 12, "depot": 1}
+    # Logs and containers come and go. One forgotten image would be ten times as much.
+    slack = {"cp1": 4, "w1": 4, "depot": 1}
     assert {place: size for place, size in after_five.items() if size > after_two[place] + slack[place]} == {}
