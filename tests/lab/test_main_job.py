@@ -115,6 +115,14 @@ def test_a_second_make_up_changes_nothing(workstation):
     assert workstation.changes() == {}
 
 
+def test_a_newer_monok8s_previews_as_an_upgrade(workstation):
+    added = workstation.checkout / "node-runtime/monok8s/newer.py"
+    added.touch()
+    preview = workstation.preview()
+    added.unlink()
+    assert re.search(r"because of: monok8s itself\.\s+Nodes will reboot, one at a time:\s+1\. cp1: ", preview)
+
+
 def test_a_release_whose_init_fails_is_rolled_back(workstation):
     lay_over(workstation, FAILING_INIT)
     assert "because of: image.overlay.\n" in workstation.preview()
@@ -131,7 +139,7 @@ def test_a_new_version_previews_builds_and_the_rollout_alone(workstation):
     touched = ["release-builder", "release-lab-root", "release-lab-bundle"]
     touched += ["rollout-depot", "rollout-upgrade", "rollout-follow"]
     assert workstation.changes() == dict.fromkeys(touched, "update")
-    plan = workstation.logged("pulumi", "preview", "--non-interactive")
+    plan = workstation.preview()
     assert re.search(r"1\. cp1: v1\.33\.4\S+ to v1\.34\.3\S+; the API is away meanwhile\s+2\. w1: ", plan)
 
 
@@ -171,7 +179,7 @@ def test_the_cluster_returns_by_itself_after_a_power_cut(workstation):
     for device in DEVICES:
         workstation.run("monok8s", "lab", "power-off", device)
     assert "does not answer" in workstation.run("monok8s", "status")
-    assert "there is no plan to show" in workstation.logged("pulumi", "preview", "--non-interactive")
+    assert "there is no plan to show" in workstation.preview()
     for device in reversed(DEVICES):
         workstation.run("monok8s", "lab", "power-on", device)
     eventually(lambda: len(set(boots().items()) - set(before.items())) == 2, "both nodes are Ready in a new boot")
