@@ -158,6 +158,7 @@ def test_the_upgrade_moves_both_nodes_and_keeps_their_data(workstation):
     assert workstation.get("configmap", "kept")["data"] == {"written": "before"}
     for device in DEVICES:
         assert workstation.ssh(device, "cat /var/kept; cat /etc/lost 2>/dev/null; true") == "before"
+        assert "boot.log" not in workstation.ssh(device, "ls -l /proc/1/fd"), "init would keep /data from closing"
         assert "Read-only file system" in workstation.attempt("monok8s", "ssh", device, "--", "touch", "/x").stderr
     eventually(lambda: service_answers(workstation), "the Service answers")
     assert workstation.changes() == {}
