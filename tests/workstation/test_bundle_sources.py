@@ -37,7 +37,7 @@ def served(tmp_path, monkeypatch):
 
     bundle = make_bundle(NEW)
     upload = depot.Upload(manifest=bundle.manifest_bytes, signature=bundles.sign(bundle.manifest_bytes, KEYS))
-    depot.add(tmp_path / "depot", upload, io.BytesIO(bundle.stream), KEYS.release.public)
+    depot.add(tmp_path / "depot", upload, io.BytesIO(bundle.stream), KEYS.release.public, lambda _: None)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "depot")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
