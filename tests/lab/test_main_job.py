@@ -73,6 +73,8 @@ def test_a_pod_on_the_worker_reaches_a_service_on_the_control_plane(workstation)
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "server"}, "spec": service},
     ]
     workstation.run("kubectl", "apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
+    # A pod can run, and be entered, before its status tells its address.
+    workstation.run("kubectl", "wait", "--for=condition=Ready", "--timeout=120s", "pod/server", "pod/client")
     eventually(lambda: service_answers(workstation), "the Service answers", 120)
     # The pod's own address arrives, so nothing on the way has rewritten it.
     assert workstation.get("pod", "client")["status"]["podIP"] in workstation.run("kubectl", "logs", "server")
