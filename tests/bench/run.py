@@ -31,7 +31,8 @@ def timed(action):
 
 
 def kubeadm_init_seconds(workstation):
-    lines = workstation.ssh("cp1", "cat /var/log/monok8s/bootstrap.log").splitlines()
+    # After the upgrade, the first boot's log is among the previous ones.
+    lines = workstation.ssh("cp1", "find /var/log/monok8s -name bootstrap.log -exec cat {} +").splitlines()
     first = next(line for line in lines if "[init] Using Kubernetes" in line)
     last = next(line for line in lines if "Applied essential addon: kube-proxy" in line)
     return (datetime.fromisoformat(last.split()[0]) - datetime.fromisoformat(first.split()[0])).total_seconds()
