@@ -8,14 +8,12 @@ from monok8s.model import rollout, selection
 from monok8s.model.nodes import Node
 from monok8s.model.plan import Hop, plan
 from monok8s.model.resources import UpgradeSpec
-from monok8s_pulumi import sources
 from monok8s_pulumi.workstation.recipe import Recipe
 
 
 def hops_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[Hop]:
     """With those of nodes that are down, which will catch up."""
-    available = [Recipe.of(version, target.image).release for version in sources.pinned_versions()]
-    return plan(nodes, selection.chosen(spec, nodes), target.release, available)
+    return plan(nodes, selection.chosen(spec, nodes), target.release, target.for_pinned_versions())
 
 
 def _built_from(node: Node) -> dict[str, str] | None:

@@ -7,8 +7,8 @@ from monok8s.host.status import DeviceStatus
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Stage
 from monok8s.model.nodes import Node
-from monok8s.model.resources import Step
 from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.steps.follow import last_logs
 from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.workstation.ssh import Connection
 
@@ -27,9 +27,7 @@ def _ask_cluster(stack: Stack) -> tuple[dict[str, Node] | None, list[str]]:
     except Failure as failure:
         return None, [f"Cluster: {failure}"]
     lines = [f"Rollout {u.name}: {u.status.phase or 'Pending'}: {u.status.message}" for u in upgrades]
-    for name, hop in sorted(progress.items()):
-        if hop.spec.step == Step.HALT and hop.status.last_log:
-            lines += ["", f"The last lines of the log on {name}:", *(f"  {line}" for line in hop.status.last_log)]
+    lines += [f"\n{paragraph}" for paragraph in last_logs(progress)]
     return {node.name: node for node in nodes}, lines
 
 

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from monok8s_pulumi.config.mistakes import Invalid, quoted
 
-_HOST_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+HOST_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _RESERVED = {
     IPv4Network("0.0.0.0/8"): "reserved",
     IPv4Network("127.0.0.0/8"): "loopback",
@@ -16,11 +16,11 @@ _API_PORT = "6443"
 
 
 def is_domain(text: str) -> bool:
-    return len(text) <= 253 and all(_HOST_LABEL.fullmatch(label) for label in text.split("."))
+    return len(text) <= 253 and all(HOST_LABEL.fullmatch(label) for label in text.split("."))
 
 
 def host_name(text: str) -> str:
-    if _HOST_LABEL.fullmatch(text):
+    if HOST_LABEL.fullmatch(text):
         return text
     suggestion = re.sub(r"[^a-z0-9]+", "-", text.lower())[:63].strip("-") or "node1"
     raise Invalid(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from monok8s.model.policy import CHECKED_KINDS
 from monok8s_pulumi.config.mistakes import Invalid, quoted
+from monok8s_pulumi.config.network import HOST_LABEL
 
 _CONDITIONS = ("Ready", "Available", "Progressing", "Complete", "Established", "Initialized", "ContainersReady")
 
@@ -32,7 +33,7 @@ def name(text: str) -> str:
 
 
 def namespace(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text.lower()):
+    if not HOST_LABEL.fullmatch(text.lower()):
         raise Invalid(f"{quoted(text)} is not a namespace", "use up to 63 letters, digits and inner hyphens")
     return text.lower()
 

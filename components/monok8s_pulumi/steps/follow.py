@@ -77,15 +77,22 @@ def _not_there(sighting: Sighting | None, release: ReleaseId) -> str:
     return f"Not Ready on {release}: {', '.join(behind)}. " if behind else ""
 
 
+def last_logs(progress: dict[str, Progress]) -> list[str]:
+    """One paragraph for each halted node that has left any."""
+    return [
+        "\n  ".join([f"The last lines of the log on {name}:", *hop.status.last_log])
+        for name, hop in sorted(progress.items())
+        if hop.spec.step == Step.HALT and hop.status.last_log
+    ]
+
+
 def _stopped(sighting: Sighting, release: ReleaseId) -> Failure:
     status = sighting.upgrade.status
     lines = [f"the rollout has stopped: {status.message}"]
     advice = "It goes on by itself once that is mended, and `pulumi up` follows it again"
     if status.reason == "HopFailed":
         advice = "Change the release, or mend the cause and run `monok8s retry`; then run `pulumi up`"
-        for name, hop in sorted(sighting.progress.items()):
-            if hop.spec.step == Step.HALT and hop.status.last_log:
-                lines += [f"The last lines of the log on {name}:", *(f"  {line}" for line in hop.status.last_log)]
+        lines += last_logs(sighting.progress)
     elif status.reason == "Superseded":
         advice = "Delete that one to give the nodes back to the stack"
     return Failure("\n".join([*lines, _not_there(sighting, release) + advice]))

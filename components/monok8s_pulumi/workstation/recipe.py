@@ -42,6 +42,11 @@ class Recipe(Record, frozen=True, kw_only=True):
         """A short digest of each thing that is set and goes into the id, apart from the version."""
         return _short(_digests(self.image))
 
+    def for_pinned_versions(self) -> list[ReleaseId]:
+        """The same image at each of them. The source and the overlay are read once."""
+        digests = _digests(self.image)
+        return [ReleaseId.parse(_id(version, digests)) for version in sources.pinned_versions()]
+
     def _planned_digests(self) -> dict[str, str]:
         digests = _digests(self.image)
         if _id(self.release.version, digests) != self.id:

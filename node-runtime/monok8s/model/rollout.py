@@ -182,13 +182,16 @@ def wind_down(world: World, acting: Collection[SourceRef]) -> ProgressSpec | Non
 def waiting(claim: selection.Claim, earlier: selection.Claim) -> Decision:
     """It is as stuck as the one that it waits for."""
     phase = earlier.upgrade.status.phase
-    stuck = {UpgradePhase.HELD: UpgradePhase.HELD}
-    stuck |= dict.fromkeys((UpgradePhase.FAILED, UpgradePhase.STALLED), UpgradePhase.STALLED)
+    own: dict[str, UpgradePhase] = {
+        UpgradePhase.HELD: UpgradePhase.HELD,
+        UpgradePhase.STALLED: UpgradePhase.STALLED,
+        UpgradePhase.FAILED: UpgradePhase.STALLED,
+    }
     message = (
         f"waiting for the earlier OSUpgrade {earlier.upgrade.name}, which is {phase or UpgradePhase.PENDING} and also "
         f"selects {', '.join(sorted(claim.nodes & earlier.nodes))}; let it finish, or delete it"
     )
-    return Decision(next((own for its, own in stuck.items() if its == phase), UpgradePhase.PENDING), "Waiting", message)
+    return Decision(own.get(phase, UpgradePhase.PENDING), "Waiting", message)
 
 
 def status(claim: selection.Claim, decision: Decision, now: datetime) -> UpgradeStatus:
