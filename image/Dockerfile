@@ -103,7 +103,8 @@ FROM base AS system
 RUN printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \
  && apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        chrony containerd containernetworking-plugins ethtool iptables kmod nftables openrc procps runc >/dev/null \
+        chrony containerd containernetworking-plugins ethtool iptables keepalived kmod nftables openrc openssl \
+        procps runc >/dev/null \
  && apt-get clean && ! command -v systemctl \
  && rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/* /etc/init.d/* /etc/runlevels/*/* /etc/rc?.d
 
@@ -168,8 +169,8 @@ FROM scratch AS alpine-base
 COPY --from=alpine-unpacked /out /
 RUN --mount=from=tools,source=/etc/workstation-ca.pem,target=/mnt/ca.pem \
     SSL_CERT_FILE=/mnt/ca.pem apk add --no-cache --no-progress --upgrade \
-        busybox-extras ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables kmod \
-        nftables openrc openssh-keygen openssh-server procps-ng python3 skopeo util-linux zstd \
+        busybox-extras ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables keepalived \
+        kmod nftables openrc openssh-keygen openssh-server openssl procps-ng python3 skopeo util-linux zstd \
  && python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*
 COPY --from=uboot-tools / /usr/bin/
 

@@ -67,7 +67,7 @@ def main(parts: Path, out: Path) -> None:
         sys.exit(f"kubeadm {version} needs images that this build does not make: {', '.join(sorted(unbuilt))}")
 
     (out / programs).mkdir(parents=True)
-    for binary in (kubeadm, kubernetes / "kubelet", kubernetes / "kubectl", etcd / "etcdctl"):
+    for binary in (kubeadm, kubernetes / "kubelet", kubernetes / "kubectl", etcd / "etcdctl", etcd / "etcdutl"):
         shutil.copy(binary, out / programs)
     (out / LISTING).write_text(json.dumps(images))
 

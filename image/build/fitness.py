@@ -16,6 +16,7 @@ PATHS = (
 PROGRAMS = (
     *("chronyc", "cp", "dmsetup", "ethtool", "fw_printenv", "fw_setenv", "ip", "iptables", "losetup", "modprobe"),
     *("mount", "nft", "nsenter", "pidwait", "pkill", "rc-service", "ssh-keygen", "timeout", "umount", "zstd"),
+    *("keepalived", "openssl"),
 )
 APPLETS = {"busybox": ("getty", "init", "killall5", "login", "poweroff", "reboot"), "busybox-extras": ("httpd",)}
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"

@@ -118,7 +118,7 @@ def stand_ins(*versions, architectures=("amd64", "arm64")):
             for name, text in (texts | {"kubeadm": "\n".join(names)}).items():
                 content.add_program(version, architecture, name, elf.printing(f"{text}\n", architecture))
         for name in names:
-            programs = ["etcd", "etcdctl"] if _part(name) == "etcd" else [_part(name)]
+            programs = ["etcd", "etcdctl", "etcdutl"] if _part(name) == "etcd" else [_part(name)]
             variants = {
                 one: small_image(one, {f"usr/local/bin/{p}": elf.printing(f"stand-in {p}\n", one) for p in programs})
                 for one in architectures

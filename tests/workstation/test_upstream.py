@@ -87,7 +87,7 @@ def site(tmp_path, monkeypatch):
 def test_the_tree_has_the_programs_and_kubeadms_images_and_the_lock_has_their_digests(site):
     tree = site.ensure()
     programs = {file.name: file for file in (tree / "usr/local/bin").iterdir()}
-    assert programs.keys() == {"kubeadm", "kubelet", "kubectl", "etcdctl"}
+    assert programs.keys() == {"kubeadm", "kubelet", "kubectl", "etcdctl", "etcdutl"}
     assert {file.stat().st_mode & 0o777 for file in programs.values()} == {0o755}
     assert programs["etcdctl"].read_bytes() == elf.printing("stand-in etcdctl\n", "arm64")
     listing = json.loads((tree / "images.json").read_text())

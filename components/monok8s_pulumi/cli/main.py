@@ -7,7 +7,7 @@ from monok8s.cli import shell
 from monok8s.host import files
 from monok8s.model.errors import Failure
 from monok8s.model.resources import Step
-from monok8s_pulumi.cli import bundle, devices, jointoken, keys, media, nodecontrol, stackless, status
+from monok8s_pulumi.cli import bundle, devices, jointoken, keys, media, new, nodecontrol, outdated, seeing, stackless
 from monok8s_pulumi.cli.commands import Arguments, add, group
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.steps.table import STEPS
@@ -61,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="monok8s", description="Looks after the devices of a monok8s stack.")
 
     top = group(parser)
-    add(top, "status", "show each device and the rollout", lambda stack, _: print(status.report(stack)))
+    new.add_to(top)
+    seeing.add_to(top)
+    outdated.add_to(top)
     ssh = add(top, "ssh", "open a shell on a device, or run a command there", _ssh)
     ssh.add_argument("name", metavar="NAME")
     ssh.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")

@@ -111,18 +111,19 @@ def fetch(version: Version, architecture: Architecture, mirror: str) -> Fetched:
     return Fetched(programs, {name: _image(RemoteImage(name, architecture, mirror), key, locked) for name in names})
 
 
-def _take_etcdctl(name: str, image: Pulled, target: Path) -> None:
+def _take_program(name: str, image: Pulled, target: Path) -> None:
+    wanted = f"{_FOLDER}/{target.name}"
     try:
         for layer in reversed(image.layers):
             with tarfile.open(layer) as tar:
                 for member in tar:
-                    if member.name.lstrip("./") == f"{_FOLDER}/etcdctl" and (stream := tar.extractfile(member)):
+                    if member.name.lstrip("./") == wanted and (stream := tar.extractfile(member)):
                         with target.open("wb") as out:
                             shutil.copyfileobj(stream, out)
                         return
     except (tarfile.TarError, EOFError, KeyError):
-        raise Failure(f"a layer of {name} is no plain or gzipped tar with etcdctl; copy it unchanged") from None
-    raise Failure(f"{name} has no /{_FOLDER}/etcdctl; check image.mirror")
+        raise Failure(f"a layer of {name} is no plain or gzipped tar with {target.name}; copy it unchanged") from None
+    raise Failure(f"{name} has no /{wanted}; check image.mirror")
 
 
 def lay_out(fetched: Fetched, out: Path) -> None:
@@ -134,7 +135,8 @@ def lay_out(fetched: Fetched, out: Path) -> None:
     for name, image in fetched.images.items():
         listing[_part(name)] = oci.write(name, image.config, image.layers, out, _part(name))
         if _part(name) == "etcd":
-            _take_etcdctl(name, image, programs / "etcdctl")
+            for tool in ("etcdctl", "etcdutl"):
+                _take_program(name, image, programs / tool)
     for program in programs.iterdir():
         program.chmod(0o755)
     (out / "images.json").write_text(json.dumps(listing))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from monok8s.cli import create, init, networks, pods, settings, shell
+from monok8s.cli import create, init, networks, pods, seeing, settings, shell
 from monok8s.host import (
     arming,
     checkpoint,
@@ -109,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
         return command
 
     init.add_to(commands)
+    seeing.add_to(commands)
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
     settings.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
     check = add("check", "check that this device is what its board promises", _check)

@@ -39,14 +39,13 @@ def _files_under(*folders: Path) -> set[Path]:
     return {file.relative_to(folder) for folder in folders for file in folder.rglob("*") if file.is_file()}
 
 
-def require_room(besides: int = 0) -> None:
+def require_room(besides: int = 0, purpose: str = "the release and etcd's snapshot") -> None:
     """For etcd once as a snapshot and once as a copy, and short of where the kubelet would begin to evict."""
     usage = shutil.disk_usage(paths.STATE)
     needed = besides + 2 * etcd.size() + int(usage.total * _EVICTION_SHARE)
     if usage.free < needed:
         raise Failure(
-            f"the data partition has {usage.free // MIB} MiB free and the upgrade needs {needed // MIB}, for the "
-            "release and etcd's snapshot; free some"
+            f"the data partition has {usage.free // MIB} MiB free and needs {needed // MIB}, for {purpose}; free some"
         )
 
 

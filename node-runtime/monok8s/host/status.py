@@ -23,6 +23,12 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     member: bool = False
     bootstrapped: bool = False
     last_failure: str = ""
+    # What a step of the boot is waiting for.
+    waiting: str = ""
+    # What the renewal of certificates, the backups and the other chores last failed at.
+    chore_faults: dict[str, str] = {}
+    # Its stack has removed it from the cluster.
+    retired: bool = False
     hop: Journal | None = None
     # None from a release that knows no settings.
     settings: SettingsStatus | None = None
@@ -60,6 +66,9 @@ def current() -> DeviceStatus:
         member=bool(membership and membership.formed),
         bootstrapped=paths.BOOTSTRAPPED.exists(),
         last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
+        waiting=sysfs.read(paths.WAITING),
+        chore_faults={file.name: sysfs.read(file) for file in paths.CHORES.glob("[!.]*")},
+        retired=paths.RETIRED.exists(),
         hop=journal.read(),
         settings=_settings(),
     )

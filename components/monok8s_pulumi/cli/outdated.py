@@ -1,0 +1,7 @@
+"""`monok8s outdated`."""
+
+from monok8s_pulumi.cli.commands import Commands
+
+
+def add_to(top: Commands) -> None:
+    pass

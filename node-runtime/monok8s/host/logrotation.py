@@ -1,0 +1,5 @@
+"""Keeps the services' logs within bounds."""
+
+
+def rotate() -> None:
+    """A chore."""

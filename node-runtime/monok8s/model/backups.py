@@ -1,0 +1,52 @@
+"""Which snapshots of etcd a control plane takes and keeps."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+from monok8s.model.documents import Document, Record
+from monok8s.model.policy import Duration, duration
+
+Cause = Literal["scheduled", "upgrade", "restore"]
+_STAMP = "%Y%m%dT%H%M%SZ"
+_NAME = re.compile(r"([0-9]{8}T[0-9]{6}Z)-([a-z]+)-(v[0-9.]+)\.db")
+
+
+class Schedule(Document, frozen=True, kw_only=True):
+    every: Duration = "24h"
+    # Of each cause. With 0 none is scheduled.
+    keep: int = 7
+
+
+class Snapshot(Record, frozen=True, kw_only=True):
+    name: str
+    taken: datetime
+    cause: str
+    # Of Kubernetes.
+    version: str
+    size: int = 0
+
+
+def name_of(now: datetime, cause: Cause, version: str) -> str:
+    return f"{now:{_STAMP}}-{cause}-{version}.db"
+
+
+def described(name: str, size: int) -> Snapshot | None:
+    if not (match := _NAME.fullmatch(name)):
+        return None
+    taken = datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC)
+    return Snapshot(name=name, taken=taken, cause=match[2], version=match[3], size=size)
+
+
+def is_due(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> bool:
+    """One from a clock that was ahead would otherwise put off all others."""
+    recent = (s for s in stored if s.cause == "scheduled" and s.taken <= now < s.taken + duration(schedule.every))
+    return schedule.keep > 0 and not any(recent)
+
+
+def surplus(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> list[Snapshot]:
+    """Each cause has its own count, so that a busy day of upgrades pushes out no earlier day's snapshot."""
+    newest_first = sorted(stored, key=lambda snapshot: (snapshot.taken <= now, snapshot.taken), reverse=True)
+    kept = {"scheduled": schedule.keep, "upgrade": max(1, min(schedule.keep, 3)), "restore": 1}
+    return [s for cause, count in kept.items() for s in [s for s in newest_first if s.cause == cause][count:]]
