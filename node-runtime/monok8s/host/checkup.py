@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from monok8s.host import disk as disks
-from monok8s.host import fan, paths, ports, serial, sysfs
+from monok8s.host import fan, paths, ports, sensors, serial, sysfs
 from monok8s.host.environment import Environment
 from monok8s.host.machine import Machine
 from monok8s.host.process import run
@@ -19,7 +19,6 @@ from monok8s.model.ports import present_name
 
 # chrony leaves the kernel to set the RTC, which it does every 11 minutes.
 _RTC_TOLERANCE = 60
-_WORN_OUT, _RESERVE_LOW = 0x0A, 0x02
 
 
 class _NotApplicable(Exception):
@@ -157,12 +156,11 @@ class _Checks:
 
     def emmc(self) -> str:
         name = cmdline.argument(sysfs.read(self._at(paths.CMDLINE)), "monok8s.disk")
-        device = self._sys / "class/block" / name / "device"
-        used = max((int(word, 16) for word in sysfs.read(device / "life_time").split()), default=0)
-        _needs(used, "the disk gives no estimate")
-        if used >= _WORN_OUT or int(sysfs.read(device / "pre_eol_info") or "0", 16) >= _RESERVE_LOW:
+        if not (wear := sensors.wear(self._sys / "class/block" / name / "device")):
+            raise _NotApplicable("the disk gives no estimate")
+        if wear.is_worn_out:
             raise Failure("it is near the end of its life; replace the device")
-        return f"up to {used * 10} % of its life is used"
+        return f"up to {wear.used_percent} % of its life is used"
 
 
 def _finding(name: str, check: Callable[[], str]) -> Finding:
