@@ -225,6 +225,7 @@ def test_an_agent_that_is_told_nothing_reads_its_nodes_file(tmp_path, monkeypatc
     variables = {
         "KUBERNETES_SERVICE_HOST": "10.96.0.1",
         "CLUSTER_ENV_FILE": "absent",
+        "MONOK8S_METRICS_ADDRESS": "off",
         workloads.ENDPOINT_FROM_NODE: "true",
     }
     monkeypatch.setattr(pods.os, "environ", variables)
@@ -233,4 +234,4 @@ def test_an_agent_that_is_told_nothing_reads_its_nodes_file(tmp_path, monkeypatc
     monkeypatch.setattr("monok8s.cluster.loop.forever", started.append)
     pods.agent(argparse.Namespace(env_file=tmp_path / "env"))
     assert (variables["KUBERNETES_SERVICE_HOST"], variables["KUBERNETES_SERVICE_PORT"]) == ("192.0.2.1", "8443")
-    assert started[0].__self__._node == "w1"
+    assert started[0].__self__._turn.__self__._node == "w1"

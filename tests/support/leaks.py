@@ -23,7 +23,7 @@ def _traces(secret):
     for line in lines:
         raw = line.encode()
         encoded = [b64(raw[shift:][: (len(raw) - shift) // 3 * 3]) for shift in range(3)]
-        for form in (line, quote(line, safe=""), raw.hex(), *encoded):
+        for form in filter(None, (line, quote(line, safe=""), raw.hex(), *encoded)):
             width = min(len(form), 32 if form == raw.hex() else 16)
             yield from (form[start : start + width] for start in range(len(form) - width + 1))
 

@@ -12,6 +12,7 @@ import msgspec
 from monok8s.cluster.api import Api
 from monok8s.host import paths, rendering, settings
 from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.workstation import storedsecrets
 from monok8s_pulumi.workstation.redaction import Redactor
 from monok8s_pulumi.workstation.ssh import Connection
 
@@ -36,6 +37,7 @@ def of_keys(stack: Stack, redactor: Redactor) -> None:
     for seed in _texts(msgspec.to_builtins(keys, builtin_types=(bytes,))):
         if isinstance(seed, bytes):
             redactor.learn(seed)
+            redactor.learn(base64.b64encode(seed))
     for pair in (keys.access, keys.release, keys.installer, *map(keys.host, stack.devices)):
         redactor.learn(pair.private)
 
@@ -76,14 +78,28 @@ def of_device(connection: Connection, redactor: Redactor) -> None:
                 redactor.learn(secret)
 
 
+def _of_secret(kind: str, data: dict[str, bytes], redactor: Redactor) -> None:
+    for key in data.keys() - _PUBLIC.get(kind, ()):
+        redactor.learn(data[key])
+
+
+def of_etcd(connection: Connection, redactor: Redactor) -> None:
+    """For when the API is away. A control plane's own member will do, even one with no quorum."""
+    client = paths.PKI / "etcd/healthcheck-client"
+    access = (f"--cacert={paths.PKI / 'etcd/ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
+    request = ("get", "/registry/secrets/", "--prefix", "--consistency=s", "--write-out=json")
+    answer = connection.run("etcdctl", *request, "--endpoints=https://127.0.0.1:2379", *access)
+    for secret in storedsecrets.read(answer):
+        _of_secret(secret.type, secret.data, redactor)
+
+
 def of_cluster(api: Api, redactor: Redactor) -> None:
     query = {"limit": _PAGE}
     while True:
         page = api.read("/api/v1/secrets", **query)
         for secret in page.get("items") or []:
-            for key, value in (secret.get("data") or {}).items():
-                if key not in _PUBLIC.get(secret.get("type"), ()):
-                    redactor.learn(base64.b64decode(value or ""))
+            data = {key: base64.b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
+            _of_secret(secret.get("type", ""), data, redactor)
         if not (more := page["metadata"].get("continue")):
             return
         query["continue"] = more

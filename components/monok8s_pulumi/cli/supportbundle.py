@@ -140,15 +140,22 @@ class _Gathering:
             with self._optional(name, unless=ApiAway):
                 self.contents[f"cluster/{name}.json"] = api.read(path)
 
-    def cluster(self) -> None:
+    def cluster(self, devices: tuple[Device, ...]) -> None:
         knows_secrets = False
         with self._optional("the cluster"):
             self.redactor.learn_from(text := self.stack.kubeconfig)
             api = kubeconfig.connect(text)
+            # A credential that is refused is one gap, and not one for each object.
+            api.read("/api")
             with self._optional("the cluster's Secrets", unless=ApiAway):
                 secretsources.of_cluster(api, self.redactor)
                 knows_secrets = True
             self._read_objects(api)
+        for plane in (device for device in devices if device.role == "control-plane" and device.status):
+            if not knows_secrets:
+                with self._optional("the Secrets in etcd"):
+                    secretsources.of_etcd(self.stack.connection(plane.name), self.redactor)
+                    knows_secrets = True
         if not knows_secrets:
             self.gaps.append(UNCHECKED)
 
@@ -160,7 +167,10 @@ class _Gathering:
             with self._optional("the stack's configuration"):
                 self.contents["configuration.json"] = secretsources.of_configuration(self.stack, self.redactor)
         with ThreadPoolExecutor(8) as pool:
-            for task in [pool.submit(self.cluster), *(pool.submit(self.device, device) for device in seen.devices)]:
+            for task in [
+                pool.submit(self.cluster, seen.devices),
+                *(pool.submit(self.device, device) for device in seen.devices),
+            ]:
                 task.result()
         self.gaps.sort()
         self.contents["missing.txt"] = "".join(f"{gap}\n" for gap in self.gaps)

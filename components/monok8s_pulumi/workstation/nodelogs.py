@@ -77,7 +77,7 @@ def last_bytes(files: tuple[Path, ...], count: int) -> str:
 def _tail(files: tuple[Path, ...], lines: int | None, *, follow: bool) -> str:
     count = "+1" if lines is None else str(lines)
     if not follow:
-        return f"tail -qn {count} {_quoted(*files)} | tail -n {count}"
+        return f"cat {_quoted(*files)} | tail -n {count}"
     *older, present = files
     if not older:
         return f"exec tail -n {count} -F {_quoted(present)}"
@@ -102,10 +102,9 @@ def _follow_runs(run: ContainerLog, lines: int | None) -> str:
 def _runs_of(found: Listing, name: str, device: str) -> list[ContainerLog]:
     runs = [run for run in found.containers if name in (run.name, run.pod, f"{run.pod}/{run.name}")]
     # Pods that replace each other share a namespace and their container's name.
-    if len({(run.namespace, run.name) for run in runs}) > 1:
-        choices = ", ".join(sorted({f"{run.pod}/{run.name}" for run in runs}))
-        if len({(run.pod, run.name) for run in runs}) > 1:
-            raise Failure(f"{device} has several logs of {name}; name one of {choices}")
+    choices = sorted({f"{run.pod}/{run.name}" for run in runs})
+    if choices[1:] and len({(run.namespace, run.name) for run in runs}) > 1:
+        raise Failure(f"{device} has several logs of {name}; name one of {', '.join(choices)}")
     return runs
 
 

@@ -25,6 +25,7 @@ _SHAPES = tuple(
     re.compile(pattern)
     for pattern in (
         r"(-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?s:.{0,8192}?)-----END [A-Z ]*PRIVATE KEY-----|.*))",
+        r"(BEGIN(?:%20|\+)[A-Z%20+]{0,40}PRIVATE(?:%20|\+)KEY\S*)",
         r"(AGE-SECRET-KEY-1[0-9A-Z]+)",
         # A bootstrap token, a service account's, and a password's hash.
         r"\.(?<=[a-z0-9]{6}\.)([a-z0-9]{16})(?![a-z0-9])",
@@ -41,6 +42,7 @@ _WORD = re.compile(r"[\w+/=-]{16,}", re.ASCII)
 _RANDOM_LENGTH = 40
 # A container's id, or kubeadm's certificate key.
 _HEX_KEY = re.compile(r"(?<![0-9a-fA-F])(?<!sha256:)[0-9a-fA-F]{64}(?![0-9a-fA-F])")
+_LONG_HEX = re.compile(r"[0-9a-fA-F]{65,}")
 _ARMOUR = re.compile(r"-----[A-Z ]+-----")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _Span = tuple[int, int]
@@ -70,8 +72,9 @@ def _may_hide_a_secret(word: str) -> bool:
 
 
 def _encoded(text: str) -> Iterator[_Span]:
+    yield from (match.span() for match in _LONG_HEX.finditer(text))
     hiding = set(filter(_may_hide_a_secret, set(_BASE64.findall(text))))
-    return (match.span() for match in _BASE64.finditer(text) if match[0] in hiding)
+    yield from (match.span() for match in _BASE64.finditer(text) if match[0] in hiding)
 
 
 def _base64_forms(value: bytes) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from monok8s.host.machine import own_config
-from monok8s.model import names, workloads
+from monok8s.model import metrics, names, workloads
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 
@@ -34,7 +34,7 @@ def _node_config(file: Path | str | None) -> NodeConfig:
 
 
 def agent(arguments: argparse.Namespace) -> None:
-    from monok8s.cluster import agent, api, hostlink, loop
+    from monok8s.cluster import agent, api, exporter, hostlink, loop
 
     _require_pod("agent")
     # Read only if it is needed, so that a mistake in the file does not silence the agent.
@@ -43,11 +43,15 @@ def agent(arguments: argparse.Namespace) -> None:
     if os.environ.get(workloads.ENDPOINT_FROM_NODE):
         host, _, port = _node_config(file).endpoint.rpartition(":")
         os.environ.update(KUBERNETES_SERVICE_HOST=host, KUBERNETES_SERVICE_PORT=port)
-    loop.forever(agent.Agent(api.Api.of_pod(), node, hostlink.OwnHost()).turn)
+    own = hostlink.OwnHost()
+    turns = exporter.Turns(agent.Agent(api.Api.of_pod(), node, own).turn)
+    address = os.environ.get(exporter.VARIABLE) or f":{metrics.AGENT_PORT}"
+    exporter.serve(address, turns.samples, exporter.HostMetrics(node, own, hostlink.report).samples)
+    loop.forever(turns.turn)
 
 
 def controller(arguments: argparse.Namespace) -> None:
-    from monok8s.cluster import api, controller, loop
+    from monok8s.cluster import api, controller, exporter, loop
 
     if arguments.kubeconfig:
         cluster = api.Api.of_file(arguments.kubeconfig, arguments.namespace or names.NAMESPACE)
@@ -58,4 +62,9 @@ def controller(arguments: argparse.Namespace) -> None:
         cluster = api.Api.of_pod()
     # The pod's name outlasts a reboot, after which the controller need not wait out its own lease.
     identity = os.environ.get("POD_NAME") or f"{os.uname().nodename}-{os.getpid()}"
-    loop.forever(controller.Controller(cluster, identity).turn)
+    own = controller.Controller(cluster, identity)
+    turns = exporter.Turns(own.turn)
+    # On someone's workstation it opens no port unasked.
+    usual = "off" if arguments.kubeconfig else f":{metrics.CONTROLLER_PORT}"
+    exporter.serve(os.environ.get(exporter.VARIABLE) or usual, turns.samples, own.samples)
+    loop.forever(turns.turn)

@@ -1,6 +1,7 @@
 """Reads the cluster, lets `rollout.decide` choose, and writes the result."""
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -10,7 +11,8 @@ from monok8s.cluster.api import Api, ApiAway, ApiFailure
 from monok8s.cluster.catalogs import Catalogs
 from monok8s.cluster.home import Home
 from monok8s.cluster.lease import Lease
-from monok8s.model import crds, hop, names, rollout, selection
+from monok8s.model import crds, hop, metrics, names, rollout, selection
+from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node, images_of, is_rolled_out
 from monok8s.model.resources import Metadata, Progress, ProgressSpec, ProgressStatus, Step, Upgrade, UpgradePhase
 from monok8s.model.world import Decision, World
@@ -24,6 +26,14 @@ class Controller:
         self._home = Home(api, "controller")
         self._watching: tuple[int, datetime] | None = None
         self._heard: dict[str, tuple[ProgressStatus, datetime]] = {}
+        # What it last saw, for as long as it leads.
+        self._seen: tuple[list[Upgrade], World] | None = None
+
+    def samples(self) -> Iterator[metrics.Sample]:
+        seen = self._seen
+        yield metrics.Sample("controller_leader", seen is not None)
+        if seen:
+            yield from metrics.of_cluster(seen[0], seen[1].nodes, seen[1].progress)
 
     def _tend_nodes(self, nodes: list[Node], progress: dict[str, Progress]) -> None:
         """Cordons follow from the steps, so none is left behind whatever became of the rollout."""
@@ -115,7 +125,9 @@ class Controller:
     def _lead(self) -> float:
         self._home.require()
         upgrades, world = self._api.upgrades(), self._look()
-        claims = selection.claims(self._refuse_strays(upgrades, world.now), world.nodes, world.now)
+        upgrades = self._refuse_strays(upgrades, world.now)
+        self._seen = (upgrades, world)
+        claims = selection.claims(upgrades, world.nodes, world.now)
         decisions = [self._decide(world, claim) for claim in claims]
         orphan = rollout.wind_down(world, [claim.upgrade.reference for claim in claims if not claim.waits_for])
         spec = orphan or next((decision.write for decision in decisions if decision.write), None)
@@ -132,12 +144,16 @@ class Controller:
 
     def turn(self) -> float:
         try:
-            return self._lead() if self._lease.hold() else loop.IDLE
+            if self._lease.hold():
+                return self._lead()
         except ApiAway:
-            self._watching = None
+            self._watching = self._seen = None
             raise
-        except ApiFailure as failure:
+        except Failure as failure:
             # An agent or the operator wrote in between, so the decision is made again.
-            if failure.is_conflict:
+            if isinstance(failure, ApiFailure) and failure.is_conflict:
                 return 0
+            self._seen = None
             raise
+        self._seen = None
+        return loop.IDLE

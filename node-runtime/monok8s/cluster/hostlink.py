@@ -16,11 +16,13 @@ from monok8s.model.layout import Slot
 from monok8s.model.membership import Membership
 from monok8s.model.network import Routes
 from monok8s.model.release import ReleaseInfo
+from monok8s.model.report import Report
 from monok8s.model.reporting import Host, Task
 from monok8s.model.workloads import AGENT_VIEW
 
 _TASK_TIME = 48 * 3600
 _LEADER_EVERY = 15
+_HOSTS_CTL = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--root", "--wd", "/usr/local/bin/ctl")
 
 
 class HostLink(Protocol):
@@ -42,12 +44,15 @@ def _view(path: Path) -> Path:
 
 def _ctl(*arguments: str, document: documents.Document) -> None:
     """The host's own `ctl` does the work, so that it is always of the release that is running."""
-    enter = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--root", "--wd")
     try:
-        run(*enter, "/usr/local/bin/ctl", *arguments, stdin=documents.encode(document), timeout=_TASK_TIME)
+        run(*_HOSTS_CTL, *arguments, stdin=documents.encode(document), timeout=_TASK_TIME)
     except CommandFailure as failure:
         kind = Unreachable if failure.status < 0 or failure.status == os.EX_TEMPFAIL else Failure
         raise kind(failure.output.rpartition("ctl: ")[2][-500:] or str(failure)) from None
+
+
+def report() -> Report:
+    return documents.decode(run(*_HOSTS_CTL, "report"), Report, "the host's report")
 
 
 class OwnHost:
