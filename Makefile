@@ -11,7 +11,7 @@ WITH_DOCKER = release uboot-tools vpp build-agent push-agent dockerclean
 WITHOUT_DOCKER = cluster-config cluster-defconfig pkgclean
 
 .PHONY: $(WITH_DOCKER) $(WITHOUT_DOCKER) build-crds
-.PHONY: setup build-host up down clean lint test test-lab test-full bench lock venv
+.PHONY: setup build-host up down clean lint test test-lab test-full bench lock venv wheel
 
 setup: venv
 	@$(TOOLS) setup $(STACK)
@@ -34,8 +34,11 @@ $(WITHOUT_DOCKER): venv
 build-crds: venv
 	@mkdir -p out && .venv/bin/ctl create crds >out/crds.yaml && echo "The CRDs are in out/crds.yaml"
 
+wheel: venv
+	@.venv/bin/hatchling build --target wheel --directory dist
+
 clean:
-	rm -rf out .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf dist out .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 lint: venv
 	@$(TOOLS) lint

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
@@ -14,6 +15,7 @@ from tools import (
     emulation,
     engine,
     environment,
+    files,
     lint,
     offline,
     places,
@@ -111,7 +113,7 @@ def down(name: str) -> int:
     return foreground("monok8s", "lab", "remove", "--stack", name)
 
 
-def _select_stack() -> None:
+def _select_stack() -> str:
     set_up()
     known = stacks.existing()
     name = next((stack.name for stack in known if stack.selected), stacks.DEFAULT)
@@ -120,6 +122,7 @@ def _select_stack() -> None:
         stacks.select(name, known)
     if not environment.select_kubeconfig(name).exists():
         process.ask(["monok8s", "kubeconfig"])
+    return name
 
 
 def activate(shell_environment: dict[str, str]) -> int:
@@ -133,6 +136,33 @@ def activate(shell_environment: dict[str, str]) -> int:
     except SetupError as error:
         # The tools are what it takes to put that right.
         say(f"warning: no stack is selected. {error}")
+    print(environment.as_shell(shell_environment))
+    return 0
+
+
+def _link_virtualenv() -> None:
+    """It is what Pulumi.yaml names, and no clone of the project has it."""
+    link = places.project() / ".venv"
+    if sys.prefix != sys.base_prefix and not link.exists():
+        files.link(link, places.virtualenv())
+
+
+def project_main() -> int:
+    """`monok8s-setup`. A project of `monok8s new` has no make, so its `activate` is the whole set-up."""
+    text = "Sets up the project in this folder, and prints the variables that select it. `. ./activate` runs this."
+    argparse.ArgumentParser(prog="monok8s-setup", description=text).parse_args()
+    if not (places.project() / "Pulumi.yaml").exists():
+        raise SetupError(f"{places.project()} has no Pulumi.yaml.", "Go to a project's folder, or run: monok8s new")
+    shell_environment = dict(os.environ)
+    environment.enter()
+    _link_virtualenv()
+    try:
+        set_up(needs_of(name := _select_stack()))
+        environment.select_kubeconfig(name)
+    except (SetupError, SystemExit) as error:
+        # The tools are what it takes to put that right. A step that failed has said why.
+        cause = f" {error}" if isinstance(error, SetupError) else ""
+        say(f"warning: the set-up is not finished; correct that, and run `. ./activate` again.{cause}")
     print(environment.as_shell(shell_environment))
     return 0
 

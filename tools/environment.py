@@ -6,7 +6,10 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from monok8s.model.errors import Failure
+from monok8s_pulumi.workstation import cache
 from tools import engine, places, plugins, state
+from tools.console import SetupError
 
 # What we set last time, so that activating again does not take it for the user's choice.
 RECORD = "MONOK8S_ACTIVATED"
@@ -72,7 +75,10 @@ def enter() -> None:
 
 
 def select_kubeconfig(stack: str) -> Path:
-    path = places.cache() / "kubeconfigs" / f"{stack.rpartition('/')[2]}.yaml"
+    try:
+        path = cache.kubeconfig(stack.rpartition("/")[2]).absolute()
+    except Failure as failure:
+        raise SetupError(f"{failure}.", "Then run it again.") from None
     _set("KUBECONFIG", str(path))
     return path
 

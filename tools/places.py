@@ -2,9 +2,17 @@
 
 import hashlib
 import os
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# In a wheel, ROOT is the copy of the source that tools/wheel.py made.
+IS_INSTALLED = ROOT.parent.name == "monok8s_pulumi"
+
+
+def project() -> Path:
+    """The folder of Pulumi.yaml. make and each `activate` start the set-up there."""
+    return Path.cwd()
 
 
 def _folder(variable: str, xdg_variable: str, xdg_default: str) -> Path:
@@ -28,7 +36,7 @@ def checkout_cache() -> Path:
 
 
 def virtualenv() -> Path:
-    return checkout_cache() / "venv"
+    return Path(sys.prefix) if IS_INSTALLED else checkout_cache() / "venv"
 
 
 def programs() -> Path:

@@ -23,7 +23,7 @@ class Stack:
 
 def _pulumi(*arguments: str) -> str:
     command = ["pulumi", "--non-interactive", *arguments]
-    result = subprocess.run(command, cwd=places.ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=places.project(), stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         raise SetupError(
             f"`pulumi {' '.join(arguments[:2])}` failed: {result.stderr.strip().removeprefix('error: ')}",
@@ -43,7 +43,7 @@ def find(name: str, stacks: list[Stack]) -> Stack | None:
 
 
 def file_of(name: str) -> Path:
-    return places.ROOT / f"Pulumi.{name.rpartition('/')[2]}.yaml"
+    return places.project() / f"Pulumi.{name.rpartition('/')[2]}.yaml"
 
 
 def settings(stack_file: Path) -> dict[str, object]:

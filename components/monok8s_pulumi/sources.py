@@ -7,8 +7,13 @@ from pathlib import Path
 
 from monok8s.model.versions import Version
 
-ROOT = Path(__file__).resolve().parents[2]
-# Keep in step with .dockerignore.
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the source inside the package, laid out as in a checkout. tools/wheel.py puts it there.
+IS_INSTALLED = (_PACKAGE / "_source").is_dir()
+ROOT = _PACKAGE / "_source" if IS_INSTALLED else _PACKAGE.parents[1]
+# Where a person's own work files lie, which is never in site-packages.
+WORK = Path() if IS_INSTALLED else ROOT
+# Keep in step with .dockerignore and tools/wheel.py.
 BUILD_FOLDERS = ("image", "initramfs", "kernel", "node-runtime")
 # A released patch of each minor that `image.source: upstream` supports, for an upgrade to pass through. 1.33.6 is the
 # first of its minor with an etcd that is safe to take to 3.6.
@@ -29,9 +34,15 @@ def alpine_versions(kubernetes: Version) -> tuple[str, str]:
     return pins["alpine"], by_minor[kubernetes.series]
 
 
-def _is_source(path: Path) -> bool:
+def _is_source(root: Path, path: Path) -> bool:
     litter = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in path.parts)
-    return not litter and ((ROOT / path).is_symlink() or (ROOT / path).is_file())
+    return not litter and ((root / path).is_symlink() or (root / path).is_file())
+
+
+def files(root: Path, folders: tuple[str, ...] = BUILD_FOLDERS) -> list[Path]:
+    """Relative to `root`, which is ROOT or a copy of it."""
+    paths = (path.relative_to(root) for folder in folders for path in (root / folder).rglob("*"))
+    return sorted(path for path in paths if _is_source(root, path))
 
 
 def _checksum(file: Path) -> bytes:
@@ -41,10 +52,9 @@ def _checksum(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-def digest(folders: tuple[str, ...] = BUILD_FOLDERS) -> str:
+def digest(folders: tuple[str, ...] = BUILD_FOLDERS, root: Path | None = None) -> str:
     """Covers names and contents only: modes and times differ between checkouts, so the build sets its own."""
-    paths = (path.relative_to(ROOT) for folder in folders for path in (ROOT / folder).rglob("*"))
-    total = hashlib.sha256()
-    for path in sorted(filter(_is_source, paths)):
-        total.update(path.as_posix().encode() + b"\0" + _checksum(ROOT / path))
+    root, total = root or ROOT, hashlib.sha256()
+    for path in files(root, folders):
+        total.update(path.as_posix().encode() + b"\0" + _checksum(root / path))
     return total.hexdigest()

@@ -64,7 +64,7 @@ class Wishes(NamedTuple):
             wait=_number(given, "WAIT_SECONDS", 30, _MOST_SECONDS),
             token_id=given.get("TOKEN_ID", ""),
             secret=given.get("TOKEN_SECRET", ""),
-            target=Path(given.get("CLUSTER_ENV_WORK", sources.ROOT / "configs/cluster.env.work")).expanduser(),
+            target=Path(given.get("CLUSTER_ENV_WORK", sources.WORK / "configs/cluster.env.work")).expanduser(),
         )
 
 

@@ -9,7 +9,7 @@ from monok8s_pulumi.config.mistakes import nearest, quoted
 from monok8s_pulumi.nostack import layers
 from monok8s_pulumi.nostack.layers import Setting
 
-FILES = (sources.ROOT / "build.env", sources.ROOT / "build.env.work")
+FILES = (sources.ROOT / "build.env", sources.WORK / "build.env.work")
 DEFAULT_BOARD = "mono-gateway"
 # The keys of a stack's `image`, each with its key here.
 IMAGE = {

@@ -16,7 +16,7 @@ from monok8s_pulumi.nostack.layers import Setting
 
 log = logging.getLogger(__name__)
 DEFAULTS = sources.ROOT / "configs/cluster.env.default"
-WORK = sources.ROOT / "configs/cluster.env.work"
+WORK = sources.WORK / "configs/cluster.env.work"
 SECRETS = ("MKS_BOOTSTRAP_TOKEN", "MKS_CONTROL_PLANE_CERT_KEY", "MKS_CONSOLE_PASSWORD_HASH")
 _MERGED = "cluster.env"
 

@@ -1,17 +1,40 @@
+import asyncio
+import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pulumi
-import pulumi_kubernetes as kubernetes
 
 from monok8s.model import crds, workloads
+from monok8s.model.errors import Failure
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.objects import groups
 from monok8s_pulumi.steps.requests import ObjectsRequest
+from monok8s_pulumi.workstation import ownership
 
 _MANAGER = "pulumi"
+_UPSERT = "upsertExistingObjects"
+
+
+class _Provider(pulumi.ProviderResource):
+    """Not the SDK's class, which before 4.29 cannot pass `upsertExistingObjects` on to a plugin."""
+
+    def __init__(self, name: str, kubeconfig: pulumi.Output[str], parent: pulumi.Resource) -> None:
+        version = importlib.metadata.version("pulumi-kubernetes")
+        inputs = {
+            "kubeconfig": kubeconfig,
+            # Without it, a renewed kubeconfig would replace every object.
+            "clusterIdentifier": "monok8s",
+            # A stack that lost its state creates objects that exist. From 4.29 on the plugin refuses that unless told.
+            _UPSERT: "true",
+        }
+        # An older plugin needs no telling, so a stack that was made without the setting is not changed for it.
+        is_older = tuple(map(int, version.split(".")[:2])) < (4, 29)
+        options = pulumi.ResourceOptions(parent=parent, version=version, ignore_changes=[_UPSERT] if is_older else None)
+        super().__init__("kubernetes", name, inputs, options)
+        self.access = kubeconfig
 
 
 class KubernetesObject(pulumi.CustomResource):
@@ -36,6 +59,16 @@ class KubernetesObject(pulumi.CustomResource):
             parent=parent, provider=provider, depends_on=list(after), retain_on_delete=True
         )
         super().__init__(f"kubernetes:{version}:{manifest['kind']}", name, manifest | {"metadata": metadata}, options)
+        if isinstance(provider, _Provider) and not pulumi.runtime.is_dry_run():
+            known = pulumi.Output.all(provider.access, manifest["apiVersion"], manifest["kind"], self.metadata)
+            self._inherited: pulumi.Output[None] = known.apply(lambda values: self._inherit_fields(*values))
+
+    async def _inherit_fields(self, kubeconfig: str, api_version: str, kind: str, metadata: dict[str, Any]) -> None:
+        if ownership.is_shared(metadata):
+            try:
+                await asyncio.to_thread(ownership.unite, kubeconfig, api_version, kind, metadata)
+            except Failure as failure:
+                pulumi.log.warn(f"a lost state may still own fields of it: {failure}. Run `pulumi up` again", self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +83,7 @@ class ClusterObjects(pulumi.ComponentResource):
         super().__init__("monok8s:index:ClusterObjects", name, None, opts)
         self._provider: pulumi.ProviderResource | None = None
         if not (join := args.cluster.join) or join.kubeconfig is not None:
-            self._connect(name, args)
+            self._provider = _Provider(name, args.cluster.kubeconfig, self)
             (self._where_missing if join else self._own)(name, args)
         self.register_outputs({})
 
@@ -61,15 +94,6 @@ class ClusterObjects(pulumi.ComponentResource):
         if not self._provider:
             raise pulumi.RunError("a stack with only joinToken cannot make objects in its cluster; set joinKubeconfig")
         return self._provider
-
-    def _connect(self, name: str, args: ClusterObjectsArgs) -> None:
-        self._provider = kubernetes.Provider(
-            name,
-            kubeconfig=args.cluster.kubeconfig,
-            # Without it, a renewed kubeconfig would replace every object.
-            cluster_identifier="monok8s",
-            opts=pulumi.ResourceOptions(parent=self),
-        )
 
     def _where_missing(self, name: str, args: ClusterObjectsArgs) -> None:
         """A step, since the set of resources cannot depend on which objects have an owner already."""

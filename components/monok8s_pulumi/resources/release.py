@@ -1,19 +1,19 @@
-import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import pulumi
 import pulumi_docker as docker
 
+from monok8s.model.errors import Failure
 from monok8s.model.versions import Version
-from monok8s_pulumi import boards, sources
+from monok8s_pulumi import boards
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.resources import supply
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.push import PushRequest
 from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
-from monok8s_pulumi.workstation import aptproxy, lab, nodecontrol, offline
+from monok8s_pulumi.workstation import aptproxy, context, lab, nodecontrol, offline
 from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part
 
 
@@ -26,6 +26,15 @@ class ReleaseArgs:
     image: ImageConfig = field(default_factory=ImageConfig)
     bundle: str = ""
     """A file from `monok8s bundle export`. With one, nothing is built."""
+
+
+def _context() -> str:
+    try:
+        return context.for_pulumi()
+    except (Failure, OSError) as failure:
+        raise pulumi.RunError(
+            f"the source cannot be copied to {context.COPY}, where Docker reads it: {failure}"
+        ) from None
 
 
 class Release(pulumi.ComponentResource):
@@ -46,6 +55,7 @@ class Release(pulumi.ComponentResource):
             for board in self.boards:
                 self._bundle(f"{name}-{board}", board, args.keys, [])
         else:
+            self._context = _context()
             builder = step(f"{name}-builder", "builder", BuilderRequest(recipe=self.recipe, boards=self.boards), self)
             for board in self.boards:
                 self._build(f"{name}-{board}", board, args.keys, builder)
@@ -70,15 +80,13 @@ class Release(pulumi.ComponentResource):
         step(f"{name}-bundle", "bundle", request, self, after=after)
 
     def _image(self, name: str, build: Build, after: list[pulumi.Resource]) -> pulumi.Resource:
-        # A relative path is the same in every checkout.
-        context = os.path.relpath(sources.ROOT)
         return docker.Image(
             f"{name}-{'firmware' if build.target == 'lab' else build.target}",
             image_name=build.tag,
             skip_push=True,
             build=docker.DockerBuildArgs(
-                context=context,
-                dockerfile=f"{context}/{build.dockerfile}",
+                context=self._context,
+                dockerfile=f"{self._context}/{build.dockerfile}",
                 target=build.target,
                 args=build.arguments | aptproxy.variables(self.recipe.image.apt_proxy),
                 platform=build.platform,

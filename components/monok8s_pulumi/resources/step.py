@@ -1,14 +1,26 @@
 """One call of `monok8s step` as a resource."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TypeVar
 
 import pulumi
 from pulumi_command import local
 
 from monok8s.model import documents
+from monok8s.model.errors import Failure
+from monok8s_pulumi.workstation import ownpath
 
 T = TypeVar("T")
+
+
+@cache
+def _require_the_command() -> None:
+    try:
+        if doubt := ownpath.check():
+            pulumi.log.warn(doubt)
+    except Failure as failure:
+        raise pulumi.RunError(str(failure)) from None
 
 
 def step(
@@ -24,6 +36,7 @@ def step(
     undo: str | None = None,
 ) -> local.Command:
     """The step runs again whenever its request changes, unless `once`. A request with a secret in it is secret."""
+    _require_the_command()
     return local.Command(
         name,
         create=f"exec monok8s step {call}",

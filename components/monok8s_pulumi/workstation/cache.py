@@ -1,11 +1,16 @@
 """Everything here can be made again from the state and the source."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from monok8s.host import files
+from monok8s_pulumi.workstation import project
+
+_CHECKOUTS_PROJECT = "monok8s"
+_FILE_OF_KEYS = re.compile("keys-[0-9a-f]{8}")
 
 
 def folder() -> Path:
@@ -14,7 +19,10 @@ def folder() -> Path:
 
 
 def kubeconfig(stack: str) -> Path:
-    return folder() / "kubeconfigs" / f"{stack}.yaml"
+    """Every project has a stack `dev`, so each but the checkout's has a folder. A file of keys belongs to none."""
+    file = None if _FILE_OF_KEYS.fullmatch(stack) else project.file()
+    name = project.name(file) if file else _CHECKOUTS_PROJECT
+    return folder() / "kubeconfigs" / ("" if name == _CHECKOUTS_PROJECT else name) / f"{stack}.yaml"
 
 
 def lock(name: str) -> Path:

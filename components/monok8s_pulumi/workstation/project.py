@@ -6,6 +6,13 @@ import yaml
 
 from monok8s.model import documents
 from monok8s.model.errors import Failure
+from monok8s_pulumi import sources
+
+
+def file() -> Path | None:
+    """The one that Pulumi would find from the working directory, else the checkout's."""
+    candidates = (folder / "Pulumi.yaml" for folder in (Path.cwd(), *Path.cwd().parents, sources.ROOT))
+    return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
 def name(file: Path) -> str:

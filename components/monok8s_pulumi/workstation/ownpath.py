@@ -1,0 +1,38 @@
+"""Whether Pulumi's steps will find this installation's `monok8s`.
+
+Pulumi puts the project's virtualenv on the program's PATH, but its plugins keep the shell's. A step cannot name the
+command by its path, which would go into the state.
+"""
+
+import os
+import shutil
+import sysconfig
+from pathlib import Path
+
+from monok8s.model.errors import Failure
+
+
+def _path_of_pulumi() -> str | None:
+    """None unless Pulumi's language host has started this process."""
+    parent = Path("/proc", str(os.getppid()))
+    try:
+        if not (parent / "comm").read_text().startswith("pulumi-language"):
+            return None
+        variables = os.fsdecode((parent / "environ").read_bytes()).split("\0")
+    except OSError:
+        return None
+    return next((text.removeprefix("PATH=") for text in variables if text.startswith("PATH=")), os.defpath)
+
+
+def check() -> str:
+    """Fails if there is none, and returns a warning if it is that of another virtualenv."""
+    if (path := _path_of_pulumi()) is None:
+        return ""
+    own = Path(sysconfig.get_path("scripts")).resolve()
+    fix = f"Run `. ./activate`, or put {own} first on the PATH"
+    if not (found := shutil.which("monok8s", path=path)):
+        raise Failure(f"each step runs `monok8s`, which is not on the PATH that pulumi was started with. {fix}")
+    folder = Path(found).resolve().parent
+    if folder != own and (folder.parent / "pyvenv.cfg").exists():
+        return f"the steps will run {found}, which is another installation than the program's. {fix}"
+    return ""
