@@ -155,7 +155,7 @@ def test_a_support_bundle_holds_no_secret(workstation, planted):
     assert "MKS_HOSTNAME=cp1" in bundle["devices/cp1/cluster.env"]
 
 
-def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, tmp_path):
+def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, planted, tmp_path):
     with (tmp_path / "followed").open("w") as output:
         command = ("monok8s", "logs", "cp1", "kube-apiserver", "--follow", "--lines=1")
         following = workstation.start(*command, stdout=output, start_new_session=True)
@@ -165,8 +165,10 @@ def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, tm
         said = workstation.run("monok8s", "status")
         assert "Cluster: the API does not answer" in said and "etcd: cp1 (leader" in said
         assert len(logs(workstation, "etcd", "-n", "3").splitlines()) == 3
-        assert "Secrets could not be read" in workstation.logged("monok8s", "support-bundle", "down.tar.gz")
-        assert "devices/cp1/logs/pods/etcd-cp1/etcd.log" in leaks.unpacked(workstation.checkout / "down.tar.gz")
+        assert "Secrets could not be read" not in workstation.logged("monok8s", "support-bundle", "down.tar.gz")
+        bundle = leaks.unpacked(workstation.checkout / "down.tar.gz")
+        assert "planted " in bundle["devices/cp1/logs/current/containerd.log"]
+        assert leaks.found(bundle, planted) == set()
         workstation.ssh("cp1", "pkill -KILL -x kube-apiserver")
         eventually(lambda: "Serving securely" in (tmp_path / "followed").read_text(), "the next run is printed")
     finally:
@@ -180,7 +182,7 @@ def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, tm
 def test_a_log_rotates_while_its_service_holds_it_open(workstation):
     log = "/var/log/monok8s/sshd.log"
     workstation.ssh("cp1", f"seq -f 'filler %070.0f' 60000 >> {log}")
-    ROTATE_BY_HAND
+    workstation.ssh("cp1", "python3", "-c", "from monok8s.host import logrotation; logrotation.rotate()")
     eventually(lambda: int(workstation.ssh("cp1", f"stat -c %s {log}")) < 1 << 20, "the chore has run", 120, 3)
     assert workstation.ssh("cp1", f"head -c 8 {log} | tr '\\0' 0").isalpha()
     lines = logs(workstation, "sshd", "--lines=1000").splitlines()
