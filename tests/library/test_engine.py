@@ -57,6 +57,14 @@ def test_another_folder_installation_and_umask_preview_no_change(first, installe
     assert changes(second.run("preview")) == {}
 
 
+def test_between_a_project_and_a_checkout_only_the_images_differ(first, tmp_path, api):  # noqa: F811
+    checkout = Checkout(tmp_path, api.server_port)
+    shutil.copy(first.state, checkout.state)
+    shutil.copy(first.settings, checkout.settings)
+    images = ("initramfs", "node-control", "root", "firmware")
+    assert changes(checkout.run("preview")) == {f"release-lab-{name}": ["update"] for name in images}
+
+
 def test_a_changed_copy_of_the_source_is_made_again(first):
     (first.folder / ".monok8s/context/image/Dockerfile").write_text("FROM scratch\n")
     (first.folder / ".monok8s/context/image/extra").touch()
