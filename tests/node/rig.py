@@ -16,6 +16,7 @@ from monok8s.model.board import Board
 from monok8s.model.journal import HopRequest
 from monok8s.model.layout import GIB
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.quorum import Member
 from monok8s.model.release import ReleaseInfo
 
 OLD, NEW = "v1.34.0+00000000", "v1.34.3+11111111"
@@ -94,7 +95,8 @@ class Rig:
         monkeypatch.setattr(containerd, "prune", lambda _, kept: self.done.append(("prune", *kept)))
         monkeypatch.setattr(containerd, "load", lambda release, _: self.done.append(("load", release.id)))
         monkeypatch.setattr(etcd, "snapshot", lambda file: file.write_text("snapshot"))
-        monkeypatch.setattr(etcd, "member_count", lambda: 1)
+        self.members = [Member(name="monok8s", id="1", address="127.0.0.1", healthy=True, version="3.6.0")]
+        monkeypatch.setattr(etcd, "members", lambda: self.members)
         monkeypatch.setattr(kubeadm, "live_configuration", lambda: {"kind": "ClusterConfiguration"})
         monkeypatch.setattr(arming, "run", self.done.append)
 

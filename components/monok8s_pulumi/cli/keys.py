@@ -4,6 +4,8 @@ import logging
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from monok8s.host import files
 from monok8s.model import documents, written
 from monok8s.model.errors import Failure
@@ -52,10 +54,16 @@ def export(stack: Stack, file: str) -> None:
 def import_(stack: Stack, file: str) -> None:
     with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
         keys = parse(stream.read(MAX_SIZE + 1), "standard input" if file == "-" else file)
-    if stack.devices and stack.keys != keys:
+    if stack.devices and replace(stack.keys, release_seed=keys.release_seed) != keys:
         raise Failure(
             f"the stack {stack.name} has flashed {', '.join(stack.devices)} with other keys, and would be locked out "
             "of them; import into a new stack"
         )
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
     log.info("the keys of %s are in the stack's configuration, encrypted; run `pulumi up`", keys.stack_id)
+
+
+def rotate(stack: Stack) -> None:
+    keys = replace(stack.keys, release_seed=StackKeys.generate().release_seed)
+    stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
+    log.info("a new release key is in the stack's configuration. Run `pulumi up`, and then export the keys again")

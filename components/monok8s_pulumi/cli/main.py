@@ -7,7 +7,20 @@ from monok8s.cli import shell
 from monok8s.host import files
 from monok8s.model.errors import Failure
 from monok8s.model.resources import Step
-from monok8s_pulumi.cli import bundle, devices, jointoken, keys, media, new, nodecontrol, outdated, seeing, stackless
+from monok8s_pulumi.cli import (
+    backup,
+    bundle,
+    devices,
+    jointoken,
+    keys,
+    media,
+    new,
+    nodecontrol,
+    outdated,
+    power,
+    seeing,
+    stackless,
+)
 from monok8s_pulumi.cli.commands import Arguments, add, group
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.steps.table import STEPS
@@ -71,6 +84,8 @@ def _parser() -> argparse.ArgumentParser:
     add(top, "retry", "try a failed hop again", _retry).add_argument("names", nargs="*", metavar="NAME")
 
     devices.add_to(top)
+    power.add_to(top)
+    backup.add_to(top)
     jointoken.add_to(top)
     media.add_to(top)
     bundle.add_to(top)
@@ -83,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     ):
         command.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: standard input or output")
 
+    add(key_commands, "rotate", "make a new key to sign releases with", lambda stack, _: keys.rotate(stack))
     stackless.add_to(top, key_commands)
 
     lab = group(top.add_parser("lab", help="stand in for a hand on a lab device"))

@@ -2,24 +2,39 @@
 
 import json
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from monok8s.host.process import CommandFailure, run
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi import sources
+from monok8s_pulumi.steps import planes
 from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import Flashed
-from monok8s_pulumi.workstation import project
+from monok8s_pulumi.workstation import credential, project
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.lab import Lab
 from monok8s_pulumi.workstation.ssh import Connection
 
+T = TypeVar("T")
+# The key by which Pulumi marks a secret.
+_SECRET = "4dabf18193072939515e22adb298388d"
+
 
 def _revealed(value: Any) -> str:
-    return str(json.loads(value["plaintext"]) if isinstance(value, dict) else value)
+    return str(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if not isinstance(value, dict):
+        return value
+    return _plain(json.loads(value["plaintext"])) if _SECRET in value else {k: _plain(v) for k, v in value.items()}
 
 
 class Stack:
@@ -58,10 +73,20 @@ class Stack:
         exported = json.loads(self.pulumi("stack", "export", "--show-secrets"))
         return exported["deployment"].get("resources") or []
 
-    def results(self, step: str) -> list[str]:
+    def _runs(self, step: str) -> list[dict[str, Any]]:
         outputs = (resource.get("outputs", {}) for resource in self._resources)
-        command = f"exec monok8s step {step}"
-        return [_revealed(output["stdout"]) for output in outputs if output.get("create") == command]
+        return [output for output in outputs if output.get("create") == f"exec monok8s step {step}"]
+
+    def results(self, step: str) -> list[str]:
+        return [_revealed(run["stdout"]) for run in self._runs(step)]
+
+    def requests(self, step: str, kind: type[T]) -> list[T]:
+        return [documents.decode(_revealed(run["stdin"]), kind, "the state") for run in self._runs(step)]
+
+    def objects(self) -> list[tuple[dict[str, Any], str]]:
+        """The manifests of monok8s's own components, in an order in which they can be made, each with its manager."""
+        ours = (r for r in self._resources if r["type"].startswith("kubernetes:") and "monok8s:index:" in r["urn"])
+        return [(_plain(r["inputs"]), r.get("outputs", {}).get("__fieldManager", "pulumi-kubernetes")) for r in ours]
 
     def _result(self, step: str, what: str) -> str:
         if results := self.results(step):
@@ -86,11 +111,19 @@ class Stack:
     def kubeconfig(self) -> str:
         if self.has_only_a_token:
             raise Failure(f"the stack {self.name} has only joinToken, and so no access; set joinKubeconfig")
-        return (self.results("join-cluster") or [self._result("cluster", "cluster")])[-1] + "\n"
+        if joined := self.results("join-cluster"):
+            return joined[-1] + "\n"
+        first = self._result("cluster", "cluster")
+        found = [device for device in self.devices.values() if device.role == "control-plane"]
+        if found and credential.is_stale(first, found[0].endpoint, datetime.now(UTC)):
+            with suppress(Failure):
+                return planes.renewed_kubeconfig(self.keys, [d.host for d in found], first, found[0].endpoint) + "\n"
+        return first + "\n"
 
     @property
     def devices(self) -> dict[str, Flashed]:
-        flashed = (documents.decode(text, Flashed, "the state") for text in self.results("flash"))
+        # An update that failed leaves an earlier generation in the state too, after the later one.
+        flashed = (documents.decode(text, Flashed, "the state") for text in reversed(self.results("flash")))
         return {device.host.name: device for device in sorted(flashed, key=lambda device: device.host.name)}
 
     def connection(self, name: str) -> Connection:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from monok8s_pulumi import boards
-from monok8s_pulumi.config import networks, origin, overlay, software, unavailable
+from monok8s_pulumi.config import endpoint, networks, origin, overlay, software
 from monok8s_pulumi.config.mistakes import ConfigError, Mistake, child_path
 from monok8s_pulumi.config.reader import Section
 from monok8s_pulumi.config.upgradecheck import check_upgrade
@@ -26,6 +26,7 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
     yield from _shared_serials(devices)
     yield from _lab_network({path: device for path, device in devices.items() if _in_lab(device)})
     if not joins:
+        yield from endpoint.check(cluster, devices)
         yield from _overlaps(cluster, devices)
         yield from _room_for_pods(cluster, len(devices))
     yield from _shared_board_names(devices)
@@ -82,10 +83,6 @@ def _roles(devices: _Devices, *, joins: bool) -> Iterator[Mistake]:
             "has workers, but neither a control plane nor `join`",
             "give one device `role: control-plane`, or join a cluster as docs/joining.md describes",
         )
-    control_planes = [path for path, device in devices.items() if device.get("role") == "control-plane"]
-    for path in control_planes[unavailable.MAX_CONTROL_PLANES :]:
-        cause = f"a second control plane, beside {control_planes[0]}, {unavailable.CAUSE}"
-        yield Mistake(f"{path}.role", cause, "make it a worker")
 
 
 def _lab_device(path: str, device: Section) -> Iterator[Mistake]:

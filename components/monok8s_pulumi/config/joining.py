@@ -23,7 +23,7 @@ _SET = {
     TOKEN: f"`pulumi config set --secret {TOKEN}`",
     KUBECONFIG: f"`kubectl config view --minify --flatten | pulumi config set --secret {KUBECONFIG}`",
 }
-THEIRS = ("name", "endpoint", "podSubnet", "serviceSubnet", "domain", "scheduleOnControlPlanes")
+THEIRS = ("name", "endpoint", "podSubnet", "serviceSubnet", "domain", "scheduleOnControlPlanes", "virtualIP")
 
 
 def _ca_hash(text: str) -> str:

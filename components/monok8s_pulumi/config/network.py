@@ -46,6 +46,10 @@ def host_address(text: str) -> str:
     return str(address)
 
 
+def virtual_ip(text: str) -> str:
+    return "none" if text.lower() == "none" else host_address(text)
+
+
 def device_address(text: str) -> str:
     address = _with_prefix(text, example="10.0.0.10/24", prefixes=range(8, 31))
     if address.ip in (address.network.network_address, address.network.broadcast_address):

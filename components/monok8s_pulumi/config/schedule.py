@@ -82,3 +82,9 @@ def duration(text: str) -> str:
     except msgspec.ValidationError:
         raise Invalid(f"{quoted(text)} is too long", "use at most 999h, 9999m or 99999s") from None
     return normal
+
+
+def interval(text: str) -> str:
+    if policy.duration(normal := duration(text)).total_seconds() < 60:
+        raise Invalid(f"{quoted(text)} is too short", "use at least 1m")
+    return normal

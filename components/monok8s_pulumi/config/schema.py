@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from monok8s.model import names
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import building, console, joining, labels, network, settings, software, values
+from monok8s_pulumi.config import building, console, joining, labels, network, schedule, settings, software, values
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.networks import VppConfig
@@ -90,6 +91,11 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     generation: Annotated[int, Meta(ge=1, le=1_000_000, description="Raise it to flash the device again.")] = 1
 
 
+class BackupConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    every: Annotated[str, rule(schedule.interval), Meta(description="As in `6h`, from `1m` to `999h`.")] = "24h"
+    keep: Annotated[int, Meta(ge=0, le=100, description="How many scheduled ones stay. With 0 none is taken.")] = 7
+
+
 class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: Annotated[_HostName, Meta(description="The cluster's name, in the form of a host name.")] = "monok8s"
     endpoint: Annotated[
@@ -97,9 +103,17 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         rule(network.endpoint),
         Meta(
             description="Where the API server is reached: `host` or `host:port`, port 6443 unless given. "
-            "Empty means the control plane's address."
+            "Empty means `virtualIP`, or else the one control plane's address."
         ),
     ] = ""
+    virtual_ip: Annotated[
+        str,
+        rule(network.virtual_ip),
+        Meta(
+            description="A free address in the control planes' network, which [one of them holds](high-availability.md)"
+            "; or `none`, for your own load balancer."
+        ),
+    ] = msgspec.field(default="", name="virtualIP")
     pod_subnet: Annotated[
         str, rule(network.pod_subnet), Meta(description="Pods' addresses, /8 to /24. Each device takes a /24 of it.")
     ] = "10.244.0.0/16"
@@ -136,6 +150,18 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     local_dns: Annotated[
         settings.LocalDNSChoice, Meta(description="A [DNS cache](node-settings.md#localdns) on every node.")
     ] = msgspec.field(default=None, name="localDNS")
+    backups: Annotated[BackupConfig, Meta(description="The [snapshots of etcd](backups.md) on each control plane.")] = (
+        BackupConfig()
+    )
+
+    @property
+    def held_address(self) -> str:
+        return "" if self.virtual_ip == "none" else self.virtual_ip
+
+    @property
+    def shared_endpoint(self) -> str:
+        """Empty if it is the one control plane's address."""
+        return self.endpoint or (self.held_address and f"{self.held_address}:{names.API_PORT}")
 
 
 class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

@@ -10,5 +10,3 @@ KEYS: dict[type, tuple[str, ...]] = {
 
 # Glob patterns, by key. They only change the wording for a value that the key refuses anyway.
 VALUES: dict[str, tuple[str, ...]] = {}
-
-MAX_CONTROL_PLANES = 1

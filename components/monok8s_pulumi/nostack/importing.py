@@ -31,6 +31,7 @@ _CLUSTER = {
     "MKS_SERVICE_SUBNET": "serviceSubnet",
     "MKS_CLUSTER_DOMAIN": "domain",
     "MKS_CNI_PLUGIN": "cni",
+    "MKS_VIRTUAL_IP": "virtualIP",
     "MKS_DNS_NAMESERVERS": "dns",
     "MKS_NTP_SERVERS": "ntp",
     "MKS_ALLOW_SCHEDULING_ON_CONTROL_PLANE": "scheduleOnControlPlanes",

@@ -1,12 +1,19 @@
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import pulumi
 
+from monok8s.host import files
+from monok8s.model.errors import Failure
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
+from monok8s_pulumi.steps import planes
 from monok8s_pulumi.steps.requests import ClusterRequest, GuestRequest
+from monok8s_pulumi.workstation import cache, credential
+from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.ssh import Host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +51,31 @@ class Cluster(pulumi.ComponentResource):
         request = pulumi.Output.all(args.keys.value, args.fleet.control_planes).apply(
             lambda values: ClusterRequest(keys=values[0], stack=stack, control_planes=values[1])
         )
-        formed = step(name, "cluster", request, self, after=[args.fleet], secret_result=True, sees_last_result=True)
-        self.kubeconfig = pulumi.Output.secret(formed.stdout)
-        self.endpoint = args.fleet.control_planes.apply(lambda planes: planes[0].endpoint)
+        # Once, so that a preview can ask the cluster while control planes come and go.
+        formed = step(
+            name, "cluster", request, self, after=[args.fleet], once=True, secret_result=True, sees_last_result=True
+        )
+        self.endpoint = args.fleet.endpoint
+        first = pulumi.Output.all(formed.stdout, self.endpoint)
+        valid: pulumi.Output[str] = first.apply(lambda values: self._kept_valid(args, *values))
+        self.kubeconfig = pulumi.Output.secret(valid)
+
+    def _kept_valid(self, args: ClusterArgs, first: str, endpoint: str) -> pulumi.Input[str]:
+        if not credential.is_stale(first, endpoint, datetime.now(UTC)):
+            return first
+        return pulumi.Output.all(args.keys.value, args.fleet.plane_hosts).apply(
+            lambda values: self._renewed(values[0], values[1], first, endpoint)
+        )
+
+    def _renewed(self, keys: StackKeys, hosts: tuple[Host, ...], first: str, endpoint: str) -> str:
+        try:
+            renewed = planes.renewed_kubeconfig(keys, hosts, first, endpoint)
+        except Failure as failure:
+            pulumi.log.warn(f"the kubeconfig cannot be renewed, since {failure}", self)
+            return first
+        if not pulumi.runtime.is_dry_run():
+            files.write(cache.kubeconfig(pulumi.get_stack()), renewed + "\n", 0o600)
+        return renewed
 
     def _join(self, name: str, args: ClusterArgs, join: Join) -> None:
         stack = pulumi.get_stack()

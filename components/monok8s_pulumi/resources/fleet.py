@@ -4,21 +4,29 @@ from ipaddress import IPv4Interface
 from typing import Any
 
 import pulumi
+from msgspec.structs import replace
 
-from monok8s.model import cni, names
+from monok8s.model import cni, documents, names
+from monok8s.model.backups import Schedule
+from monok8s.model.changes import Profile, profile_of
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import Network, NodeConfig
 from monok8s.model.nodes import GUEST_LABEL
 from monok8s_pulumi import boards
-from monok8s_pulumi.config import ClusterConfig, DeviceConfig, console
+from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig, console, fixed
 from monok8s_pulumi.resources import lab
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
-from monok8s_pulumi.steps.flash import settings_digest
-from monok8s_pulumi.steps.requests import Flashed, FlashOrder
+from monok8s_pulumi.steps.requests import Flashed, FlashedWith, FlashOrder
 from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.ssh import Host
+
+_TWO_PLANES = (
+    "two control planes are less safe than one: etcd stops whenever either is down, as in every upgrade, and for good "
+    "if either dies. Add a third"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +43,10 @@ class DeviceArgs:
     guest: bool = False
     """Whether it is for someone else's cluster, whose endpoint it is given when it joins."""
     console_password_hash: pulumi.Input[str] | None = None
+    plane_hosts: pulumi.Input[tuple[Host, ...]] = ()
+    """With them, a raised `generation` first takes the device out of its cluster."""
+    guest_kubeconfig: pulumi.Input[str] = ""
+    """Likewise, for a guest."""
 
 
 def _node_config(args: DeviceArgs, address: str, control_planes: list[str], password: str | None) -> NodeConfig:
@@ -48,7 +60,8 @@ def _node_config(args: DeviceArgs, address: str, control_planes: list[str], pass
         cni_plugin=cluster.cni,
         pod_subnet=cluster.pod_subnet,
         service_subnet=cluster.service_subnet,
-        api_server_endpoint="" if args.guest else cluster.endpoint or f"{control_planes[0]}:{names.API_PORT}",
+        api_server_endpoint="" if args.guest else cluster.shared_endpoint or f"{control_planes[0]}:{names.API_PORT}",
+        virtual_ip=cluster.held_address if device.role == "control-plane" else "",
         allow_scheduling_on_control_plane=cluster.schedule_on_control_planes,
         node_labels=device.labels | ({GUEST_LABEL: "true"} if args.guest else {}),
         node_taints=device.taints,
@@ -76,6 +89,9 @@ class Device(pulumi.ComponentResource):
     """Flashes one device, once. It has no delete: removing it, or the stack, leaves the disk alone."""
 
     flashed: pulumi.Output[Flashed]
+    profile: pulumi.Output[Profile]
+    """What can change without a flash."""
+    flashed_profile: pulumi.Output[Profile]
 
     def __init__(self, name: str, args: DeviceArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Device", name, None, opts)
@@ -85,18 +101,26 @@ class Device(pulumi.ComponentResource):
         planes = pulumi.Output.from_input(args.control_planes).apply(
             lambda addresses: [str(IPv4Interface(address).ip) for address in addresses]
         )
-        given = pulumi.Output.all(args.address, planes, args.console_password_hash)
+        # Not known in a preview that adds a control plane, and needed only for a cluster that has one.
+        lone = () if args.cluster.shared_endpoint else planes
+        given = pulumi.Output.all(args.address, lone, args.console_password_hash)
         node = given.apply(lambda values: _node_config(args, *values))
-        order = pulumi.Output.all(args.keys.value, node, planes).apply(self._order)
+        order = pulumi.Output.all(args.keys.value, node, planes, args.plane_hosts, args.guest_kubeconfig).apply(
+            self._order
+        )
         # The generation is in the name because a replacement would be given the ignored, old request.
         flash = step(f"{name}-flash-{args.config.generation}", "flash", order, self, after=[args.release], once=True)
         self.flashed = result(flash, Flashed)
-        pulumi.Output.all(self.flashed, node).apply(lambda values: self._warn_of_changes(*values))
+        was = flash.stdin.apply(lambda text: documents.decode(text or "", FlashedWith, "the state of a flash"))
+        backups = Schedule(every=args.cluster.backups.every, keep=args.cluster.backups.keep)
+        self.flashed_profile = was.apply(lambda old: profile_of(old.node, old.authorized_keys, Schedule()))
+        self.profile = node.apply(lambda new: profile_of(new, args.cluster.authorized_keys, backups))
+        pulumi.Output.all(self.flashed, was, node).apply(lambda values: self._refuse_changes(*values))
         pulumi.Output.all(self.flashed, args.keys.imported).apply(lambda values: _refuse_other_keys(*values))
         self.register_outputs({})
 
     def _order(self, values: list[Any]) -> FlashOrder:
-        keys, node, planes = values
+        keys, node, planes, hosts, kubeconfig = values
         return FlashOrder(
             keys=keys,
             recipe=self._args.release.recipe,
@@ -109,20 +133,22 @@ class Device(pulumi.ComponentResource):
             depots=tuple(planes),
             lab=lab.lab_name(),
             serial=self._args.config.serial,
+            reinstalls=bool(hosts) or self._args.guest,
+            control_planes=tuple(hosts),
+            kubeconfig=kubeconfig,
         )
 
-    def _warn_of_changes(self, flashed: Flashed, node: NodeConfig) -> None:
+    def _refuse_changes(self, flashed: Flashed, was: FlashedWith, node: NodeConfig) -> None:
+        # A lab device's address is that of its container.
         address = self._args.config.address or node.network.management_cidr
-        digest = settings_digest(node, self._disk, self._args.cluster.authorized_keys)
-        if (flashed.settings, address) != (digest, node.network.management_cidr):
-            try:
-                cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
-            except Failure as failure:
-                raise pulumi.RunError(str(failure)) from None
-            message = (
-                "keeps the settings that it was flashed with; those under `devices` or `cluster` have changed since"
-            )
-            pulumi.log.warn(f"{node.name} {message}", self)
+        node = replace(node, network=replace(node.network, management_cidr=address))
+        boards = (flashed.board, self._board.name)
+        try:
+            cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
+            if mistakes := list(fixed.changed(was.node, node, boards, in_lab=bool(self._board.emulator))):
+                raise ConfigError(mistakes)
+        except Failure as failure:
+            raise pulumi.RunError(str(failure)) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,16 +169,33 @@ class Fleet(pulumi.ComponentResource):
     devices: dict[str, Device]
     configs: Mapping[str, DeviceConfig]
     join: Join | None
+    cluster: ClusterConfig
     control_planes: pulumi.Output[tuple[Flashed, ...]]
+    plane_hosts: pulumi.Output[tuple[Host, ...]]
+    """Known in a preview that flashes one of them again, as is `endpoint`."""
+    endpoint: pulumi.Output[str]
     nodes: pulumi.Output[dict[str, dict[str, str]]]
 
     def __init__(self, name: str, args: FleetArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Fleet", name, None, opts)
         self.configs = dict(sorted(args.devices.items()))
-        self.join = args.join
+        self.join, self.cluster = args.join, args.cluster
         endpoint = args.join.endpoint if args.join else ""
         addresses = lab.device_addresses(name, self.configs, args.cluster, self, args.release, endpoint)
         planes = [device for device, config in self.configs.items() if config.role == "control-plane"]
+        if len(planes) == 2:
+            pulumi.log.warn(_TWO_PLANES, self)
+        self.plane_hosts = pulumi.Output.all(*(addresses[plane] for plane in planes)).apply(
+            lambda found: tuple(
+                Host(name=n, address=str(IPv4Interface(a).ip)) for n, a in zip(planes, found, strict=True)
+            )
+        )
+        shared = endpoint or args.cluster.shared_endpoint
+        self.endpoint = (
+            pulumi.Output.from_input(shared)
+            if shared
+            else self.plane_hosts.apply(lambda hosts: f"{hosts[0].address}:{names.API_PORT}")
+        )
         depots = [min(self.configs)] if args.join else planes
         self.devices = {
             device: Device(
@@ -167,6 +210,8 @@ class Fleet(pulumi.ComponentResource):
                     release=args.release,
                     guest=args.join is not None,
                     console_password_hash=args.console_password_hash,
+                    plane_hosts=self.plane_hosts,
+                    guest_kubeconfig=args.join.terms.apply(lambda terms: terms.kubeconfig) if args.join else "",
                 ),
                 pulumi.ResourceOptions(parent=self),
             )

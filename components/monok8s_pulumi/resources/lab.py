@@ -36,6 +36,8 @@ def device_addresses(
     if not in_lab:
         return addresses
     given = tuple(filter(None, in_lab.values()))
+    if cluster.held_address and any(devices[device].role == "control-plane" for device in in_lab):
+        given += (f"{cluster.held_address}/24",)
     subnet = str(IPv4Interface(given[0]).network) if given else ""
     avoid = (cluster.pod_subnet, cluster.service_subnet)
     wanted = LabRequest(lab=lab_name(), subnet=subnet, avoid=avoid, endpoint=endpoint)

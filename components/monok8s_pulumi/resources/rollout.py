@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from monok8s.cluster.api import ApiFailure
 from monok8s.model import crds, documents, names, welcome
 from monok8s.model.errors import Failure
+from monok8s.model.nodes import Node
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi import preview
@@ -19,10 +20,18 @@ from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
+from monok8s_pulumi.steps import departure
 from monok8s_pulumi.steps.follow import unfinished_follows
-from monok8s_pulumi.steps.membership import has_left
 from monok8s_pulumi.steps.objects import guest_name
-from monok8s_pulumi.steps.requests import DepotRequest, Flashed, Followed, FollowRequest, JoinTerms, MembersRequest
+from monok8s_pulumi.steps.requests import (
+    DepotRequest,
+    Flashed,
+    Followed,
+    FollowRequest,
+    JoinTerms,
+    MembersRequest,
+    TrustRequest,
+)
 from monok8s_pulumi.workstation.bundles import depot_url
 from monok8s_pulumi.workstation.kubeconfig import connect
 
@@ -69,6 +78,24 @@ def _refuse_ahead(terms: JoinTerms, version: Version) -> None:
         raise pulumi.RunError(f"join: {failure}") from None
 
 
+def _staying(nodes: list[Node], members: MembersRequest) -> list[Node]:
+    try:
+        departure.require_quorum(nodes, members)
+    except Failure as failure:
+        raise pulumi.RunError(f"devices: {failure}") from None
+    return [node for node in nodes if not departure.has_left(node, members)]
+
+
+def _require_every_plane(nodes: list[Node], spec: UpgradeSpec, stack_id: str) -> None:
+    """One that the rollout itself has taken down does not count."""
+    own = [node for node in nodes if node.labels.get(names.STACK_LABEL) == stack_id and not node.cordoned_by_us]
+    if not spec.paused and (down := [name for name, well in departure.health_of_planes(own).items() if not well]):
+        raise Failure(
+            f"no upgrade starts while the control plane {' and '.join(down)} is down, since etcd has no other member "
+            "to spare. Switch it on, or replace it first"
+        )
+
+
 class Rollout(pulumi.ComponentResource):
     """Removes the Nodes that have left, fills the depot, sets the OSUpgrade and follows it to its end."""
 
@@ -101,8 +128,15 @@ class Rollout(pulumi.ComponentResource):
         unfinished = pulumi.Output.all(listed, policy, title, allowed).apply(
             lambda v: self._show_plan(v[0], args.release, v[1], v[2])
         )
-        members = step(f"{name}-members", "members", listed, self, after=[args.objects])
         # After the plan, which may be refused.
+        leaving = pulumi.Output.all(listed, args.keys.value, args.fleet.control_planes, unfinished).apply(
+            lambda v: replace(v[0], keys=v[1], control_planes=v[2])
+        )
+        members = step(f"{name}-members", "members", leaving, self, after=[args.objects, args.fleet])
+        trusting = pulumi.Output.all(args.keys.value, args.fleet.flashed(args.fleet.configs)).apply(
+            lambda v: TrustRequest(keys=v[0], devices=v[1])
+        )
+        trust = step(f"{name}-trust", "trust", trusting, self, after=[members], sees_last_result=True)
         wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes, policy, unfinished).apply(
             lambda v: DepotRequest(
                 keys=v[0],
@@ -113,9 +147,10 @@ class Rollout(pulumi.ComponentResource):
                 node_selector=v[3].node_selector,
             )
         )
-        depot = step(f"{name}-depot", "depot", wanted, self, after=[members, args.release])
+        depot = step(f"{name}-depot", "depot", wanted, self, after=[trust, args.release])
 
-        catalog = planes.apply(lambda found: CatalogSource(url=f"{depot_url(found[0].host.address)}/{names.CATALOG}"))
+        served_at = planes.apply(lambda found: args.fleet.cluster.held_address or found[0].host.address)
+        catalog = served_at.apply(lambda address: CatalogSource(url=f"{depot_url(address)}/{names.CATALOG}"))
         if join:
             # The cluster's controller would wait at every turn for a depot that is off, or gone with its stack.
             catalog = depot.stdout.apply(lambda text: CatalogSource(inline=text.strip()))
@@ -150,10 +185,11 @@ class Rollout(pulumi.ComponentResource):
         lines: list[str] = []
         try:
             api = connect(members.kubeconfig)
-            nodes, upgrade = [node for node in api.nodes() if not has_left(node, members)], api.upgrade(title)
+            nodes, upgrade = _staying(api.nodes(), members), api.upgrade(title)
             if upgrade and upgrade.status.reason == "Superseded" and upgrade.spec.desired_version == recipe.id:
                 pulumi.log.warn(f"{upgrade.status.message}; delete it to give the nodes back to the stack", self)
             elif lines := preview.told(recipe, nodes, spec, datetime.now(UTC)):
+                _require_every_plane(nodes, spec, members.stack_id)
                 supply.require_hops(release.supply, preview.hops_to(recipe, nodes, spec), nodes)
                 pulumi.log.info("\n".join(lines), self)
         except ApiFailure as failure:

@@ -12,6 +12,7 @@ from monok8s.host.transfer import Unreachable
 from monok8s.model import clusterenv, documents, install, names
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.steps import departure
 from monok8s_pulumi.steps.locate import Search
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
 from monok8s_pulumi.workstation import bundles, lab
@@ -30,14 +31,19 @@ def settings_digest(node: NodeConfig, disk: str, authorized_keys: tuple[str, ...
     return hashlib.sha256(documents.encode([chosen, disk, authorized_keys])).hexdigest()[:16]
 
 
-def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, claim: install.Claim) -> None:
-    name, keys = order.node.name, order.keys
+def _require_serial(order: FlashOrder, connection: Connection, status: DeviceStatus) -> None:
+    name = order.node.name
     if order.serial and status.serial != order.serial:
         raise Failure(
             f"refusing to flash {name}: the board at {connection.host.address} has the serial "
             f"{status.serial or '(none)'}, and devices.{name}.serial is {order.serial}. Nothing was written. "
             "Correct the serial, or take that board off the address"
         )
+
+
+def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, claim: install.Claim) -> None:
+    name, keys = order.node.name, order.keys
+    _require_serial(order, connection, status)
     if connection.run("ctl", "installer", "check", request=claim).decode().strip() == install.Verdict.KEEP.name:
         if status.rescue:
             raise Failure(
@@ -74,6 +80,20 @@ def _installer_hint(order: FlashOrder) -> str:
     return f"start it into the installer{how} and run `pulumi up` again"
 
 
+def _is_earlier(found: install.Install | None, order: FlashOrder) -> bool:
+    return not found or found.identity.generation < order.generation
+
+
+def _send_away(order: FlashOrder, connection: Connection, status: DeviceStatus, *, again: bool) -> None:
+    name = order.node.name
+    if again:
+        raise Failure(f"{name} has started a slot instead of its rescue system; {_installer_hint(order)}")
+    # All that could stop the flash is tried while the device still works.
+    _require_serial(order, connection, status)
+    bundles.ensure(order.recipe, order.board, order.keys, order.depots)
+    departure.to_rescue(order, connection, status)
+
+
 def flash(order: FlashOrder) -> Flashed:
     name, keys = order.node.name, order.keys
     host = Host(name=name, address=str(IPv4Interface(order.node.network.management_cidr).ip))
@@ -82,7 +102,7 @@ def flash(order: FlashOrder) -> Flashed:
     if _in_lab(order):
         seed = install.Seed(authorized_key=keys.access.public, host_key=keys.installer.private)
         lab.Lab(order.lab).plug_in(name, seed)
-    rebooted, search = False, Search(order)
+    rebooted, sent_away, search = False, "", Search(order)
 
     def reach() -> tuple[Connection, DeviceStatus]:
         try:
@@ -93,12 +113,17 @@ def flash(order: FlashOrder) -> Flashed:
             return search.elsewhere(absence)
 
     def running_install() -> install.Install | None:
-        nonlocal rebooted
+        nonlocal rebooted, sent_away
         reached, status = reach()
         if not status.installer:
             if reached is not connection:
                 raise Unreachable(f"{name} runs at {reached.host.address}, and not at {host.address}")
-            return status.install
+            if not (order.reinstalls and status.takes_changes and _is_earlier(status.install, order)):
+                return status.install
+            if sent_away != status.boot_id:
+                _send_away(order, connection, status, again=bool(sent_away))
+                sent_away = status.boot_id
+            raise Unreachable(f"{name} has not started its rescue system")
         if rebooted and status.rescue:
             raise Failure(
                 f"{name} has started its rescue system instead of the slot that was flashed; its console says why. "
@@ -121,7 +146,7 @@ def flash(order: FlashOrder) -> Flashed:
             "was lost. Nothing was written. To keep it, restore the state or run `monok8s keys import`. "
             f"To erase it, {_installer_hint(order)}"
         ) from None
-    if not found or found.identity.generation < order.generation:
+    if not found or _is_earlier(found, order):
         raise Failure(
             f"{name} is running an earlier generation, and only the installer flashes; {_installer_hint(order)}"
         )

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
+from monok8s.model.changes import Profile
 from monok8s.model.documents import Document, Record
 from monok8s.model.nodeconfig import NodeConfig, Role
 from monok8s.model.policy import Selector
@@ -59,6 +60,18 @@ class FlashOrder(Document, frozen=True, kw_only=True):
     depots: tuple[str, ...]
     lab: str
     serial: str = ""
+    # With these, a running device of an earlier generation is taken out of its cluster and reinstalled.
+    reinstalls: bool = False
+    control_planes: tuple[Host, ...] = ()
+    # That of someone else's cluster.
+    kubeconfig: str = ""
+
+
+class FlashedWith(Record, frozen=True, kw_only=True):
+    """The part of a FlashOrder that is read back from the state, as any release has written it."""
+
+    node: NodeConfig
+    authorized_keys: tuple[str, ...]
 
 
 class Flashed(Record, frozen=True, kw_only=True):
@@ -86,6 +99,24 @@ class MembersRequest(Document, frozen=True, kw_only=True):
     kubeconfig: str
     stack_id: str
     generations: dict[str, int]
+    keys: StackKeys | None = None
+    control_planes: tuple[Flashed, ...] = ()
+
+
+class TrustRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    devices: tuple[Flashed, ...]
+
+
+class ProfileRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    device: Flashed
+    profile: Profile
+    as_flashed: Profile
+    # Empty for a stack that has only a join token.
+    kubeconfig: str = ""
+    # It makes the step run again once a node that took no changes has been upgraded.
+    release: str = ""
 
 
 class DepotRequest(Document, frozen=True, kw_only=True):

@@ -3,7 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
-from monok8s_pulumi.steps import depot, flash, follow, guest, membership, objects, prepare, push, settings
+from monok8s_pulumi.steps import (
+    departure,
+    depot,
+    flash,
+    follow,
+    guest,
+    membership,
+    objects,
+    prepare,
+    profile,
+    push,
+    settings,
+    trust,
+)
 
 STEPS: dict[str, Callable[[Any], object]] = {
     "keys": prepare.keys,
@@ -16,12 +29,14 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "lab-remove-device": prepare.lab_remove_device,
     "flash": flash.flash,
     "cluster": membership.cluster,
-    "members": membership.members,
+    "members": departure.members,
+    "trust": trust.spread,
     "depot": depot.fill,
     "follow": follow.follow,
     "join": membership.join,
     "join-cluster": guest.join_cluster,
     "join-worker": guest.join_worker,
     "objects": objects.install,
+    "profile": profile.apply,
     "settings": settings.apply,
 }

@@ -219,7 +219,12 @@ class Lab(NamedTuple):
         if installer:
             self.power_off(device)
             self._put_on_medium(device, "boot-installer", b"")
-        docker.call("start", self._require(device))
+        docker.call("update", "--restart=unless-stopped", self._require(device))
+        docker.call("start", self.container(device))
+
+    def stay_off(self, device: str) -> None:
+        """The engine cannot tell a power-off from a reboot."""
+        docker.call("update", "--restart=no", self._require(device))
 
     def remove_device(self, device: str) -> None:
         name = self.container(device)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from monok8s.cli import create, init, networks, pods, seeing, settings, shell
+from monok8s.cli import create, init, networks, pods, seeing, settings, shell, upkeep
 from monok8s.host import (
     arming,
     checkpoint,
@@ -119,12 +119,12 @@ def _parser() -> argparse.ArgumentParser:
     create.flags(add("create", "print Kubernetes objects, for `kubectl apply -f -`", create.run))
     add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
     add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
-    add("kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this().release))
+    add("kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this()))
     add("hop", "for the agent: do a part of an upgrade", _hop).add_argument("task", type=Task, choices=list(Task))
     add("routes", "for the agent: route to other nodes' pods", _routes)
     networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
-    add("invite", "for the stack: make a join token", lambda _: shell.answer(kubeadm.invite()))
+    upkeep.add_to(commands)
     add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=["list", "add", "keep"])
     tasks = ["serve", "check", "flash", "reboot"]
     add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)

@@ -136,7 +136,8 @@ class Api:
 
     def _ask(self, method: str, path: str, body: Object | None = None, **query: str) -> Object:
         with _translated():
-            response = self._http.request(method, path, params=query, json=msgspec.to_builtins(body))
+            headers = {"Content-Type": "application/apply-patch+yaml"} if method == "PATCH" else {}
+            response = self._http.request(method, path, params=query, json=msgspec.to_builtins(body), headers=headers)
             if response.is_error:
                 raise ApiError(request=response.request, response=response)
         try:
@@ -158,6 +159,12 @@ class Api:
         metadata = manifest["metadata"]
         place = self._collection(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", self.namespace))
         return self._ask("PUT", f"{place}/{metadata['name']}", manifest)
+
+    def apply(self, manifest: Object, manager: str) -> None:
+        """On the server's side, and over any other manager's fields."""
+        metadata = manifest["metadata"]
+        place = self._collection(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", self.namespace))
+        self._ask("PATCH", f"{place}/{metadata['name']}", manifest, fieldManager=manager, force="true")
 
     def _collection(self, api_version: str, kind: str, namespace: str) -> str:
         root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
@@ -191,6 +198,24 @@ class Api:
     def cordon_for_good(self, name: str) -> None:
         """Without our mark, so that the controller leaves it."""
         self._patch(_NODE, name, {"spec": {"unschedulable": True}})
+
+    def begin_drain(self, name: str, boot_id: str) -> None:
+        annotations = {names.DRAIN_ANNOTATION: boot_id}
+        self._patch(_NODE, name, {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}})
+
+    def end_drain(self, name: str) -> None:
+        annotations = {names.DRAIN_ANNOTATION: None}
+        self._patch(_NODE, name, {"metadata": {"annotations": annotations}, "spec": {"unschedulable": False}})
+
+    def change_taints(self, name: str, dropped: list[Object], added: list[Object]) -> None:
+        """Others' taints stay. A conflict, if the Node has changed meanwhile."""
+        replaced = {(taint["key"], taint["effect"]) for taint in (*dropped, *added)}
+        for node in self._list(_NODE, fields={"metadata.name": name}):
+            kept = [
+                taint for taint in node["spec"].get("taints", []) if (taint["key"], taint["effect"]) not in replaced
+            ]
+            unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            self._patch(_NODE, name, {"metadata": unchanged, "spec": {"taints": [*kept, *added]}})
 
     def remove_taint(self, name: str, key: str) -> None:
         for node in self._list(_NODE, fields={"metadata.name": name}):

@@ -4,19 +4,27 @@ import logging
 import os
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 
 import yaml
 
-from monok8s.host import checkpoint, etcd, files, journal, kubeadm, paths, pause
+from monok8s.host import backups, checkpoint, etcd, files, journal, kubeadm, paths, pause
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.process import run
 from monok8s.host.transfer import Unreachable
-from monok8s.model import bootstate
+from monok8s.model import bootstate, quorum
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest, Stage
 
 log = logging.getLogger(__name__)
+
+
+def _mark(file: Path, true: bool) -> None:
+    if true:
+        files.write(file, "")
+    else:
+        file.unlink(missing_ok=True)
 
 
 def _snapshot(machine: Machine) -> None:
@@ -26,14 +34,15 @@ def _snapshot(machine: Machine) -> None:
     checkpoint.require_room()
     if machine.config.is_control_plane:
         try:
-            configuration, members = kubeadm.live_configuration(), etcd.member_count()
+            configuration, members = kubeadm.live_configuration(), etcd.members()
+            # The controller goes by Nodes, which stay Ready for most of a minute after a power cut.
+            quorum.require_spare(quorum.voters(members), machine.config.name)
         except Failure as failure:
             raise Unreachable(str(failure)) from None
         files.write(paths.SAVED_CONFIGURATION, yaml.safe_dump(configuration))
-        paths.SEVERAL_MEMBERS.unlink(missing_ok=True)
-        if members > 1:
-            files.write(paths.SEVERAL_MEMBERS, "")
-        etcd.snapshot(paths.HOP / "snapshot.db")
+        _mark(paths.SEVERAL_MEMBERS, len(members) > 1)
+        _mark(paths.LAST_MEMBER, quorum.lags_alone(members, machine.config.name))
+        (paths.HOP / "snapshot.db").hardlink_to(backups.take(machine, "upgrade"))
 
 
 def _open_journal(machine: Machine) -> None:

@@ -19,10 +19,12 @@ from monok8s.host import (
     objects,
     paths,
     pause,
+    renewal,
     runtime,
     services,
     settings,
     trial,
+    virtualip,
     vpp,
 )
 from monok8s.host.machine import Machine
@@ -58,7 +60,7 @@ def _reach_cluster(machine: Machine) -> None:
     wait(lambda: None if kubectl.own_node(machine) else "the Node", kubectl.API_PATIENCE, quiet=True)
 
 
-def _describe_node(machine: Machine) -> None:
+def describe_node(machine: Machine) -> None:
     labels = [f"{key}={value}" for key, value in node_labels(machine.config, machine.release).items()]
     notes = [
         f"{names.RELEASE_ANNOTATION}={machine.release.id}",
@@ -79,6 +81,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "time-sync": care.sync_time,
     "forwarding": network.forward,
     "recover": trial.recover,
+    "listed": forming.require_listed,
     "migrations": migrations.run,
     "settings": settings.bring_up,
     "depot": lambda _: depot.serve(),
@@ -86,6 +89,9 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "images": _load_images,
     "image-check": _check_images,
     "node-ip": network.require_local_address,
+    "clock": renewal.await_clock,
+    "certificates": renewal.at_boot,
+    "virtual-ip": virtualip.start,
     "cluster": forming.form_or_join,
     "control-plane": trial.start_new_control_plane,
     "kubelet": lambda _: services.start("kubelet"),
@@ -95,7 +101,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "pod-network": network.set_up_pod_network,
     "cilium": cilium.install,
     "upgrade": kubeadm.finish_upgrade,
-    "node": lambda machine: wait(lambda: _describe_node(machine), 60),
+    "node": lambda machine: wait(lambda: describe_node(machine), 60),
     "close-hop": trial.close,
     "objects": objects.apply,
     "release-agent": lambda _: paths.CONTROL_GATE.unlink(missing_ok=True),

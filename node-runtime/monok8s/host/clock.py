@@ -31,6 +31,10 @@ def save() -> None:
         files.write(paths.SAVED_TIME, f"{int(time.time())}\n")
 
 
+def is_synchronised() -> bool:
+    return paths.CHRONY_CONF.exists() and succeeds("chronyc", "-n", "waitsync", "1", "1", "0", "1")
+
+
 def start_sync(machine: Machine) -> None:
     if not (sources := timesync.sources(machine.release.board, machine.config.network)):
         return

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from monok8s.host import arrival, files, kubeadm, paths, skew
+from monok8s.host import arrival, files, kubeadm, paths, restoring, skew
 from monok8s.host.machine import Machine, change_cluster_env, own_config
 from monok8s.model import clusterenv
 from monok8s.model.errors import Failure
@@ -14,8 +14,20 @@ class Uninvited(Failure):
 
 
 def action(machine: Machine) -> Action:
-    enrolled, has_files = paths.ENROLMENT.exists(), kubeadm.has_cluster_files()
-    return classify(machine.config, kubeadm.membership(), enrolled=enrolled, has_cluster_files=has_files)
+    given = files.load(paths.ENROLMENT, Enrolment)
+    return classify(
+        machine.config,
+        kubeadm.membership(),
+        enrolled=given is not None,
+        invited=bool(given and given.token),
+        has_cluster_files=kubeadm.has_cluster_files(),
+    )
+
+
+def require_listed(_: Machine) -> None:
+    if paths.RETIRED.exists():
+        paths.ENROLMENT.unlink(missing_ok=True)
+        raise Uninvited("this node was removed from its cluster; list it in `devices` again, or run `ctl reset`")
 
 
 def enrolment(machine: Machine) -> Enrolment:
@@ -47,7 +59,10 @@ def form_or_join(machine: Machine) -> None:
         case Action.INIT:
             require_version(machine.config, machine.release.version)
             _keep(machine)
-            kubeadm.init(machine)
+            if (files.load(paths.ENROLMENT, Enrolment) or Enrolment()).restore:
+                restoring.form(machine)
+            else:
+                kubeadm.init(machine)
         case Action.JOIN:
             require_version(machine.config, machine.release.version)
             given = enrolment(machine)

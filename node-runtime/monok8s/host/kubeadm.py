@@ -4,10 +4,11 @@ import json
 import logging
 import os
 import re
+import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -122,6 +123,18 @@ def init(machine: Machine) -> None:
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
+def init_on(machine: Machine, place_data: Callable[[], object]) -> None:
+    """On the keys and the etcd of an earlier cluster."""
+    _begin(machine)
+    place_data()
+    documents = kubeadm.init_documents(machine.config, machine.release)
+    documents[0]["nodeRegistration"]["ignorePreflightErrors"].append("DirAvailable--var-lib-etcd")
+    with _configured(documents) as config:
+        _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command,addon/coredns")
+    wait(lambda: _move_coredns(machine), 60)
+    _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
+
+
 def join(machine: Machine, enrolment: Enrolment) -> None:
     deadline = time.monotonic() + _NAMESAKE_PATIENCE
     while True:
@@ -148,6 +161,15 @@ def invite() -> Enrolment:
     if not (match := re.search(r"--token (\S+) --discovery-token-ca-cert-hash (\S+)", command)):
         raise Failure("kubeadm printed no join command")
     return Enrolment(token=match[1], ca_cert_hash=match[2])
+
+
+def invite_control_plane(machine: Machine) -> Enrolment:
+    """The cluster keeps its CAs' keys for the newcomer for two hours, encrypted. A later call replaces them."""
+    key = secrets.token_hex(32)
+    own, cluster = _with_cluster(machine, live_configuration())
+    with _configured([own | {"certificateKey": key}, cluster]) as config:
+        run("kubeadm", "init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print", config)
+    return replace(invite(), certificate_key=key)
 
 
 def live_configuration() -> kubeadm.Object:
@@ -192,10 +214,14 @@ def finish_upgrade(machine: Machine) -> None:
     _record(kubeadm_release=release.id)
 
 
-def move_addons(machine: Machine) -> None:
-    _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
+def _move_coredns(machine: Machine) -> None:
     # kubeadm would migrate the Corefile, which it refuses for any CoreDNS that is newer than itself.
     coredns = ("deployment/coredns", "--namespace=kube-system")
     if kubectl.as_admin("get", *coredns, "--ignore-not-found", "--output=name"):
         kubectl.as_admin("set", "image", *coredns, f"coredns={machine.release.images['coredns'].name}")
+
+
+def move_addons(machine: Machine) -> None:
+    _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
+    _move_coredns(machine)
     _record(addons_release=machine.release.id)

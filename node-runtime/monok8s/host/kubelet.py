@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from monok8s.host import paths, rendering, settings
+from monok8s.host.machine import Machine
 from monok8s.model import kubeadm
-from monok8s.model.release import ReleaseInfo
 from monok8s.model.settings import Settings
 
 
@@ -19,7 +19,8 @@ def _forget_other_policies(in_force: Settings) -> None:
                 state.unlink()
 
 
-def become_kubelet(release: ReleaseInfo) -> NoReturn:
+def become_kubelet(machine: Machine) -> NoReturn:
+    written = kubeadm.kubelet_flags((paths.KUBELET / "kubeadm-flags.env").read_text(), machine.release)
     in_force = (settings.running() or settings.Running()).in_force
     rendering.DROP_INS.mkdir(parents=True, exist_ok=True)
     flags = [
@@ -27,7 +28,7 @@ def become_kubelet(release: ReleaseInfo) -> NoReturn:
         f"--config-dir={rendering.DROP_INS}",
         f"--kubeconfig={paths.KUBELET_CONF}",
         f"--bootstrap-kubeconfig={paths.KUBERNETES / 'bootstrap-kubelet.conf'}",
-        *kubeadm.kubelet_flags((paths.KUBELET / "kubeadm-flags.env").read_text(), release),
+        *kubeadm.with_labels(written, machine.config, machine.release),
     ]
     if in_force.credential_providers:
         flags.append(f"--image-credential-provider-config={rendering.PROVIDER_CONFIG}")

@@ -35,6 +35,8 @@ RESTORE = STATE / "restore"
 HOP = STATE / "hop"
 SAVED_CONFIGURATION = HOP / "cluster-configuration.yaml"
 SEVERAL_MEMBERS = HOP / "several-members"
+# Every other member already runs a later minor of etcd.
+LAST_MEMBER = HOP / "last-member"
 NEW_ETCD_MINOR = HOP / "new-etcd-minor"
 DEPOT = Path("/var/lib/monok8s-depot")
 BACKUPS = Path("/var/lib/monok8s-backups")
@@ -46,6 +48,8 @@ KUBELET_CONF = KUBERNETES / "kubelet.conf"
 # Here, so that a rollback takes it back together with the files that the migrations changed.
 MIGRATIONS_DONE = KUBERNETES / "monok8s-migrations.json"
 KUBELET = Path("/var/lib/kubelet")
+KUBELET_CLIENT = KUBELET / "pki/kubelet-client-current.pem"
+KUBELET_SERVER = KUBELET / "pki/kubelet.crt"
 ETCD = Path("/var/lib/etcd")
 CNI_CONFIG = Path("/etc/cni/net.d/10-monok8s.conflist")
 

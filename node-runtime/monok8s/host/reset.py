@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from monok8s.host import cilium, etcd, files, journal, kubeadm, network, paths, runtime, services, settings
+from monok8s.host import cilium, etcd, files, journal, kubeadm, network, paths, runtime, services, settings, virtualip
 from monok8s.host.machine import Machine, change_cluster_env
 from monok8s.host.process import run, succeeds
 from monok8s.model import cleanup, clusterenv
 from monok8s.model.errors import Failure
+from monok8s.model.journal import Stage
 from monok8s.model.membership import Membership
 from monok8s.model.network import Routes
 
@@ -29,6 +30,7 @@ _EMPTIED = (
     *map(Path, ("/var/log/containers", "/var/lib/cni", "/run/cni", "/run/netns")),
 )
 _REMOVED = (paths.JOURNAL, paths.ROUTES, paths.ENROLMENT, paths.AGENT_SEEN, paths.INIT_REPORT, paths.LAST_FAILURE)
+_REMOVED_LAST = (paths.CONTROL_PLANES, paths.RETIRED, paths.MEMBERSHIP)
 
 
 def _leave_etcd(machine: Machine, *, erase: bool) -> None:
@@ -47,6 +49,7 @@ def _leave_etcd(machine: Machine, *, erase: bool) -> None:
 
 def _stop_pods(machine: Machine) -> None:
     containers = runtime.of(machine.release)
+    services.stop(virtualip.SERVICE)
     services.stop("kubelet")
     # Only a runtime that runs can end the containers that outlived it.
     containers.start()
@@ -80,12 +83,14 @@ def _clear_network(machine: Machine) -> None:
     succeeds("ip", "route", "delete", machine.config.service_subnet, "dev", machine.interface)
 
 
-def run_reset(machine: Machine, *, erase_etcd: bool) -> None:
-    """May be cut short and run again."""
+def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> None:
+    """May be cut short and run again. `abandon` is for a cluster that is given up, whose etcd is not asked."""
     with files.locked(paths.HOP_LOCK):
-        if (hop := journal.read()) and hop.is_open:
+        # After its commit, a hop has only the cluster left to deal with.
+        if (hop := journal.read()) and hop.is_open and not (abandon and hop.stage is Stage.COMMITTED):
             raise Failure(f"the hop to {hop.release} has not ended; wait until it has, or has rolled back")
-        _leave_etcd(machine, erase=erase_etcd)
+        if not abandon:
+            _leave_etcd(machine, erase=erase_etcd)
         services.stop("bootstrap")
         with files.locked(paths.BOOTSTRAP_LOCK):
             paths.BOOTSTRAPPED.unlink(missing_ok=True)
@@ -98,7 +103,7 @@ def run_reset(machine: Machine, *, erase_etcd: bool) -> None:
             settings.reset()
             _empty(_EMPTIED)
             _clear_network(machine)
-            for file in (*_REMOVED, paths.MEMBERSHIP):
+            for file in (*_REMOVED, *_REMOVED_LAST):
                 file.unlink(missing_ok=True)
             run("sync")
     log.info("%s is fresh. Its cluster still lists it: `kubectl delete node %s`", *[machine.config.name] * 2)

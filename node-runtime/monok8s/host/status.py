@@ -21,7 +21,12 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     release: str = ""
     slot: str = ""
     member: bool = False
+    # kubeadm has begun here, whether or not it has finished.
+    attempted: bool = False
     bootstrapped: bool = False
+    boot_id: str = ""
+    # False from a release that has none of `ctl configure`, `etcd`, `backup` and `leave`.
+    takes_changes: bool = False
     last_failure: str = ""
     # What a step of the boot is waiting for.
     waiting: str = ""
@@ -64,6 +69,9 @@ def current() -> DeviceStatus:
         release=release.id,
         slot=paths.SLOT.read_text().strip(),
         member=bool(membership and membership.formed),
+        attempted=membership is not None,
+        boot_id=sysfs.read(paths.BOOT_ID),
+        takes_changes=True,
         bootstrapped=paths.BOOTSTRAPPED.exists(),
         last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
         waiting=sysfs.read(paths.WAITING),

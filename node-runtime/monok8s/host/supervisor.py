@@ -7,7 +7,7 @@ import re
 import time
 from contextlib import suppress
 
-from monok8s.host import bootstrap, care, console, files, leds, paths, services, settings
+from monok8s.host import bootstrap, care, chores, console, files, leds, paths, services, settings
 from monok8s.host.forming import Uninvited
 from monok8s.host.machine import Machine, own_release
 from monok8s.model.errors import Failure
@@ -40,6 +40,7 @@ def supervise() -> None:
     board = own_release().board
     # The fan must not wait for a hold to end, or for a cluster.env that can be read.
     care.begin(board)
+    chores.begin()
     # A hold is when the console is wanted most.
     with care.tolerating("set the console's password"):
         console.set_password(Machine.this())

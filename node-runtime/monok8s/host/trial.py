@@ -96,6 +96,9 @@ def start_new_control_plane(machine: Machine) -> None:
     kubeadm.renew_certificates(machine, cluster)
     kubeadm.write_etcd_manifest(machine, cluster)
     if etcd_first:
+        if paths.LAST_MEMBER.exists():
+            # The moment that it starts, the old etcd can no longer return. The new one has run on the others.
+            journal.update(etcd_served=True)
         services.start("kubelet")
         _pass({"kubelet": _kubelet_missing, "etcd": etcd.unready})
         journal.update(etcd_served=True)

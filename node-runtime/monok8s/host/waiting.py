@@ -2,9 +2,24 @@ import logging
 import time
 from collections.abc import Callable
 
+from monok8s.host import files, paths
 from monok8s.model.errors import Failure
 
 log = logging.getLogger(__name__)
+
+
+def wait_openly(check: Callable[[], str | None], timeout: float) -> None:
+    """`ctl status` tells what is missing, for as long as it is."""
+
+    def told() -> str | None:
+        if missing := check():
+            files.write(paths.WAITING, missing)
+        return missing
+
+    try:
+        wait(told, timeout, interval=2)
+    finally:
+        paths.WAITING.unlink(missing_ok=True)
 
 
 def wait(check: Callable[[], str | None], timeout: float, *, interval: float = 0.5, quiet: bool = False) -> None:

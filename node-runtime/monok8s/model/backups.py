@@ -9,6 +9,11 @@ from monok8s.model.documents import Document, Record
 from monok8s.model.policy import Duration, duration
 
 Cause = Literal["scheduled", "upgrade", "restore"]
+# kubeadm makes every other certificate from these.
+PKI_FILES = (
+    *("ca.crt", "ca.key", "front-proxy-ca.crt", "front-proxy-ca.key"),
+    *("etcd/ca.crt", "etcd/ca.key", "sa.pub", "sa.key"),
+)
 _STAMP = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"([0-9]{8}T[0-9]{6}Z)-([a-z]+)-(v[0-9.]+)\.db")
 
@@ -26,6 +31,14 @@ class Snapshot(Record, frozen=True, kw_only=True):
     # Of Kubernetes.
     version: str
     size: int = 0
+
+
+class Contents(Document, frozen=True, kw_only=True):
+    """The first line of a backup on its way to or from a node. The snapshot follows it."""
+
+    size: int
+    sha256: str
+    pki: dict[str, bytes]
 
 
 def name_of(now: datetime, cause: Cause, version: str) -> str:

@@ -34,6 +34,15 @@ def _taint(text: str) -> dict[str, str]:
     return {"key": key, "value": value, "effect": effect}
 
 
+def taints(config: NodeConfig) -> list[dict[str, str]]:
+    reserved = config.is_control_plane and not config.allow_scheduling_on_control_plane
+    return list(map(_taint, [*config.node_taints, *[f"{names.CONTROL_PLANE_LABEL}:NoSchedule"] * reserved]))
+
+
+def _labels_flag(config: NodeConfig, release: ReleaseInfo) -> str:
+    return ",".join(f"{key}={value}" for key, value in node_labels(config, release).items())
+
+
 def cri_socket(config: NodeConfig, release: ReleaseInfo) -> str:
     """A file that was written for the other flavor's runtime works unchanged."""
     given = config.container_runtime_endpoint.replace(":///var/run/", ":///run/")
@@ -41,18 +50,14 @@ def cri_socket(config: NodeConfig, release: ReleaseInfo) -> str:
 
 
 def _registration(config: NodeConfig, release: ReleaseInfo, *, untainted: bool = False) -> Object:
-    taints = list(config.node_taints)
-    if not config.is_control_plane:
-        taints += [] if untainted else [f"{names.BOOTSTRAP_TAINT}:NoSchedule"]
-    elif not config.allow_scheduling_on_control_plane:
-        taints.append(f"{names.CONTROL_PLANE_LABEL}:NoSchedule")
-    labels = ",".join(f"{key}={value}" for key, value in node_labels(config, release).items())
+    until_up = [] if config.is_control_plane or untainted else [_taint(f"{names.BOOTSTRAP_TAINT}:NoSchedule")]
+    labels = _labels_flag(config, release)
     flags = {"hostname-override": config.name, "node-ip": config.address, "node-labels": labels}
     return {
         "name": config.name,
         "criSocket": cri_socket(config, release),
         "imagePullPolicy": "IfNotPresent",
-        "taints": [_taint(taint) for taint in taints],
+        "taints": [*taints(config), *until_up],
         "kubeletExtraArgs": [{"name": name, "value": value} for name, value in flags.items()],
         "ignorePreflightErrors": _ignored_preflight(release),
     }
@@ -92,7 +97,7 @@ def init_documents(config: NodeConfig, release: ReleaseInfo) -> list[Object]:
         "clusterName": config.cluster_name,
         # Without it, no second control plane could ever join.
         "controlPlaneEndpoint": config.endpoint,
-        "apiServer": {"certSANs": [config.address, *config.subject_alt_names]},
+        "apiServer": {"certSANs": [config.address, *filter(None, [config.virtual_ip]), *config.subject_alt_names]},
         "networking": {
             "podSubnet": config.pod_subnet,
             "serviceSubnet": config.service_subnet,
@@ -123,8 +128,15 @@ def join_documents(config: NodeConfig, release: ReleaseInfo, enrolment: Enrolmen
     }
     if config.is_control_plane:
         local = {"advertiseAddress": config.address, "bindPort": names.API_PORT}
-        join["controlPlane"] = {"localAPIEndpoint": local, "certificateKey": config.control_plane_cert_key}
+        key = enrolment.certificate_key or config.control_plane_cert_key
+        join["controlPlane"] = {"localAPIEndpoint": local, "certificateKey": key}
     return [join]
+
+
+def with_labels(flags: list[str], config: NodeConfig, release: ReleaseInfo) -> list[str]:
+    """kubeadm wrote those of the day of the join, and a Node that registers again would get them back."""
+    own = f"--node-labels={_labels_flag(config, release)}"
+    return [own if flag.startswith("--node-labels=") else flag for flag in flags]
 
 
 def kubelet_flags(flags_env: str, release: ReleaseInfo) -> list[str]:

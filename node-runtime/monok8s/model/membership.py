@@ -26,7 +26,7 @@ class Membership(Document, frozen=True, kw_only=True):
 
 
 class Enrolment(Document, frozen=True, kw_only=True):
-    """A stack's word to a fresh node: a control plane forms the cluster, and a worker joins with this token."""
+    """A stack's word to a fresh node: it joins with this token, and with none a control plane forms the cluster."""
 
     token: str = ""
     ca_cert_hash: str = ""
@@ -34,6 +34,10 @@ class Enrolment(Document, frozen=True, kw_only=True):
     endpoint: str = ""
     # For a cluster with no monok8s controller to take the bootstrap taint off.
     untainted: bool = False
+    # For a control plane that joins.
+    certificate_key: str = ""
+    # The cluster is formed from what `ctl backup stage` was given.
+    restore: bool = False
 
 
 class Action(Enum):
@@ -43,7 +47,10 @@ class Action(Enum):
     RESUME = auto()
 
 
-def classify(config: NodeConfig, membership: Membership | None, *, enrolled: bool, has_cluster_files: bool) -> Action:
+def classify(
+    config: NodeConfig, membership: Membership | None, *, enrolled: bool, has_cluster_files: bool, invited: bool = False
+) -> Action:
+    """`invited` means that the enrolment has a token."""
     if membership and membership.formed:
         if membership.role != config.cluster_role:
             raise Failure(
@@ -62,6 +69,8 @@ def classify(config: NodeConfig, membership: Membership | None, *, enrolled: boo
             "/etc/kubernetes or /var/lib/etcd holds a cluster that this node has no record of; "
             "move them away to start afresh"
         )
+    if invited:
+        return Action.JOIN
     if config.is_control_plane and (enrolled or config.init_control_plane):
         return Action.INIT
     if not config.bootstrap_token:

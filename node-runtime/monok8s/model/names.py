@@ -15,6 +15,10 @@ SLOT_ANNOTATION = f"{GROUP}/slot"
 INPUTS_ANNOTATION = f"{GROUP}/inputs"
 # Tells our cordon from the operator's, which stays.
 CORDON_ANNOTATION = f"{GROUP}/cordoned"
+# The boot in which `monok8s reboot` or `shutdown` cordoned the node. The cordon ends with the next.
+DRAIN_ANNOTATION = f"{GROUP}/drained-in-boot"
+# The SHA-256 of the public key that the node's kubelet logs in with.
+KUBELET_KEY_ANNOTATION = f"{GROUP}/kubelet-key"
 CONTROLLER_LEASE = "monok8s-controller"
 BOOTSTRAP_TAINT = "monok8s/bootstrap"
 
@@ -25,6 +29,7 @@ API_PORT = 6443
 DEPOT_PORT = 7480
 # UDP.
 DISCOVERY_PORT = 7481
+REVIVAL_PORT = 7482
 CATALOG = "catalog.json"
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"

@@ -64,8 +64,17 @@ class NodeConfig(Record, frozen=True, kw_only=True):
         str, _key("APISERVER_ADVERTISE_ADDRESS", "The node's IP; empty for the management address.", _OPTIONAL_IP)
     ] = ""
     api_server_endpoint: Annotated[
-        str, _key("API_SERVER_ENDPOINT", "The cluster's host:port; empty for this node.", r"^([-\w.]+:[0-9]{1,5})?$")
+        str,
+        _key(
+            "API_SERVER_ENDPOINT",
+            "The cluster's host:port; empty for the virtual IP, or else this node.",
+            r"^([-\w.]+:[0-9]{1,5})?$",
+        ),
     ] = ""
+    virtual_ip: Annotated[
+        str,
+        _key("VIRTUAL_IP", "An address on the management network that one healthy control plane holds.", _OPTIONAL_IP),
+    ] = field(default="", name="virtualIP")
     container_runtime_endpoint: Annotated[
         str,
         _key(
@@ -128,7 +137,7 @@ class NodeConfig(Record, frozen=True, kw_only=True):
 
     @property
     def endpoint(self) -> str:
-        return self.api_server_endpoint or f"{self.address}:{names.API_PORT}"
+        return self.api_server_endpoint or f"{self.virtual_ip or self.address}:{names.API_PORT}"
 
     @property
     def is_control_plane(self) -> bool:

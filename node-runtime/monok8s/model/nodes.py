@@ -39,6 +39,7 @@ class Node(Record, frozen=True, kw_only=True):
     ready_message: str = ""
     cordoned: bool = False
     cordoned_by_us: bool = False
+    drained_in_boot: str = ""
     bootstrap_tainted: bool = False
     kubelet_version: str = ""
     boot_id: str = ""
@@ -62,6 +63,7 @@ class Node(Record, frozen=True, kw_only=True):
             ready_message=ready.get("message", ""),
             cordoned=spec.get("unschedulable", False),
             cordoned_by_us=names.CORDON_ANNOTATION in annotations,
+            drained_in_boot=annotations.get(names.DRAIN_ANNOTATION, ""),
             bootstrap_tainted=any(taint["key"] == names.BOOTSTRAP_TAINT for taint in spec.get("taints", [])),
             kubelet_version=info.get("kubeletVersion", ""),
             boot_id=info.get("bootID", ""),

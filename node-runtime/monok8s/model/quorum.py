@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from monok8s.model.documents import Record
 from monok8s.model.errors import Failure
+from monok8s.model.versions import Version
 
 
 class Member(Record, frozen=True, kw_only=True):
@@ -22,6 +23,13 @@ class Member(Record, frozen=True, kw_only=True):
 def voters(members: Collection[Member]) -> dict[str, bool]:
     """Whether each is healthy, by name."""
     return {member.name or member.address: member.healthy for member in members if not member.learner}
+
+
+def lags_alone(members: Collection[Member], name: str) -> bool:
+    """Whether this member's move to a later minor will move the whole cluster, which then refuses the older one."""
+    series = {member.name: Version.parse(member.version).series for member in members if member.version}
+    own = series.pop(name, None)
+    return bool(own and series and min(series.values()) > own)
 
 
 def _has_quorum(healthy: Mapping[str, bool]) -> bool:

@@ -1,0 +1,178 @@
+"""Rebuilds a stack's cluster from a backup. It runs the stack's own steps again, from the requests in its state."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from monok8s.cluster.api import Api
+from monok8s.host import files, paths
+from monok8s.host.status import DeviceStatus
+from monok8s.host.waiting import wait
+from monok8s.model.errors import Failure
+from monok8s.model.membership import Enrolment
+from monok8s.model.versions import ReleaseId
+from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.steps import depot, flash, membership, planes, profile, settings
+from monok8s_pulumi.steps.requests import BundleRequest, DepotRequest, Flashed, FlashOrder, JoinRequest, ProfileRequest
+from monok8s_pulumi.workstation import cache
+from monok8s_pulumi.workstation.backupfile import Backup
+from monok8s_pulumi.workstation.patience import once_reachable
+
+log = logging.getLogger(__name__)
+
+
+def _orders(stack: Stack) -> dict[str, FlashOrder]:
+    """For the present release and keys. An update that failed leaves devices in the state that are listed no more."""
+    orders = sorted(stack.requests("flash", FlashOrder), key=lambda order: (order.node.name, order.generation))
+    listed = json.loads(stack.setting("devices") or "null")
+    recipes = [request.recipe for request in stack.requests("bundle", BundleRequest)]
+    return {
+        order.node.name: replace(order, recipe=(recipes or [order.recipe])[0], keys=stack.keys, reinstalls=False)
+        for order in orders
+        if listed is None or order.node.name in listed
+    }
+
+
+def _with_endpoint(value: Any, host: str, port: str) -> Any:
+    """The state has the old one, if the restore is what moves the cluster to another."""
+    if isinstance(value, list):
+        return [_with_endpoint(item, host, port) for item in value]
+    if not isinstance(value, dict):
+        return value
+    own = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}.get(str(value.get("name")))
+    return (
+        value | {"value": own}
+        if own and "value" in value
+        else {k: _with_endpoint(v, host, port) for k, v in value.items()}
+    )
+
+
+class _Restore:
+    def __init__(self, stack: Stack, backup: Backup) -> None:
+        self._stack, self._backup, self._orders = stack, backup, _orders(stack)
+        self._devices = {name: stack.devices[name] for name in self._orders}
+        self._planes = [device for device in self._devices.values() if device.role == "control-plane"]
+        if not self._planes or not stack.results("cluster"):
+            raise Failure(
+                f"the stack {stack.name} has no cluster of its own; run `pulumi up`, then this with --replace"
+            )
+        self._first = stack.connection(self._planes[0].host.name)
+        self._admin = ""
+
+    def _statuses(self) -> dict[str, DeviceStatus | Failure]:
+        return dict(zip(self._devices, planes.statuses(map(self._stack.connection, self._devices)), strict=True))
+
+    def check(self, *, replacing: bool) -> None:
+        statuses = self._statuses()
+        order = self._orders[self._first.host.name]
+        for name in (plane.host.name for plane in self._planes):
+            if isinstance(status := statuses[name], Failure):
+                raise Failure(f"{status}. Switch it on, start a blank device there, or remove it from `devices`")
+            if status.member and not replacing:
+                raise Failure(f"{name} holds a cluster. To erase it and all that was written since, add --replace")
+            if not status.installer and not status.takes_changes:
+                raise Failure(
+                    f"{name} runs {status.release}, which cannot restore; upgrade it, or raise its generation"
+                )
+            release = ReleaseId.parse(status.release or order.recipe.id)
+            self._backup.require_fit(order.node, release.version)
+
+    def flash_blanks(self) -> None:
+        blank = [name for name, said in self._statuses().items() if isinstance(said, DeviceStatus) and said.installer]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(flash.flash, (self._orders[name] for name in blank)))
+
+    def form(self) -> None:
+        log.info("%s: unpacking the snapshot", self._first.host.name)
+        self._first.run("ctl", "backup", "stage", request=self._backup.contents, then=[self._backup.snapshot])
+        connections = {plane.host.name: self._stack.connection(plane.host.name) for plane in self._planes}
+        statuses = {name: once_reachable(connection.status) for name, connection in connections.items()}
+        for name in (name for name, status in statuses.items() if status.member):
+            try:
+                kept = connections[name].run("ctl", "backup", "before-restore").decode().strip()
+                log.info("%s: keeping what it holds as the snapshot %s", name, kept)
+            except Failure as failure:
+                log.warning("warning: what it holds cannot be kept: %s", failure)
+        for name in (name for name, status in statuses.items() if status.attempted):
+            connections[name].run("ctl", "leave", "abandon")
+        membership.enrol(self._first, Enrolment(restore=True))
+        self._admin = planes.admin_kubeconfig(self._first)
+
+    def _drop_the_past(self, api: Api) -> None:
+        """The other control planes join anew, and a hop of that day must not go on."""
+        for node in api.nodes():
+            if node.control_plane and node.name != self._first.host.name:
+                api.delete_node(node.name)
+        for name in api.all_progress():
+            api.delete_progress(name)
+
+    def mend_objects(self) -> None:
+        api = Api.of_kubeconfig(self._admin)
+        host, _, port = self._planes[0].endpoint.rpartition(":")
+        for manifest, manager in self._stack.objects():
+            wait(partial(api.apply, _with_endpoint(manifest, host, port), manager), 120, quiet=True)
+        wait(partial(self._drop_the_past, api), 120, quiet=True)
+        for request in self._stack.requests("depot", DepotRequest)[:1]:
+            own = self._orders[self._first.host.name]
+            planes_ = tuple(self._planes)
+            depot.fill(
+                replace(request, keys=own.keys, recipe=own.recipe, kubeconfig=self._admin, control_planes=planes_)
+            )
+
+    def _bring_in(self, device: Flashed) -> None:
+        connection, api = self._stack.connection(device.host.name), Api.of_kubeconfig(self._admin)
+        name = connection.host.name
+        if device.role == "worker" and connection.status().member:
+            if connection.run("cat", str(paths.PKI / "ca.crt")).split() != self._backup.pki["ca.crt"].split():
+                log.info("%s: leaving the cluster that was replaced", name)
+                connection.run("ctl", "reset")
+            elif name in [node.name for node in once_reachable(api.nodes)]:
+                # Its Node may tell of an earlier release.
+                connection.run("ctl", "init", "reach-cluster,node")
+            else:
+                log.info("%s: rebooting, since it joined after the backup was made", name)
+                connection.run("reboot")
+                membership.wait_until_working(api, name, {"kube-proxy"})
+        planes_ = tuple(self._planes)
+        membership.join(
+            JoinRequest(keys=self._stack.keys, kubeconfig=self._admin, device=device, control_planes=planes_)
+        )
+        for wanted in self._stack.requests("profile", ProfileRequest):
+            if wanted.device.host.name == name:
+                profile.apply(replace(wanted, kubeconfig=self._admin))
+        for given in self._stack.requests("settings", settings.SettingsRequest):
+            if given.host.name == name:
+                settings.apply(given)
+
+    def bring_in_devices(self) -> list[str]:
+        """Returns the workers' faults."""
+        for plane in self._planes:
+            self._bring_in(plane)
+        faults = []
+        for worker in (device for device in self._devices.values() if device.role == "worker"):
+            try:
+                self._bring_in(worker)
+            except Failure as failure:
+                faults.append(str(failure))
+        return faults
+
+
+def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
+    restore = _Restore(stack, backup)
+    restore.check(replacing=replacing)
+    restore.flash_blanks()
+    restore.form()
+    with suppress(OSError):
+        files.write(cache.kubeconfig(stack.name), stack.kubeconfig, 0o600)
+    restore.mend_objects()
+    if faults := restore.bring_in_devices():
+        raise Failure(
+            f"the cluster is restored, but not every worker is back: {'; '.join(faults)}. One that was a member of "
+            "the restored cluster returns by itself; raise the `generation` of any other"
+        )
+    print("the cluster is restored; run `pulumi up` to bring the stack's state up to date")

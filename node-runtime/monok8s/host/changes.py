@@ -1,0 +1,29 @@
+"""`ctl configure`: puts a profile in force. The Node's taints are not a kubelet's to change, and so are the stack's."""
+
+from monok8s.host import bootstrap, clock, console, files, kubectl, network, paths, services
+from monok8s.host.machine import Machine, change_cluster_env
+from monok8s.host.waiting import wait
+from monok8s.model import clusterenv
+from monok8s.model.changes import Profile, with_profile
+
+
+def _label(before: Machine, after: Machine) -> None:
+    if dropped := [f"{key}-" for key in before.config.node_labels.keys() - after.config.node_labels.keys()]:
+        kubectl.as_node("label", "node", after.config.name, *dropped)
+    bootstrap.describe_node(after)
+
+
+def apply(before: Machine, profile: Profile) -> None:
+    """cluster.env comes last, since it is how a run after one that was cut short knows what is left to do."""
+    after = before._replace(config=with_profile(before.config, profile))
+    wait(lambda: _label(before, after), 120, interval=2)
+    own = paths.AUTHORIZED_KEYS.read_text().splitlines()[0]
+    files.write(paths.AUTHORIZED_KEYS, "".join(f"{key}\n" for key in (own, *profile.authorized_keys)), 0o600)
+    if after.config.is_control_plane:
+        files.save(paths.BACKUP_SCHEDULE, profile.backups)
+    console.set_password(after)
+    network.set_resolver(after)
+    if before.config.network.ntp_servers != profile.ntp:
+        services.stop("chrony")
+        clock.start_sync(after)
+    change_cluster_env(clusterenv.differences(before.config, after.config))

@@ -1,0 +1,35 @@
+"""The ways in which a stack takes a running node away."""
+
+import logging
+
+from monok8s.host import disk as disks
+from monok8s.host import etcd, files, paths, runtime, services, virtualip
+from monok8s.host.machine import Machine
+from monok8s.host.process import run
+from monok8s.model import bootstate
+from monok8s.model.errors import Failure
+
+log = logging.getLogger(__name__)
+
+
+def retire(machine: Machine) -> None:
+    """Erases nothing. Without the mark, its kubelet would bring the Node back at the next boot."""
+    files.write(paths.RETIRED, "")
+    for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
+        services.stop(service)
+    paths.BOOTSTRAPPED.unlink(missing_ok=True)
+    containers = runtime.of(machine.release)
+    containers.start()
+    containers.remove_containers()
+    services.start("bootstrap")
+
+
+def to_rescue(machine: Machine) -> None:
+    """With no slot left to start, the firmware starts the rescue system."""
+    if (paths.ETCD / "member").exists() and not paths.RETIRED.exists() and not etcd.unready():
+        raise Failure(f"{machine.config.name} is still a member of its cluster's etcd")
+    with disks.opened(paths.DISK) as disk:
+        disk.erase_record(bootstate.TRIAL)
+        for slot in (machine.slot.other, machine.slot):
+            disk.write_record(bootstate.BAD[slot], bootstate.bad_mark(slot))
+    run("reboot")
