@@ -105,7 +105,7 @@ def test_only_a_worker_that_cilium_should_serve_must_turn_ready(cluster, monkeyp
     api = Api.of_kubeconfig(cluster.servers.kubeconfig())
     cause = "is not Ready" if (plugin, first) == ("cilium", False) else "has no ready kube-proxy"
     with pytest.raises(Failure, match=cause):
-        membership._wait_until_working(api, "cp1", {"kube-proxy"}, first=first)
+        membership.wait_until_working(api, "cp1", {"kube-proxy"}, first=first)
 
 
 def test_a_rollout_waits_for_the_users_network_and_then_goes_on(cluster):

@@ -61,11 +61,16 @@ CHILDREN = {
     ],
     "rollout": [
         f"{COMMAND} rollout-members",
+        f"{COMMAND} rollout-trust",
         f"{COMMAND} rollout-depot",
         "kubernetes:monok8s.io/v1alpha1:OSUpgrade rollout-upgrade",
         f"{COMMAND} rollout-follow",
     ],
-    "join": [f"{COMMAND} join-w1-1", f"{COMMAND} join-w2-1"],
+    "join": [
+        f"{COMMAND} join-w1-1",
+        f"{COMMAND} join-w2-1",
+        *(f"{COMMAND} join-{name}-profile" for name in ("cp1", "w1", "w2")),
+    ],
     "settings": [f"{COMMAND} settings-cp1", f"{COMMAND} settings-w1", f"{COMMAND} settings-w2"],
 }
 

@@ -17,12 +17,10 @@ def workstation(tmp_path_factory):
     yield from lab(tmp_path_factory, "fleet", "1.34.0")
 
 
-def test_a_raised_generation_reinstalls_a_worker_through_the_installer(workstation):
+def test_a_raised_generation_reinstalls_a_running_worker(workstation):
     workstation.make("up")
     workstation.ssh("w1", "touch /var/old")
     workstation.run("pulumi", "config", "set", "--path", "devices.w1.generation", "2")
-    assert "start it into the installer" in workstation.up(fails=True)
-    workstation.run("monok8s", "lab", "power-on", "w1", "--installer")
     workstation.up()
     assert_cluster_runs(workstation, "v1.34.0", cp1="A", w1="A")
     assert workstation.ssh("w1", "find /var -maxdepth 1 -name old") == ""

@@ -2,11 +2,12 @@
 
 import pytest
 
-from monok8s.host import arming, etcd, files, journal, kubeadm, paths, transfer, trial
+from monok8s.host import arming, backups, etcd, files, journal, kubeadm, paths, transfer, trial
 from monok8s.host import disk as disks
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Stage
 from monok8s.model.layout import Slot
+from monok8s.model.quorum import Member
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +128,15 @@ def test_what_another_attempt_staged_is_not_armed(rig):
     with pytest.raises(Failure, match="is not staged"):
         rig.arm(attempt="2")
     rig.assert_safe_at_home()
+
+
+def test_no_control_plane_reboots_while_another_member_is_down(rig):
+    rig.members += [Member(name=name, id="", address="", healthy=name == "cp2") for name in ("cp2", "cp3")]
+    with pytest.raises(transfer.Unreachable, match="with cp3 down"):
+        rig.arm()
+    assert (rig.journal.stage, "reboot" in rig.done) == (Stage.STAGED, False)
+
+
+def test_the_snapshot_before_an_upgrade_is_kept_among_the_backups(rig):
+    rig.arm()
+    assert [(snapshot.cause, snapshot.version) for snapshot in backups.listed()] == [("upgrade", "v1.34.0")]

@@ -6,8 +6,9 @@ from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
 from monok8s.model.resources import Metadata, Upgrade, UpgradeSpec
-from monok8s_pulumi.steps import membership
-from monok8s_pulumi.steps.membership import join, members
+from monok8s_pulumi.steps import membership, planes
+from monok8s_pulumi.steps.departure import members
+from monok8s_pulumi.steps.membership import join
 from monok8s_pulumi.steps.requests import Flashed, JoinRequest, MembersRequest
 from monok8s_pulumi.workstation.ssh import Connection, Host
 from workstation.fakes import KEYS, NEW, OLD, node
@@ -83,9 +84,9 @@ def test_a_worker_that_cannot_be_drained_stays(keep):
     assert cluster.done == ["cordon w1"]
 
 
-def test_the_control_plane_is_never_removed(keep):
+def test_the_last_control_plane_is_never_removed(keep):
     cluster = Cluster(PLANE)
-    with pytest.raises(Failure, match="cp1 holds the cluster's etcd"):
+    with pytest.raises(Failure, match="without cp1 no control plane would hold"):
         keep(cluster, "cp2")
     assert cluster.done == []
 
@@ -96,14 +97,16 @@ def joining(monkeypatch, clock):
         host = Host(name=name, address="127.0.0.1")
         return Flashed(host=host, role=role, board="lab", endpoint="", stack_id="", install="", settings="")
 
-    def run(cluster, status):
+    def run(cluster, status, role="worker"):
         monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
         monkeypatch.setattr(Connection, "status", lambda _: status)
         monkeypatch.setattr(Connection, "ask", lambda *_: cluster.done.append("invite") or Enrolment())
         monkeypatch.setattr(Connection, "run", lambda _, *command, **__: cluster.done.append(command[1]))
-        monkeypatch.setattr(membership, "_wait_until_working", lambda *_: None)
-        planes = (flashed("cp1", "control-plane"),)
-        join(JoinRequest(keys=KEYS, kubeconfig="", device=flashed("w1", "worker"), control_planes=planes))
+        monkeypatch.setattr(membership, "wait_until_working", lambda *_: None)
+        monkeypatch.setattr(planes, "holders", lambda keys, hosts: [Connection(keys, host) for host in hosts])
+        monkeypatch.setattr(planes, "remove_member", lambda *_: cluster.done.append("remove member"))
+        listed = (flashed("cp1", "control-plane"),)
+        join(JoinRequest(keys=KEYS, kubeconfig="", device=flashed("w1", role), control_planes=listed))
         return cluster.done
 
     return run
@@ -126,3 +129,24 @@ def test_a_device_that_lacks_the_kube_proxy_which_is_held_back_gets_no_token(joi
     with pytest.raises(Failure, match=r"lacks localhost/kube-proxy:v1\.33\.4.*moved every node"):
         joining(cluster, DeviceStatus(release=NEW))
     assert cluster.done == []
+
+
+@pytest.mark.parametrize(
+    ("role", "state", "done"),
+    [
+        ("control-plane", {}, ["remove member", "invite", "enrol"]),
+        ("control-plane", {"attempted": True}, ["remove member", "leave", "invite", "enrol"]),
+        ("control-plane", {"attempted": True, "member": True}, ["enrol"]),
+        ("worker", {"attempted": True, "member": True, "retired": True}, ["leave", "invite", "enrol"]),
+    ],
+)
+def test_only_what_is_no_member_is_cleared_away_before_a_join(joining, role, state, done):
+    assert joining(Cluster(PLANE), DeviceStatus(release=NEW, **state), role) == done
+
+
+def test_a_dead_control_plane_leaves_etcd_before_a_live_one_and_each_before_its_node(monkeypatch, clock):
+    cluster = Cluster(*(node(f"cp{n}", labels=PLANE.labels, ready=n != 3) for n in (1, 2, 3)))
+    monkeypatch.setattr(Api, "of_kubeconfig", lambda _: cluster)
+    monkeypatch.setattr(planes, "remove_member", lambda _, __, gone: cluster.done.append(f"etcd {gone.name}"))
+    members(MembersRequest(kubeconfig="", stack_id="ours", generations={"cp1": 1}, keys=KEYS))
+    assert cluster.done == ["etcd cp3", "delete cp3", "cordon cp2", "evict web", "etcd cp2", "delete cp2"]

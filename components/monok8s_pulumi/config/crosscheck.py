@@ -163,6 +163,8 @@ def _overlaps(cluster: Section, devices: _Devices) -> Iterator[Mistake]:
     taken: dict[IPv4Network, str] = {}
     for path, address in _addresses(devices).items():
         taken.setdefault(address.network, f"the network of {path}")
+    if cluster.get("virtualIP") not in (None, "", "none") and not taken:
+        taken[IPv4Interface(f"{cluster['virtualIP']}/24").network] = "the lab's network around cluster.virtualIP"
     for key in ("serviceSubnet", "podSubnet"):
         if not cluster.get(key):
             continue

@@ -34,10 +34,9 @@ def _of_endpoint(machine: Machine) -> list[Certificate]:
 
 def await_clock(machine: Machine) -> None:
     """With a clock that is behind, nothing could log in, and what was renewed would be out of date at once."""
-    own = certificates.listed()
 
     def behind() -> str | None:
-        fault = clock_behind([*own, *_of_endpoint(machine)], datetime.now(UTC))
+        fault = clock_behind([*certificates.listed(), *_of_endpoint(machine)], datetime.now(UTC))
         # With the right time, it is the certificates that were made by a wrong clock.
         return fault if fault and not clock.is_synchronised() else None
 

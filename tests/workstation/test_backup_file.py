@@ -1,0 +1,82 @@
+import pytest
+from cryptography.hazmat.primitives import serialization
+from msgspec.structs import replace
+
+from monok8s.model.errors import Failure
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.versions import Version
+from monok8s_pulumi.workstation import backupfile
+from support.pki import PEM, Pair
+from workstation.fakes import KEYS
+
+OTHER = replace(KEYS, access_seed=b"o" * 32)
+
+
+def snapshot(*versions):
+    text = "kind: ClusterConfiguration\nkubernetesVersion: {}\nnetworking:\n  dnsDomain: cluster.local\n"
+    text += "  podSubnet: 10.244.0.0/16\n  serviceSubnet: 10.96.0.0/12\n"
+    return bytes(16) + b"\xed\xda\x0c\xed" + "\0".join(map(text.format, versions)).encode()
+
+
+@pytest.fixture
+def backup(tmp_path):
+    for name in ("ca", "front-proxy-ca", "etcd/ca", "sa"):
+        pair = Pair("CN=ca").save(tmp_path / "pki" / name)
+    public = pair.key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    (tmp_path / "pki/sa.pub").write_bytes(public)
+    (tmp_path / "db").write_bytes(snapshot("v1.33.4", "v1.34.3", "v1.32.3"))
+    return backupfile.plain(tmp_path / "db", tmp_path / "pki")
+
+
+def test_it_opens_with_any_of_its_keys_and_no_other(backup):
+    sealed = backupfile.sealed(
+        backup, [KEYS.access.public, "sk-ssh-ed25519@openssh.com AAAA", f"{OTHER.access.public} me"]
+    )
+    assert b"PRIVATE KEY" not in sealed and b"kubernetesVersion" not in sealed
+    assert backupfile.opened(sealed, KEYS, "f") == backupfile.opened(sealed, OTHER, "f") == backup
+    with pytest.raises(Failure, match="made with other keys"):
+        backupfile.opened(sealed, replace(KEYS, access_seed=b"x" * 32), "f")
+
+
+@pytest.mark.parametrize("harm", [lambda d: d[:-1], lambda d: d[:60], lambda d: d[:900] + bytes(9) + d[909:]])
+def test_a_damaged_file_is_refused(backup, harm):
+    with pytest.raises(Failure, match="cut off or damaged"):
+        backupfile.opened(harm(backupfile.sealed(backup, [KEYS.access.public])), KEYS, "f")
+
+
+def test_a_plain_snapshot_in_its_place_is_told_the_way(backup):
+    with pytest.raises(Failure, match="--snapshot and --pki"):
+        backupfile.opened(backup.snapshot, KEYS, "f")
+
+
+def test_keys_that_passed_through_an_editor_and_the_folder_above_read_the_same(backup, tmp_path):
+    for name, content in backup.pki.items():
+        (tmp_path / "pki" / name).write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n"))
+    assert backupfile.plain(tmp_path / "db", tmp_path) == backup
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("pki/etcd/ca.key", None, "there is no file .*etcd/ca.key"),
+        ("pki/ca.key", Pair("CN=other").key_pem, "ca.key is not the key of ca.crt"),
+        ("pki/sa.pub", b"text", "not plain PEM"),
+        ("pki/ca.crt", bytes(1 << 17), "larger than"),
+        ("db", b"\x1f\x8b", "is no snapshot of etcd"),
+    ],
+    ids=["missing", "mismatched", "no PEM", "huge", "gzipped"],
+)
+def test_a_wrong_part_is_named(backup, tmp_path, file, content, cause):
+    (tmp_path / file).write_bytes(content) if content else (tmp_path / file).unlink()
+    with pytest.raises(Failure, match=cause):
+        backupfile.plain(tmp_path / "db", tmp_path / "pki")
+
+
+def test_a_snapshot_fits_its_own_minor_and_the_next_with_its_own_networks(backup):
+    for version in ("1.34.0", "1.35.3"):
+        backup.require_fit(NodeConfig(), Version.parse(version))
+    for version in ("1.33.4", "1.36.0"):
+        with pytest.raises(Failure, match=r"is of v1\.34\.3"):
+            backup.require_fit(NodeConfig(), Version.parse(version))
+    with pytest.raises(Failure, match=r"serviceSubnet is 10\.96\.0\.0/12"):
+        backup.require_fit(NodeConfig(service_subnet="10.97.0.0/16"), Version.parse("1.34.3"))
