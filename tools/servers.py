@@ -1,10 +1,12 @@
-"""The servers that tests/api runs. Nothing else needs them."""
+"""The servers and programs that tests run. Nothing else needs them."""
 
 from pathlib import Path
 
 from tools import conda
 
 _PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
+# As new as a node's, which can sign a certificate again.
+_PACKAGES["openssl"] = "openssh"
 
 
 def are_pinned() -> bool:

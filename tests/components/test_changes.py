@@ -9,8 +9,6 @@ from components.mocked import KEYS_TEXT
 from monok8s.model import documents
 from monok8s_pulumi.workstation.keys import StackKeys
 
-WARNING = "keeps the settings that it was flashed with"
-
 
 def with_worker(**settings):
     return DEVICES | {"w1": DEVICES["w1"] | settings}
@@ -19,7 +17,6 @@ def with_worker(**settings):
 def test_the_same_configuration_changes_nothing(stack):
     run = stack.run("preview")
     assert changes(run) == {}
-    assert WARNING not in run.text
     assert "will reboot" not in run.text
 
 
@@ -56,19 +53,29 @@ def test_going_back_a_minor_fails_the_preview(stack):
     assert "Traceback" not in run.text
 
 
-def test_a_new_label_flashes_nothing_and_warns_of_that_device(stack):
+def test_a_new_label_changes_that_device_in_place(stack):
     stack.configure(devices=with_worker(labels={"rack": "7"}))
-    run = stack.run("preview")
-    assert changes(run) == {}
-    assert f"w1 {WARNING}" in run.text
-    assert f"cp1 {WARNING}" not in run.text
+    assert changes(stack.run("preview")) == {"join-w1-profile": ["update"]}
 
 
-def test_new_name_servers_flash_nothing_and_warn_of_every_device(stack):
+def test_new_name_servers_change_every_device_in_place(stack):
     stack.configure(cluster={"dns": ["192.0.2.53"]})
-    run = stack.run("preview")
-    assert changes(run) == {}
-    assert all(f"{name} {WARNING}" in run.text for name in DEVICES)
+    assert changes(stack.run("preview")) == {f"join-{name}-profile": ["update"] for name in DEVICES}
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ({"cluster": {"serviceSubnet": "10.112.0.0/16"}}, "cluster.serviceSubnet: cannot change on"),
+        ({"devices": DEVICES | {"cp1": DEVICES["cp1"] | {"generation": 2}}}, "without cp1 no control plane would hold"),
+    ],
+    ids=["subnet", "last-control-plane"],
+)
+def test_what_cannot_be_done_fails_the_preview(stack, change, told):
+    stack.configure(**change)
+    run = stack.run("preview", ok=False)
+    assert told in run.text
+    assert "Traceback" not in run.text
 
 
 def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
@@ -77,6 +84,8 @@ def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
         "fleet-w1-flash-2": ["create"],
         "join-w1-2": ["create"],
         "rollout-members": ["update"],
+        "rollout-trust": ["update"],
+        "join-w1-profile": ["update"],
         "settings-w1": ["update"],
         "fleet-w1-flash-1": ["delete"],
         "join-w1-1": ["delete"],

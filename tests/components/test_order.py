@@ -42,3 +42,9 @@ def test_devices_are_flashed_and_joined_side_by_side():
     program = evaluate()
     assert not any(program.before(program.command(name)) & FLASHES for name in FLASHES)
     assert "join-w1-1" not in program.before(program.command("join-w2-1"))
+
+
+def test_control_planes_join_one_at_a_time_and_after_the_dead_have_left():
+    planes = {f"cp{n}": {"role": "control-plane", "board": "lab"} for n in (1, 2, 3)}
+    program = evaluate(devices=planes, cluster='{"endpoint": "k8s.test"}')
+    assert {"rollout-members", "join-cp1-1", "join-cp2-1"} <= program.before(program.command("join-cp3-1"))

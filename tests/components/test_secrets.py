@@ -19,12 +19,13 @@ def test_every_input_that_holds_a_key_or_the_kubeconfig_is_secret(config):
                 assert value == values.secret(values.reveal(value)), f"{key} of {resource.name}"
                 holders.add(resource.step or resource.name)
     expected = {"bundle", "flash", "cluster", "objects", "members", "depot", "follow", "join", "settings"}
-    assert holders == expected | config.keys()
+    assert holders == expected | {"trust", "profile"} | config.keys()
 
 
 def test_the_keys_and_the_kubeconfig_are_secret_results():
     marked = {command.name: list(command.request.additionalSecretOutputs) for command in evaluate().commands}
     secret = ("keys", "cluster", "settings-cp1", "settings-w1", "settings-w2")
+    secret += ("join-cp1-profile", "join-w1-profile", "join-w2-profile")
     assert {name: outputs for name, outputs in marked.items() if outputs} == {name: ["stdout"] for name in secret}
 
 

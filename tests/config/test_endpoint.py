@@ -9,7 +9,7 @@ from monok8s_pulumi.config import ConfigError, fixed, parse_config
 BOARDS = {
     f"cp{n}": {"role": "control-plane", "board": "mono-gateway", "address": f"10.0.0.{n}/24"} for n in (11, 12, 13)
 }
-LAB = dict.fromkeys(("cp1", "cp2", "cp3"), {"role": "control-plane", "board": "lab"})
+LAB = {f"cp{n}": {"role": "control-plane", "board": "lab"} for n in (1, 2, 3)}
 
 
 def cluster(devices, **keys):

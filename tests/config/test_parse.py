@@ -83,6 +83,8 @@ FULL = {
     "cluster": {
         "name": "home",
         "endpoint": "k8s.example.com:443",
+        "virtualIP": "none",
+        "backups": {"every": "6h", "keep": 4},
         "podSubnet": "10.32.0.0/23",
         "serviceSubnet": "10.33.0.0/28",
         "domain": "home.arpa",
@@ -160,7 +162,6 @@ def test_other_spellings_read_as_the_clean_one(path, written, clean):
         ("devices.cp1.role", "controlplane", "write control-plane"),
         ("devices.cp1.role", "boss", "write control-plane or worker"),
         ("devices.cp1.role", ABSENT, "set it to control-plane or worker"),
-        ("devices.w1.role", "control-plane", UNAVAILABLE),
         ("devices.w1.board", "labs", "write lab"),
         ("devices.w1.address", "10.0.0.10", "as in 10.0.0.10/24"),
         ("devices.w1.address", "fd00::1/64", "not an IPv4 address"),

@@ -1,4 +1,4 @@
-"""One control plane through what the years bring: changes, old certificates, and restores. The tests run in this order."""
+"""One control plane through changes, old certificates and restores. The tests run in this order."""
 
 import base64
 import json

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -14,15 +13,15 @@ from monok8s.model import names
 from monok8s.model.certificates import clock_behind
 from monok8s.model.errors import Failure
 from support.pki import Pair
+from tools import servers
 
-pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+pytestmark = pytest.mark.skipif(not servers.are_pinned(), reason="no OpenSSL is pinned for this processor")
 W1 = "CN=system:node:w1,O=system:nodes"
 
 
 @pytest.fixture
 def authorities(rig, monkeypatch):
-    # Before 3.4, which a node has, openssl cannot backdate.
-    monkeypatch.setattr(certificates, "_period", lambda days: ["-days", str(days)])
+    monkeypatch.setenv("PATH", str(servers.program("openssl").parent), prepend=":")
     monkeypatch.setattr(renewal, "succeeds", lambda *command: rig.done.append(command[0]))
     monkeypatch.setattr(clock, "is_synchronised", lambda: False)
     return {name: Pair(f"CN={name}").save(paths.PKI / name) for name in certificates.AUTHORITIES}
@@ -103,7 +102,9 @@ def ask(authorities, monkeypatch):
 def test_a_workers_last_key_is_signed_again_for_a_day(ask):
     new = x509.load_pem_x509_certificate(ask(ask.named.pem))
     assert (new.subject, new.public_key()) == (ask.named.name, ask.named.key.public_key())
-    assert new.not_valid_after_utc - new.not_valid_before_utc == timedelta(days=1)
+    assert (
+        timedelta(days=1, minutes=4) < new.not_valid_after_utc - new.not_valid_before_utc < timedelta(days=1, minutes=6)
+    )
 
 
 def test_nothing_else_is(ask, authorities):
