@@ -35,6 +35,7 @@ def _flashed(order):
         stack_id=order.keys.stack_id,
         install=f"{order.node.name}-{order.generation}",
         settings=settings_digest(order.node, order.disk, order.authorized_keys),
+        **({} if order.node.uses_bridge else {"cni": order.node.cni_plugin}),
     )
     return documents.encode(flashed).decode()
 

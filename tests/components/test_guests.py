@@ -11,6 +11,7 @@ from monok8s.model.nodes import GUEST_LABEL
 from tools.offline_plugins import values
 
 JOINING = {"cluster": "join-cluster", "join-w1-1": "join-worker", "join-w2-1": "join-worker"}
+PROFILES = {"join-w1-profile": "profile", "join-w2-profile": "profile"}
 UPGRADING = {"objects-install": "objects"} | {f"rollout-{step}": step for step in ("members", "depot", "follow")}
 
 
@@ -30,7 +31,7 @@ def request(program, name):
 
 def test_with_a_token_nothing_reaches_for_the_cluster():
     program = evaluate_guest(kubeconfig=False)
-    assert steps_after_flash(program) == JOINING
+    assert steps_after_flash(program) == JOINING | PROFILES
     assert in_cluster(program) == []
     assert "cluster" in program.before(program.command("join-w2-1"))
 
@@ -40,13 +41,14 @@ def test_a_flash_holds_nothing_that_a_corrected_join_would_change():
     flash = program.command("fleet-w1-flash-1").stdin
     assert json.loads(flash)["node"]["nodeLabels"] == {GUEST_LABEL: "true"}
     assert not any(text in flash for text in ("theirs.test", JOIN_TOKEN, "sha256:"))
-    assert flash == evaluate_guest(kubeconfig=True).command("fleet-w1-flash-1").stdin
+    # The kubeconfig only drains a device that is flashed again, and never reaches one.
+    assert json.loads(flash) == request(evaluate_guest(kubeconfig=True), "fleet-w1-flash-1") | {"kubeconfig": ""}
     assert request(program, "join-w1-1")["terms"]["endpoint"] == "api.theirs.test:6443"
 
 
 def test_with_a_kubeconfig_the_stack_owns_one_osupgrade_for_its_own_workers():
     program = evaluate_guest(kubeconfig=True, upgrade=json.dumps({"nodeSelector": {"matchLabels": {"rack": "7"}}}))
-    assert steps_after_flash(program) == JOINING | UPGRADING
+    assert steps_after_flash(program) == JOINING | PROFILES | UPGRADING | {"rollout-trust": "trust"}
     _, upgrade = in_cluster(program)
     assert (
         upgrade.inputs["metadata"]["name"]
@@ -75,5 +77,8 @@ def test_every_input_that_holds_the_clusters_secret_is_secret(kubeconfig, secret
             if secret in json.dumps(value):
                 assert value == values.secret(values.reveal(value)), f"{key} of {resource.name}"
                 holders.add(resource.name)
-    assert holders == {*JOINING, *([*UPGRADING, "objects"] if kubeconfig else [])}
+    assert holders == {
+        *JOINING,
+        *([*UPGRADING, *PROFILES, "objects", "fleet-w1-flash-1", "fleet-w2-flash-1"] if kubeconfig else []),
+    }
     assert list(program.command("cluster").request.additionalSecretOutputs) == ["stdout"]
