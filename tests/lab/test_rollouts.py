@@ -56,7 +56,7 @@ def next_release(workstation, number, version):
 
 def held(workstation):
     """MiB on each data partition and in the depot, less etcd's data and its snapshot, which grow with the cluster's."""
-    used = "du -smx /data --exclude=/data/var/lib/etcd --exclude=/data/var/lib/monok8s/hop/snapshot.db | cut -f1"
+    used = "du -smx /data --exclude=/data/var/lib/etcd --exclude=snapshot.db --exclude=monok8s-backups | cut -f1"
     sizes = {device: int(workstation.ssh(device, used)) for device in ("cp1", "w1")}
     return sizes | {"depot": int(workstation.ssh("cp1", "du -sm /var/lib/monok8s-depot | cut -f1"))}
 
