@@ -86,7 +86,7 @@ def test_the_pages_commands_run_and_a_new_cluster_draws_no_warning(workstation):
 
 def test_the_agent_and_the_controller_serve_metrics(workstation):
     release = workstation.device_status("cp1")["release"]
-    agent, controller = scrape(workstation, 7482), scrape(workstation, 7483)
+    agent, controller = scrape(workstation, 7490), scrape(workstation, 7491)
     assert agent["monok8s_node_info", "cp1", release, "A"] == agent["monok8s_etcd_member_healthy", "cp1"] == 1
     assert 0 < agent["monok8s_data_free_bytes",] < agent["monok8s_data_size_bytes",]
     assert agent["monok8s_certificate_expiry_timestamp_seconds", "apiserver", "false"] > time.time() + 300 * 86400

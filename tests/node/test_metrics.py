@@ -81,7 +81,7 @@ def test_it_waits_for_a_port_that_is_taken_and_outlasts_bad_clients(monkeypatch,
     assert len([record for record in caplog.records if record.levelno == logging.WARNING]) == 1
 
 
-@pytest.mark.parametrize("address", ["7482", ":0", ":70000", "here:1", " OFF "])
+@pytest.mark.parametrize("address", ["7490", ":0", ":70000", "here:1", " OFF "])
 def test_a_wrong_address_stops_nothing(address, caplog, monkeypatch):
     monkeypatch.delattr(exporter, "_run")
     exporter.serve(address)

@@ -128,6 +128,6 @@ def serve(address: str, *sources: Source) -> None:
         return
     match = re.fullmatch(r"([0-9.]*):([0-9]{1,5})", address)
     if not match or not 0 < int(match[2]) < 1 << 16:
-        log.warning("no metrics, since %s is %r; write it as in 10.0.0.10:7482, :7482 or off", VARIABLE, address[:80])
+        log.warning("no metrics, since %s is %r; write it as in 10.0.0.10:7490, :7490 or off", VARIABLE, address[:80])
         return
     threading.Thread(target=_run, args=(match[1], int(match[2]), sources), daemon=True).start()

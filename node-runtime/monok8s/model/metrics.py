@@ -11,7 +11,7 @@ from monok8s.model.reporting import Host
 from monok8s.model.resources import Progress, Step, Upgrade, UpgradePhase
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-AGENT_PORT, CONTROLLER_PORT = 7482, 7483
+AGENT_PORT, CONTROLLER_PORT = 7490, 7491
 PREFIX = "monok8s_"
 MEANINGS = {
     "turns_total": "Turns of the program's loop.",
