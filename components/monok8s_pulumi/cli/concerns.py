@@ -21,7 +21,7 @@ FULL_DATABASE = 0.80
 CLOCK_TOLERANCE = 120
 _FIRST_BACKUP_TIME = timedelta(minutes=10)
 _REPAIRS = {
-    "repaired": "data was repaired{when}, with no loss",
+    "repaired": "data was repaired{when}",
     "salvaged": "data was badly damaged and was salvaged{when}; files may be lost, or in /data/lost+found",
     "failed": "data could not be checked or repaired{when}, and may still be damaged",
 }

@@ -29,12 +29,12 @@ _SHAPES = tuple(
         r"(AGE-SECRET-KEY-1[0-9A-Z]+)",
         # A bootstrap token, a service account's, and a password's hash.
         r"\.(?<=[a-z0-9]{6}\.)([a-z0-9]{16})(?![a-z0-9])",
-        r"(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+        r"(eyJ[\w-]{8,500}\.[\w-]{8,}\.[\w-]*)",
         r"(\$(?:[156y]|2[aby])\$[\w./$=]{16,})",
         r"(?:Bearer|Basic) ([\w.~+/=-]{8,})",
         r"://[^\s/:@]*:([^\s/]+)@",
         rf"""(?i)(?:{_NAME}|key-data|_hash)\\?["']?[ \t]*[:=][ \t]*{_VALUE}""",
-        rf"(?i)--[a-z-]{{0,40}}{_NAME} ([^\s-]\S*)",
+        rf"(?i)--(?!-)[a-z-]{{0,40}}{_NAME} ([^\s-]\S*)",
     )
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}={0,2}")
