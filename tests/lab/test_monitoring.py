@@ -78,6 +78,7 @@ def test_the_pages_commands_run_and_a_new_cluster_draws_no_warning(workstation):
     assert re.search(r"etcd: cp1 \(leader, 3\.5\.[0-9]+, [0-9]+ MiB\)", said)
     assert re.search(r"Certificates: CA until 20\S+, kubeconfig until 20", said)
     assert "(release-agent)" in said and '"caller":"etcdserver' in said
+    eventually(lambda: "kept; the last at" in workstation.run("monok8s", "status"), "a backup has been taken", 120)
     assert warnings(workstation) == {}
     bundle = leaks.unpacked(workstation.checkout / "support.tar.gz")
     assert bundle["missing.txt"] == ""
@@ -182,7 +183,6 @@ def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, pl
 def test_a_log_rotates_while_its_service_holds_it_open(workstation):
     log = "/var/log/monok8s/sshd.log"
     workstation.ssh("cp1", f"seq -f 'filler %070.0f' 60000 >> {log}")
-    workstation.ssh("cp1", "python3", "-c", "from monok8s.host import logrotation; logrotation.rotate()")
     eventually(lambda: int(workstation.ssh("cp1", f"stat -c %s {log}")) < 1 << 20, "the chore has run", 120, 3)
     assert workstation.ssh("cp1", f"head -c 8 {log} | tr '\\0' 0").isalpha()
     lines = logs(workstation, "sshd", "--lines=1000").splitlines()

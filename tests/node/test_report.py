@@ -68,7 +68,7 @@ def test_the_virtual_ip_is_named_where_an_interface_has_it(monkeypatch, host, he
         pytest.skip("needs iproute2")
     files.write(etcd.MANIFEST, "")
     monkeypatch.setattr(etcd, "members", list)
-    files.write(paths.CLUSTER_ENV, f"MKS_API_SERVER_ENDPOINT={host}:6443\n")
+    files.write(paths.CLUSTER_ENV, f"MKS_VIRTUAL_IP={host}\n")
     found = report.current()
     assert (found.virtual_ip, found.faults) == (held, {})
 

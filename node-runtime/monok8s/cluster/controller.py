@@ -41,6 +41,9 @@ class Controller:
             wanted = hop.wants_cordon(progress.get(node.name))
             if (wanted and not node.cordoned) or (node.cordoned_by_us and not wanted):
                 self._api.set_cordon(node.name, cordoned=wanted)
+            # `monok8s shutdown` cannot wait for the node to come back.
+            if node.ready and node.drained_in_boot not in ("", node.boot_id) and not wanted:
+                self._api.end_drain(node.name)
             # A kubelet may not change its own taints.
             if node.bootstrap_tainted and node.release:
                 self._api.remove_taint(node.name, names.BOOTSTRAP_TAINT)

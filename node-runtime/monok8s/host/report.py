@@ -63,9 +63,7 @@ def _backups() -> Backups:
 
 
 def _virtual_ip() -> str:
-    config = own_config()
-    host = config.endpoint.rpartition(":")[0]
-    if host == config.address:
+    if not (host := own_config().virtual_ip):
         return ""
     links = json.loads(run("ip", "-json", "-4", "address"))
     return host if any(held.get("local") == host for link in links for held in link.get("addr_info", [])) else ""

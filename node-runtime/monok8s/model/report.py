@@ -66,6 +66,6 @@ class Report(Document, frozen=True, kw_only=True):
     certificates: tuple[Certificate, ...] = ()
     etcd: Etcd | None = None
     backups: Backups | None = None
-    # The endpoint's address, while this node holds it beside its own.
+    # While this node holds it.
     virtual_ip: str = ""
     faults: dict[str, str] = {}
