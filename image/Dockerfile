@@ -60,12 +60,12 @@ RUN pip install -q --require-hashes --no-compile --only-binary :all: -r /src/nod
  && rm -rf /out/usr/lib/python3/dist-packages/bin \
  && python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out
 
-# A checkout's modes depend on its umask, so each stage that copies source sets its own.
+# Checkouts differ in their modes and their empty folders, so each stage that copies source sets those right.
 FROM libraries AS runtime
 COPY node-runtime/monok8s /out/usr/lib/python3/dist-packages/monok8s
 COPY node-runtime/ctl /out/usr/local/bin/ctl
-RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out \
- && chmod -R u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
+RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out && find /out -type d -empty -delete \
+ && chmod -R a-xs,u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
 
 # Static, so that they also run in a pod or in a vendor's recovery system.
 FROM tools AS uboot-tools-build
@@ -112,7 +112,7 @@ FROM base AS initramfs-tree
 COPY image/build/closure.py /src/
 COPY initramfs /out
 RUN python3 /src/closure.py /out /usr/sbin/dmsetup /usr/sbin/e2fsck && rm /out/bin \
- && mkdir /out/bin && cp /usr/bin/busybox /out/bin/ && ln -s busybox /out/bin/sh && chmod -R 755 /out
+ && mkdir /out/bin && cp /usr/bin/busybox /out/bin/ && ln -s busybox /out/bin/sh && chmod -R 00755 /out
 RUN --mount=from=runtime,source=/out,target=/runtime \
     PYTHONPATH=/runtime/usr/lib/python3/dist-packages python3 /out/constants.py /out && rm /out/constants.py
 
@@ -190,8 +190,8 @@ RUN --mount=from=tools,source=/etc/workstation-ca.pem,target=/mnt/ca.pem \
 FROM alpine-libraries AS alpine-runtime
 COPY node-runtime/monok8s /out/usr/lib/python3/dist-packages/monok8s
 COPY node-runtime/ctl /out/usr/local/bin/ctl
-RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out \
- && chmod -R u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
+RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out && find /out -type d -empty -delete \
+ && chmod -R a-xs,u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
 
 FROM alpine-base AS alpine-with-packages
 ARG PACKAGES
@@ -226,18 +226,18 @@ FROM ${FLAVOR}-system AS flavor-system
 FROM ${FLAVOR}-runtime AS flavor-runtime
 
 FROM base AS installer-tree
-RUN rm -rf /var/lib/dpkg /var/cache /var/log /usr/lib/apt /usr/lib/*/libapt* /usr/lib/*/gconv /usr/lib/*/perl-base \
+RUN --mount=source=image/build/timeless.py,target=/mnt/timeless.py python3 -B /mnt/timeless.py / \
+ && rm -rf /var/lib/dpkg /var/cache /var/log /usr/lib/apt /usr/lib/*/libapt* /usr/lib/*/gconv /usr/lib/*/perl-base \
         /usr/bin/apt* /usr/bin/dpkg* /usr/bin/perl* /usr/bin/sqv /usr/share/zoneinfo
 COPY --from=runtime /out /
 COPY image/installer/init /init
 COPY image/root/etc/ssh/sshd_config /etc/ssh/sshd_config
 ARG BOARD
-RUN chmod 755 /init && chmod 644 /etc/ssh/sshd_config && mkdir -p /usr/lib/monok8s \
- && printenv BOARD > /usr/lib/monok8s/board.json && date +%s > /usr/lib/monok8s/built
+RUN chmod 755 /init && chmod 644 /etc/ssh/sshd_config && printenv BOARD > /usr/lib/monok8s/board.json
 
 FROM tools AS installer
 COPY image/build/cpio.py /src/
-RUN --mount=from=installer-tree,target=/tree python3 /src/cpio.py /tree /installer.img
+RUN --mount=from=installer-tree,target=/tree,rw python3 /src/cpio.py /tree /installer.img
 
 FROM scratch AS no-boot
 WORKDIR /parts
@@ -265,6 +265,7 @@ ARG INPUTS={}
 ARG BOARD
 ARG FLAVOR
 RUN --mount=from=flavor-system,target=/parts/system \
+    --mount=from=base,target=/parts/base \
     --mount=from=cluster,source=/additions,target=/parts/cluster \
     --mount=from=flavor-runtime,source=/out,target=/parts/runtime \
     --mount=from=node-control,target=/parts/node-control \

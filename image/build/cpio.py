@@ -1,12 +1,17 @@
 """An initramfs: a folder as a gzipped cpio archive. Run as cpio.py FOLDER FILE."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 
 def pack(tree: Path) -> bytes:
-    listing = b"".join(bytes(path.relative_to(tree)) + b"\0" for path in sorted(tree.rglob("*")))
+    """Sets every time in the folder to zero, which cpio has no option for."""
+    paths = sorted(tree.rglob("*"))
+    for path in paths:
+        os.utime(path, (0, 0), follow_symlinks=False)
+    listing = b"".join(bytes(path.relative_to(tree)) + b"\0" for path in paths)
     cpio = ["cpio", "--quiet", "--reproducible", "--null", "-o", "-H", "newc"]
     archive = subprocess.run(cpio, input=listing, cwd=tree, stdout=subprocess.PIPE, check=True).stdout
     return subprocess.run(["gzip", "-3n"], input=archive, stdout=subprocess.PIPE, check=True).stdout

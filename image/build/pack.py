@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
@@ -23,12 +22,14 @@ import msgspec
 import oci
 import overlay
 import preload
+import sbom
+import timeless
 
 from monok8s.model import names, uboot
 from monok8s.model.board import Board
 from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
-from monok8s.model.release import Image, Manifest, ReleaseInfo, SlotImage
+from monok8s.model.release import Attachment, Image, Manifest, ReleaseInfo, SlotImage
 
 SOURCE = Path(__file__).resolve().parents[1]
 SERVICES = ("sshd", "bootstrap")
@@ -92,7 +93,7 @@ def set_up_alpine(info: ReleaseInfo, root: Path) -> None:
 
 def lay_out_root(
     release: str, inputs: dict[str, str], board: Board, parts: Path, root: Path, flavor: Flavor = Flavor.DEBIAN
-) -> None:
+) -> ReleaseInfo:
     for part in ("system", "cluster", "runtime", "preload"):
         run("cp", "-a", f"{parts / part}/.", root)
     if board.kernel:
@@ -123,13 +124,23 @@ def lay_out_root(
     info = ReleaseInfo(id=release, board=board, inputs=inputs, images=listed, flavor=flavor)
     (root / "usr/lib/monok8s/release.json").write_bytes(msgspec.json.encode(info))
     (root / "usr/lib/monok8s/release").write_text(release + "\n")
-    (root / "usr/lib/monok8s/built").write_text(f"{int(time.time())}\n")
+    timeless.settle(root)
     (set_up_alpine if flavor is Flavor.ALPINE else set_up_debian)(info, root)
     # /var is hidden by the data partition, and its logs and caches tell of the build machine.
     shutil.rmtree(root / "var")
     (root / "var").mkdir()
     if (archive := parts / "overlay/overlay.tar").exists():
         overlay.lay_over(archive, root)
+    return info
+
+
+def write_sbom(info: ReleaseInfo, root: Path, parts: Path, out: Path) -> Attachment:
+    """The root has it too, so that a node can tell what it runs."""
+    content, kept = sbom.of(info, root, parts), root / "usr/lib/monok8s" / sbom.FILE
+    kept.unlink(missing_ok=True)
+    for file in (kept, out / sbom.FILE):
+        file.write_bytes(content)
+    return Attachment(file=sbom.FILE, file_size=len(content), file_sha256=checksum(kept))
 
 
 def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
@@ -173,8 +184,9 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
     out.mkdir()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        lay_out_root(release, inputs, board, parts, scratch / "root", flavor)
+        info = lay_out_root(release, inputs, board, parts, scratch / "root", flavor)
         architecture.require(scratch / "root", board.architecture)
+        materials = write_sbom(info, scratch / "root", parts, out)
         # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
         identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
         run("mkfs.erofs", "--quiet", "-b4096", "-T0", f"-U{identity}", scratch / "root.img", scratch / "root")
@@ -187,6 +199,7 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
             root=compress(scratch / "root.img", out),
             boot=compress(pack_boot(board, parts, scratch), out) if board.uboot else None,
             flavor=flavor,
+            sbom=materials,
         )
     (out / names.MANIFEST).write_bytes(msgspec.json.encode(manifest))
 

@@ -18,9 +18,10 @@ def lay_out(script, tmp_path):
     def lay_out(flavor, board):
         database = "usr/lib/apk/db/installed" if flavor is Flavor.ALPINE else "var/lib/dpkg/status"
         held = {f"system/{path}": "" for path in ("usr/lib/cni/bridge", "usr/bin/busybox", "var/log/build")}
-        held |= {f"system/{database}": "packages", "node-control/ctl": "", "runtime/ctl": "", "boot/kernel/usr/a": ""}
+        held |= {"node-control/ctl": "", "runtime/ctl": "", "boot/kernel/usr/a": ""}
         held |= {f"cluster/{script('cluster').LISTING}": json.dumps({"pause": PAUSE})}
         held |= {f"preload/{script('preload').LISTING}": "{}"}
+        held |= {"system/usr/lib/apk/db/installed": "t:1", f"system/{database}": "t:1"}
         for path, content in held.items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_text(content)
@@ -43,7 +44,7 @@ def test_a_root_has_one_runtime_and_a_login_where_the_board_has_a_console(lay_ou
     assert PAUSE["name"] in json.dumps(tomllib.loads(settings))
     assert ("busybox-extras" in (root / "etc/init.d/depot").read_text()) == (flavor is Flavor.ALPINE)
     assert (root / "etc/conf.d/crio").exists() == (flavor is Flavor.ALPINE and board == "lab")
-    assert ((root / "usr/lib/monok8s/packages").read_text(), list((root / "var").iterdir())) == ("packages", [])
+    assert ((root / "usr/lib/monok8s/packages").read_text(), list((root / "var").iterdir())) == ("t:1", [])
 
     gettys = [line.split(":")[0] for line in (root / "etc/inittab").read_text().splitlines() if "getty" in line]
     assert gettys == ([] if board == "lab" else ["ttyAMA0"])

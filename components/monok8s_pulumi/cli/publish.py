@@ -1,14 +1,13 @@
 """`monok8s publish`: signs a release and lists it in a catalog, for an OSUpgrade to name."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
-from monok8s.host import depot, signatures, transfer
+from monok8s.host import depot, signatures
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.layout import MIB
-from monok8s.model.release import Catalog, SlotImage
+from monok8s.model.release import Catalog
 from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
 from monok8s_pulumi.cli.stack import Stack
@@ -40,15 +39,11 @@ def _upload(bundle: Bundle) -> depot.Upload:
 
 
 def _into_folder(bundle: Bundle, folder: Path, keys: StackKeys) -> None:
-    def content(image: SlotImage) -> Iterator[bytes]:
-        with (bundle.folder / image.file).open("rb") as stream:
-            yield from transfer.take(stream, image.file_size)
-
     def require_room(size: int) -> None:
         if shutil.disk_usage(folder).free < size:
             raise Failure(f"{folder} has no room for {size // MIB} MiB; free some, or name another folder")
 
-    depot.store(folder, _upload(bundle), content, keys.release.public, require_room)
+    depot.store(folder, _upload(bundle), bundle.content, keys.release.public, require_room, bundle.attached)
 
 
 def _into_depot(bundle: Bundle, connection: Connection) -> None:

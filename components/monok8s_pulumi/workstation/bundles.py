@@ -11,7 +11,7 @@ from monok8s.host import files, signatures, transfer
 from monok8s.host.process import run
 from monok8s.model import documents, names
 from monok8s.model.errors import Failure
-from monok8s.model.release import Manifest, parse_catalog
+from monok8s.model.release import Attachment, Manifest, parse_catalog
 from monok8s_pulumi import sources
 from monok8s_pulumi.boards import BoardFolder
 from monok8s_pulumi.workstation import builder, cache, docker, emulation, images, kernel
@@ -21,16 +21,28 @@ from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of
 log = logging.getLogger(__name__)
 
 
+def held_files(manifest: Manifest, folder: Path) -> list[Attachment]:
+    """The images, and then the SBOM unless the bundle has come without it."""
+    return [*manifest.files, *([manifest.sbom] if manifest.sbom and (folder / manifest.sbom.file).exists() else [])]
+
+
 class Bundle(NamedTuple):
     folder: Path
     manifest: Manifest
     signed: bytes
     signature: bytes
 
+    def content(self, file: Attachment) -> Iterator[bytes]:
+        with (self.folder / file.file).open("rb") as stream:
+            yield from transfer.take(stream, file.file_size)
+
+    def attached(self, file: Attachment) -> bytes:
+        return b"".join(self.content(file)) if file in held_files(self.manifest, self.folder) else b""
+
     def images(self) -> Iterator[bytes]:
-        for image in self.manifest.files:
-            with (self.folder / image.file).open("rb") as stream:
-                yield from transfer.take(stream, image.file_size)
+        """The SBOM comes last, where an installer or an earlier release's depot has stopped reading."""
+        for file in held_files(self.manifest, self.folder):
+            yield from self.content(file)
 
 
 def depot_url(address: str) -> str:
@@ -75,6 +87,13 @@ def _from_depot(address: str, recipe: Recipe, board: str, keys: StackKeys, folde
     except Failure:
         shutil.rmtree(folder, ignore_errors=True)
         return False
+    if sbom := manifest.sbom:
+        try:
+            content = b"".join(transfer.download(f"{url}/{sbom.file}", sbom.file_size))
+            files.write(folder / sbom.file, sbom.checked(content))
+        except Failure as failure:
+            # No reason to build: nodes may already run this bundle, and a later build could differ from it.
+            log.warning("%s comes without its SBOM (%s); a node that runs it has a copy", recipe.id, failure)
     files.write(folder / names.MANIFEST, signed)
     return True
 
@@ -114,7 +133,7 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, depots: Sequence[str] = 
     folder = built(recipe, board, lambda into: any(_from_depot(depot, recipe, board, keys, into) for depot in depots))
     signed = (folder / names.MANIFEST).read_bytes()
     manifest = documents.decode(signed, Manifest, str(folder / names.MANIFEST))
-    for image in manifest.files:
+    for image in held_files(manifest, folder):
         # Before a flash begins, since the installer only finds out once the disk's old content is gone.
         with (folder / image.file).open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:

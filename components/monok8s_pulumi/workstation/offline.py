@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from monok8s.model import documents, names
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s.model.plan import Hop, plan
-from monok8s.model.release import MAX_DOCUMENT, Manifest
+from monok8s.model.release import MAX_DOCUMENT, Attachment, Manifest
 from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import bundlefile, bundles, cache, images, medium, qemu
@@ -79,15 +79,16 @@ def stops(recipe: Recipe, oldest: Version) -> list[ReleaseId]:
     return [hop.to for hop in plan([node], [node.name], recipe.release, recipe.for_pinned_versions())][:-1]
 
 
-def _release_files(manifest: Manifest) -> Iterator[File]:
-    return (File(name=image.file, size=image.file_size, sha256=image.file_sha256) for image in manifest.files)
+def _listed(held: Iterable[Attachment | None]) -> tuple[File, ...]:
+    return tuple(File(name=file.file, size=file.file_size, sha256=file.file_sha256) for file in held if file)
 
 
 def _part(need: Need) -> Part:
     if need.kind == "release":
         # With the checksums from the build, so that a cache which was damaged since is not exported.
         file = need.folder / names.MANIFEST
-        listed = (bundlefile.describe(file), *_release_files(documents.decode(file.read_bytes(), Manifest, str(file))))
+        manifest = documents.decode(file.read_bytes(), Manifest, str(file))
+        listed = (bundlefile.describe(file), *_listed(bundles.held_files(manifest, need.folder)))
     else:
         listed = tuple(map(bundlefile.describe, sorted(need.folder.iterdir())))
     return Part(kind=need.kind, name=need.name, board=need.board, files=listed)
@@ -130,7 +131,7 @@ def _require_own_manifest(file: Opened, found: Part, recipe: Recipe) -> None:
     if first.name == names.MANIFEST and first.size <= MAX_DOCUMENT:
         manifest, board = documents.decode(b"".join(chunks), Manifest, what), recipe.folder(found.board).board
         is_named = (manifest.id, manifest.board, manifest.architecture) == (found.name, board.name, board.architecture)
-        if is_named and found.files[1:] == tuple(_release_files(manifest)):
+        if is_named and found.files[1:] in (_listed(manifest.files), _listed([*manifest.files, manifest.sbom])):
             return
     raise Failure(f"{what} is not the release that its manifest describes; export it again")
 

@@ -8,12 +8,12 @@ from typing import IO
 from monok8s.host import files, paths, services, signatures, transfer
 from monok8s.model import names
 from monok8s.model.documents import Document
-from monok8s.model.release import Catalog, CatalogEntry, SlotImage
+from monok8s.model.release import Attachment, Catalog, CatalogEntry, SlotImage
 from monok8s.model.versions import ReleaseId
 
 
 class Upload(Document, frozen=True, kw_only=True):
-    """The first line of an upload. The manifest's files follow it."""
+    """The first line of an upload. The manifest's files follow it, and then the SBOM if the sender has it."""
 
     manifest: bytes
     signature: bytes
@@ -31,7 +31,10 @@ def catalog(depot: Path) -> Catalog:
 def add(
     depot: Path, upload: Upload, stream: IO[bytes], release_key: str, require_room: Callable[[int], object]
 ) -> None:
-    store(depot, upload, lambda image: transfer.take(stream, image.file_size), release_key, require_room)
+    def content(image: SlotImage) -> Iterable[bytes]:
+        return transfer.take(stream, image.file_size)
+
+    store(depot, upload, content, release_key, require_room, lambda sbom: stream.read(sbom.file_size))
 
 
 def store(
@@ -40,8 +43,9 @@ def store(
     content: Callable[[SlotImage], Iterable[bytes]],
     release_key: str,
     require_room: Callable[[int], object],
+    attached: Callable[[Attachment], bytes] = lambda _: b"",
 ) -> None:
-    """The first bundle stored under an id stays, since nodes may already run it."""
+    """The first bundle stored under an id stays, since nodes may already run it. `attached` may give nothing."""
     manifest = signatures.verified(upload.manifest, upload.signature, release_key)
     # A plus in a URL's path is a blank to some servers.
     release = ReleaseId.parse(manifest.id)
@@ -62,6 +66,8 @@ def store(
         for image in manifest.files:
             # A damaged bundle, once listed, could never be replaced.
             files.write_chunks(bundle / image.file, transfer.checked(image, content(image)))
+        if manifest.sbom and (sbom := attached(manifest.sbom)):
+            files.write(bundle / manifest.sbom.file, manifest.sbom.checked(sbom))
         files.save(depot / names.CATALOG, Catalog(releases=(*listed, entry)))
 
 

@@ -1,5 +1,6 @@
 """A release as its root, its bundle and a catalog describe it."""
 
+import hashlib
 from typing import Annotated
 
 import msgspec
@@ -42,12 +43,22 @@ class ReleaseInfo(Document, frozen=True, kw_only=True):
         return ReleaseId.parse(self.id).version
 
 
-class SlotImage(Record, frozen=True, kw_only=True):
-    """A zstd file of the bundle. `size` and `sha256` are those of what it unpacks to."""
+class Attachment(Record, frozen=True, kw_only=True):
+    """A file of the bundle, which the manifest's signature covers through its checksum."""
 
     file: _FileName
     file_size: _Size
     file_sha256: str
+
+    def checked(self, content: bytes) -> bytes:
+        if hashlib.sha256(content).hexdigest() != self.file_sha256:
+            raise Failure(f"{self.file} is cut off or changed: it does not have the checksum of its manifest")
+        return content
+
+
+class SlotImage(Attachment, frozen=True, kw_only=True):
+    """A zstd file. `size` and `sha256` are those of what it unpacks to."""
+
     size: _Size
     sha256: str
 
@@ -61,6 +72,8 @@ class Manifest(Document, frozen=True, kw_only=True):
     # The boot partition's files as a tar archive. Only a flash writes them, and the lab has none.
     boot: SlotImage | None = None
     flavor: Flavor = Flavor.DEBIAN
+    # No device needs it, and the depots of earlier releases drop it. So a copy of a bundle may lack the file.
+    sbom: Attachment | None = None
 
     @property
     def files(self) -> list[SlotImage]:
