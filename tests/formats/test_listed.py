@@ -3,14 +3,13 @@
 import ast
 import re
 
-import pytest
-
 from monok8s.model import documents
 from monok8s_pulumi import sources
 
 PACKAGES = (sources.ROOT / "node-runtime/monok8s", sources.ROOT / "components/monok8s_pulumi")
-# Their documents are only sent, or lie under /run, which the next boot empties.
+# Their documents are only sent or printed, or lie under /run, which the next boot empties.
 NEVER_STORED = {"host/depot.py", "host/localdns.py", "host/settings.py", "host/status.py", "model/checkup.py"}
+NEVER_STORED |= {"cli/overview.py", "model/report.py"}
 # The page names steps/requests.py for all of them.
 REQUESTS = "steps/"
 PAGE = (sources.ROOT / "docs/formats.md").read_text()
@@ -22,7 +21,6 @@ def defines_a_document(file):
     return any(ast.unparse(base).endswith("Document") for found in classes for base in found.bases)
 
 
-@pytest.mark.xfail("model/backups.py" not in LISTED, reason="the page has no row for backups yet")
 def test_each_file_that_defines_a_document_is_listed():
     defining = {str(f.relative_to(top)) for top in PACKAGES for f in top.rglob("*.py") if defines_a_document(f)}
     assert "model/journal.py" in defining
