@@ -162,7 +162,8 @@ def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, pl
         following = workstation.start(*command, stdout=output, start_new_session=True)
     try:
         eventually((tmp_path / "followed").read_text, "the last line is printed")
-        workstation.ssh("cp1", "pkill -STOP -x kube-apiserver")
+        server = workstation.ssh("cp1", "pgrep -x kube-apiserver")
+        workstation.ssh("cp1", f"kill -STOP {server}")
         said = workstation.run("monok8s", "status")
         assert "Cluster: the API does not answer" in said and "etcd: cp1 (leader" in said
         assert len(logs(workstation, "etcd", "-n", "3").splitlines()) == 3
@@ -170,7 +171,8 @@ def test_with_the_api_down_its_log_is_followed_into_its_next_run(workstation, pl
         bundle = leaks.unpacked(workstation.checkout / "down.tar.gz")
         assert "planted " in bundle["devices/cp1/logs/current/containerd.log"]
         assert leaks.found(bundle, planted) == set()
-        workstation.ssh("cp1", "pkill -KILL -x kube-apiserver")
+        # The kubelet may have come first.
+        workstation.ssh("cp1", f"kill -KILL {server}; true")
         eventually(lambda: "Serving securely" in (tmp_path / "followed").read_text(), "the next run is printed")
     finally:
         os.killpg(following.pid, signal.SIGINT)
