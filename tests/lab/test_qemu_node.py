@@ -1,5 +1,7 @@
 """A `qemu` worker, with real U-Boot and the built kernel, from a blank disk through one upgrade."""
 
+import time
+
 import pytest
 
 from support import workstation as workstations
@@ -37,6 +39,14 @@ def test_its_pods_reach_a_service(workstation):
     eventually(lambda: workstation.get("pod", "ask")["status"]["phase"] in ("Succeeded", "Failed"), "the pod ends")
     assert workstation.run("kubectl", "logs", "ask").strip() == "reached"
     workstation.run("kubectl", "delete", "pod", "ask")
+
+
+def test_with_its_clock_behind_it_waits_and_says_so(workstation):
+    workstation.ssh("w1", "date -s '-400 days' && rm /run/monok8s/bootstrapped && rc-service bootstrap restart")
+    eventually(lambda: "the clock is behind" in workstation.run("monok8s", "status"), "it says so", 600)
+    assert not workstation.device_status("w1")["bootstrapped"]
+    workstation.ssh("w1", f"date -s @{int(time.time())}")
+    eventually(lambda: workstation.device_status("w1").get("bootstrapped"), "it goes on", 600)
 
 
 def test_it_takes_an_upgrade(workstation):
