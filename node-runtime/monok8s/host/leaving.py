@@ -3,7 +3,7 @@
 import logging
 
 from monok8s.host import disk as disks
-from monok8s.host import etcd, files, paths, runtime, services, virtualip
+from monok8s.host import files, kubeadm, paths, runtime, services, virtualip
 from monok8s.host.machine import Machine
 from monok8s.host.process import run
 from monok8s.model import bootstate
@@ -26,8 +26,12 @@ def retire(machine: Machine) -> None:
 
 def to_rescue(machine: Machine) -> None:
     """With no slot left to start, the firmware starts the rescue system."""
-    if (paths.ETCD / "member").exists() and not paths.RETIRED.exists() and not etcd.unready():
-        raise Failure(f"{machine.config.name} is still a member of its cluster's etcd")
+    membership = kubeadm.membership()
+    if (paths.ETCD / "member").exists() and not paths.RETIRED.exists() and (not membership or membership.formed):
+        raise Failure(
+            "it holds etcd's data, and no other control plane has taken its place. Set its `generation` back, or "
+            "start it into the installer to erase it even so"
+        )
     with disks.opened(paths.DISK) as disk:
         disk.erase_record(bootstate.TRIAL)
         for slot in (machine.slot.other, machine.slot):
