@@ -21,7 +21,8 @@ def follow(workstation, heading):
 def new_workstation(folder, **variables):
     """The page is for the stack `dev`, so it is the project's name that keeps this lab apart from the developer's."""
     machine = Workstation(folder, "dev")
-    own = {name: machine.environment[name] for name in ("MONOK8S_STATE", "PULUMI_CREDENTIALS_PATH")}
+    kept = ("MONOK8S_STATE", "PULUMI_CREDENTIALS_PATH", "DOCKER_HOST")
+    own = {name: machine.environment[name] for name in kept if name in machine.environment}
     machine._bare = machine.environment = packaging.unactivated() | own | variables
     project = machine.checkout / "Pulumi.yaml"
     project.write_text(project.read_text().replace("name: monok8s", "name: test-lost-state"))
