@@ -42,7 +42,9 @@ def test_this_checkout_reads_its_state_and_would_flash_nothing(workstation):
     assert "because of: monok8s itself" in workstation.preview()
     changes = workstation.changes()
     assert set(changes.values()) == {"create", "update"}, changes
-    assert {name.partition("-")[0] for name in changes} <= {"release", "objects", "rollout", "settings", "join"}, changes
+    assert {name.partition("-")[0] for name in changes} <= {"release", "objects", "rollout", "settings", "join"}, (
+        changes
+    )
     assert all(name.endswith("-profile") for name in changes if name.startswith("join-")), changes
 
 
