@@ -30,4 +30,4 @@ def test_each_file_that_defines_a_document_is_listed():
 
 def test_each_listed_file_exists_and_the_version_is_the_codes():
     assert [name for name in LISTED if not any((top / name).exists() for top in PACKAGES)] == []
-    assert f"at format {documents.FORMAT}." in PAGE
+    assert re.findall(r"at format (\d+)", PAGE) == [str(documents.FORMAT)]
