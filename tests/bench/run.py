@@ -1,101 +1,40 @@
-"""Times the main job. Each figure is also given as a multiple of the stock `kubeadm init` inside the same run."""
+"""Measures monok8s beside its peers, prints the ratios, and fails if a target is missed. See docs/performance.md."""
 
 import argparse
-import os
-import shutil
-import signal
-import subprocess
+import importlib
 import sys
 import tempfile
-import time
-from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path[:0] = [str(Path(__file__).resolve().parents[depth]) for depth in (1, 2)]
 
-from support.workstation import Workstation, eventually
-
-ENGINE = "monok8s-bench"
-BUILD_NEXT = (
-    "from monok8s.model.versions import Version; from monok8s_pulumi.config import ImageConfig;"
-    "from monok8s_pulumi.workstation import bundles, recipe;"
-    "bundles.ensure_image(recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root('lab'))"
-)
-
-
-def timed(action):
-    start = time.monotonic()
-    action()
-    return time.monotonic() - start
-
-
-def kubeadm_init_seconds(workstation):
-    # After the upgrade, the first boot's log is among the previous ones.
-    lines = workstation.ssh("cp1", "find /var/log/monok8s -name bootstrap.log -exec cat {} +").splitlines()
-    first = next(line for line in lines if "[init] Using Kubernetes" in line)
-    last = next(line for line in lines if "Applied essential addon: kube-proxy" in line)
-    return (datetime.fromisoformat(last.split()[0]) - datetime.fromisoformat(first.split()[0])).total_seconds()
-
-
-@contextmanager
-def empty_caches(folder):
-    """A cache and a Docker engine that have never been used."""
-    if os.geteuid():
-        sys.exit("Only root can start an empty Docker engine. Leave that figure out with: make bench ARGS=--warm")
-    for name in ("DOCKER_HOST", "GOCACHE", "GOMODCACHE"):
-        os.environ.pop(name, None)
-    data, runtime = Path("/var/lib", ENGINE), Path("/run", ENGINE)
-    # The set-up prefers an engine of its own once the folder exists.
-    data.mkdir()
-    try:
-        yield {
-            "MONOK8S_CACHE": str(folder / "cache"),
-            "UV_CACHE_DIR": str(folder / "uv"),
-            "MONOK8S_ENGINE_NAME": ENGINE,
-        }
-    finally:
-        if (pid_file := runtime / "docker.pid").exists():
-            os.kill(int(pid_file.read_text()), signal.SIGTERM)
-            eventually(lambda: not pid_file.exists(), "the engine has stopped")
-        subprocess.run(["umount", "--quiet", runtime / "exec/netns/default"], check=False)
-        for used in (data, runtime):
-            shutil.rmtree(used, ignore_errors=True)
-
-
-def measure(folder, variables):
-    workstation = Workstation(folder, "bench", **variables)
-
-    def report(what, seconds, aim):
-        peer = kubeadm_init_seconds(workstation)
-        print(
-            f"{what:40} {seconds:5.0f} s (aim {aim:4} s)  {seconds / peer:5.1f} x kubeadm init ({peer:.0f} s)",
-            flush=True,
-        )
-
-    try:
-        first = timed(lambda: workstation.make("up"))
-        if variables:
-            report("make up, with empty caches", first, 25 * 60)
-        workstation.make("down")
-        report("make up, with the release built", timed(lambda: workstation.make("up")), 3 * 60)
-        workstation.run("python", "-c", BUILD_NEXT)
-        workstation.run("pulumi", "config", "set", "version", "1.34.3")
-        report("1.33.4 to 1.34.3, with both built", timed(workstation.up), 5 * 60)
-    finally:
-        workstation.discard()
+# Each is a module here whose `measure(runs, folder)` yields figures.
+BENCHMARKS = (
+    "main_job",
+)  # fmt: skip
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--warm", action="store_true", help="leave out the run with empty caches")
-    warm = parser.parse_args().warm
-    with tempfile.TemporaryDirectory() as scratch:
-        if warm:
-            measure(Path(scratch), {})
-        else:
-            with empty_caches(Path(scratch)) as variables:
-                measure(Path(scratch), variables)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these, of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--runs", type=int, default=3, help="how often each is measured (default: 3)")
+    parser.add_argument("--warm", action="store_true", help="leave out what needs empty caches")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {', '.join(sorted(unknown))}; choose from {', '.join(BENCHMARKS)}")
+    if options.runs < 1:
+        parser.error("--runs needs 1 or more")
+    missed = []
+    for name in options.names or BENCHMARKS:
+        module = importlib.import_module(f"bench.{name}")
+        if options.warm and getattr(module, "NEEDS_EMPTY_CACHES", False):
+            continue
+        with tempfile.TemporaryDirectory(prefix="monok8s-bench-") as folder:
+            for figure in module.measure(options.runs, Path(folder)):
+                print(figure, flush=True)
+                missed += [figure.name] * figure.missed
+    if missed:
+        sys.exit("Missed: " + "; ".join(missed))
 
 
 if __name__ == "__main__":

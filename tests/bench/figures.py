@@ -1,0 +1,38 @@
+"""A benchmark's result: what was measured, beside what, and whether the target holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+
+def spread(values, unit):
+    middle = f"{median(values):.4g} {unit}"
+    return middle if min(values) == max(values) else f"{middle} ({min(values):.4g} to {max(values):.4g})"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One value for each run. `at_most` bounds the ratio of the medians, or without a peer the median itself."""
+
+    name: str
+    unit: str
+    ours: Sequence[float]
+    peer: str = ""
+    peers: Sequence[float] = ()
+    at_most: float | None = None
+
+    @property
+    def value(self):
+        return median(self.ours) / median(self.peers) if self.peers else median(self.ours)
+
+    @property
+    def missed(self):
+        return self.at_most is not None and self.value > self.at_most
+
+    def __str__(self):
+        line = f"{self.name}: {spread(self.ours, self.unit)}"
+        if self.peers:
+            line += f"; {self.peer}: {spread(self.peers, self.unit)}; ratio {self.value:.3g}"
+        if self.at_most is not None:
+            line += f"; target {self.at_most:.3g}: {'MISSED' if self.missed else 'met'}"
+        return line
