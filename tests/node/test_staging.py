@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from monok8s.host import disk as disks
-from monok8s.host import paths, staging, transfer
+from monok8s.host import pacing, paths, staging, transfer
 from monok8s.model import bootstate, layout, names
 from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
@@ -164,14 +164,14 @@ def test_nothing_is_staged_over_an_open_hop(rig):
     assert (rig.journal, rig.marked) == (armed, True)
 
 
-@pytest.mark.parametrize(("profile", "rest"), [("fast", 0), ("balanced", 1), ("safe", 4), ("of-a-later-release", 1)])
+@pytest.mark.parametrize(("profile", "rest"), [("fast", 0), ("balanced", 1), ("safe", 2), ("of-a-later-release", 1)])
 def test_each_piece_is_followed_by_its_profiles_rest(rig, monkeypatch, profile, rest):
     rests = []
-    # Each write seems to take one second.
-    monkeypatch.setattr(disks, "time", SimpleNamespace(monotonic=itertools.count().__next__, sleep=rests.append))
+    # Each write seems to take two seconds, which is also the longest rest.
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=itertools.count(0, 2).__next__, sleep=rests.append))
     monkeypatch.setattr(disks, "PIECE", 32_768)
     rig.stage(flash_profile=profile)
-    assert rests == [rest] * 4
+    assert rests == ([rest] * 4 if rest else [])
 
 
 def test_another_flavor_is_refused_before_anything_is_written(rig, new_bundle):

@@ -3,8 +3,7 @@
 import hashlib
 import os
 import subprocess
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,6 @@ from monok8s.model import bootstate, layout
 from monok8s.model.errors import Failure
 from monok8s.model.release import SlotImage
 
-# Small enough that etcd, on the same flash, never waits long behind one.
 PIECE = 4 * layout.MIB
 _RECORDS = layout.fixed("bootstate").start
 
@@ -46,18 +44,34 @@ class Disk:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.size = os.lseek(descriptor, 0, os.SEEK_END)
+        # What was read ahead would stay in the page cache.
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+
+    def _uncache(self, offset: int, size: int) -> None:
+        os.posix_fadvise(self._descriptor, offset - offset % 4096, size + 2 * 4096, os.POSIX_FADV_DONTNEED)
 
     def read(self, offset: int, size: int) -> bytes:
         """From the device, since a read-back from the page cache would prove nothing."""
-        page = offset - offset % 4096
-        os.posix_fadvise(self._descriptor, page, size + 2 * 4096, os.POSIX_FADV_DONTNEED)
-        return os.pread(self._descriptor, size, offset)
+        self._uncache(offset, size)
+        data = os.pread(self._descriptor, size, offset)
+        self._uncache(offset, size)
+        return data
 
-    def write(self, offset: int, data: bytes) -> None:
+    def _write_unsynced(self, offset: int, data: bytes) -> None:
         if os.pwrite(self._descriptor, data, offset) != len(data):
             raise Failure(f"the disk took only part of a write at byte {offset}; it may be failing")
+
+    def write(self, offset: int, data: bytes) -> None:
+        self._write_unsynced(offset, data)
         os.fdatasync(self._descriptor)
-        os.posix_fadvise(self._descriptor, offset, len(data), os.POSIX_FADV_DONTNEED)
+        self._uncache(offset, len(data))
+
+    def write_all(self, runs: Sequence[tuple[int, bytes]]) -> None:
+        """In rising order, with one sync for all."""
+        for run in runs[:-1]:
+            self._write_unsynced(*run)
+        self.write(*runs[-1])
+        self._uncache(runs[0][0], runs[-1][0] - runs[0][0])
 
     def read_record(self, offset: int) -> bytes:
         return self.read(_RECORDS + offset, layout.SECTOR)
@@ -87,20 +101,16 @@ class Disk:
             stored.update(self.read(partition.start + offset, min(PIECE, image.size - offset)))
         return stored.hexdigest() == image.sha256
 
-    def write_image(
-        self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes], rest: float = 0
-    ) -> None:
-        """Unpacks the image into the partition and reads it back. After each piece it rests `rest` times as long."""
+    def write_image(self, image: SlotImage, partition: layout.Partition, compressed: Iterable[bytes]) -> None:
+        """Unpacks the image into the partition and reads it back, for a disk that nothing else uses."""
         written = 0
 
         def store(piece: bytes) -> None:
             nonlocal written
             if written + len(piece) > partition.size:
                 raise Failure(f"{image.file} does not fit {partition.name}")
-            began = time.monotonic()
             self.write(partition.start + written, piece)
             written += len(piece)
-            time.sleep(rest * (time.monotonic() - began))
 
         unpack(image, compressed, store)
         if not self.holds(image, partition):

@@ -15,6 +15,7 @@ from monok8s.host import paths, transfer
 from monok8s.host.process import CommandFailure, run
 from monok8s.host.transfer import Unreachable
 from monok8s.model.errors import Failure
+from monok8s.model.pacing import Fsyncs, fsyncs_in
 from monok8s.model.quorum import Member, require_removable, voters
 
 log = logging.getLogger(__name__)
@@ -36,13 +37,21 @@ def unready() -> str | None:
     return None if healthy else "it is not healthy"
 
 
-def leads() -> bool:
+def _metrics() -> bytes:
     try:
         with closing(HTTPConnection("127.0.0.1", 2381, timeout=2)) as connection:
             connection.request("GET", "/metrics")
-            return b"etcd_server_is_leader 1\n" in connection.getresponse()
+            return connection.getresponse().read()
     except (OSError, HTTPException):
-        return False
+        return b""
+
+
+def leads() -> bool:
+    return b"\netcd_server_is_leader 1\n" in _metrics()
+
+
+def fsyncs() -> Fsyncs | None:
+    return fsyncs_in(_metrics())
 
 
 def size() -> int:

@@ -12,7 +12,9 @@ import yaml
 from monok8s.host import checkpoint, cilium, files, journal, paths, pause, runtime, signatures, transfer
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
+from monok8s.host.pacing import Pace
 from monok8s.host.process import run, succeeds
+from monok8s.host.slotwriter import SlotWriter
 from monok8s.model import bootstate, names
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest, Journal, Stage
@@ -20,8 +22,6 @@ from monok8s.model.layout import MIB, Slot
 from monok8s.model.nodes import images_of
 from monok8s.model.release import Manifest, ReleaseInfo
 
-# By flash profile: how many times as long as a piece took to write the disk is then left to etcd.
-_REST = {"fast": 0.0, "balanced": 1.0, "safe": 4.0}
 _TELL_EVERY = 20
 
 
@@ -89,15 +89,16 @@ def _told(chunks: Iterable[bytes], doing: str, size: int) -> Iterator[bytes]:
 def _write_slot(hop: _Staging) -> None:
     # A stage that was killed may have left the slot mounted.
     succeeds("umount", paths.RUN / "staged")
-    rest = _REST.get(hop.request.flash_profile, _REST["balanced"])
+    pace = Pace(hop.request.flash_profile)
     with disks.opened(paths.DISK) as disk:
         # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
         disk.erase_record(bootstate.TRIAL)
         disk.set_boot_state(disk.boot_state()._replace(committed=hop.machine.slot, fallback=None))
         for image, partition in hop.manifest.placed(hop.slot):
-            if not (hop.resumed and disk.holds(image, partition)):
+            writer = SlotWriter(disk, partition, pace)
+            if not (hop.resumed and writer.holds(image)):
                 chunks = transfer.checked(image, transfer.download(hop.url(image.file), image.file_size))
-                disk.write_image(image, partition, _told(chunks, f"writing {partition.name}", image.file_size), rest)
+                writer.write_image(image, _told(chunks, f"writing {partition.name}", image.file_size))
         disk.erase_record(bootstate.BAD[hop.slot])
 
 
