@@ -25,7 +25,7 @@ def answer(value: object) -> None:
 def run(parser: argparse.ArgumentParser) -> NoReturn:
     arguments = parser.parse_args()
     # A log that goes to a file needs its times; one that a workstation is reading does not.
-    layout = "%(asctime)s %(message)s" if getattr(arguments, "timed", False) else "%(message)s"
+    layout = "%(asctime)s.%(msecs)03d %(message)s" if getattr(arguments, "timed", False) else "%(message)s"
     logging.basicConfig(format=layout, datefmt="%Y-%m-%dT%H:%M:%S")
     verbose = os.environ.get("DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off")
     for package in ("monok8s", "monok8s_pulumi"):
