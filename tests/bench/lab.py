@@ -1,0 +1,48 @@
+"""Labs for benchmarks."""
+
+import json
+import time
+from contextlib import contextmanager
+
+from support import workstation as workstations
+from support.cluster import eventually_runs
+
+OLD, NEW = "1.33.4", "1.34.3"
+DEPOT = "/var/lib/monok8s-depot"
+_SETTLING = 20
+
+
+@contextmanager
+def running(folder, **devices):
+    workstation = workstations.Workstation(folder, "bench")
+    workstation.configure(version=OLD, devices=devices)
+    workstation.make("down")
+    try:
+        workstation.make("up")
+        yield workstation
+    finally:
+        workstation.discard()
+
+
+@contextmanager
+def one_control_plane(folder):
+    """It runs OLD, and a paused rollout has put NEW into its depot."""
+    with running(folder, w1=None) as workstation:
+        workstation.configure(version=NEW, upgrade={"paused": True, "flashProfile": "fast"})
+        workstation.up()
+        yield workstation
+
+
+def settle(workstation):
+    eventually_runs(workstation, f"v{OLD}", cp1="A")
+    time.sleep(_SETTLING)
+
+
+def new_release(workstation):
+    """Its entry in the depot's catalog."""
+    listed = json.loads(workstation.ssh("cp1", f"cat {DEPOT}/catalog.json"))["releases"]
+    return next(entry for entry in listed if entry["id"].startswith(f"v{NEW}+"))
+
+
+def on_node(workstation, program, *arguments, device="cp1"):
+    return workstation.run("monok8s", "ssh", device, "--", " ".join(["python3", "-", *arguments]), stdin=program)
