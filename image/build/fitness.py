@@ -15,7 +15,8 @@ PATHS = (
 # What they, kubeadm and the kubelet look for on the PATH. The applets of busybox lack options that they use.
 PROGRAMS = (
     *("chronyc", "cp", "dmsetup", "ethtool", "fw_printenv", "fw_setenv", "ip", "iptables", "losetup", "modprobe"),
-    *("mount", "nft", "nsenter", "pidwait", "pkill", "rc-service", "ssh-keygen", "timeout", "umount", "zstd"),
+    *("mount", "nft", "nsenter", "pgrep", "pidwait", "pkill", "rc-service", "ssh-keygen"),
+    *("timeout", "umount", "zstd"),
     *("keepalived", "openssl"),
 )
 APPLETS = {"busybox": ("getty", "init", "killall5", "login", "poweroff", "reboot"), "busybox-extras": ("httpd",)}
@@ -44,7 +45,7 @@ def lacks(cluster: Path, runtime: Path) -> Iterator[str]:
         (programs / "kubeadm", "version"),
         (programs / "kubectl", "version", "--client"),
         *((name, "--version") for name in ("crio", "crictl", "skopeo")),
-        ("python3", "-B", "-c", "import monok8s.cli.main"),
+        ("python3", "-B", "-c", "import monok8s.cli.commands"),
     ):
         succeeded, said = _output(*command, PYTHONPATH=f"{runtime}/usr/lib/python3/dist-packages")
         if not succeeded:

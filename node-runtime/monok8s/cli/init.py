@@ -34,7 +34,7 @@ def _preflight(arguments: argparse.Namespace) -> None:
     sys.exit(int(found.failed))
 
 
-def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_to(commands: shell.Commands) -> None:
     def configured(name: str, text: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text)
         source = command.add_mutually_exclusive_group()

@@ -1,137 +1,20 @@
 import argparse
+import importlib
 import os
 import sys
-from collections.abc import Callable
-from pathlib import Path
 
-from monok8s.cli import create, init, networks, pods, seeing, settings, shell, upkeep
-from monok8s.host import (
-    arming,
-    checkpoint,
-    checkup,
-    depot,
-    fan,
-    files,
-    flash,
-    installer,
-    kubeadm,
-    kubelet,
-    network,
-    paths,
-    staging,
-    status,
-    supervisor,
-)
-from monok8s.host.machine import Machine, own_release
-from monok8s.host.transfer import Unreachable
-from monok8s.model import install
-from monok8s.model.errors import Failure
-from monok8s.model.journal import HopRequest
-from monok8s.model.membership import Enrolment
-from monok8s.model.network import Routes
-from monok8s.model.reporting import Task
+from monok8s.cli import shell
 
-Arguments = argparse.Namespace
-
-
-def _hop(arguments: Arguments) -> None:
-    machine, request = Machine.this(), shell.request(HopRequest)
-    tasks = {Task.STAGE: staging.stage, Task.ARM: arming.arm, Task.DISARM: arming.disarm}
-    try:
-        if arguments.task is Task.ADDONS:
-            kubeadm.move_addons(machine)
-        else:
-            tasks[arguments.task](machine, request)
-    except Unreachable as fault:
-        print(f"ctl: {fault}", file=sys.stderr)
-        sys.exit(os.EX_TEMPFAIL)
-
-
-def _routes(_: Arguments) -> None:
-    network.route_to_pods(Machine.this(), shell.request(Routes))
-
-
-def _installer(arguments: Arguments) -> None:
-    if arguments.task == "serve" and os.getpid() == 1:
-        installer.serve()
-    if arguments.task == "serve" or not paths.INSTALLER.exists():
-        raise Failure("this is not the installer, and a running system never flashes a disk")
-    if arguments.task == "reboot":
-        installer.reboot()
-        return
-    with files.locked(installer.FLASH_LOCK):
-        if arguments.task == "check":
-            claim = shell.request(install.Claim)
-            verdict = install.judge(claim, flash.survey(Path(claim.disk)))
-            if verdict is install.Verdict.KEEP:
-                installer.note_installed(written=False)
-            print(verdict.name)
-        else:
-            flash.flash(shell.request(install.FlashRequest), sys.stdin.buffer)
-            installer.note_installed(written=True)
-
-
-def _fan(_: Arguments) -> None:
-    board = installer.own_board() if paths.INSTALLER.exists() else own_release().board
-    if not board.hardware.fan:
-        raise Failure(f"the board {board.name} has no `hardware.fan` to regulate")
-    fan.serve(board.hardware.fan)
-
-
-def _check(arguments: Arguments) -> None:
-    found = checkup.examine(Machine.this())
-    if arguments.json:
-        shell.answer(found)
-    else:
-        print(found.text())
-    sys.exit(int(found.failed))
-
-
-def _depot(arguments: Arguments) -> None:
-    if arguments.task == "add":
-        key = paths.RELEASE_KEY.read_text().strip()
-        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, key, checkpoint.require_room)
-    elif arguments.task == "keep":
-        depot.keep(paths.DEPOT, shell.request(list[str]))
-    depot.serve()
-    shell.answer(depot.catalog(paths.DEPOT))
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ctl", description="The monok8s runtime on a node.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def add(
-        name: str, text: str, action: Callable[[Arguments], object], *, timed: bool = False
-    ) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=text, description=text)
-        command.set_defaults(action=action, timed=timed)
-        return command
-
-    init.add_to(commands)
-    seeing.add_to(commands)
-    add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
-    settings.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
-    check = add("check", "check that this device is what its board promises", _check)
-    check.add_argument("--json", action="store_true", help="print JSON")
-    pods.agent_flags(add("agent", "the node agent", pods.agent, timed=True))
-    pods.controller_flags(add("controller", "the rollout controller", pods.controller, timed=True))
-    create.flags(add("create", "print Kubernetes objects, for `kubectl apply -f -`", create.run))
-    add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
-    add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
-    add("kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this()))
-    add("hop", "for the agent: do a part of an upgrade", _hop).add_argument("task", type=Task, choices=list(Task))
-    add("routes", "for the agent: route to other nodes' pods", _routes)
-    networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
-    add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
-    upkeep.add_to(commands)
-    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=["list", "add", "keep"])
-    tasks = ["serve", "check", "flash", "reboot"]
-    add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)
-    return parser
+# These start while a node is drained, or count against the agent's memory, so each loads only its own module. Any other
+# command loads all, and so a release that could not run its next hop fails its trial.
+_MODULE_OF = {"kubelet": "kubelet", "hop": "hops", "routes": "hops", "agent": "pods", "controller": "pods"}
 
 
 def main() -> None:
     # sshd, OpenRC and nsenter each hand over a PATH of their own.
     os.environ["PATH"] = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-    shell.run(_parser())
+    parser = argparse.ArgumentParser(prog="ctl", description="The monok8s runtime on a node.")
+    module = _MODULE_OF.get("".join(sys.argv[1:2]), "commands")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    importlib.import_module(f"monok8s.cli.{module}").add_to(commands)
+    shell.run(parser)

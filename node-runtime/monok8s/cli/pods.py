@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from monok8s.cli import shell
 from monok8s.host.machine import own_config
 from monok8s.model import metrics, names, workloads
 from monok8s.model.errors import Failure
@@ -68,3 +69,8 @@ def controller(arguments: argparse.Namespace) -> None:
     usual = "off" if arguments.kubeconfig else f":{metrics.CONTROLLER_PORT}"
     exporter.serve(os.environ.get(exporter.VARIABLE) or usual, turns.samples, own.samples)
     loop.forever(turns.turn)
+
+
+def add_to(commands: shell.Commands) -> None:
+    agent_flags(shell.add(commands, "agent", "the node agent", agent, timed=True))
+    controller_flags(shell.add(commands, "controller", "the rollout controller", controller, timed=True))

@@ -4,13 +4,23 @@ import argparse
 import logging
 import os
 import sys
-from typing import NoReturn, TypeVar
+from collections.abc import Callable
+from typing import NoReturn, TypeAlias, TypeVar
 
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 
 T = TypeVar("T")
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 MAX_REQUEST = 4 << 20
+
+
+def add(
+    commands: Commands, name: str, text: str, action: Callable[[argparse.Namespace], object], *, timed: bool = False
+) -> argparse.ArgumentParser:
+    command = commands.add_parser(name, help=text, description=text)
+    command.set_defaults(action=action, timed=timed)
+    return command
 
 
 def request(kind: type[T]) -> T:

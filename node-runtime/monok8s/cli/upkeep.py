@@ -45,7 +45,7 @@ def _leave(arguments: Arguments) -> None:
             reset.run_reset(Machine.this(), erase_etcd=True, abandon=True)
 
 
-def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def add_to(commands: shell.Commands) -> None:
     def add(name: str, text: str, action: object, *tasks: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text)
         command.set_defaults(action=action)

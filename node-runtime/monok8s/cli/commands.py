@@ -1,0 +1,84 @@
+"""Every command of `ctl`."""
+
+import argparse
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+from monok8s.cli import create, hops, init, kubelet, networks, pods, seeing, settings, shell, upkeep
+from monok8s.host import checkpoint, checkup, depot, fan, files, flash, installer, paths, status, supervisor
+from monok8s.host.machine import Machine, own_release
+from monok8s.model import install
+from monok8s.model.errors import Failure
+from monok8s.model.membership import Enrolment
+
+Arguments = argparse.Namespace
+
+
+def _installer(arguments: Arguments) -> None:
+    if arguments.task == "serve" and os.getpid() == 1:
+        installer.serve()
+    if arguments.task == "serve" or not paths.INSTALLER.exists():
+        raise Failure("this is not the installer, and a running system never flashes a disk")
+    if arguments.task == "reboot":
+        installer.reboot()
+        return
+    with files.locked(installer.FLASH_LOCK):
+        if arguments.task == "check":
+            claim = shell.request(install.Claim)
+            verdict = install.judge(claim, flash.survey(Path(claim.disk)))
+            if verdict is install.Verdict.KEEP:
+                installer.note_installed(written=False)
+            print(verdict.name)
+        else:
+            flash.flash(shell.request(install.FlashRequest), sys.stdin.buffer)
+            installer.note_installed(written=True)
+
+
+def _fan(_: Arguments) -> None:
+    board = installer.own_board() if paths.INSTALLER.exists() else own_release().board
+    if not board.hardware.fan:
+        raise Failure(f"the board {board.name} has no `hardware.fan` to regulate")
+    fan.serve(board.hardware.fan)
+
+
+def _check(arguments: Arguments) -> None:
+    found = checkup.examine(Machine.this())
+    if arguments.json:
+        shell.answer(found)
+    else:
+        print(found.text())
+    sys.exit(int(found.failed))
+
+
+def _depot(arguments: Arguments) -> None:
+    if arguments.task == "add":
+        key = paths.RELEASE_KEY.read_text().strip()
+        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, key, checkpoint.require_room)
+    elif arguments.task == "keep":
+        depot.keep(paths.DEPOT, shell.request(list[str]))
+    depot.serve()
+    shell.answer(depot.catalog(paths.DEPOT))
+
+
+def add_to(commands: shell.Commands) -> None:
+    add = partial(shell.add, commands)
+    init.add_to(commands)
+    seeing.add_to(commands)
+    add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
+    settings.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
+    check = add("check", "check that this device is what its board promises", _check)
+    check.add_argument("--json", action="store_true", help="print JSON")
+    pods.add_to(commands)
+    create.flags(add("create", "print Kubernetes objects, for `kubectl apply -f -`", create.run))
+    add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
+    add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
+    kubelet.add_to(commands)
+    hops.add_to(commands)
+    networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
+    add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
+    upkeep.add_to(commands)
+    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=["list", "add", "keep"])
+    tasks = ["serve", "check", "flash", "reboot"]
+    add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)

@@ -1,0 +1,7 @@
+from monok8s.cli import shell
+from monok8s.host import kubelet
+from monok8s.host.machine import Machine
+
+
+def add_to(commands: shell.Commands) -> None:
+    shell.add(commands, "kubelet", "for OpenRC: become the kubelet", lambda _: kubelet.become_kubelet(Machine.this()))
