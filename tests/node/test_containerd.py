@@ -57,3 +57,27 @@ def test_add_ons_and_static_pods_stay_only_because_they_are_named(deleted):
 
 def test_with_nothing_to_drop_nothing_is_deleted(deleted):
     assert deleted(IMAGES[2][1], IMAGES[3][1], IMAGES[-1][1]) == []
+
+
+def test_a_boot_asks_only_for_the_pins_and_tags_that_are_lacking(monkeypatch):
+    pinned = "io.cri-containerd.image=managed,io.cri-containerd.pinned=pinned"
+    rows = {
+        f"{PRELOADED}same": ("1", pinned),
+        "same:1": ("1", pinned),
+        f"{PRELOADED}moved": ("2", pinned),
+        "moved:1": ("9", pinned),
+        f"{PRELOADED}new": ("3", "io.cri-containerd.image=managed"),
+    }
+    table = "REF\n" + "".join(f"{name} kind {row[0]} 1 MiB linux/amd64 {row[1]}\n" for name, row in rows.items())
+    calls = []
+
+    def ctr(_program, _namespace, _noun, verb, *arguments, timeout):
+        return {"list": table, "check": "\n".join(rows)}.get(verb) or calls.append((verb, arguments[-2]))
+
+    monkeypatch.setattr(containerd, "run", ctr)
+    images = {
+        name: Image(name=f"{name}:1", content_name=PRELOADED + name, archive="") for name in ("same", "moved", "new")
+    }
+    containerd.load(ReleaseInfo(id=OLD, board=BOARD, images=images), None)
+    containerd.tag(list(images.values()))
+    assert calls == [("label", f"{PRELOADED}new"), ("tag", f"{PRELOADED}moved"), ("tag", f"{PRELOADED}new")]

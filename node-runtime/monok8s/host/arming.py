@@ -56,13 +56,18 @@ def _mark_trial(machine: Machine) -> None:
         disk.write_record(bootstate.TRIAL, bootstate.trial_mark(machine.slot.other))
 
 
+def _reboot(_: Machine) -> None:
+    files.write(paths.REBOOTING, "")
+    run("reboot")
+
+
 _PREPARING: dict[str, Callable[[Machine], object]] = {
     "snapshot": _snapshot,
     "checkpoint": lambda _: checkpoint.save(),
     "open-journal": _open_journal,
 }
 # With the journal open, a failure here is tried again until the controller calls the hop off.
-_LEAVING: dict[str, Callable[[Machine], object]] = {"mark-trial": _mark_trial, "reboot": lambda _: run("reboot")}
+_LEAVING: dict[str, Callable[[Machine], object]] = {"mark-trial": _mark_trial, "reboot": _reboot}
 STEPS = _PREPARING | _LEAVING
 
 
@@ -90,4 +95,5 @@ def disarm(machine: Machine, _: HopRequest) -> None:
             # The mark goes first: a trial must never start with a closed journal.
             with disks.opened(paths.DISK) as disk:
                 disk.erase_record(bootstate.TRIAL)
+            paths.REBOOTING.unlink(missing_ok=True)
             journal.update(stage=Stage.FAILED, detail="the hop was called off before its reboot")

@@ -61,14 +61,15 @@ def _reach_cluster(machine: Machine) -> None:
 
 
 def describe_node(machine: Machine) -> None:
-    labels = [f"{key}={value}" for key, value in node_labels(machine.config, machine.release).items()]
-    notes = [
-        f"{names.RELEASE_ANNOTATION}={machine.release.id}",
-        f"{names.SLOT_ANNOTATION}={machine.slot}",
-        f"{names.INPUTS_ANNOTATION}={documents.encode(machine.release.inputs).decode()}",
-    ]
-    kubectl.as_node("label", "node", machine.config.name, "--overwrite", *labels)
-    kubectl.as_node("annotate", "node", machine.config.name, "--overwrite", *notes)
+    notes = {
+        names.RELEASE_ANNOTATION: machine.release.id,
+        names.SLOT_ANNOTATION: machine.slot,
+        names.INPUTS_ANNOTATION: documents.encode(machine.release.inputs).decode(),
+    }
+    patch = documents.encode(
+        {"metadata": {"labels": node_labels(machine.config, machine.release), "annotations": notes}}
+    )
+    kubectl.as_node("patch", "node", machine.config.name, "--type=merge", f"--patch={patch.decode()}")
 
 
 STEPS: dict[str, Callable[[Machine], None]] = {

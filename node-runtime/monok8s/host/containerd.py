@@ -26,6 +26,10 @@ def _table(kind: str) -> list[list[str]]:
     return [line.split() for line in _ctr(kind, "list").splitlines()[1:]]
 
 
+def _digests() -> dict[str, str]:
+    return {row[0]: row[2] for row in _table("images")}
+
+
 def start() -> None:
     services.start(SERVICE)
     wait(lambda: None if _ctr("version") else "containerd", 60, interval=0.1, quiet=True)
@@ -40,13 +44,16 @@ def load(release: ReleaseInfo, root: Path) -> None:
     if absent:
         # containerd records a layer as unpacked before its files are on the disk.
         os.sync()
-    for image in release.images.values():
-        _ctr("images", "label", image.content_name, _PINNED)
+    pinned = {row[0] for row in _table("images") if _PINNED in row[-1].split(",")}
+    for name in wanted.keys() - pinned:
+        _ctr("images", "label", name, _PINNED)
 
 
 def tag(images: list[Image]) -> None:
+    digests = _digests()
     for image in images:
-        _ctr("images", "tag", "--force", image.content_name, image.name)
+        if image.name not in digests or digests[image.name] != digests.get(image.content_name):
+            _ctr("images", "tag", "--force", image.content_name, image.name)
 
 
 def missing(names: Iterable[str]) -> list[str]:
@@ -56,7 +63,7 @@ def missing(names: Iterable[str]) -> list[str]:
 
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     """Drops the images that earlier releases brought. A slot that boots again loads its own anew."""
-    digests = {row[0]: row[2] for row in _table("images")}
+    digests = _digests()
     in_use = [*(image.content_name for image in release.images.values()), *(row[1] for row in _table("containers"))]
     kept = {digests.get(name) for name in (*in_use, *also_kept)}
     unwanted = {digest for name, digest in digests.items() if name.startswith(PRELOADED)} - kept

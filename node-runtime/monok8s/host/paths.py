@@ -70,6 +70,8 @@ BACKUP_LOCK = RUN / "backup.lock"
 WAITING = RUN / "waiting"
 # What the chores last failed at, a file for each.
 CHORES = RUN / "chores"
+# The shutdown that follows is a reboot.
+REBOOTING = RUN / "rebooting"
 PAUSED = RUN / "paused"
 AGENT_SEEN = RUN / "agent-seen"
 GATE_PASSED = RUN / "deadline/passed"

@@ -4,6 +4,7 @@ import logging
 import math
 import socket
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 
 import yaml
@@ -20,6 +21,8 @@ from monok8s.model.versions import ReleaseId
 
 log = logging.getLogger(__name__)
 _AFTER_FAILURE = "after a failure in"
+_UNREPORTED = "the kubelet has not reported"
+_ALONE_FOR = 3
 # By the part that each is about. A check returns what is missing.
 _Checks = dict[str, Callable[[], str | None]]
 
@@ -123,8 +126,10 @@ def _kubelet_missing() -> str | None:
 
 def _api_server_missing(machine: Machine) -> str | None:
     try:
+        # Each kubectl takes processor time from the server that it is waiting for.
+        socket.create_connection((machine.config.address, names.API_PORT), timeout=5).close()
         kubectl.as_admin("get", "--raw", "/readyz", f"--server=https://{machine.config.address}:{names.API_PORT}")
-    except Failure:
+    except (Failure, OSError):
         return "it is not ready"
     return None
 
@@ -135,35 +140,46 @@ def _node_missing(machine: Machine) -> str | None:
     except Failure:
         return "the cluster's API does not answer"
     if (node.boot_id, node.kubelet_version) != (machine.boot_id, str(machine.release.version)):
-        return "the kubelet has not reported"
+        return _UNREPORTED
     return None if node.ready else f"it is not Ready ({node.ready_message[:300]})"
 
 
 def _pass(checks: _Checks) -> None:
     """Has no limit of its own: the initramfs's deadline ends a trial that does not pass."""
 
+    awaited: list[Callable[[], str | None]] = []
+
     def first_unmet() -> str | None:
+        # It is asked alone for a while, since the checks before it cost more and have just passed.
+        if awaited:
+            with suppress(Failure):
+                wait(awaited.pop(), _ALONE_FOR, interval=0.1, quiet=True)
         for part, check in checks.items():
             if missing := check():
                 journal.update(detail=f"waiting for {part}: {missing}", suspect=part)
+                awaited.append(check)
                 return f"{part}: {missing}"
         return None
 
-    wait(first_unmet, math.inf, interval=0.3)
+    wait(first_unmet, math.inf, interval=0.1)
 
 
 def gate(machine: Machine) -> None:
-    control_plane: _Checks = {"etcd": etcd.unready, "kube-apiserver": partial(_api_server_missing, machine)}
-    checks: _Checks = {
-        "sshd": _sshd_missing,
-        "kubelet": _kubelet_missing,
-        **(control_plane if machine.config.is_control_plane else {}),
+    if not journal.at(Stage.TRIAL):
+        return
+    checks: _Checks = {"sshd": _sshd_missing, "kubelet": _kubelet_missing}
+    if machine.config.is_control_plane:
+        checks |= {"etcd": etcd.unready, "kube-apiserver": partial(_api_server_missing, machine)}
+        _pass(checks)
+        if _node_missing(machine) == _UNREPORTED:
+            # It has called in vain while the API server started, and now waits up to half a minute between tries.
+            services.restart("kubelet")
+    checks |= {
         "Node": partial(_node_missing, machine),
         "cilium": partial(cilium.unready, machine.config),
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
     }
-    if journal.at(Stage.TRIAL):
-        _pass(checks)
+    _pass(checks)
 
 
 def commit(machine: Machine) -> None:

@@ -1,0 +1,53 @@
+"""The gate's order, with each part stood in for by the answers that it gives in turn."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from monok8s.host import cilium, etcd, files, journal, paths, services, trial, waiting
+from node.rig import move_paths
+
+
+@pytest.fixture
+def gate(monkeypatch, tmp_path):
+    move_paths(monkeypatch, tmp_path)
+    files.write(paths.AGENT_SEEN, "")
+    seen = []
+    monkeypatch.setattr(waiting.time, "sleep", lambda _: None)
+    monkeypatch.setattr(journal, "at", lambda _: True)
+    monkeypatch.setattr(journal, "update", lambda detail, suspect: seen.append(suspect))
+    monkeypatch.setattr(services, "restart", lambda name: seen.append(f"restart {name}"))
+    parts = {
+        "sshd": (trial, "_sshd_missing"),
+        "kubelet": (trial, "_kubelet_missing"),
+        "etcd": (etcd, "unready"),
+        "api": (trial, "_api_server_missing"),
+        "node": (trial, "_node_missing"),
+        "cilium": (cilium, "unready"),
+    }
+
+    def run(control_plane=True, **answers):
+        for name, part in parts.items():
+            left = iter(answers.get(name, ()))
+            monkeypatch.setattr(*part, lambda *_, left=left: next(left, None))
+        trial.gate(SimpleNamespace(config=SimpleNamespace(is_control_plane=control_plane)))
+        return seen
+
+    return run
+
+
+def test_a_kubelet_that_has_not_noticed_its_api_server_is_started_again_once(gate):
+    silent = [trial._UNREPORTED] * 5
+    assert gate(api=["not ready"] * 5, node=silent) == ["kube-apiserver", "restart kubelet", "Node"]
+
+
+def test_one_that_has_reported_is_left_alone(gate):
+    assert gate(node=["it is not Ready"] * 5) == ["Node"]
+
+
+def test_so_is_a_workers(gate):
+    assert gate(control_plane=False, node=[trial._UNREPORTED] * 5) == ["Node"]
+
+
+def test_a_part_that_fails_while_a_later_one_is_awaited_holds_the_gate(gate):
+    assert gate(etcd=[None, None, "down"], node=["it is not Ready"] * 5) == ["Node", "etcd"]
