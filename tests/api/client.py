@@ -9,6 +9,7 @@ UPGRADES, PROGRESSES = f"{OURS}/osupgrades", f"{OURS}/osupgradeprogresses"
 CONFIGS = f"{OURS}/monoksconfigs"
 NODES = "/api/v1/nodes"
 EVENTS = f"/api/v1/namespaces/{names.NAMESPACE}/events"
+ROUTE_TABLE = f"/api/v1/namespaces/{names.NAMESPACE}/configmaps/{names.ROUTE_TABLE}"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{names.NAMESPACE}/leases"
 
 

@@ -5,7 +5,7 @@ import secrets
 from typing import NamedTuple
 
 from api import manifests, waiting
-from api.client import CONFIGS, EVENTS, LEASES, NODES, PROGRESSES, UPGRADES
+from api.client import CONFIGS, EVENTS, LEASES, NODES, PROGRESSES, ROUTE_TABLE, UPGRADES
 from api.machine import Machine
 from api.manifests import V33, V34
 from monok8s.cluster.api import Api
@@ -24,6 +24,7 @@ class Request(NamedTuple):
     group: str
     resource: str
     code: int
+    name: str
 
     @classmethod
     def of(cls, entry):
@@ -35,6 +36,7 @@ class Request(NamedTuple):
             group=about.get("apiGroup", ""),
             resource="/".join(filter(None, (about["resource"], about.get("subresource")))),
             code=entry["responseStatus"]["code"],
+            name=about.get("name", ""),
         )
 
 
@@ -72,7 +74,8 @@ class Cluster:
     def start_controller(self, frozen=lambda: False):
         pod = f"controller-{secrets.token_hex(4)}"
         api = Api.of_kubeconfig(self.servers.kubeconfig(self.token(manifests.CONTROLLER, "cp1", pod)), self.namespace)
-        self.controllers.append(waiting.Loop(Controller(api, pod).turn, frozen))
+        controller = Controller(api, pod)
+        self.controllers.append(waiting.Loop(controller.turn, frozen, controller.close))
         self.controllers[-1].name = pod
         return self.controllers[-1]
 
@@ -191,5 +194,5 @@ class Cluster:
         # pytest shows this if the test has failed.
         for name, found in (self.admin.list(UPGRADES) | self.admin.list(PROGRESSES)).items():
             print(name, found["spec"].get("step", ""), found.get("status"))
-        for path in (*reversed(self._made), NODES, PROGRESSES, CONFIGS, LEASES, EVENTS):
+        for path in (*reversed(self._made), NODES, PROGRESSES, CONFIGS, LEASES, EVENTS, ROUTE_TABLE):
             self.admin.delete(path)

@@ -71,6 +71,7 @@ def clock(monkeypatch):
 def quick(monkeypatch):
     monkeypatch.setattr(loop, "BUSY", waiting.PAUSE)
     monkeypatch.setattr(loop, "IDLE", 2 * waiting.PAUSE)
+    monkeypatch.setattr(loop, "QUIET", 2 * waiting.PAUSE)
     monkeypatch.setattr(agent, "_HEARTBEAT", 0.5)
     monkeypatch.setattr(agent, "_RETRY_PAUSE", waiting.PAUSE)
     monkeypatch.setattr(catalogs, "_KEPT_FOR", 0.5)

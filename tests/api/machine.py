@@ -34,6 +34,9 @@ class Link:
     def init_report(self):
         return self.machine.init_report
 
+    def notify(self, changed):
+        return False
+
     def do(self, task, request):
         while not self.cut and self.machine.holds(task):
             time.sleep(PAUSE)
@@ -87,10 +90,14 @@ class Machine:
 
     def stop_agent(self):
         with self.lock:
+            if self._agent:
+                self._agent.close()
             self._agent, self._link.cut = None, True
 
     def start_agent(self):
         with self.lock:
+            if self._agent:
+                self._agent.close()
             self._link = Link(self)
             self._agent = Agent(self._api, self.name, self._link)
 

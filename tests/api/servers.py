@@ -107,6 +107,10 @@ class Servers:
             flags = ("--kubeconfig=admin.json", "--leader-elect=false", "--secure-port=0")
             self._start("kube-controller-manager", "--controllers=disruption,bootstrapsigner", *flags)
 
+    def compact(self, revision):
+        url = f"http://127.0.0.1:{self._etcd_port}/v3/kv/compaction"
+        httpx2.post(url, json={"revision": revision}, trust_env=False).raise_for_status()
+
     def stop(self, *which):
         for name in which or list(self._running):
             process = self._running.pop(name)

@@ -95,6 +95,7 @@ def granted(objects):
 
 def test_the_roles_grant_just_what_is_used(cluster):
     cluster.add("w1", release=V34)
+    cluster.let_run()
     cluster.start("cp1")
     for name in ("first", "second"):
         cluster["cp1"].init_report = InitReport(phase="Succeeded", config=NodeConfig(cluster_name=name))
@@ -106,6 +107,7 @@ def test_the_roles_grant_just_what_is_used(cluster):
     cluster.upgrade(catalog={"configMapRef": "releases"}, healthChecks=[{"kind": "StatefulSet", "name": "store"}])
     cluster.finish()
     cluster.admin.delete(cluster["w1"].path)
+    cluster.until(lambda: cluster["cp1"].routes == {})
     cluster.until(lambda: not cluster.progress("w1"))
     cluster.until(
         lambda: any(request.resource == "leases" and request.verb == "patch" for request in cluster.requests())
@@ -113,4 +115,6 @@ def test_the_roles_grant_just_what_is_used(cluster):
     cluster.let_run()
 
     used = {(r.account, r.verb, r.group, r.resource) for r in cluster.requests() if r.code < 300}
+    # By the agents of earlier releases.
+    used.add(("monok8s-agent", "get", names.GROUP, "osupgradeprogresses"))
     assert used == granted(manifests.AGENT) | granted(manifests.CONTROLLER)

@@ -86,12 +86,16 @@ def test_an_upgrade_goes_through_under_the_roles_of_an_older_release(cluster, ol
     monkeypatch.setattr(home, "_CHECK_EVERY", 0)
     cluster.expects_refusals = True
     for role in (manifest for manifest in (*manifests.AGENT, *manifests.CONTROLLER) if "rules" in manifest):
-        later = ("monoksconfigs", "clusterrolebindings")
-        older(role, "rules", [rule for rule in role["rules"] if not rule["resources"][0].startswith(later)])
-    cluster.start("cp1")
+        later = ("monoksconfigs", "clusterrolebindings", "configmaps")
+        unknown = {"watch", "list"} if role["kind"] == "Role" and role in manifests.AGENT else {"watch"}
+        rules = [rule for rule in role["rules"] if not rule["resources"][0].startswith(later)]
+        older(role, "rules", [rule | {"verbs": sorted(set(rule["verbs"]) - unknown)} for rule in rules])
+    cluster.start("cp1", "w1")
     cluster["cp1"].init_report = FAILED
+    cluster.run(manifests.pod("web", "cp1"))
     cluster.upgrade()
     cluster.finish()
+    cluster.until(lambda: cluster["w1"].routes == {"10.244.1.0/24": "127.0.0.1"})
     # Once before the reboot, and once after.
     assert caplog.text.count("the MonoKSConfig cp1 is not up to date") == 2
 

@@ -130,7 +130,7 @@ def test_a_rollout_over_two_minors_tells_its_story_and_then_falls_silent(cluster
     before = len(cluster.requests())
     # Longer than a heartbeat, and than the second to which times are rounded.
     cluster.let_run(turns=15)
-    assert {request.resource for request in cluster.requests()[before:] if request.verb in WRITES} == {"leases"}
+    assert [request for request in cluster.requests()[before:] if request.verb in WRITES] == []
 
 
 @pytest.mark.parametrize(

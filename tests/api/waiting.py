@@ -20,9 +20,10 @@ def until(condition):
 class Loop(threading.Thread):
     """As `loop.forever`, but it can be stopped. It also stands still between turns while `frozen()`."""
 
-    def __init__(self, turn, frozen=lambda: False):
+    def __init__(self, turn, frozen=lambda: False, close=lambda: None):
         super().__init__(daemon=True)
         self.turn, self.frozen, self.turns, self.crash = turn, frozen, 0, None
+        self._close = close
         self.failures, self._ending = 0, threading.Event()
         self.start()
 
@@ -44,3 +45,4 @@ class Loop(threading.Thread):
     def stop(self):
         self._ending.set()
         self.join()
+        self._close()

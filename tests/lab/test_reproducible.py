@@ -89,7 +89,7 @@ def test_the_sbom_lists_each_kind_of_part(first):
     listed = purls(first)
     for start in (
         "pkg:deb/debian/openssh-server@",
-        "pkg:pypi/lightkube@",
+        "pkg:pypi/msgspec@",
         "pkg:golang/github.com/coredns/coredns@v",
         "pkg:golang/go.etcd.io/etcd/server/v3@v3.5.",
         "pkg:golang/stdlib@",

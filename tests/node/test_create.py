@@ -8,6 +8,8 @@ import yaml
 
 from monok8s.cli import create, pods
 from monok8s.cluster import hostlink
+from monok8s.cluster.access import Access
+from monok8s.cluster.api import Api
 from monok8s.host import files, paths
 from monok8s.model import configdocument, installation, names, workloads
 from monok8s.model.errors import Failure
@@ -169,7 +171,7 @@ def test_our_own_parsers_read_the_samples(printed, made):
 def test_a_change_to_the_agent_or_the_controller_raises_the_revision():
     manifests = [make(ENDPOINT, "ctl") for make in installation.COMPONENTS.values()]
     digest = hashlib.sha256(json.dumps(manifests, sort_keys=True).encode()).hexdigest()[:8]
-    assert (installation.REVISION, digest) == (1, "f4199d5c"), "raise REVISION, and write both here"
+    assert (installation.REVISION, digest) == (2, "a72a1f98"), "raise REVISION, and write both here"
 
 
 def live():
@@ -229,9 +231,9 @@ def test_an_agent_that_is_told_nothing_reads_its_nodes_file(tmp_path, monkeypatc
         workloads.ENDPOINT_FROM_NODE: "true",
     }
     monkeypatch.setattr(pods.os, "environ", variables)
-    monkeypatch.setattr("monok8s.cluster.api.Api.of_pod", lambda: None)
+    monkeypatch.setattr("monok8s.cluster.api.Api.of_pod", lambda: Api(Access({"server": "http://127.0.0.1"}, {})))
     started = []
-    monkeypatch.setattr("monok8s.cluster.loop.forever", started.append)
+    monkeypatch.setattr("monok8s.cluster.loop.forever", lambda worker, _: started.append(worker))
     pods.agent(argparse.Namespace(env_file=tmp_path / "env"))
     assert (variables["KUBERNETES_SERVICE_HOST"], variables["KUBERNETES_SERVICE_PORT"]) == ("192.0.2.1", "8443")
-    assert started[0].__self__._turn.__self__._node == "w1"
+    assert started[0]._node == "w1"

@@ -50,7 +50,12 @@ FILES = {
         {"kubeadm": DIGEST},
     ),
     "keys": ("keys", json.dumps(json.loads(documents.encode(KEYS)), indent=1), keys.read, KEYS),
-    "kubeconfig": ("config", KUBECONFIG, lambda file: Api.of_file(file)._client.config.user.token, "t"),
+    "kubeconfig": (
+        "config",
+        KUBECONFIG,
+        lambda file: Api.of_file(file)._wire.access.headers()["Authorization"],
+        "Bearer t",
+    ),
     "project": ("Pulumi.yaml", "name: mine\nruntime: python\n", project.name, "mine"),
 }
 

@@ -3,14 +3,10 @@
 import base64
 import json
 import os
-import ssl
-import subprocess
 from collections.abc import Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import msgspec
 
 from monok8s.cluster.api import Api, ApiFailure
 from monok8s.model import documents, tokens, written
@@ -18,7 +14,6 @@ from monok8s.model.errors import Failure
 
 Object = dict[str, Any]
 FLATTEN = "`kubectl config view --minify --flatten`"
-_PLUGIN_TIME = 300
 _KINDS = ("cluster", "user", "context")
 _FILES = ("certificate-authority", "client-certificate", "client-key")
 _UNSUPPORTED = ("proxy-url", "tls-server-name", "auth-provider", "as")
@@ -155,44 +150,9 @@ def find(given: Path | None, context: str = "") -> Kubeconfig:
     return read(sources, context)
 
 
-def _from_plugin(config: Kubeconfig) -> Object:
-    """lightkube knows neither the plugins' v1 nor those that hand out a certificate."""
-    plugin = config.user["exec"]
-    name = plugin["command"]
-    spec = {"interactive": False} | ({"cluster": config.cluster} if plugin.get("provideClusterInfo") else {})
-    asked = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-    try:
-        environment = os.environ | {str(pair["name"]): str(pair["value"]) for pair in plugin.get("env") or []}
-        # Its standard error is the user's: that is where it asks for a login.
-        output = subprocess.check_output(
-            [name, *map(str, plugin.get("args") or [])],
-            stdin=subprocess.DEVNULL,
-            env=environment | {"KUBERNETES_EXEC_INFO": json.dumps(asked)},
-            timeout=_PLUGIN_TIME,
-        )
-        status = json.loads(output)["status"]
-        if "token" in status:
-            return {"token": status["token"]}
-        pair = {"client-certificate-data": "clientCertificateData", "client-key-data": "clientKeyData"}
-        return {key: base64.b64encode(status[field].encode()).decode() for key, field in pair.items()}
-    except OSError as error:
-        fix = plugin.get("installHint") or "install it"
-        raise Failure(f"the kubeconfig's plugin {name} cannot be run: {error.strerror}; {fix}") from None
-    except (subprocess.SubprocessError, LookupError, TypeError, ValueError, AttributeError):
-        raise Failure(f"the kubeconfig's plugin {name} gave no credential; log in, until kubectl works") from None
-
-
 def connect(text: str) -> Api:
     """With a fresh credential, if that comes from a plugin."""
-    if '"exec"' in text:
-        config = read([Source(text.encode(), "the kubeconfig")])
-        if plugin := config.user.get("exec"):
-            own = {key: value for key, value in config.user.items() if value is not plugin}
-            text = config._replace(user=_from_plugin(config) | own).text
-    try:
-        return Api.of_kubeconfig(text)
-    except (ssl.SSLError, msgspec.ValidationError, TypeError):
-        raise Failure("the kubeconfig's CA, certificate or key cannot be used; check it with kubectl") from None
+    return Api.of_kubeconfig(read([Source(text.encode(), "the kubeconfig")]).text if '"exec"' in text else text)
 
 
 def of_join(failure: ApiFailure) -> Failure:

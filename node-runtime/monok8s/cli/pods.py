@@ -1,4 +1,4 @@
-"""`ctl agent` and `ctl controller`. The API client is slow to import, so it is not until one of them runs."""
+"""`ctl agent` and `ctl controller`. Their modules are not imported until one of them runs."""
 
 import argparse
 import os
@@ -45,10 +45,11 @@ def agent(arguments: argparse.Namespace) -> None:
         host, _, port = _node_config(file).endpoint.rpartition(":")
         os.environ.update(KUBERNETES_SERVICE_HOST=host, KUBERNETES_SERVICE_PORT=port)
     own = hostlink.OwnHost()
-    turns = exporter.Turns(agent.Agent(api.Api.of_pod(), node, own).turn)
+    worker = agent.Agent(api.Api.of_pod(), node, own)
+    turns = exporter.Turns(worker.turn)
     address = os.environ.get(exporter.VARIABLE) or f":{metrics.AGENT_PORT}"
     exporter.serve(address, turns.samples, exporter.HostMetrics(node, own, hostlink.report).samples)
-    loop.forever(turns.turn)
+    loop.forever(worker, turns.turn)
 
 
 def controller(arguments: argparse.Namespace) -> None:
@@ -68,7 +69,7 @@ def controller(arguments: argparse.Namespace) -> None:
     # On someone's workstation it opens no port unasked.
     usual = "off" if arguments.kubeconfig else f":{metrics.CONTROLLER_PORT}"
     exporter.serve(os.environ.get(exporter.VARIABLE) or usual, turns.samples, own.samples)
-    loop.forever(turns.turn)
+    loop.forever(own, turns.turn)
 
 
 def add_to(commands: shell.Commands) -> None:

@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from monok8s.cluster import loop
-from monok8s.cluster.api import Api
+from monok8s.cluster.api import Api, ApiFailure, as_progress
 from monok8s.cluster.home import Home
 from monok8s.cluster.hostlink import HostLink
+from monok8s.cluster.mirror import Mirror
 from monok8s.cluster.publisher import Publisher
+from monok8s.cluster.routes import TableReader
 from monok8s.host.transfer import Unreachable
 from monok8s.model import conditions, reporting
 from monok8s.model.errors import Failure
@@ -21,7 +23,6 @@ from monok8s.model.reporting import Task, Trouble
 from monok8s.model.resources import Progress, ProgressSpec, Step
 
 log = logging.getLogger(__name__)
-_ROUTES_EVERY = 3
 _HEARTBEAT = 5
 _RETRY_PAUSE = 5
 _SHUTDOWN_TIME = 60
@@ -31,10 +32,15 @@ class Agent:
     def __init__(self, api: Api, node: str, host: HostLink) -> None:
         self._api, self._node, self._host = api, node, host
         self._home, self._publisher = Home(api, "agent"), Publisher(api, node, host)
-        self._worker = threading.Thread()
+        self.changed, self.is_awaited = threading.Event(), True
+        self._own = Mirror(api, api.progresses, as_progress, self.changed, only=node)
+        self._table = TableReader(api, node, self.changed)
+        self._hears_host = host.notify(self.changed)
+        self._is_working = False
         self._trouble = Trouble()
+        self._last_task: tuple[Task, HopRequest] | None = None
         self._routes: Routes | None = None
-        self._routes_due = self._heartbeat_due = self._arm_due = 0.0
+        self._heartbeat_due = self._arm_due = 0.0
 
     def _work(self, task: Task, spec: ProgressSpec) -> None:
         request = HopRequest(
@@ -56,38 +62,59 @@ class Agent:
             self._trouble = Trouble()
             # The node is going down; should it not, it is asked again.
             self._arm_due = time.monotonic() + _SHUTDOWN_TIME if task is Task.ARM else 0
+        finally:
+            self._is_working = False
+        # A task that changes nothing would otherwise be started again without a pause.
+        if self._last_task != (task, request):
+            self.changed.set()
+        self._last_task = (task, request)
 
     def _route_to_other_pods(self) -> None:
-        if time.monotonic() < self._routes_due:
-            return
-        others = [node for node in self._api.nodes() if node.name != self._node and node.pod_range and node.address]
-        routes = Routes(via={node.pod_range: node.address for node in others})
-        self._routes_due = time.monotonic() + _ROUTES_EVERY
-        if routes != self._routes:
+        if (routes := self._table.routes()) != self._routes:
+            self._home.require()
             self._host.set_routes(routes)
-            self._routes = routes
+        self._routes = routes
 
     def _follow(self, progress: Progress, *, asked: bool) -> None:
         # Before the host is read, or a task that has just ended would be started again.
-        idle, trouble = not self._worker.is_alive(), self._trouble
+        idle, trouble = not self._is_working, self._trouble
         host, now = self._host.read(), datetime.now(UTC)
         status = reporting.report(progress, host, trouble, now)
         if status != progress.status or (asked and time.monotonic() > self._heartbeat_due):
-            self._api.set_progress_status(self._node, replace(status, last_updated_at=conditions.stamp(now)))
+            self._home.require()
+            stamped = replace(status, last_updated_at=conditions.stamp(now))
+            self._own.wrote(self._api.set_progress_status(self._node, stamped))
             self._heartbeat_due = time.monotonic() + _HEARTBEAT
+            # Its own write comes back behind any that it has missed, or shows that the watch is dead.
+            if (latest := self._own.read().get(self._node)) is None or latest.spec != progress.spec:
+                self.changed.set()
+                return
         task = reporting.next_task(progress.spec, host, trouble)
         if idle and task and (task is not Task.ARM or time.monotonic() > self._arm_due):
-            self._worker = threading.Thread(target=self._work, args=(task, progress.spec), daemon=True)
-            self._worker.start()
+            # An agent that was left behind would disarm the trial that its successor has armed.
+            self._home.require()
+            self._is_working = True
+            threading.Thread(target=self._work, args=(task, progress.spec), daemon=True).start()
 
     def turn(self) -> float:
-        progress = self._api.progress(self._node)
-        self._host.note_api_reached()
-        # An agent that was left behind would disarm the trial that its successor has armed.
-        self._home.require()
-        asked = progress is not None and progress.spec.step not in (Step.IDLE, Step.HALT)
-        if progress:
-            self._follow(progress, asked=asked)
-        self._publisher.publish()
-        self._route_to_other_pods()
-        return loop.BUSY if asked else loop.IDLE
+        try:
+            progress = self._own.read().get(self._node)
+            self._host.note_api_reached()
+            step = progress.spec.step if progress else Step.IDLE
+            self.is_awaited = asked = step not in (Step.IDLE, Step.HALT)
+            if progress:
+                self._follow(progress, asked=asked)
+            self._publisher.publish(self._home.require)
+            # A boot sets the last one's routes, and the node's return need not wait for the host to set them again.
+            if step != Step.BOOT:
+                self._route_to_other_pods()
+        except ApiFailure:
+            # A write may have arrived all the same.
+            self._own.drop()
+            raise
+        polls = self._table.is_polling or not self._hears_host
+        return loop.pause(loop.BUSY if asked else loop.IDLE if polls else loop.QUIET, [self._own])
+
+    def close(self) -> None:
+        self._own.drop()
+        self._table.close()

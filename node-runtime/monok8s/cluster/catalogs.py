@@ -13,6 +13,8 @@ from monok8s.model.resources import CatalogSource, Upgrade
 from monok8s.model.world import NoCatalog
 
 _KEPT_FOR = 3
+# The node that is down may be the depot, and its return must not wait for a request to time out.
+_KEPT_IN_AN_OUTAGE = 60
 
 
 def _text(api: Api, source: CatalogSource) -> bytes:
@@ -41,11 +43,12 @@ class Catalogs:
         self._api = api
         self._kept: dict[tuple[str, int], tuple[float, Catalog | NoCatalog]] = {}
 
-    def of(self, upgrade: Upgrade) -> Catalog | NoCatalog:
-        self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > time.monotonic()}
+    def of(self, upgrade: Upgrade, *, in_outage: bool) -> Catalog | NoCatalog:
+        oldest = time.monotonic() - (_KEPT_IN_AN_OUTAGE if in_outage else _KEPT_FOR)
+        self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > oldest}
         # A new generation may name a release that was listed a moment ago.
         key = (upgrade.metadata.uid, upgrade.metadata.generation)
         if key not in self._kept:
             catalog = _read(self._api, upgrade.spec.catalog)
-            self._kept[key] = (time.monotonic() + _KEPT_FOR, catalog)
+            self._kept[key] = (time.monotonic(), catalog)
         return self._kept[key][1]

@@ -1,16 +1,22 @@
-"""Reads the cluster, lets `rollout.decide` choose, and writes the result."""
+"""Watches the cluster, lets `rollout.decide` choose, and writes the result."""
 
 import logging
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec.structs import replace
 
-from monok8s.cluster import checks, drain, loop
-from monok8s.cluster.api import Api, ApiAway, ApiFailure
+from monok8s.cluster import checks, loop
+from monok8s.cluster.api import ADDONS, NODES, UPGRADES, Api, ApiAway, ApiFailure, Object, as_progress, as_upgrade
 from monok8s.cluster.catalogs import Catalogs
+from monok8s.cluster.drain import Drain
 from monok8s.cluster.home import Home
 from monok8s.cluster.lease import Lease
+from monok8s.cluster.mirror import Mirror, key_of
+from monok8s.cluster.routes import TableWriter
 from monok8s.model import crds, hop, metrics, names, rollout, selection
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node, images_of, is_rolled_out
@@ -20,11 +26,37 @@ from monok8s.model.world import Decision, World
 log = logging.getLogger(__name__)
 
 
+class _Outdated(Exception):
+    """Someone else has written or led since the cluster was read, so the decision is made again."""
+
+
+@contextmanager
+def _unless_changed(mirror: Mirror[Any], key: str, version: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiFailure as failure:
+        if not failure.is_conflict:
+            raise
+        mirror.await_change(key, version)
+        raise _Outdated from None
+
+
 class Controller:
+    is_awaited = True
+
     def __init__(self, api: Api, identity: str) -> None:
         self._api, self._lease, self._catalogs = api, Lease(api, identity), Catalogs(api)
-        self._home = Home(api, "controller")
-        self._watching: tuple[int, datetime] | None = None
+        self._home, self.changed = Home(api, "controller"), threading.Event()
+        self._nodes = Mirror(api, NODES, Node.of, self.changed)
+        self._progress = Mirror(api, api.progresses, as_progress, self.changed)
+        self._upgrades = Mirror(api, UPGRADES, as_upgrade, self.changed, key=key_of)
+        self._addons: list[Mirror[Object]] = [Mirror(api, listing, dict, self.changed) for listing in ADDONS]
+        self._table = TableWriter(api, self.changed)
+        # By node, and by when its drain began.
+        self._drains: dict[tuple[str, str], Drain] = {}
+        # The lease's term in which the mirrors were filled.
+        self._term = 0
+        self._watching_since: datetime | None = None
         self._heard: dict[str, tuple[ProgressStatus, datetime]] = {}
         # What it last saw, for as long as it leads.
         self._seen: tuple[list[Upgrade], World] | None = None
@@ -35,53 +67,73 @@ class Controller:
         if seen:
             yield from metrics.of_cluster(seen[0], seen[1].nodes, seen[1].progress)
 
-    def _tend_nodes(self, nodes: list[Node], progress: dict[str, Progress]) -> None:
+    def _require_lead(self) -> None:
+        """Before every write, since a slow depot or a quiet week may have outlasted the lease."""
+        if not self._lease.hold() or self._lease.term != self._term:
+            raise _Outdated
+        self._home.require()
+
+    def _tend_cordon(self, node: Node, *, wanted: bool) -> None:
+        if (wanted and not node.cordoned) or (node.cordoned_by_us and not wanted):
+            self._require_lead()
+            self._nodes.wrote(self._api.set_cordon(node.name, cordoned=wanted))
+
+    def _tend_nodes(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> None:
         """Cordons follow from the steps, so none is left behind whatever became of the rollout."""
-        for node in nodes:
+        for node in nodes.values():
             wanted = hop.wants_cordon(progress.get(node.name))
-            if (wanted and not node.cordoned) or (node.cordoned_by_us and not wanted):
-                self._api.set_cordon(node.name, cordoned=wanted)
+            self._tend_cordon(node, wanted=wanted)
             # `monok8s shutdown` cannot wait for the node to come back.
-            if node.ready and node.drained_in_boot not in ("", node.boot_id) and not wanted:
-                self._api.end_drain(node.name)
+            if node.drained_in_boot not in ("", node.boot_id) and node.ready and not wanted:
+                self._require_lead()
+                self._nodes.wrote(self._api.end_drain(node.name))
             # A kubelet may not change its own taints.
             if node.bootstrap_tainted and node.release:
-                self._api.remove_taint(node.name, names.BOOTSTRAP_TAINT)
-        for name in progress.keys() - {node.name for node in nodes}:
+                self._require_lead()
+                self._nodes.wrote(self._api.remove_taint(node.name, names.BOOTSTRAP_TAINT))
+        for name in progress.keys() - nodes.keys():
+            self._require_lead()
             self._api.delete_progress(name)
+            self._progress.await_removal(name)
+
+    def _staying(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> dict[str, list[str]]:
+        asked = [found.spec for found in progress.values() if found.spec.step == Step.DRAIN]
+        keys = [(s.node_name, s.step_began) for s in asked if s.node_name in nodes and nodes[s.node_name].cordoned]
+        for key in self._drains.keys() - keys:
+            self._drains.pop(key).mirror.drop()
+        for key in keys - self._drains.keys():
+            self._drains[key] = Drain(self._api, key[0], self.changed)
+        if keys:
+            self._require_lead()
+        return {name: drain.staying(datetime.fromisoformat(began)) for (name, began), drain in self._drains.items()}
 
     def _look(self) -> World:
-        nodes, progress, now = self._api.nodes(), self._api.all_progress(), datetime.now(UTC)
-        self._tend_nodes(nodes, progress)
-        if not self._watching or self._watching[0] != self._lease.term:
-            self._watching = (self._lease.term, now)
+        progress = self._progress.read()
+        self._tend_nodes(self._nodes.read(), progress)
+        nodes, now = self._nodes.read(), datetime.now(UTC)
+        self._watching_since = self._watching_since or now
         unchanged = {n: heard for n, heard in self._heard.items() if n in progress and progress[n].status == heard[0]}
         self._heard = {name: unchanged.get(name, (found.status, now)) for name, found in progress.items()}
-        cordoned = [progress[node.name].spec for node in nodes if node.cordoned and node.name in progress]
         return World(
             now=now,
-            watching_since=self._watching[1],
-            nodes=tuple(nodes),
-            progress=progress,
+            watching_since=self._watching_since,
+            nodes=tuple(sorted(nodes.values(), key=lambda node: node.name)),
+            progress=dict(progress),
             heard={name: when for name, (_, when) in self._heard.items()},
-            staying={
-                spec.node_name: drain.evict_from(self._api, spec.node_name, datetime.fromisoformat(spec.step_began))
-                for spec in cordoned
-                if spec.step == Step.DRAIN
-            },
+            staying=self._staying(nodes, progress),
         )
 
     def _decide(self, world: World, claim: selection.Claim) -> Decision:
         if claim.waits_for:
             return rollout.waiting(claim, claim.waits_for)
-        upgrade, addons = claim.upgrade, self._api.addons()
+        upgrade, addons = claim.upgrade, [addon for mirror in self._addons for addon in mirror.read().values()]
         guests = sum(bool(node.guest_of) for node in world.nodes)
         checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in world.progress.values())
         own = replace(
             world,
             source=upgrade.reference,
             spec=upgrade.spec,
-            catalog=self._catalogs.of(upgrade),
+            catalog=self._catalogs.of(upgrade, in_outage=any(map(hop.wants_cordon, world.progress.values()))),
             ceded=claim.ceded,
             completed=upgrade.completed,
             findings=tuple(checks.findings(self._api, upgrade.spec.health_checks if checking else ())),
@@ -99,10 +151,19 @@ class Controller:
             log.warning("the Event was lost: %s", failure)
 
     def _write(self, spec: ProgressSpec, earlier: Progress | None) -> None:
-        if not earlier:
-            self._api.create_progress(spec)
-            return
-        self._api.set_progress_spec(spec, earlier.metadata.resource_version)
+        self._require_lead()
+        with _unless_changed(self._progress, spec.node_name, earlier.metadata.resource_version if earlier else ""):
+            if not earlier:
+                self._progress.wrote(self._api.create_progress(spec))
+                return
+            self._progress.wrote(self._api.set_progress_spec(spec, earlier.metadata.resource_version))
+        # The node's return waits for no Event or status.
+        if not hop.wants_cordon(Progress(spec=spec)) and (node := self._nodes.read().get(spec.node_name)):
+            self._tend_cordon(node, wanted=False)
+        if earlier.spec.step == Step.ADDONS:
+            # The agent's word of their change may have overtaken their own watches.
+            for mirror in self._addons:
+                mirror.drop()
         release = spec.path[0] if spec.path else spec.target
         message = spec.halt_reason or f"{earlier.spec.step} to {spec.step}" + (f", for {release}" if release else "")
         self._tell(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
@@ -111,7 +172,10 @@ class Controller:
         upgrade, status = claim.upgrade, rollout.status(claim, decision, now)
         if status == upgrade.status:
             return
-        self._api.set_upgrade_status(upgrade.metadata, status)
+        self._require_lead()
+        about = upgrade.metadata
+        with _unless_changed(self._upgrades, f"{about.namespace}/{about.name}", about.resource_version):
+            self._upgrades.wrote(self._api.set_upgrade_status(about, status))
         if (status.phase, status.reason) != (upgrade.status.phase, upgrade.status.reason):
             warning = status.phase in (UpgradePhase.STALLED, UpgradePhase.FAILED)
             self._tell(crds.UPGRADE[0], upgrade.metadata, status.reason, status.message, warning=warning)
@@ -126,37 +190,53 @@ class Controller:
         return [upgrade for upgrade in upgrades if upgrade.metadata.namespace == self._api.namespace]
 
     def _lead(self) -> float:
-        self._home.require()
-        upgrades, world = self._api.upgrades(), self._look()
+        if self._term != self._lease.term or not self._seen:
+            self._home.require()
+        if self._term != self._lease.term:
+            self.close()
+            self._term, self._watching_since = self._lease.term, None
+        upgrades, world = list(self._upgrades.read().values()), self._look()
         upgrades = self._refuse_strays(upgrades, world.now)
         self._seen = (upgrades, world)
         claims = selection.claims(upgrades, world.nodes, world.now)
         decisions = [self._decide(world, claim) for claim in claims]
         orphan = rollout.wind_down(world, [claim.upgrade.reference for claim in claims if not claim.waits_for])
-        spec = orphan or next((decision.write for decision in decisions if decision.write), None)
-        # Asked again, since a slow depot or drain may have outlasted the lease.
-        if not self._lease.hold():
-            return loop.IDLE
-        if spec:
+        if spec := orphan or next((decision.write for decision in decisions if decision.write), None):
             self._write(spec, world.progress.get(spec.node_name))
         for claim, decision in zip(claims, decisions, strict=True):
             self._report(claim, decision, world.now)
+        self._table.keep(self._nodes.read(), self._require_lead)
         if spec:
             return 0
-        return loop.BUSY if any(decision.phase is UpgradePhase.ROLLING_OUT for decision in decisions) else loop.IDLE
+        phases = {decision.phase for decision in decisions}
+        busy = UpgradePhase.ROLLING_OUT in phases or any(found.in_flight for found in world.progress.values())
+        if busy or UpgradePhase.STALLED in phases:
+            # A new leader would count every timeout from its start.
+            self._require_lead()
+        longest = loop.BUSY if busy else loop.IDLE if phases - {UpgradePhase.SUCCEEDED} else loop.QUIET
+        read = self._addons if any(not claim.waits_for for claim in claims) else []
+        return loop.pause(longest, [self._nodes, self._progress, self._upgrades, *read])
 
     def turn(self) -> float:
         try:
-            if self._lease.hold():
+            if self._lease.is_ours or self._lease.hold():
                 return self._lead()
-        except ApiAway:
-            self._watching = self._seen = None
-            raise
+        except _Outdated:
+            return 0
         except Failure as failure:
-            # An agent or the operator wrote in between, so the decision is made again.
+            # A write may have arrived all the same.
+            self.close()
             if isinstance(failure, ApiFailure) and failure.is_conflict:
                 return 0
+            if isinstance(failure, ApiAway):
+                self._watching_since = None
             self._seen = None
             raise
+        self.close()
         self._seen = None
         return loop.IDLE
+
+    def close(self) -> None:
+        mirrors: list[Mirror[Any]] = [self._nodes, self._progress, self._upgrades, self._table.mirror, *self._addons]
+        for mirror in mirrors + [drain.mirror for drain in self._drains.values()]:
+            mirror.drop()

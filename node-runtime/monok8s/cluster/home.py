@@ -9,6 +9,10 @@ from monok8s.model.errors import Failure
 _CHECK_EVERY = 4
 
 
+class NotHome(Failure):
+    pass
+
+
 class Home:
     """A cluster has one ClusterRoleBinding for each of the two. The namespace that it names is the one that acts."""
 
@@ -43,7 +47,7 @@ class Home:
         # An older ClusterRole does not let its holder read the binding, but every one lets it list Nodes.
         if not (self._may_list_nodes() if named is None else named):
             component, namespace = self._component, self._api.namespace
-            raise Failure(
+            raise NotHome(
                 f"this {component} does nothing, since the ClusterRoleBinding monok8s-{component} does not name"
                 f" {namespace} and a cluster has one {component}; delete this one's workload, or make it the one with"
                 f" `ctl create {component} -n {namespace} | kubectl apply -f -`"

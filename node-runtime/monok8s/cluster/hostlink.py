@@ -1,10 +1,13 @@
 """How the agent, in its pod, reaches its host."""
 
+import logging
 import os
+import threading
 import time
 from pathlib import Path
 from typing import Protocol
 
+from monok8s.cluster import fileevents
 from monok8s.host import etcd, files, paths
 from monok8s.host.process import CommandFailure, run
 from monok8s.host.transfer import Unreachable
@@ -20,6 +23,7 @@ from monok8s.model.report import Report
 from monok8s.model.reporting import Host, Task
 from monok8s.model.workloads import AGENT_VIEW
 
+log = logging.getLogger(__name__)
 _TASK_TIME = 48 * 3600
 _LEADER_EVERY = 15
 _HOSTS_CTL = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--root", "--wd", "/usr/local/bin/ctl")
@@ -29,6 +33,9 @@ class HostLink(Protocol):
     def read(self) -> Host: ...
 
     def init_report(self) -> InitReport | None: ...
+
+    def notify(self, changed: threading.Event) -> bool:
+        """Has it set whenever what those two return may have changed. False if that cannot be done."""
 
     def do(self, task: Task, request: HopRequest) -> None:
         """Raises Unreachable if another try may succeed."""
@@ -80,6 +87,15 @@ class OwnHost:
 
     def init_report(self) -> InitReport | None:
         return files.load(_view(paths.INIT_REPORT), InitReport)
+
+    def notify(self, changed: threading.Event) -> bool:
+        read = (paths.JOURNAL, paths.MEMBERSHIP, paths.BOOTSTRAPPED, paths.CONTROL_GATE, paths.INIT_REPORT)
+        try:
+            fileevents.notify([_view(path) for path in read], changed)
+        except OSError as error:
+            log.warning("the host's files are polled, since they cannot be watched: %s", error)
+            return False
+        return True
 
     def do(self, task: Task, request: HopRequest) -> None:
         _ctl("hop", task, document=request)

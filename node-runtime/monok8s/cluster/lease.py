@@ -20,6 +20,8 @@ class Lease:
         self._seen_at = self._renew_at = 0.0
         # Changes whenever another may have led in between.
         self.term = 0
+        # As of the last look. A holder with nothing to do lets it run out, and looks again before it writes.
+        self.is_ours = False
 
     def _is_free(self, spec: Object) -> bool:
         """By our clock since the last change that we saw, and never by the holder's own times."""
@@ -36,6 +38,7 @@ class Lease:
         found = self._api.lease(names.CONTROLLER_LEASE)
         spec, now = (found or {}).get("spec", {}), precise_stamp(datetime.now(UTC))
         taking = spec.get("holderIdentity") != self._identity
+        self.is_ours = self.is_ours and not taking
         if taking and not self._is_free(spec):
             return False
         ours = spec | {"holderIdentity": self._identity, "leaseDurationSeconds": DURATION, "renewTime": now}
@@ -45,10 +48,11 @@ class Lease:
             self._api.put_lease(names.CONTROLLER_LEASE, ours, found)
         except ApiFailure as failure:
             if failure.is_conflict:
+                self.is_ours = False
                 return False
             raise
         if taking:
             log.info("%s now leads", self._identity)
-            self.term += 1
-        self._renew_at = began + _RENEW_EVERY
+        self.term += not self.is_ours
+        self._renew_at, self.is_ours = began + _RENEW_EVERY, True
         return True

@@ -2,11 +2,13 @@
 
 import logging
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
 
 from monok8s.cluster.api import Api, ApiAway, Object
+from monok8s.cluster.home import NotHome
 from monok8s.cluster.hostlink import HostLink
 from monok8s.model import crds, names, reporting, workloads
 from monok8s.model.errors import Failure
@@ -48,14 +50,18 @@ class Publisher:
         if (status := reporting.config_status(report, earlier, generation, datetime.now(UTC))) != earlier:
             self._api.set_node_config_status(self._node, status)
 
-    def publish(self) -> None:
+    def publish(self, before_writing: Callable[[], None]) -> None:
         """A fault here is only logged. An upgrade must go on in a cluster whose CRD or Role is older than the agent."""
         try:
             report = self._host.init_report()
             if report and (report != self._tried or time.monotonic() > self._due):
                 self._tried, self._due = report, time.monotonic() + _LOOK_EVERY
+                before_writing()
                 self._write(report)
                 self._said = ""
+        except NotHome:
+            self._due = 0
+            raise
         except ApiAway:
             self._due = 0
         except (Failure, OSError, msgspec.ValidationError) as failure:

@@ -20,6 +20,8 @@ DRAIN_ANNOTATION = f"{GROUP}/drained-in-boot"
 # The SHA-256 of the public key that the node's kubelet logs in with.
 KUBELET_KEY_ANNOTATION = f"{GROUP}/kubelet-key"
 CONTROLLER_LEASE = "monok8s-controller"
+# A ConfigMap.
+ROUTE_TABLE = "monok8s-routes"
 BOOTSTRAP_TAINT = "monok8s/bootstrap"
 
 # Each boot points this one tag at its own slot's build.

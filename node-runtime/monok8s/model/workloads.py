@@ -177,7 +177,8 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
         "volumes": [{"name": name, "hostPath": {"path": path, "type": "Directory"}} for name, path in volumes.items()],
     }
     own_rules = [
-        _rule(names.GROUP, PROGRESS[1], "get"),
+        _rule(names.GROUP, PROGRESS[1], "get", "list", "watch"),
+        _rule("", "configmaps", "list", "watch") | {"resourceNames": [names.ROUTE_TABLE]},
         _rule(names.GROUP, f"{PROGRESS[1]}/status", "patch"),
         _rule(names.GROUP, CONFIG[1], "get", "create", "update"),
         _rule(names.GROUP, f"{CONFIG[1]}/status", "patch"),
@@ -213,21 +214,23 @@ def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFA
         "affinity": {"nodeAffinity": preferred if endpoint else only_on(on_control_plane)},
     }
     cluster_rules = [
-        _rule("", "nodes", "list", "patch"),
-        _rule("", "pods", "list"),
+        _rule("", "nodes", "list", "watch", "patch"),
+        _rule("", "pods", "list", "watch"),
         _rule("", "pods/eviction", "create"),
         # For the add-ons and the health checks.
-        *(_rule("apps", plural, "list") for plural in ("daemonsets", "deployments", "statefulsets")),
+        *(_rule("apps", plural, "list", "watch") for plural in ("daemonsets", "deployments")),
+        _rule("apps", "statefulsets", "list"),
         # Everywhere, to tell one in another namespace that it is ignored.
-        _rule(names.GROUP, UPGRADE[1], "list"),
+        _rule(names.GROUP, UPGRADE[1], "list", "watch"),
         _rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),
     ]
     own_rules = [
-        _rule("", "configmaps", "get"),
+        _rule("", "configmaps", "get", "create"),
+        _rule("", "configmaps", "list", "watch", "update") | {"resourceNames": [names.ROUTE_TABLE]},
         _rule("", "events", "create"),
         _rule("coordination.k8s.io", "leases", "create"),
         _rule("coordination.k8s.io", "leases", "get", "patch") | {"resourceNames": [names.CONTROLLER_LEASE]},
-        _rule(names.GROUP, PROGRESS[1], "list", "create", "patch", "delete"),
+        _rule(names.GROUP, PROGRESS[1], "list", "watch", "create", "patch", "delete"),
     ]
     return [
         *_access("controller", manager, choices.namespace, cluster_rules, own_rules),

@@ -1,0 +1,108 @@
+"""The controller writes the route table into a ConfigMap, and the agents read it."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+from monok8s.cluster.api import Api, ApiAway, ApiFailure, Object
+from monok8s.cluster.mirror import Mirror
+from monok8s.model import documents, names, workloads
+from monok8s.model.errors import Failure
+from monok8s.model.network import Routes
+from monok8s.model.nodes import Node
+from monok8s.model.routing import RouteTable
+
+log = logging.getLogger(__name__)
+_KEY = "routes.json"
+_REFUSED_FOR = 60.0
+# Seconds between two lists of the Nodes: the least, and for each node. So a fleet's lists do not grow with its square.
+_CHECK_EVERY, _POLL_EVERY = (60.0, 2.0), (3.0, 0.2)
+
+
+def _text(found: Object) -> str:
+    return str((found.get("data") or {}).get(_KEY, ""))
+
+
+def _mirror(api: Api, changed: threading.Event) -> Mirror[str]:
+    return Mirror(api, api.config_maps, _text, changed, only=names.ROUTE_TABLE)
+
+
+class TableWriter:
+    def __init__(self, api: Api, changed: threading.Event) -> None:
+        self._api, self.mirror = api, _mirror(api, changed)
+        self._nodes: Mapping[str, Node] | None = None
+        self._table, self._text = RouteTable(), ""
+        self._refused_until, self._said = 0.0, False
+
+    def keep(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+        """A refusal is only logged, since agents do without the table."""
+        if time.monotonic() < self._refused_until:
+            return
+        if nodes is not self._nodes and (table := RouteTable.of(nodes.values())) != self._table:
+            self._table, self._text = table, documents.encode(table).decode()
+        self._nodes = nodes
+        try:
+            if (stored := self.mirror.read().get(names.ROUTE_TABLE)) != self._text and self._text:
+                before_writing()
+                labels, data = workloads.labels("routes", "monok8s-controller"), {_KEY: self._text}
+                self.mirror.wrote(self._api.put_config_map(names.ROUTE_TABLE, labels, data, exists=stored is not None))
+        except ApiAway:
+            raise
+        except ApiFailure as failure:
+            self.mirror.drop()
+            if failure.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                return
+            if not self._said:
+                log.warning("no table of routes: %s; apply this release's `ctl create controller`", failure)
+            self._refused_until, self._said = time.monotonic() + _REFUSED_FOR, True
+
+
+class TableReader:
+    """No controller may be keeping the table: it may be down, or of an earlier release. So the table is held against
+    the Nodes now and then, and while it is missing or wrong they are polled in its place.
+    """
+
+    def __init__(self, api: Api, node: str, changed: threading.Event) -> None:
+        self._api, self._node, self._mirror = api, node, _mirror(api, changed)
+        self._text, self._routes = "", Routes()
+        self._is_trusted, self._due, self._refused_until = False, 0.0, 0.0
+
+    @property
+    def is_polling(self) -> bool:
+        return not self._is_trusted or self._mirror.next_try < float("inf")
+
+    def _stored(self) -> str:
+        try:
+            return self._mirror.read().get(names.ROUTE_TABLE, "") if time.monotonic() > self._refused_until else ""
+        except ApiFailure as failure:
+            if failure.code != HTTPStatus.FORBIDDEN:
+                raise
+            self._refused_until = time.monotonic() + _REFUSED_FOR
+            return ""
+
+    def _take(self, table: RouteTable, *, trusted: bool) -> None:
+        least, for_each = _CHECK_EVERY if trusted else _POLL_EVERY
+        self._due = time.monotonic() + max(least, for_each * len(table.nodes)) * random.uniform(1, 1.5)
+        self._routes, self._is_trusted = table.routes_of(self._node), trusted
+
+    def routes(self) -> Routes:
+        if (text := self._stored()) != self._text:
+            self._text = text
+            try:
+                table = documents.decode(text, RouteTable, "the table of routes")
+            except Failure:
+                table = RouteTable()
+            if self._node in table.nodes:
+                self._take(table, trusted=True)
+            elif self._is_trusted:
+                self._due = 0
+        if time.monotonic() >= self._due:
+            table = RouteTable.of(self._api.nodes())
+            self._take(table, trusted=documents.encode(table).decode() == text)
+        return self._routes
+
+    def close(self) -> None:
+        self._mirror.drop()
