@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from monok8s.cli import shell
-from monok8s.host.machine import own_config
 from monok8s.model import metrics, names, workloads
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
@@ -31,6 +30,8 @@ def _require_pod(command: str) -> None:
 def _node_config(file: Path | str | None) -> NodeConfig:
     if not file:
         raise Failure("the agent needs its node's name and its cluster's endpoint; set NODE_NAME, or give --env-file")
+    from monok8s.host.machine import own_config
+
     return own_config(Path(file))
 
 
