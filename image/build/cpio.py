@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 
-def pack(tree: Path) -> bytes:
+def pack(tree: Path, last: tuple[str, ...] = ()) -> bytes:
     """Sets every time in the folder to zero, which cpio has no option for."""
-    paths = sorted(tree.rglob("*"))
+    paths = sorted(tree.rglob("*"), key=lambda path: (str(path.relative_to(tree)) in last, path))
     for path in paths:
         os.utime(path, (0, 0), follow_symlinks=False)
     listing = b"".join(bytes(path.relative_to(tree)) + b"\0" for path in paths)

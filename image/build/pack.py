@@ -3,7 +3,6 @@
 RELEASE, INPUTS, BOARD and FLAVOR come in the environment: Docker would bury an error under a command that held them.
 """
 
-import hashlib
 import json
 import os
 import shutil
@@ -24,15 +23,18 @@ import overlay
 import preload
 import sbom
 import timeless
+import wire
 
 from monok8s.model import names, uboot
 from monok8s.model.board import Board
 from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
-from monok8s.model.release import Attachment, Image, Manifest, ReleaseInfo, SlotImage
+from monok8s.model.release import Attachment, Image, Manifest, ReleaseInfo
 
 SOURCE = Path(__file__).resolve().parents[1]
 SERVICES = ("sshd", "bootstrap")
+# They end the initramfs, so that its packed bytes before them are the same in every release.
+PER_RELEASE = ("release", "verity")
 # The root is read-only, so whatever is mounted on or looked for must already be there.
 FOLDERS = (
     "data",
@@ -140,7 +142,7 @@ def write_sbom(info: ReleaseInfo, root: Path, parts: Path, out: Path) -> Attachm
     kept.unlink(missing_ok=True)
     for file in (kept, out / sbom.FILE):
         file.write_bytes(content)
-    return Attachment(file=sbom.FILE, file_size=len(content), file_sha256=checksum(kept))
+    return Attachment(file=sbom.FILE, file_size=len(content), file_sha256=wire.checksum(kept))
 
 
 def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
@@ -149,10 +151,10 @@ def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
     run("cp", "-a", parts / "initramfs", tree)
     (tree / "release").write_text(release + "\n")
     if not board.uboot:
-        image.write_bytes(cpio.pack(tree))
+        image.write_bytes(cpio.pack(tree, last=PER_RELEASE))
         return
     (tree / "verity").write_text(boot.append_verity(scratch / "root.img"))
-    (scratch / "ramdisk").write_bytes(cpio.pack(tree))
+    (scratch / "ramdisk").write_bytes(cpio.pack(tree, last=PER_RELEASE))
     boot.write_fit(board, parts / "boot/kernel", scratch / "ramdisk", uboot.slot_script(board), image)
 
 
@@ -160,23 +162,6 @@ def pack_boot(board: Board, parts: Path, scratch: Path) -> Path:
     boot.lay_out_partition(board, parts / "boot/kernel", parts / "boot/installer.img", scratch / "boot")
     run("tar", "--create", "--sort=name", "--mtime=@0", "--file", scratch / "boot.tar", "-C", scratch / "boot", ".")
     return scratch / "boot.tar"
-
-
-def checksum(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-def compress(image: Path, out: Path) -> SlotImage:
-    wire = out / f"{image.name}.zst"
-    run("zstd", "-q", "-3", "-T0", image, "-o", wire)
-    return SlotImage(
-        file=wire.name,
-        file_size=wire.stat().st_size,
-        file_sha256=checksum(wire),
-        size=image.stat().st_size,
-        sha256=checksum(image),
-    )
 
 
 def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out: Path, flavor: Flavor) -> None:
@@ -189,15 +174,18 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
         materials = write_sbom(info, scratch / "root", parts, out)
         # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
         identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
-        run("mkfs.erofs", "--quiet", "-b4096", "-T0", f"-U{identity}", scratch / "root.img", scratch / "root")
+        # With the ends of files among the inodes, whose addresses shift, a small change would touch far more chunks.
+        options = ("--quiet", "-b4096", "-T0", "-Enoinline_data", f"-U{identity}")
+        run("mkfs.erofs", *options, scratch / "root.img", scratch / "root")
+        tree_start = (scratch / "root.img").stat().st_size
         pack_kernel(release, board, parts, scratch)
         manifest = Manifest(
             id=release,
             board=board.name,
             architecture=board.architecture,
-            kernel=compress(scratch / "kernel.img", out),
-            root=compress(scratch / "root.img", out),
-            boot=compress(pack_boot(board, parts, scratch), out) if board.uboot else None,
+            kernel=wire.pack(scratch / "kernel.img", out),
+            root=wire.pack(scratch / "root.img", out, tree_start),
+            boot=wire.pack(pack_boot(board, parts, scratch), out) if board.uboot else None,
             flavor=flavor,
             sbom=materials,
         )

@@ -19,7 +19,6 @@ PRIVATE = KEY.private_bytes(
     serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
 ).decode()
 PINS = ", ".join(version.bare for version in sorted(sources.pinned_versions()))
-UNAVAILABLE = "is not available in this version of monok8s"
 ABSENT = object()
 LAB = {
     "version": "1.33.4",
@@ -209,13 +208,7 @@ def test_other_spellings_read_as_the_clean_one(path, written, clean):
         ("cluster.DNS", [], "did you mean dns?"),
         ("cluster.localDns", True, "did you mean localDNS?"),
         ("image.zzz", 1, "use one of flavor, source, mirror, revision"),
-        *[
-            (path, "x", f"{UNAVAILABLE}; remove it")
-            for prefix, keys in {
-                "upgrade.": "deltas",
-            }.items()
-            for path in (prefix + key for key in keys.split())
-        ],
+        ("upgrade.deltas", "x", "write true or false"),
         ("cluster.cni", "calico", "bridge"),
     ],
 )

@@ -4,7 +4,7 @@ import http.server
 import os
 import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +18,7 @@ from monok8s.model.layout import GIB
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.quorum import Member
 from monok8s.model.release import ReleaseInfo
+from support.depot import wanted
 
 OLD, NEW = "v1.34.0+00000000", "v1.34.3+11111111"
 BOARD = Board(name="lab", architecture="amd64", disk="/dev/vda", interface="eth0")
@@ -33,17 +34,19 @@ class PowerCut(BaseException):
 class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         depot, file = self.server, self.path.rpartition("/")[2]
-        asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        asked = self.headers["Range"] if depot.ranges else None
         depot.asked.append(file)
         if file not in depot.files:
             self.send_error(404)
             return
-        body = depot.files[file][asked if depot.ranges else 0 :]
-        self.send_response(206 if asked and depot.ranges else 200)
+        body = depot.files[file][wanted(asked)]
+        self.send_response(206 if asked else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         fault = depot.faults.pop(file, None)
-        self.wfile.write(body[: len(body) // 2] if fault else body)
+        depot.sent.append(len(body) // 2 if fault else len(body))
+        with suppress(ConnectionError):
+            self.wfile.write(body[: depot.sent[-1]])
         if fault == "stall":
             # Until the client hangs up.
             self.rfile.read(1)
@@ -55,7 +58,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 @contextmanager
 def serving():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as depot:
-        vars(depot).update(files={}, faults={}, asked=[], ranges=True)
+        vars(depot).update(files={}, faults={}, asked=[], sent=[], ranges=True)
         threading.Thread(target=depot.serve_forever, args=(0.01,), daemon=True).start()
         yield depot
         depot.shutdown()
@@ -81,6 +84,7 @@ class Rig:
         files.write(paths.RELEASE_KEY, key.public + "\n")
         files.write(etcd.MANIFEST, "spec: {containers: [{image: 'etcd:3.6'}]}")
         files.write(paths.ETCD / "member/db", "acknowledged")
+        self.disk = paths.DISK
         files.write(paths.DISK, b"")
         os.truncate(paths.DISK, layout.fixed("rootfsB").start + 3 * GIB + DATA_SIZE)
         with disks.opened(paths.DISK) as disk:

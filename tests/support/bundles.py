@@ -20,6 +20,7 @@ _PACKAGES = {
     "mkfs.ext4": "e2fsprogs",
     "sfdisk": "fdisk",
     "ssh-keygen": "openssh-client",
+    "veritysetup": "cryptsetup-bin",
     "wipefs": "util-linux",
     "zstd": "zstd",
 }

@@ -3,8 +3,15 @@
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.error import HTTPError
 
 LARGE = 1 << 20
+
+
+def wanted(asked):
+    """The slice that a Range header names."""
+    first, last = (asked or "bytes=0-").removeprefix("bytes=").split("-")
+    return slice(int(first), int(last) + 1 if last else None)
 
 
 @contextmanager
@@ -14,15 +21,19 @@ def serving(address, read, faults=()):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            content = read(self.path.lstrip("/"))
+            try:
+                content = read(self.path.lstrip("/"))
+            except (KeyError, HTTPError):
+                self.send_error(404)
+                return
             fault = faults.pop(0) if faults and len(content) > LARGE else ""
-            asked = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
-            start = 0 if fault == "ignore-range" else asked
-            self.send_response(206 if start else 200)
-            self.send_header("Content-Length", str(len(content) - start))
+            asked = None if fault == "ignore-range" else self.headers["Range"]
+            content = content[wanted(asked)]
+            self.send_response(206 if asked else 200)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             with suppress(ConnectionError):
-                self.wfile.write(content[start : start + LARGE if fault in ("drop", "stall") else None])
+                self.wfile.write(content[: len(content) // 2 if fault in ("drop", "stall") else None])
             if fault == "stall":
                 closing.wait()
 

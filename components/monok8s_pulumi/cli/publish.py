@@ -13,7 +13,7 @@ from monok8s_pulumi.cli.commands import Arguments, Commands, add
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.steps.requests import BuilderRequest
-from monok8s_pulumi.workstation import bundles
+from monok8s_pulumi.workstation import bundles, uploads
 from monok8s_pulumi.workstation.bundles import Bundle
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.ssh import Connection
@@ -34,22 +34,19 @@ def _require_own(folder: Path, keys: StackKeys) -> None:
             ) from None
 
 
-def _upload(bundle: Bundle) -> depot.Upload:
-    return depot.Upload(manifest=bundle.signed, signature=bundle.signature)
-
-
 def _into_folder(bundle: Bundle, folder: Path, keys: StackKeys) -> None:
     def require_room(size: int) -> None:
         if shutil.disk_usage(folder).free < size:
             raise Failure(f"{folder} has no room for {size // MIB} MiB; free some, or name another folder")
 
-    depot.store(folder, _upload(bundle), bundle.content, keys.release.public, require_room, bundle.attached)
+    upload = depot.Upload(manifest=bundle.signed, signature=bundle.signature)
+    depot.store(folder, upload, bundle.content, keys.release.public, require_room, bundle.attached)
 
 
 def _into_depot(bundle: Bundle, connection: Connection) -> None:
     listed = connection.ask(Catalog, "depot", "list").releases
     if not any((entry.id, entry.board) == (bundle.manifest.id, bundle.manifest.board) for entry in listed):
-        connection.ask(Catalog, "depot", "add", request=_upload(bundle), then=bundle.images())
+        uploads.send_bundle(bundle, connection)
 
 
 def _publish(stack: Stack, arguments: Arguments) -> None:

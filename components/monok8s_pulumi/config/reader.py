@@ -1,7 +1,6 @@
 """Walks decoded JSON along the schema, and collects every mistake on the way."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import inspect
@@ -9,10 +8,10 @@ from msgspec import inspect
 from monok8s.model.policy import Window
 from monok8s.model.shapes import Faults
 from monok8s_pulumi import boards
-from monok8s_pulumi.config import settings, unavailable, values
+from monok8s_pulumi.config import settings, values
 from monok8s_pulumi.config.fields import Field, Shape, fields_of, shape_of
 from monok8s_pulumi.config.joining import JoinConfig
-from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, nearest, quoted
+from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, nearest
 from monok8s_pulumi.config.scalars import described, read_scalar
 from monok8s_pulumi.config.schema import (
     SECRET_KEYS,
@@ -55,18 +54,12 @@ class Reader:
     def _refuse_key(self, parent: str, key: str, struct: type) -> str | None:
         """Returns the key that was meant, if that can be told."""
         path = child_path(parent, key)
-        reserved = unavailable.KEYS.get(struct, ())
         known = [*fields_of(struct), *(SECRET_KEYS if struct is StackConfig else ())]
         head = key.partition(".")[0]
         home = next((place for other, place in _HOMES.items() if key in fields_of(other)), None)
-        if key in reserved:
-            self.mistakes.append(Mistake(path, unavailable.CAUSE, "remove it"))
-            return key
-        meant = nearest(key, [*known, *reserved])
+        meant = nearest(key, known)
         if head in known:
             meant, fix = head, f"nest it under {head}, as `pulumi config set --path` does"
-        elif meant in reserved:
-            fix = f"remove it (the nearest key, {meant}, {unavailable.CAUSE})"
         elif meant:
             fix = f"did you mean {meant}?" + (f" Otherwise it belongs {home}" if home else "")
         else:
@@ -79,12 +72,7 @@ class Reader:
             if field.required:
                 self.mistakes.append(Mistake(path, "is missing", _advice(key, field.shape)))
             return field.default
-        already_reported = len(self.mistakes)
-        result = self._value(path, value, field.shape)
-        if result is None and isinstance(value, str) and _is_reserved(key, value):
-            cause = f"{quoted(value.strip())} {unavailable.CAUSE}"
-            self.mistakes[already_reported:] = [Mistake(path, cause, _advice(key, field.shape))]
-        return result
+        return self._value(path, value, field.shape)
 
     def _value(self, path: str, value: object, shape: Shape) -> Any:
         try:
@@ -141,10 +129,6 @@ def _as_map(value: object, most: int | None) -> dict[str, object]:
 def _check_count(count: int, most: int | None) -> None:
     if most is not None and count > most:
         raise Invalid(f"has {count} entries", f"give at most {most}")
-
-
-def _is_reserved(key: str, value: str) -> bool:
-    return any(fnmatchcase(value.strip().lower(), pattern) for pattern in unavailable.VALUES.get(key, ()))
 
 
 def _advice(key: str, shape: Shape) -> str:

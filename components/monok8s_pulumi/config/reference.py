@@ -7,7 +7,7 @@ from msgspec import inspect
 
 from monok8s.model import policy
 from monok8s_pulumi import sources
-from monok8s_pulumi.config import joining, schema, unavailable
+from monok8s_pulumi.config import joining, schema
 from monok8s_pulumi.config.fields import Field, fields_of
 
 PAGE = sources.ROOT / "docs/configuration.md"
@@ -26,7 +26,7 @@ _PREFIXES: dict[type, str] = {
 
 
 def refreshed(page: str) -> str:
-    tables = {struct.__name__: _keys_table(struct) for struct in _PREFIXES} | {"unavailable": _unavailable_table()}
+    tables = {struct.__name__: _keys_table(struct) for struct in _PREFIXES}
     return _BLOCK.sub(lambda block: block[1] + tables[block[2]] + block[3], page)
 
 
@@ -38,16 +38,6 @@ def _keys_table(struct: type) -> str:
     if struct is schema.StackConfig:
         rows += [[f"`{key}`", "secret", "", description] for key, description in schema.SECRET_KEYS.items()]
     return _table(["Key", "Type", "Default", "Meaning"], rows)
-
-
-def _unavailable_table() -> str:
-    rows = []
-    for struct, prefix in _PREFIXES.items():
-        rows += [[f"`{prefix}{key}`", "any"] for key in unavailable.KEYS.get(struct, ())]
-        for key in fields_of(struct):
-            if patterns := unavailable.VALUES.get(key):
-                rows.append([f"`{prefix}{key}`", ", ".join("a path" if "/" in p else f"`{p}`" for p in patterns)])
-    return _table(["Key", "Refused values"], rows)
 
 
 def _type_name(kind: inspect.Type) -> str:

@@ -214,7 +214,7 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The part of the OSUpgrade's spec that is the operator's to choose."""
+    """The part of the OSUpgrade's spec that is the operator's to choose, and what the depot is given."""
 
     flash_profile: Annotated[FlashProfile, _as_in_spec("flashProfile")] = "balanced"
     max_unavailable: Annotated[int, Meta(ge=1, le=250), _as_in_spec("maxUnavailable")] = 1
@@ -224,9 +224,15 @@ class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     window: Annotated[Window, _as_in_spec("window")] = Window()
     health_checks: Annotated[tuple[HealthCheck, ...], Meta(max_length=32), _as_in_spec("healthChecks")] = ()
     timeouts: Annotated[Timeouts, _as_in_spec("timeouts")] = Timeouts()
+    deltas: Annotated[
+        bool,
+        Meta(description="Also make [byte-level patches](deltas.md#patches), for slow links. Each takes minutes."),
+    ] = False
 
     def spec(self, desired_version: str, catalog: CatalogSource) -> UpgradeSpec:
-        return UpgradeSpec(desired_version=desired_version, catalog=catalog, **msgspec.structs.asdict(self))
+        # A node takes a patch wherever it finds one.
+        chosen = {name: value for name, value in msgspec.structs.asdict(self).items() if name != "deltas"}
+        return UpgradeSpec(desired_version=desired_version, catalog=catalog, **chosen)
 
 
 class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):

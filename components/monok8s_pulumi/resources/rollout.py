@@ -145,6 +145,7 @@ class Rollout(pulumi.ComponentResource):
                 recipe=recipe,
                 boards=args.release.boards,
                 node_selector=v[3].node_selector,
+                deltas=args.upgrade.deltas,
             )
         )
         depot = step(f"{name}-depot", "depot", wanted, self, after=[trust, args.release])

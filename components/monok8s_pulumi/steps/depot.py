@@ -4,13 +4,14 @@ import logging
 
 from msgspec.structs import replace
 
-from monok8s.host.depot import Upload
 from monok8s.model import names
+from monok8s.model.errors import Failure
 from monok8s.model.release import Catalog
 from monok8s.model.resources import UpgradeSpec
+from monok8s.model.versions import ReleaseId
 from monok8s_pulumi.preview import hops_to
 from monok8s_pulumi.steps.requests import DepotRequest
-from monok8s_pulumi.workstation import bundles, kubeconfig
+from monok8s_pulumi.workstation import bundles, kubeconfig, uploads
 from monok8s_pulumi.workstation.patience import once_reachable
 from monok8s_pulumi.workstation.ssh import Connection
 
@@ -24,20 +25,29 @@ def fill(request: DepotRequest) -> Catalog:
     board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
     spec = UpgradeSpec(desired_version=request.recipe.id, node_selector=request.node_selector)
-    wanted |= {(hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes, spec)}
+    hops = {(hop.source, hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes, spec)}
+    wanted |= {(release, board) for _, release, board in hops}
     in_use = {str(node.release) for node in nodes} | {id_ for p in progress.values() for id_ in p.spec.path}
     addresses = [device.host.address for device in request.control_planes]
+
+    def bundle_of(release: ReleaseId, board: str) -> bundles.Bundle:
+        return bundles.ensure(replace(request.recipe, id=str(release)), board, request.keys, addresses)
+
     for device in request.control_planes:
         connection = Connection(request.keys, device.host)
         kept = sorted(in_use | {str(release) for release, _ in wanted})
         catalog = once_reachable(lambda: connection.ask(Catalog, "depot", "keep", request=kept))  # noqa: B023
         for release, board in sorted(wanted):
             if not any((entry.id, entry.board) == (str(release), board) for entry in catalog.releases):
-                recipe = replace(request.recipe, id=str(release))
-                bundle = bundles.ensure(recipe, board, request.keys, addresses)
+                bundle = bundle_of(release, board)
                 log.info("%s: adding %s to the depot", device.host.name, release)
-                upload = Upload(manifest=bundle.signed, signature=bundle.signature)
-                connection.ask(Catalog, "depot", "add", request=upload, then=bundle.images())
+                uploads.send_bundle(bundle, connection)
+        for source, release, board in sorted(hops) if request.deltas else ():
+            try:
+                old, new = (bundle_of(each, board) for each in (source, release))
+                uploads.send_patch(old, new, connection)
+            except Failure as failure:
+                log.warning("nodes go from %s to %s without a patch: %s", source, release, failure)
     listed = once_reachable(
         lambda: Connection(request.keys, request.control_planes[0].host).ask(Catalog, "depot", "list")
     )

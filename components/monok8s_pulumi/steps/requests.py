@@ -127,6 +127,7 @@ class DepotRequest(Document, frozen=True, kw_only=True):
     node_selector: Selector = Selector()
     # Under `join`, the one worker that serves the depot.
     control_planes: tuple[Flashed, ...]
+    deltas: bool = False
 
 
 class FollowRequest(Document, frozen=True, kw_only=True):

@@ -4,14 +4,16 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import zstandard
 
 from monok8s.model import documents, names
 from monok8s.model.errors import Failure
 from monok8s.model.release import Manifest, SlotImage
 from monok8s_pulumi.boards import BoardFolder
-from monok8s_pulumi.workstation import aptproxy, builder, bundles, docker, medium
+from monok8s_pulumi.workstation import aptproxy, bundles, docker, medium
 from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part
 
 
@@ -32,12 +34,9 @@ def _copy_out(build: Build, paths: list[str], folder: Path) -> None:
 
 
 def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
-    """The workstation may have no zstd, but apt in the builder reads it."""
-    builder.ensure()
-    with _container(builder.IMAGE, "sh", "-c", "/usr/lib/apt/apt-helper cat-file /image.zst >/image") as container:
-        docker.call("cp", bundle / image.file, f"{container}:/image.zst")
-        docker.call("start", "--attach", container)
-        docker.call("cp", f"{container}:/image", file)
+    # What is damaged fails the comparison.
+    with suppress(zstandard.ZstdError), (bundle / image.file).open("rb") as packed, file.open("wb") as plain:
+        zstandard.ZstdDecompressor().copy_stream(packed, plain)
     if hashlib.sha256(file.read_bytes()).hexdigest() != image.sha256:
         raise Failure(f"the cached {image.file} is damaged; delete {bundle} and run this again")
 

@@ -53,9 +53,17 @@ def _check(arguments: Arguments) -> None:
 
 
 def _depot(arguments: Arguments) -> None:
+    key = paths.RELEASE_KEY.read_text().strip()
+    if arguments.task == "lacks":
+        shell.answer(depot.lacks(paths.DEPOT, shell.request(depot.Upload), key))
+        return
+    if arguments.task == "patches":
+        shell.answer(depot.held_patches(paths.DEPOT))
+        return
     if arguments.task == "add":
-        key = paths.RELEASE_KEY.read_text().strip()
         depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, key, checkpoint.require_room)
+    elif arguments.task == "add-patch":
+        depot.add_patch(paths.DEPOT, shell.request(depot.PatchUpload), sys.stdin.buffer, checkpoint.require_room)
     elif arguments.task == "keep":
         depot.keep(paths.DEPOT, shell.request(list[str]))
     depot.serve()
@@ -79,6 +87,7 @@ def add_to(commands: shell.Commands) -> None:
     networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
     upkeep.add_to(commands)
-    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=["list", "add", "keep"])
+    tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]
+    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=tasks)
     tasks = ["serve", "check", "flash", "reboot"]
     add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)

@@ -3,9 +3,9 @@
 import hashlib
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from monok8s.host.process import feed
@@ -13,29 +13,36 @@ from monok8s.model import bootstate, layout
 from monok8s.model.errors import Failure
 from monok8s.model.release import SlotImage
 
-PIECE = 4 * layout.MIB
+PIECE = layout.MIB
 _RECORDS = layout.fixed("bootstate").start
 
 
-def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
-    """Hands over the image piece by piece. Only at the end is it known to be the manifest's."""
-    received, size = hashlib.sha256(), 0
+def unpacked(compressed: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """It just ends where the input is damaged."""
     zstd = subprocess.Popen(["zstd", "-dqq"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert zstd.stdin and zstd.stdout
     with ThreadPoolExecutor(1) as pool:
         feeding = pool.submit(feed, compressed, zstd.stdin)
         try:
             while piece := zstd.stdout.read(PIECE):
-                size += len(piece)
-                if size > image.size:
-                    break
-                received.update(piece)
-                store(piece)
+                yield piece
         finally:
             zstd.kill()
             zstd.wait()
             zstd.stdout.close()
         feeding.result()
+
+
+def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
+    """Hands over the image piece by piece. Only at the end is it known to be the manifest's."""
+    received, size = hashlib.sha256(), 0
+    with closing(unpacked(compressed)) as pieces:
+        for piece in pieces:
+            size += len(piece)
+            if size > image.size:
+                break
+            received.update(piece)
+            store(piece)
     if (size, received.hexdigest()) != (image.size, image.sha256):
         raise Failure(f"{image.file} is cut off or changed: it does not unpack to what its manifest says")
 

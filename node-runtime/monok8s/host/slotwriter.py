@@ -40,6 +40,21 @@ class SlotWriter:
                     self._disk.write_all([(place + start, wanted[start:end]) for start, end in runs])
                 self.written += sum(end - start for start, end in runs)
 
+    def put_all(self, parts: Iterable[tuple[int, bytes]]) -> None:
+        """Joins parts that follow one another, which spares syncs."""
+        start, held = 0, bytearray()
+        try:
+            for offset, data in parts:
+                if offset != start + len(held) or len(held) + len(data) > disks.PIECE:
+                    self.put(start, bytes(held))
+                    start, held = offset, bytearray()
+                held += data
+        except Failure:
+            # What has crossed a slow link is kept.
+            self.put(start, bytes(held))
+            raise
+        self.put(start, bytes(held))
+
     def holds(self, image: SlotImage) -> bool:
         stored = hashlib.sha256()
         for piece in self._pieces(0, image.size):

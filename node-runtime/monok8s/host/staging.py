@@ -4,23 +4,24 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import yaml
 
-from monok8s.host import checkpoint, cilium, files, journal, paths, pause, runtime, signatures, transfer
+from monok8s.host import assembly, checkpoint, cilium, files, journal, paths, pause, runtime, signatures, transfer
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.pacing import Pace
 from monok8s.host.process import run, succeeds
 from monok8s.host.slotwriter import SlotWriter
-from monok8s.model import bootstate, names
+from monok8s.model import bootstate, names, patches
 from monok8s.model.errors import Failure
 from monok8s.model.journal import HopRequest, Journal, Stage
 from monok8s.model.layout import MIB, Slot
 from monok8s.model.nodes import images_of
 from monok8s.model.release import Manifest, ReleaseInfo
+from monok8s.model.versions import ReleaseId
 
 _TELL_EVERY = 20
 
@@ -74,9 +75,8 @@ def _make_room(hop: _Staging) -> None:
     paths.HOP.mkdir(mode=0o700)
 
 
-def _told(chunks: Iterable[bytes], doing: str, size: int) -> Iterator[bytes]:
+def _told(doing: str, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
     """On a slow link, this is how a watcher tells a download from a stall."""
-    journal.update(detail=doing)
     done, due = 0, time.monotonic() + _TELL_EVERY
     for chunk in chunks:
         yield chunk
@@ -94,11 +94,15 @@ def _write_slot(hop: _Staging) -> None:
         # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
         disk.erase_record(bootstate.TRIAL)
         disk.set_boot_state(disk.boot_state()._replace(committed=hop.machine.slot, fallback=None))
+        own = dict(hop.manifest.placed(hop.machine.slot))
         for image, partition in hop.manifest.placed(hop.slot):
             writer = SlotWriter(disk, partition, pace)
             if not (hop.resumed and writer.holds(image)):
-                chunks = transfer.checked(image, transfer.download(hop.url(image.file), image.file_size))
-                writer.write_image(image, _told(chunks, f"writing {partition.name}", image.file_size))
+                journal.update(detail=(doing := f"writing {partition.name}"))
+                patch = hop.url(patches.file_name(ReleaseId.parse(hop.machine.release.id)))
+                patch = patch if image is hop.manifest.root else ""
+                running = SlotWriter(disk, own[image], pace)
+                assembly.write(image, hop.url(image.file), patch, running, writer, partial(_told, doing))
         disk.erase_record(bootstate.BAD[hop.slot])
 
 

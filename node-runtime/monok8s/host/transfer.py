@@ -9,8 +9,9 @@ import urllib.request
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+from monok8s.model.chunks import Span
 from monok8s.model.errors import Failure
-from monok8s.model.release import MAX_DOCUMENT, SlotImage
+from monok8s.model.release import MAX_DOCUMENT, Attachment
 
 log = logging.getLogger(__name__)
 CHUNK = 1 << 20
@@ -32,7 +33,18 @@ def take(stream: IO[bytes], size: int) -> Iterator[bytes]:
         yield chunk
 
 
-def checked(image: SlotImage, chunks: Iterable[bytes]) -> Iterator[bytes]:
+def recut(pieces: Iterable[bytes], sizes: Iterable[int]) -> Iterator[bytes]:
+    held, source = bytearray(), iter(pieces)
+    for size in sizes:
+        while len(held) < size:
+            if (piece := next(source, None)) is None:
+                raise Failure("it holds less than its index says")
+            held += piece
+        yield bytes(held[:size])
+        del held[:size]
+
+
+def checked(image: Attachment, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Raises at the end, so that whoever stores the file never completes a wrong one."""
     received = hashlib.sha256()
     for chunk in chunks:
@@ -42,13 +54,13 @@ def checked(image: SlotImage, chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
 
 
-def _open(url: str, offset: int = 0) -> http.client.HTTPResponse:
+def _open(url: str, wanted: str = "") -> http.client.HTTPResponse:
     if not url.startswith(("http://", "https://")):
         raise Failure(f"{url!r} is not an http:// or https:// URL")
     # A depot is on the cluster's own network, where a workstation's proxy cannot reach.
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={offset}-"} if offset else {})
+        request = urllib.request.Request(url, headers={"Range": f"bytes={wanted}"} if wanted else {})
         response: http.client.HTTPResponse = opener.open(request, timeout=STALL)
     except urllib.error.HTTPError as error:
         error.close()
@@ -78,14 +90,25 @@ def fetch(url: str) -> bytes:
 
 
 def download(url: str, size: int) -> Iterator[bytes]:
+    return _resumed(url, 0, size, whole=True)
+
+
+def part(url: str, span: Span) -> Iterator[bytes]:
+    return _resumed(url, *span, whole=False)
+
+
+def _resumed(url: str, done: int, size: int, *, whole: bool) -> Iterator[bytes]:
     """Goes on from where it was when the connection drops or stalls."""
-    done, last_progress = 0, time.monotonic()
+    last_progress = time.monotonic()
     while done < size:
         try:
-            with _open(url, done) as response:
+            with _open(url, f"{done}-" * bool(done) if whole else f"{done}-{size - 1}") as response:
                 # A server may ignore Range and start from the top.
                 position = done if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
-                if response.length is not None and position + response.length != size:
+                if position < done and not whole:
+                    raise Failure(f"{url} is on a server that sends no parts of files")
+                end = size if response.length is None else position + response.length
+                if end < size or (whole and end > size):
                     raise Failure(f"{url} is cut off or changed: it does not have the {size} bytes of its manifest")
                 while chunk := response.read1(min(CHUNK, size - position)):
                     position += len(chunk)

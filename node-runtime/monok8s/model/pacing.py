@@ -34,7 +34,7 @@ class Profile(NamedTuple):
 
 
 PROFILES = {
-    "fast": Profile(Gait(4 * MIB, 0), Gait(4 * MIB, 0), float("inf")),
+    "fast": Profile(Gait(MIB, 0), Gait(MIB, 0), float("inf")),
     "balanced": Profile(Gait(256 * _KIB, 0.5), Gait(64 * _KIB, 4), 1.5),
     "safe": Profile(Gait(64 * _KIB, 4), Gait(32 * _KIB, 16), 1.15),
 }

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from monok8s.model import documents, layout, written
+from monok8s.model import chunks, documents, layout, written
 from monok8s.model.board import Board
 from monok8s.model.documents import Document, Record
 from monok8s.model.errors import Failure
@@ -56,11 +56,30 @@ class Attachment(Record, frozen=True, kw_only=True):
         return content
 
 
-class SlotImage(Attachment, frozen=True, kw_only=True):
+class IndexPlace(Record, frozen=True, kw_only=True):
+    """Where an image's file holds the table of its chunks."""
+
+    offset: _Size
+    size: _Size
+    sha256: str
+
+    @property
+    def span(self) -> chunks.Span:
+        return chunks.Span(self.offset, self.offset + self.size)
+
+    def read(self, table: bytes) -> chunks.Index:
+        if hashlib.sha256(table).hexdigest() != self.sha256:
+            raise Failure("its index does not have the checksum of its manifest")
+        return chunks.Index(table)
+
+
+class SlotImage(Attachment, frozen=True, kw_only=True, omit_defaults=True):
     """A zstd file. `size` and `sha256` are those of what it unpacks to."""
 
     size: _Size
     sha256: str
+    # The bundles of earlier releases have none.
+    index: IndexPlace | None = None
 
 
 class Manifest(Document, frozen=True, kw_only=True):

@@ -1,0 +1,43 @@
+"""Packs an image for the wire: one zstd file, of which a node can also fetch single chunks. See docs/deltas.md."""
+
+import hashlib
+import struct
+from pathlib import Path
+
+import zstandard
+
+from monok8s.model import chunks
+from monok8s.model.release import IndexPlace, SlotImage
+
+_LEVEL = 6
+# A frame that zstd passes over, and its size.
+_SKIPPABLE, _SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def pack(image: Path, out: Path, tree_start: int | None = None) -> SlotImage:
+    """The index leaves out a verity tree, which any change would shift and which a node can compute."""
+    wire, packer, entries = out / f"{image.name}.zst", zstandard.ZstdCompressor(_LEVEL), []
+    size = tree_start or image.stat().st_size
+    with image.open("rb") as plain, wire.open("wb") as packed:
+        for chunk in chunks.cut(plain.read(min(1 << 20, size - at)) for at in range(0, size, 1 << 20)):
+            packed.write(frame := packer.compress(chunk))
+            entries.append(chunks.entry(chunk, frame))
+        if tree := plain.read():
+            packed.write(packer.compress(tree))
+        table = b"".join(entries)
+        packed.write(_SKIPPABLE.pack(_SKIPPABLE_MAGIC, len(table)))
+        index = IndexPlace(offset=packed.tell(), size=len(table), sha256=hashlib.sha256(table).hexdigest())
+        packed.write(table)
+    return SlotImage(
+        file=wire.name,
+        file_size=wire.stat().st_size,
+        file_sha256=checksum(wire),
+        size=image.stat().st_size,
+        sha256=checksum(image),
+        index=index,
+    )
