@@ -10,7 +10,6 @@ from api import manifests, tokens, waiting
 from api.cluster import Cluster
 from api.servers import Servers
 from monok8s.cluster import agent, catalogs, controller, lease, loop
-from monok8s.model import crds, workloads
 from monok8s_pulumi.steps import follow
 
 
@@ -29,17 +28,7 @@ def servers(tmp_path_factory):
 @pytest.fixture(scope="package")
 def admin(servers):
     with servers.client() as client:
-        for manifest in (workloads.namespace(), *crds.definitions(), *manifests.AGENT, *manifests.CONTROLLER):
-            client.create(manifest)
-        for definition in crds.definitions():
-            path = f"/apis/{definition['spec']['group']}/v1alpha1/{definition['spec']['names']['plural']}"
-            waiting.until(lambda path=path: client.http.get(path).is_success)
-        waiting.until(lambda: {"default", "kube-system"} <= client.list("/api/v1/namespaces").keys())
-        client.create(manifests.manifest("v1", "ServiceAccount", "default", "default"))
-        addons = (("DaemonSet", "kube-proxy", manifests.PROXY_IMAGE), ("Deployment", "coredns", manifests.DNS_IMAGE))
-        for kind, name, image in addons:
-            path = client.create(manifests.workload(kind, name, "kube-system", image))
-            client.patch(f"{path}/status", manifests.status(kind, healthy=True))
+        manifests.install(client)
         yield client
 
 

@@ -2,7 +2,8 @@
 
 import json
 
-from monok8s.model import names, workloads
+from api import waiting
+from monok8s.model import crds, names, workloads
 
 V32, V33, V34 = "v1.32.3+aaaaaaaa", "v1.33.4+bbbbbbbb", "v1.34.3+cccccccc"
 BOARD = "lab"
@@ -78,3 +79,18 @@ def status(kind, *, healthy):
         phase = {"phase": "Running"} if kind == "Pod" else {}
         return {"status": phase | {"conditions": [{"type": "Ready", "status": str(healthy)}]}}
     return {"status": counts | {"observedGeneration": 1}}
+
+
+def install(client):
+    """What a new API server lacks of a cluster of ours."""
+    for each in (workloads.namespace(), *crds.definitions(), *AGENT, *CONTROLLER):
+        client.create(each)
+    for definition in crds.definitions():
+        path = f"/apis/{definition['spec']['group']}/v1alpha1/{definition['spec']['names']['plural']}"
+        waiting.until(lambda path=path: client.http.get(path).is_success)
+    waiting.until(lambda: {"default", "kube-system"} <= client.list("/api/v1/namespaces").keys())
+    client.create(manifest("v1", "ServiceAccount", "default", "default"))
+    addons = (("DaemonSet", "kube-proxy", PROXY_IMAGE), ("Deployment", "coredns", DNS_IMAGE))
+    for kind, name, image in addons:
+        path = client.create(workload(kind, name, "kube-system", image))
+        client.patch(f"{path}/status", status(kind, healthy=True))

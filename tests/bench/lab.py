@@ -44,5 +44,11 @@ def new_release(workstation):
     return next(entry for entry in listed if entry["id"].startswith(f"v{NEW}+"))
 
 
+def stage_request(workstation):
+    entry = new_release(workstation)
+    url = f"http://127.0.0.1:7480/{entry['url']}"
+    return {"format": 1, "release": entry["id"], "bundleUrl": url, "attempt": "bench", "flashProfile": "fast"}
+
+
 def on_node(workstation, program, *arguments, device="cp1"):
     return workstation.run("monok8s", "ssh", device, "--", " ".join(["python3", "-", *arguments]), stdin=program)

@@ -156,9 +156,7 @@ def _copy_disk(workstation, source, target):
 
 
 def keep_staged_disk(workstation):
-    entry = lab.new_release(workstation)
-    request = {"release": entry["id"], "bundleUrl": f"http://127.0.0.1:7480/{entry['url']}", "attempt": "bench"}
-    line = json.dumps(request | {"format": 1, "flashProfile": "fast"})
+    line = json.dumps(lab.stage_request(workstation))
     workstation.run("monok8s", "ssh", "cp1", "--", "ctl hop stage && sync", stdin=line + "\n")
     _copy_disk(workstation, "disk.img", "staged.img")
 

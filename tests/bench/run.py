@@ -9,13 +9,7 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[depth]) for depth in (1, 2)]
 
 # Each is a module here whose `measure(runs, folder)` yields figures.
-BENCHMARKS = (
-    "outage",
-    "flash",
-    "idle",
-    "builds",
-    "main_job",
-)  # fmt: skip
+BENCHMARKS = ("outage", "deltas", "flash", "memory", "idle", "preview", "builds", "scale", "main_job")
 
 
 def main():

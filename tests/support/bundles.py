@@ -16,6 +16,8 @@ from monok8s.model.release import Manifest, SlotImage
 # An ordinary user's PATH lacks the disk tools.
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 _PACKAGES = {
+    "casync": "casync",
+    "dd": "coreutils",
     "debugfs": "e2fsprogs",
     "mkfs.ext4": "e2fsprogs",
     "sfdisk": "fdisk",

@@ -15,7 +15,7 @@ def wanted(asked):
 
 
 @contextmanager
-def serving(address, read, faults=()):
+def serving(address, read, faults=(), sent=None):
     """`read` gives a path's content. Each answer with a large file takes the next fault off the list."""
     closing = threading.Event()
 
@@ -29,6 +29,8 @@ def serving(address, read, faults=()):
             fault = faults.pop(0) if faults and len(content) > LARGE else ""
             asked = None if fault == "ignore-range" else self.headers["Range"]
             content = content[wanted(asked)]
+            if sent is not None:
+                sent.append(len(content))
             self.send_response(206 if asked else 200)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()

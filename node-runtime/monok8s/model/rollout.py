@@ -80,8 +80,13 @@ def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) 
     # Workers may overtake each other, but never a control plane.
     turn = list(takewhile(lambda h: not nodes[h.node].control_plane, hops)) or hops[:1]
     waiting = rolling("WaitingForTurn", f"waiting for the hop of {hops[0].node}")
+    # What holds up one Ready worker holds up all, and asking for each would cost the square of the fleet.
+    held_up: dict[str, Decision | None] = {}
     for name in sorted({h.node for h in turn if not world.progress[h.node].in_flight}):
-        if blocked := hop.held_up(world, nodes[name], selected, HOP_STEPS):
+        case = "" if nodes[name].ready and not nodes[name].control_plane else name
+        if case not in held_up:
+            held_up[case] = hop.held_up(world, nodes[name], selected, HOP_STEPS)
+        if blocked := held_up[case]:
             waiting = blocked
         else:
             own = [h for h in hops if h.node == name]
