@@ -1,6 +1,8 @@
 import http.server
 import itertools
 import random
+import ssl
+import subprocess
 import threading
 from types import SimpleNamespace
 
@@ -99,3 +101,40 @@ def test_a_url_cannot_name_a_local_file(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(Failure, match="is not an http"):
         transfer.fetch((tmp_path / "file").as_uri())
+
+
+@pytest.fixture
+def authority_loads(monkeypatch):
+    loads, load = [], ssl.SSLContext.load_default_certs
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *given: loads.append(load(*given)))
+    transfer._tls.cache_clear()
+    yield loads
+    transfer._tls.cache_clear()
+
+
+def test_plain_http_loads_no_authorities(depot, authority_loads):
+    assert download(depot) == DATA
+    assert not authority_loads
+
+
+def test_https_is_verified_with_authorities_that_are_loaded_once(tmp_path, monkeypatch, authority_loads):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    subject = ["-subj", "/CN=depot", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run([*request, *subject], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        vars(server).update(data=DATA, ranges=True, lengths=True, drops=iter(()), errors=iter(()), offsets=[])
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        url = f"https://127.0.0.1:{server.server_port}/file"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for _ in range(2):
+            with pytest.raises(transfer.Unreachable, match="certificate verify failed"):
+                transfer.fetch(url)
+        assert len(authority_loads) == 1
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        transfer._tls.cache_clear()
+        assert transfer.fetch(url) == DATA
+        server.shutdown()

@@ -3,10 +3,12 @@
 import hashlib
 import http.client
 import logging
+import ssl
 import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import IO
 
 from monok8s.model.chunks import Span
@@ -54,14 +56,31 @@ def checked(image: Attachment, chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
 
 
+@cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+class _Https(urllib.request.HTTPSHandler):
+    """From Python 3.12 on, its base loads every CA when it is made, which plain HTTP need not pay for."""
+
+    def __init__(self) -> None:
+        urllib.request.AbstractHTTPHandler.__init__(self)
+
+    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(http.client.HTTPSConnection, req, context=_tls())
+
+
+# A depot is on the cluster's own network, where a workstation's proxy cannot reach.
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _Https)
+
+
 def _open(url: str, wanted: str = "") -> http.client.HTTPResponse:
     if not url.startswith(("http://", "https://")):
         raise Failure(f"{url!r} is not an http:// or https:// URL")
-    # A depot is on the cluster's own network, where a workstation's proxy cannot reach.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         request = urllib.request.Request(url, headers={"Range": f"bytes={wanted}"} if wanted else {})
-        response: http.client.HTTPResponse = opener.open(request, timeout=STALL)
+        response: http.client.HTTPResponse = _OPENER.open(request, timeout=STALL)
     except urllib.error.HTTPError as error:
         error.close()
         kind = Unreachable if error.code >= 500 or error.code in (408, 429) else Failure
