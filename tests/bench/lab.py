@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from support import workstation as workstations
 from support.cluster import eventually_runs
+from support.workstation import eventually
 
 OLD, NEW = "1.33.4", "1.34.3"
 DEPOT = "/var/lib/monok8s-depot"
@@ -34,8 +35,10 @@ def one_control_plane(folder):
 
 
 def settle(workstation):
-    eventually_runs(workstation, f"v{OLD}", cp1="A")
+    # After a power cut, the pods' status is stale until the kubelet reports again.
+    eventually(lambda: workstation.device_status("cp1").get("bootstrapped"), "it has booted")
     time.sleep(_SETTLING)
+    eventually_runs(workstation, f"v{OLD}", cp1="A")
 
 
 def new_release(workstation):

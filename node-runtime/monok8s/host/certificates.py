@@ -8,6 +8,7 @@ import ssl
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 from monok8s.host import files, paths
@@ -26,6 +27,7 @@ _EMBEDDED = re.compile(rb"(?<=client-certificate-data: )\S+")
 _BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
 
 
+@lru_cache(maxsize=32)  # A boot asks twice about each, and each answer costs a process.
 def read(name: str, pem: bytes | str) -> Certificate:
     dates = run("openssl", "x509", "-noout", "-startdate", "-enddate", stdin=pem).splitlines()
     start, end = (datetime.fromtimestamp(ssl.cert_time_to_seconds(line.partition("=")[2]), UTC) for line in dates)
