@@ -16,7 +16,7 @@ from monok8s.host import files
 from monok8s.model import layout
 from monok8s.model.release import Manifest
 from monok8s_pulumi.workstation import export, patching
-from support import releases
+from support import packed
 from support.bundles import output
 from support.depot import serving
 from support.workstation import Workstation
@@ -125,8 +125,8 @@ def _fetched(folder):
 def _writers_peaks(runs, folder):
     peaks = {}
     for size in (100, 1000):
-        root = b"".join(releases.noise(seed, 2048) for seed in range(size))
-        releases.pack(bundle := folder / str(size), "v1.34.3+00000000", root)
+        root = b"".join(packed.noise(seed, 2048) for seed in range(size))
+        packed.pack(bundle := folder / str(size), "v1.34.3+00000000", root)
         (bundle / "root.img").unlink()
         peaks[size] = [_staged(None, bundle, folder)[1] for _ in range(runs)]
     yield Figure("The writer's peak for 1000 MiB", "MiB", peaks[1000], "for 100 MiB", peaks[100], at_most=1.1)

@@ -14,9 +14,9 @@ from monok8s.model.journal import Stage
 from monok8s.model.versions import ReleaseId
 from monok8s_pulumi.workstation import patching
 from node.rig import NEW, OLD, PowerCut
-from support import releases
+from support import packed
 from support.bundles import flipped, output
-from support.releases import noise, rebuilt
+from support.packed import noise, rebuilt
 
 ROOT, PATCH = "root.img.zst", patches.file_name(ReleaseId.parse(OLD))
 # It says that the three are 1000 blocks of 4 KiB.
@@ -31,12 +31,12 @@ def slot(rig, which, size):
 
 @pytest.fixture
 def offer(rig, tmp_path):
-    old = releases.pack(tmp_path / "old", OLD, SYSTEM + PROGRAM + REST)
+    old = packed.pack(tmp_path / "old", OLD, SYSTEM + PROGRAM + REST)
     with disks.opened(rig.disk) as disk:
         disk.write(layout.fixed("rootfsA").start, old.plain[ROOT])
 
     def offer(root, *, patch=False, **options):
-        rig.publish(new := releases.pack(tmp_path / "new", NEW, root, **options))
+        rig.publish(new := packed.pack(tmp_path / "new", NEW, root, **options))
         if patch:
             patching.write(tmp_path / "old", old.manifest.root, tmp_path / "new", new.manifest.root, tmp_path / PATCH)
             rig.depot.files[PATCH] = (tmp_path / PATCH).read_bytes()

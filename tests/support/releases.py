@@ -1,40 +1,11 @@
-"""Bundles with indexes, packed by the build's own code."""
+"""A release as its root describes it, with no files behind it."""
 
-import importlib.util
-import random
+from monok8s.model.release import Image, ReleaseInfo
+from monok8s_pulumi import boards, sources
 
-from monok8s.model import documents, names
-from monok8s.model.release import Manifest
-from monok8s_pulumi import sources
-from support.bundles import Bundle, output
-
-_spec = importlib.util.spec_from_file_location("wire", sources.ROOT / "image/build/wire.py")
-wire = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(wire)
+VPP_BOARD = str(sources.ROOT / "vpp/board")
 
 
-def noise(seed, sectors):
-    return random.Random(seed).randbytes(sectors * 512)
-
-
-def rebuilt(program):
-    """As a compiler would change it: no chunk stays as it was."""
-    changed = bytearray(program)
-    changed[::997] = bytes((byte + 32) % 256 for byte in changed[::997])
-    return b"new" + bytes(changed[:-3])
-
-
-def pack(folder, release, root, *, kernel=b"a kernel" * 99, verity=False):
-    folder.mkdir(parents=True)
-    plain = {"kernel.img": kernel, "root.img": root.ljust(-(-len(root) // 4096) * 4096, b"\0")}
-    for name, content in plain.items():
-        (folder / name).write_bytes(content)
-    size, file = len(plain["root.img"]), folder / "root.img"
-    if verity:
-        blocks = (f"--data-blocks={size // 4096}", f"--hash-offset={size}")
-        output("veritysetup", "format", "--no-superblock", "--salt=-", *blocks, file, file)
-    images = {"kernel": wire.pack(folder / "kernel.img", folder), "root": wire.pack(file, folder, size)}
-    manifest = Manifest(id=release, board="lab", architecture="amd64", **images)
-    (folder / names.MANIFEST).write_bytes(documents.encode(manifest))
-    contents = {f"{name}.zst": (folder / name).read_bytes() for name in plain}
-    return Bundle(manifest, contents, {name: (folder / name).read_bytes() for name in contents})
+def with_images(*names, board="lab"):
+    images = {f"preload:{name}": Image(name=name, content_name=f"content-of-{name}", archive="") for name in names}
+    return ReleaseInfo(id="v1.34.3+cccccccc", board=boards.find(board).board, images=images)

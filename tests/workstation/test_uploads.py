@@ -12,9 +12,9 @@ from monok8s.host import checkpoint, depot, files, paths
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi.workstation import bundles, uploads
-from support import releases
+from support import packed
 from support.bundles import flipped
-from support.releases import noise, rebuilt
+from support.packed import noise, rebuilt
 from workstation.fakes import KEYS
 
 OLD, NEW = "v1.34.0+00000000", "v1.34.3+11111111"
@@ -46,7 +46,7 @@ def device(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def pair(tmp_path, device):
     def bundle(release, program):
-        made = releases.pack(tmp_path / release, release, noise(1, 6000) + program, verity=True)
+        made = packed.pack(tmp_path / release, release, noise(1, 6000) + program, verity=True)
         signed = made.manifest_bytes
         return bundles.Bundle(tmp_path / release, made.manifest, signed, bundles.sign(signed, KEYS))
 
