@@ -74,7 +74,8 @@ def _staging(world: World, node: Node, path: list[ReleaseId], bundle_url: str) -
 def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) -> Decision:
     nodes = {node.name: node for node in world.nodes}
     # Every bundle is looked up before the first node moves.
-    urls = {h: catalog.bundle_url(h.to, nodes[h.node].labels.get(names.BOARD_LABEL, "")) for h in hops}
+    boards = {name: node.labels.get(names.BOARD_LABEL, "") for name, node in nodes.items()}
+    urls = {bundle: catalog.bundle_url(*bundle) for bundle in dict.fromkeys((h.to, boards[h.node]) for h in hops)}
     if held := hold(world.spec, world.now):
         return held
     # Workers may overtake each other, but never a control plane.
@@ -90,7 +91,7 @@ def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) 
             waiting = blocked
         else:
             own = [h for h in hops if h.node == name]
-            return _staging(world, nodes[name], [h.to for h in own], urls[own[0]])
+            return _staging(world, nodes[name], [h.to for h in own], urls[own[0].to, boards[name]])
     return waiting
 
 
