@@ -28,7 +28,7 @@ class NodeList(http.server.BaseHTTPRequestHandler):
         if not self.server.release:
             return
         if "/osupgrades/" in self.path:
-            self.answer(404, {"kind": "Status", "code": 404})
+            self.answer(404, {"kind": "Status", "code": 404, "message": "not found"})
             return
         annotations = {names.RELEASE_ANNOTATION: self.server.release}
         nodes = []

@@ -22,13 +22,13 @@ def test_the_proxy_reaches_every_build_and_the_repository_adds_one_step():
     assert request["aptProxy"] == "example.com:3142"
 
 
-def test_the_consoles_password_goes_to_the_flashes_alone_and_as_a_secret():
+def test_the_consoles_password_goes_to_flashes_and_profiles_alone_and_as_a_secret():
     program = evaluate(consolePasswordHash=f"{HASH}\r\n")
     holders = [resource for resource in program.resources if HASH in json.dumps(resource.inputs)]
-    assert [resource.step for resource in holders] == ["flash"] * 3
-    for flash in holders:
-        assert flash.inputs["stdin"] == values.secret(flash.stdin)
-        assert json.loads(flash.stdin)["node"]["consolePasswordHash"] == HASH
+    assert sorted(resource.step for resource in holders) == ["flash"] * 3 + ["profile"] * 3
+    for holder in holders:
+        assert holder.inputs["stdin"] == values.secret(holder.stdin)
+        assert json.loads(holder.stdin)["node" if holder.step == "flash" else "profile"]["consolePasswordHash"] == HASH
 
 
 @pytest.mark.parametrize(
