@@ -5,7 +5,8 @@ Nothing is remembered between two tries: what an earlier one has fetched is foun
 
 import logging
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 
@@ -65,7 +66,8 @@ class _Assembly:
         self._writer.put_all(self._accepted(chunks.cut(pieces)))
 
     def keep_what_is_in_place(self) -> None:
-        self._missing = {d: n for d, n in self._missing.items() if chunks.digest(self._in_place(n)) != d}
+        for digest in [d for d, number in self._missing.items() if chunks.digest(self._in_place(number)) == d]:
+            del self._missing[digest]
 
     def _wanted_segments(self, url: str) -> list[Span]:
         (length,) = patches.LENGTH.unpack(b"".join(transfer.part(url, Span(0, patches.LENGTH.size))))
@@ -80,9 +82,10 @@ class _Assembly:
             start += segment.size
         return wanted
 
-    def _fetched(self, url: str, spans: Sequence[Span]) -> Iterable[bytes]:
-        parts = (piece for span in chunks.joined(spans) for piece in transfer.part(url, span))
-        return self._watch(parts, sum(span.size for span in spans))
+    def _fetched(self, url: str, spans: Iterable[Span]) -> Iterable[bytes]:
+        runs = chunks.joined(spans)
+        parts = (piece for run in runs for piece in transfer.part(url, run))
+        return self._watch(parts, sum(run.size for run in runs))
 
     def patch(self, url: str, running: SlotWriter) -> None:
         if not self._missing:
@@ -95,8 +98,8 @@ class _Assembly:
             self._writer.put_all(self._accepted(transfer.recut([made], (self._index.place(n).size for n in numbers))))
 
     def fetch_the_rest(self, url: str) -> None:
-        numbers = list(self._missing.values())
-        with closing(disks.unpacked(self._fetched(url, [self._index.frame(n) for n in numbers]))) as pieces:
+        numbers = array("L", self._missing.values())
+        with closing(disks.unpacked(self._fetched(url, map(self._index.frame, numbers)))) as pieces:
             self._writer.put_all(self._accepted(transfer.recut(pieces, (self._index.place(n).size for n in numbers))))
         if self._missing:
             raise Failure("a chunk is not the one that its index names")
