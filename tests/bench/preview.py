@@ -6,8 +6,8 @@ engine and the program are real, and steps, Docker and the cluster are stood in 
 
 import http.server
 import json
-import os
 import subprocess
+import sys
 import threading
 import time
 
@@ -45,6 +45,12 @@ for found in json.load(open("bare.json"), object_hook=revived)["deployment"]["re
     else:
         made[found["urn"]] = pulumi.ComponentResource(kind, name, None, options)
 """
+# From a small process, since a child's peak starts at its parent's.
+_PREVIEW = """
+import resource, subprocess
+subprocess.run(["pulumi", "preview", "--json"], check=True)
+print("", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, sep="\\n")
+"""
 
 
 def figures(workstation, runs):
@@ -72,11 +78,11 @@ def _previews(size, runs, folder, api):
     checkout.env["PULUMI_SKIP_CHECKPOINTS"] = "true"
     checkout.pulumi("up", "--yes", "--skip-preview", "--non-interactive", "--parallel=8")
     for _ in range(runs):
-        began, command = time.monotonic(), ["pulumi", "preview", "--json"]
-        with subprocess.Popen(command, cwd=folder, env=checkout.env, stdout=subprocess.PIPE) as engine:
-            assert json.load(engine.stdout)["changeSummary"].keys() == {"same"}
-            usage = os.wait4(engine.pid, 0)[2]
-        yield time.monotonic() - began, usage.ru_maxrss / 1024
+        began = time.monotonic()
+        printed = subprocess.check_output([sys.executable, "-c", _PREVIEW], cwd=folder, env=checkout.env, text=True)
+        took, (plan, _, peak) = time.monotonic() - began, printed.rstrip().rpartition("\n")
+        assert json.loads(plan)["changeSummary"].keys() == {"same"}
+        yield took, int(peak) / 1024
 
 
 def growth(runs, folder):
