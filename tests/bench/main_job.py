@@ -56,7 +56,8 @@ def empty_caches(folder):
         if (pid_file := runtime / "docker.pid").exists():
             os.kill(int(pid_file.read_text()), signal.SIGTERM)
             eventually(lambda: not pid_file.exists(), "the engine has stopped")
-        subprocess.run(["umount", "--quiet", runtime / "exec/netns/default"], check=False)
+        if (namespace := runtime / "exec/netns/default").exists():
+            subprocess.run(["umount", "--quiet", namespace], check=False)
         for used in (data, runtime):
             shutil.rmtree(used, ignore_errors=True)
 
