@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from monok8s.model.journal import Stage
 from monok8s.model.nodes import Node
@@ -122,6 +123,20 @@ def test_a_catalog_that_is_away_lets_the_hop_end_and_starts_no_other():
     cluster.run_to("cp", Step.STAGE)
     cluster.catalog = AWAY
     assert (cluster.run(), cluster.events) == (("Pending", "NoCatalog"), [("cp", V34)])
+
+
+def test_a_hop_that_is_staging_follows_its_bundle_to_another_depot():
+    cluster = Cluster()
+    moved = cluster.catalog
+    cluster.catalog = replace(moved, releases=tuple(replace(e, url="http://127.0.0.1:1/") for e in moved.releases))
+    cluster["cp"].agent_runs = False
+    cluster.run_to("cp", Step.STAGE)
+    begun = cluster.progress["cp"].spec
+    cluster.catalog = moved
+    cluster.controller()
+    assert cluster.progress["cp"].spec == replace(begun, bundle_url=moved.releases[-1].url)
+    cluster["cp"].agent_runs = True
+    assert cluster.run() == COMPLETE
 
 
 @pytest.mark.parametrize(("step", "events"), [(Step.STAGE, []), (Step.DRAIN, []), (Step.BOOT, [("cp", V34)])])

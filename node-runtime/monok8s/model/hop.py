@@ -1,8 +1,14 @@
 """The controller's part in one node's hop: when to ask for the next step, and when to give up."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
+from msgspec.structs import replace
+
+from monok8s.model import names
+from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
+from monok8s.model.release import Catalog
 from monok8s.model.resources import Phase, Progress, ProgressSpec, Step, UpgradePhase
 from monok8s.model.versions import ReleaseId
 from monok8s.model.world import Decision, World, rolling
@@ -55,12 +61,22 @@ def _unhealthy(world: World, spec: ProgressSpec, when: str) -> Decision | None:
     return rolling("Checking", f"{when} {spec.node_name}, waiting since {world.findings[0].text}")
 
 
+def _redirected(world: World, node: Node, spec: ProgressSpec) -> ProgressSpec | None:
+    """The depot that a hop began with may be gone for good. The attempt stays, and so does what it has fetched."""
+    if isinstance(world.catalog, Catalog):
+        with suppress(Failure):
+            url = world.catalog.bundle_url(ReleaseId.parse(spec.path[0]), node.labels.get(names.BOARD_LABEL, ""))
+            if url != spec.bundle_url:
+                return replace(spec, bundle_url=url)
+    return None
+
+
 def _stage(world: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
     spec = progress.spec
     if not node.ready:
         return world.down([node])
-    staged = world.asking(spec, Step.CHECK_BEFORE) if progress.phase == Phase.STAGED else None
-    return world.silent(node.name) or rolling("Staging", f"staging {_named(spec)}", staged)
+    write = world.asking(spec, Step.CHECK_BEFORE) if progress.phase == Phase.STAGED else _redirected(world, node, spec)
+    return world.silent(node.name) or rolling("Staging", f"staging {_named(spec)}", write)
 
 
 def _check_before(world: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
