@@ -31,6 +31,11 @@ def go_on(workstation, device):
     workstation.at_console(device, f"rm {paths.PAUSED}")
 
 
+def frozen(workstation, device, pattern):
+    """Stops the processes where they are, and returns their ids."""
+    return workstation.at_console(device, f"ids=$(pgrep -f '{pattern}'); kill -STOP $ids; echo $ids")
+
+
 def reach(workstation, device, step):
     """Waits until the hop is paused there, and returns why it fell back on the way, if it did."""
     halts = []
@@ -107,10 +112,12 @@ def test_a_worker_rolls_back_with_the_api_and_the_controller_down(workstation):
 def test_the_hop_goes_on_when_agent_and_controller_are_killed(workstation, step):
     assert len(reach(workstation, "w1", step)) == (step == STEPS[0])
     pause_after(workstation, "w1", step)
-    workstation.at_console("cp1", "pkill -KILL -f 'ctl [c]ontroller'")
-    workstation.at_console("w1", f"pkill -KILL -f 'ctl ([a]gent|[c]ontroller|[h]op)'; rm {paths.PAUSED}")
-    # The kubelet would wait longer before each restart.
+    # The pods go first, or the kubelet would restart an agent that takes the next pause and then dies with its pod.
+    controller = frozen(workstation, "cp1", "ctl [c]ontroller")
+    worker = frozen(workstation, "w1", "ctl ([a]gent|[c]ontroller|[h]op)")
     workstation.run("kubectl", "delete", "pods", OURS, "--all", "--force")
+    workstation.at_console("cp1", f"kill -KILL {controller}")
+    workstation.at_console("w1", f"rm {paths.PAUSED}; kill -KILL {worker}")
     if step == "reboot":
         workstation.run("kubectl", "scale", OURS, "deployment/monok8s-controller", "--replicas=0")
 
