@@ -4,7 +4,6 @@ import logging
 
 from msgspec.structs import replace
 
-from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.release import Catalog
 from monok8s.model.resources import UpgradeSpec
@@ -22,7 +21,7 @@ def fill(request: DepotRequest) -> Catalog:
     """Returns the first depot's catalog, with whole URLs."""
     api = kubeconfig.connect(request.kubeconfig)
     nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
-    board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
+    board_of = {node.name: node.board for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
     spec = UpgradeSpec(desired_version=request.recipe.id, node_selector=request.node_selector)
     hops = {(hop.source, hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes, spec)}

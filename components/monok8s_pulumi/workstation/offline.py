@@ -157,7 +157,7 @@ class Supply(NamedTuple):
     held: frozenset[tuple[Kind, str, str]]
 
     def require_hops(self, hops: Sequence[Hop], nodes: Sequence[Node]) -> None:
-        board_of = {node.name: node.labels.get(names.BOARD_LABEL, "") for node in nodes}
+        board_of = {node.name: node.board for node in nodes}
         for hop in hops:
             release, board = str(hop.to), board_of[hop.node]
             if ("release", release, board) not in self.held and not cache.release(release, board).exists():

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s.model.release import Catalog
@@ -65,7 +64,7 @@ def _redirected(world: World, node: Node, spec: ProgressSpec) -> ProgressSpec | 
     """The depot that a hop began with may be gone for good. The attempt stays, and so does what it has fetched."""
     if isinstance(world.catalog, Catalog):
         with suppress(Failure):
-            url = world.catalog.bundle_url(ReleaseId.parse(spec.path[0]), node.labels.get(names.BOARD_LABEL, ""))
+            url = world.catalog.bundle_url(ReleaseId.parse(spec.path[0]), node.board)
             if url != spec.bundle_url:
                 return replace(spec, bundle_url=url)
     return None

@@ -72,6 +72,10 @@ class Node(Record, frozen=True, kw_only=True):
         )
 
     @property
+    def board(self) -> str:
+        return self.labels.get(names.BOARD_LABEL, "")
+
+    @property
     def control_plane(self) -> bool:
         return names.CONTROL_PLANE_LABEL in self.labels
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from monok8s.model import addons, cni, conditions, health, hop, names, selection, window
+from monok8s.model import addons, cni, conditions, health, hop, selection, window
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s.model.plan import Hop, plan
@@ -74,8 +74,8 @@ def _staging(world: World, node: Node, path: list[ReleaseId], bundle_url: str) -
 def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) -> Decision:
     nodes = {node.name: node for node in world.nodes}
     # Every bundle is looked up before the first node moves.
-    boards = {name: node.labels.get(names.BOARD_LABEL, "") for name, node in nodes.items()}
-    urls = {bundle: catalog.bundle_url(*bundle) for bundle in dict.fromkeys((h.to, boards[h.node]) for h in hops)}
+    bundles = dict.fromkeys((h.to, nodes[h.node].board) for h in hops)
+    urls = {bundle: catalog.bundle_url(*bundle) for bundle in bundles}
     if held := hold(world.spec, world.now):
         return held
     # Workers may overtake each other, but never a control plane.
@@ -91,7 +91,7 @@ def _begin(world: World, hops: list[Hop], selected: set[str], catalog: Catalog) 
             waiting = blocked
         else:
             own = [h for h in hops if h.node == name]
-            return _staging(world, nodes[name], [h.to for h in own], urls[own[0].to, boards[name]])
+            return _staging(world, nodes[name], [h.to for h in own], urls[own[0].to, nodes[name].board])
     return waiting
 
 
