@@ -36,7 +36,7 @@ def stage(recipe, target):
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
     """The stack's `image`."""
-    system, tag = stage(Recipe.of(VERSION, ImageConfig()), "system"), "monok8s/not-alpine:latest"
+    system, tag = stage(Recipe.of(VERSION, ImageConfig()), "system"), "monok8s.invalid/not-alpine:latest"
     context = sources.ROOT / "tests/support/not-alpine"
     docker.build(f"--build-arg=SYSTEM={system}", f"--tag={tag}", "--network=host", context)
     archive = tmp_path_factory.mktemp("not-alpine") / "root.tar"
@@ -56,7 +56,7 @@ def test_kubernetes_runs_on_the_copied_loader_alone(tmp_path):
         f"FROM scratch\nCOPY --from={stage(usual, 'glibc')} /out /\n"
         f"COPY --from={stage(usual, 'cluster')} /additions/usr/local/bin/kubelet /\n"
     )
-    docker.build(f"--tag={(tag := 'monok8s/glibc-alone:latest')}", tmp_path)
+    docker.build(f"--tag={(tag := 'monok8s.invalid/glibc-alone:latest')}", tmp_path)
     assert docker.call("run", "--rm", "--network=none", tag, "/kubelet", "--version") == f"Kubernetes {VERSION}"
 
 

@@ -44,7 +44,7 @@ def assert_goes_through(proxy, build):
 
 def test_a_stage_that_is_built_asks_it_and_one_that_is_cached_stays_cached(proxy):
     usual = recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root("lab")._replace(target="system")
-    direct, proxied = (usual._replace(tag=f"monok8s/system:{uuid.uuid4().hex}") for _ in range(2))
+    direct, proxied = (usual._replace(tag=f"monok8s.invalid/system:{uuid.uuid4().hex}") for _ in range(2))
     bundles.ensure_image(direct)
     aptproxy.use(proxy.setting)
     bundles.ensure_image(proxied)
@@ -65,5 +65,5 @@ def test_the_kernels_build_asks_it(proxy):
 def test_the_builders_bootstrap_asks_it(proxy, monkeypatch):
     if not docker.inspect("image", builder._BOOTSTRAPPED):
         pytest.skip("this workstation pulls Debian's image")
-    monkeypatch.setattr(builder, "_BOOTSTRAPPED", "monok8s/debian:never-made")
+    monkeypatch.setattr(builder, "_BOOTSTRAPPED", "monok8s.invalid/debian:never-made")
     assert_goes_through(proxy, builder._debian)

@@ -67,7 +67,7 @@ def other_half(tmp_path, monkeypatch):
         with tarfile.open(tmp_path / "files.tar", "w") as tar:
             tar.add(tmp_path / "ctl", "usr/local/bin/ctl")
         changes = ("--change=ENV PATH=/usr/local/bin", '--change=ENTRYPOINT ["/usr/local/bin/ctl"]')
-        docker.call("import", *changes, tmp_path / "files.tar", tag := f"monok8s/node-control:stand-in-{OTHER}")
+        docker.call("import", *changes, tmp_path / "files.tar", tag := f"monok8s.invalid/node-control:stand-in-{OTHER}")
         real = nodecontrol.files_of
         monkeypatch.setattr(nodecontrol, "files_of", lambda one: Build("", tag, {}) if one == OTHER else real(one))
 

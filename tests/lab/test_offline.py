@@ -140,7 +140,7 @@ def test_an_export_asks_the_cluster_and_going_online_would_only_build(workstatio
 
 
 def test_nothing_was_built_and_nothing_tried_to_leave(workstation):
-    assert workstation.run("docker", "images", "--format={{.Repository}}").split() == ["monok8s/lab"]
+    assert workstation.run("docker", "images", "--format={{.Repository}}").split() == ["monok8s.invalid/lab"]
     address = workstation.nodes()["cp1"]["status"]["addresses"][0]["address"]
     workstation.make("down")
     assert workstation.leftovers() == []

@@ -101,7 +101,7 @@ def test_a_push_needs_a_repository(stackless_run):
 
 
 def test_dockerclean_removes_our_unused_images_alone(stackless_run, monkeypatch, capsys):
-    images = {"monok8s/root:a", "monok8s/lab:used", "debian:trixie", "someone/monok8s/root:a"}
+    images = {"monok8s.invalid/root:a", "monok8s/root:a", "monok8s/lab:used", "debian:trixie", "someone/monok8s/root:a"}
 
     def call(action, argument):
         if action == "images":

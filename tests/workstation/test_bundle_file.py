@@ -68,11 +68,11 @@ def test_it_holds_each_boards_releases_and_what_starts_its_devices(tmp_path):
     assert parts(export(tmp_path / "file", boards=("lab", "qemu"), oldest="1.32.3")) == [
         ("release", "v1.33.4", "lab"),
         ("release", "v1.34.3", "lab"),
-        ("image", "monok8s/lab", "amd64"),
+        ("image", "monok8s.invalid/lab", "amd64"),
         ("release", "v1.33.4", "qemu"),
         ("release", "v1.34.3", "qemu"),
-        ("media", "monok8s/medium", "qemu"),
-        ("image", "monok8s/qemu", "amd64"),
+        ("media", "monok8s.invalid/medium", "qemu"),
+        ("image", "monok8s.invalid/qemu", "amd64"),
     ]
 
 

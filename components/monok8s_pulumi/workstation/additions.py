@@ -32,12 +32,12 @@ def overlay_digest(entries: Sequence[overlay.Entry]) -> str:
 
 
 def overlay_tag(digest: str) -> str:
-    return f"monok8s/overlay:{digest[:32]}"
+    return f"{docker.LOCAL}/overlay:{digest[:32]}"
 
 
 def preload_tag(image: ImageConfig, architecture: str) -> str:
     digest = hashlib.sha256(documents.encode([image.preload, image.revision])).hexdigest()
-    return f"monok8s/preload:{digest[:32]}-{architecture}"
+    return f"{docker.LOCAL}/preload:{digest[:32]}-{architecture}"
 
 
 def write_overlay(entries: Sequence[overlay.Entry], archive: Path) -> None:

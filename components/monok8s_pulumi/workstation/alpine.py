@@ -35,7 +35,7 @@ class Archive(NamedTuple):
     def tag(self) -> str:
         """Like a release's id, it depends on neither mirror nor lock, and `ensure` lets it have one content only."""
         digest = hashlib.sha256(self.revision.encode()).hexdigest()
-        return f"monok8s/{self.name}:{self.version}-{self.architecture}-{digest[:16]}"
+        return f"{docker.LOCAL}/{self.name}:{self.version}-{self.architecture}-{digest[:16]}"
 
     @property
     def key(self) -> str:

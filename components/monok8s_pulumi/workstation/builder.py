@@ -16,8 +16,8 @@ from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import aptproxy, cache, docker
 
 log = logging.getLogger(__name__)
-IMAGE = "monok8s/builder:trixie"
-_BOOTSTRAPPED = "monok8s/debian:trixie"
+IMAGE = f"{docker.LOCAL}/builder:trixie"
+_BOOTSTRAPPED = f"{docker.LOCAL}/debian:trixie"
 _OFFICIAL = "debian:trixie-slim@sha256:a29215f6a35e51e22adffa17f89e9d2ef06214e64a2bad10d765c46aea49f11f"
 _LABEL = "io.monok8s.certificates"
 _BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")

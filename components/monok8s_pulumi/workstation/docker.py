@@ -7,6 +7,9 @@ from monok8s.host.process import CommandFailure, Word, run, run_logged
 from monok8s.model.errors import Failure
 from monok8s_pulumi.workstation import aptproxy
 
+# Starts the name of every image that we make. BuildKit may ask an image's registry before it looks in the engine, and
+# no host can have a name in .invalid (RFC 6761).
+LOCAL = "monok8s.invalid"
 _BUILD_TIME = 4 * 3600
 
 

@@ -31,7 +31,7 @@ def name(repository: str, tag: str = "") -> str:
 
 
 def files_of(architecture: Architecture) -> Build:
-    tag = f"monok8s/node-control:{sources.digest()[:8]}-{architecture}-files"
+    tag = f"{docker.LOCAL}/node-control:{sources.digest()[:8]}-{architecture}-files"
     return Build("node-control", tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
 
 

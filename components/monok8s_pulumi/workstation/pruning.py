@@ -6,13 +6,15 @@ from monok8s.host.process import CommandFailure
 from monok8s_pulumi.workstation import cache, docker
 
 _CACHED = ("downloads", "upstream", "releases")
+# The second is what 3631a2f named its images.
+_OURS = (f"{docker.LOCAL}/", "monok8s/")
 
 
 def images() -> tuple[list[str], list[str]]:
     """Our images that were removed, and those that a container still uses."""
     listed = docker.call("images", "--format={{.Repository}}:{{.Tag}}").split()
     removed, kept = [], []
-    for image in sorted({name for name in listed if name.startswith("monok8s/") and not name.endswith(":<none>")}):
+    for image in sorted({name for name in listed if name.startswith(_OURS) and not name.endswith(":<none>")}):
         try:
             docker.call("rmi", image)
             removed.append(image)

@@ -20,7 +20,7 @@ _TUN, _KVM = Path("/dev/net/tun"), Path("/dev/kvm")
 def build() -> Build:
     """One image serves every board and release."""
     digest = sources.digest((_FOLDER, "node-runtime/monok8s/model"))
-    return Build("qemu", f"monok8s/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_FOLDER}/Dockerfile")
+    return Build("qemu", f"{docker.LOCAL}/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_FOLDER}/Dockerfile")
 
 
 def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[str]:

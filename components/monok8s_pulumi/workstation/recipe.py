@@ -15,7 +15,7 @@ from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi import boards, sources
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake, building, network, origin, overlay, software
 from monok8s_pulumi.config.mistakes import Invalid
-from monok8s_pulumi.workstation import additions, alpine, aptproxy, builder, kernel, upstream
+from monok8s_pulumi.workstation import additions, alpine, aptproxy, builder, docker, kernel, upstream
 
 DOCKERFILE = "image/Dockerfile"
 # The overlay counts by its files, and the others say only where things come through or go to.
@@ -128,7 +128,7 @@ class Recipe(Record, frozen=True, kw_only=True):
         return _build("root", self.root_tag(board), self.folder(board), arguments)
 
     def root_tag(self, board: str) -> str:
-        return f"monok8s/root:{self.release.version}-{self.release.build}-{board}"
+        return f"{docker.LOCAL}/root:{self.release.version}-{self.release.build}-{board}"
 
 
 def _normal(image: ImageConfig) -> ImageConfig:
@@ -183,7 +183,7 @@ def _build(target: str, tag: str, folder: boards.BoardFolder, arguments: dict[st
 def part(target: str, folder: boards.BoardFolder) -> Build:
     """A build that is the same for every Kubernetes version."""
     digest = hashlib.sha256(f"{sources.digest()} {folder.digest}".encode()).hexdigest()
-    return _build(target, f"monok8s/{target}:{digest[:8]}-{folder.board.name}", folder, {})
+    return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{folder.board.name}", folder, {})
 
 
 def kernel_of(folder: boards.BoardFolder) -> Build:

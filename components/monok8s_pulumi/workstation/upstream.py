@@ -48,7 +48,7 @@ def _key(version: Version, architecture: Architecture) -> str:
 def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str:
     """Like a release's id, it depends on neither mirror nor lock, and `ensure` lets it have one content only."""
     digest = hashlib.sha256(documents.encode([_LAYOUT, image.revision])).hexdigest()
-    return f"monok8s/upstream:{version}-{architecture}-{digest[:16]}"
+    return f"{docker.LOCAL}/upstream:{version}-{architecture}-{digest[:16]}"
 
 
 def _published_digest(url: str) -> str:
