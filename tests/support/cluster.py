@@ -13,6 +13,11 @@ def system_pods(workstation):
     return workstation.get("pods", "--namespace=kube-system").get("items", [])
 
 
+def expected_system_pods(names):
+    """CoreDNS twice, kube-proxy on each node, and four static pods on each control plane."""
+    return 2 + len(names) + 4 * sum(name.startswith("cp") for name in names)
+
+
 def assert_cluster_runs(workstation, version, **slots):
     nodes = workstation.nodes()
     assert sorted(nodes) == sorted(slots)
@@ -25,7 +30,7 @@ def assert_cluster_runs(workstation, version, **slots):
         assert (status["release"].partition("+")[0], status["slot"]) == (version, slots[name])
     assert workstation.api_version() == version
     pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
-    assert len(pods) == 6 + len(nodes)
+    assert len(pods) == expected_system_pods(nodes)
     assert [pod["metadata"]["name"] for pod in pods if not is_ready(pod)] == []
     proxies = [
         pod["spec"]["containers"][0]["image"] for pod in pods if pod["metadata"]["name"].startswith("kube-proxy")
@@ -39,7 +44,7 @@ def eventually_runs(workstation, version, **slots):
     def settled():
         pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
         started = all(workstation.device_status(name).get("bootstrapped") for name in slots)
-        return started and len(pods) == 6 + len(slots) and all(map(is_ready, pods))
+        return started and len(pods) == expected_system_pods(slots) and all(map(is_ready, pods))
 
     eventually(settled, "every system pod is Ready")
     assert_cluster_runs(workstation, version, **slots)
