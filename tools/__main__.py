@@ -24,6 +24,7 @@ from tools import (
     servers,
     stacks,
     state,
+    testtools,
 )
 from tools.console import SetupError, exit_with, say
 
@@ -34,9 +35,9 @@ EVERYTHING: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, cli
 WITHOUT_PULUMI: list[Step] = [clients.ensure_ssh, clients.ensure_kubectl, engine.ensure]
 NEEDS = {
     "release": [engine.ensure],
-    "test": [*PREVIEW, servers.ensure],
-    "everything": EVERYTHING,
-    "test-full": [*EVERYTHING, servers.ensure],
+    "test": [*PREVIEW, servers.ensure, testtools.ensure],
+    "everything": [*EVERYTHING, testtools.ensure],
+    "test-full": [*EVERYTHING, servers.ensure, testtools.ensure],
 }
 
 
@@ -53,7 +54,7 @@ def set_up(steps: Sequence[Step] = (), *, pulumi: bool = True) -> None:
         clients.ensure_pulumi()
         state.ensure()
     failures = 0
-    with ThreadPoolExecutor(len(EVERYTHING)) as pool:
+    with ThreadPoolExecutor(len(steps) or 1) as pool:
         for step in as_completed([pool.submit(step) for step in steps]):
             try:
                 step.result()

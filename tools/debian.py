@@ -1,9 +1,10 @@
-"""Installs Debian's Docker without letting the package start an engine for the whole machine."""
+"""Debian's packages: unpacking them with no root, and installing Docker without starting an engine for the machine."""
 
 import shutil
 from pathlib import Path
 
 from tools import files, process
+from tools.console import SetupError, say
 
 POLICY = Path("/usr/sbin/policy-rc.d")
 START_NOTHING = "#!/bin/sh\n# Written by the monok8s set-up while it installs Docker.\nexit 101\n"
@@ -13,6 +14,45 @@ FIX = "Correct that (after an interruption: dpkg --configure -a), or install and
 
 def is_host() -> bool:
     return Path("/etc/debian_version").exists() and shutil.which("apt-get") is not None
+
+
+def _private_settings(scratch: Path) -> Path:
+    """apt's settings for lists and downloads of its own, and for none of the hooks that change the machine."""
+    for name in ("lists", "archives"):
+        (scratch / name / "partial").mkdir(parents=True)
+    hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
+    settings = {
+        "Dir::State::Lists": scratch / "lists",
+        "Dir::Cache": scratch,
+        "Dir::Cache::archives": scratch / "archives",
+        "Debug::NoLocking": "true",
+        "Acquire::Languages": "none",
+        "Acquire::Retries": "3",
+    }
+    lines = [*(f"#clear APT::Update::{hook};" for hook in hooks), *(f'{key} "{to}";' for key, to in settings.items())]
+    files.write(scratch / "apt.conf", "\n".join(lines) + "\n")
+    return scratch / "apt.conf"
+
+
+def download(packages: list[str], scratch: Path) -> list[Path]:
+    """Downloads the packages, and those that they need and the machine lacks. apt checks their signatures."""
+    apt = [*APT, f"--config-file={_private_settings(scratch)}"]
+    fix = f"Check apt's sources and run it again, or install these yourself: {' '.join(packages)}"
+    try:
+        process.run("Reading Debian's package lists", [*apt, "update"], "Carrying on with the other sources.")
+    except SetupError as error:
+        # A third party's broken source need not be one that has these packages.
+        say(f"warning: {error}")
+    fetch = [*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages]
+    process.run(f"Fetching {', '.join(packages)}", fetch, fix)
+    # The C library goes only with its own loader, which is the machine's.
+    return sorted(path for path in scratch.glob("archives/*.deb") if not path.name.startswith("libc6_"))
+
+
+def unpack(archives: list[Path], root: Path) -> None:
+    for archive in archives:
+        if process.ask(["dpkg-deb", "--extract", archive, root], timeout=300) is None:
+            raise SetupError(f"Could not unpack {archive.name} into {root}.", "Check the free space, and run it again.")
 
 
 def _packages() -> list[str]:

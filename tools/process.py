@@ -39,7 +39,7 @@ def last_lines(log: Path, count: int) -> str:
     return "\n".join(f"    {line}" for line in log.read_text(errors="replace").splitlines()[-count:])
 
 
-def ask(command: Command, *, env: Mapping[str, str] | None = None) -> str | None:
+def ask(command: Command, *, env: Mapping[str, str] | None = None, timeout: float = 30) -> str | None:
     """The output of a quick question, or None if the program is missing, fails or hangs."""
     try:
         return subprocess.check_output(
@@ -48,7 +48,7 @@ def ask(command: Command, *, env: Mapping[str, str] | None = None) -> str | None
             stderr=subprocess.DEVNULL,
             env={**os.environ, **(env or {})},
             text=True,
-            timeout=30,
+            timeout=timeout,
         ).strip()
     except (OSError, subprocess.SubprocessError):
         return None

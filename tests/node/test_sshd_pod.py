@@ -27,7 +27,7 @@ find /run -type f
 
 
 def test_only_the_given_keys_get_a_root_shell_on_the_host(tmp_path):
-    if os.geteuid() or not Path("/usr/sbin/sshd").exists() or not shutil.which("ip"):
+    if os.geteuid() or not shutil.which("sshd") or not shutil.which("ip"):
         pytest.skip("needs root, sshd and ip")
     for key in ("host", "stack", "guest"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
@@ -42,9 +42,9 @@ def test_only_the_given_keys_get_a_root_shell_on_the_host(tmp_path):
     config_map, deployment = sshd.objects(keys, 2200, "", "test", Choices())
     pod = deployment["spec"]["template"]["spec"]
     (tmp_path / "keys").write_text(config_map["data"]["authorized_keys"])
-    command = [
-        word.replace("$(POD_UID)", "1234") for word in pod["containers"][0]["command"] + pod["containers"][0]["args"]
-    ]
+    words = pod["containers"][0]["command"] + pod["containers"][0]["args"]
+    command = [word.replace("$(POD_UID)", "1234") for word in words]
+    command[command.index("/usr/sbin/sshd")] = shutil.which("sshd")
     volume = f"/var/lib/kubelet/pods/1234/volumes/kubernetes.io~configmap/{pod['volumes'][0]['name']}"
 
     host = ["unshare", "--pid", "--kill-child", "--mount-proc", "--net", "--uts", "--ipc"]

@@ -50,7 +50,7 @@ def test_state_from_pulumis_own_plugin_is_taken_over(project):
     assert_takes_over(project)
 
 
-@pytest.mark.skipif(not given_plugin("command"), reason="needs a second plugin in MONOK8S_COMMAND_PLUGIN")
+@pytest.mark.skipif(not given_plugin("command"), reason="MONOK8S_COMMAND_PLUGIN names no second plugin")
 @pytest.mark.parametrize("order", [(None, given_plugin("command")), (given_plugin("command"), None)])
 def test_one_plugin_takes_over_from_the_other(project, order):
     project.use_plugin("command", order[0])

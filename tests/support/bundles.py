@@ -1,7 +1,6 @@
 """A tiny bundle, packed and signed by the real tools."""
 
 import hashlib
-import os
 import random
 import shutil
 import subprocess
@@ -12,25 +11,14 @@ import pytest
 
 from monok8s.model import documents, names
 from monok8s.model.release import Manifest, SlotImage
+from tools import testtools
 
-# An ordinary user's PATH lacks the disk tools.
-PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
-_PACKAGES = {
-    "casync": "casync",
-    "dd": "coreutils",
-    "debugfs": "e2fsprogs",
-    "mkfs.ext4": "e2fsprogs",
-    "sfdisk": "fdisk",
-    "ssh-keygen": "openssh-client",
-    "veritysetup": "cryptsetup-bin",
-    "wipefs": "util-linux",
-    "zstd": "zstd",
-}
+PATH = testtools.search_path()
 
 
 def tool(name):
     """The tool's path. Skips the test if there is none."""
-    return shutil.which(name, path=PATH) or pytest.skip(f"needs {name}, which Debian has in {_PACKAGES[name]}")
+    return shutil.which(name, path=PATH) or pytest.skip(f"needs {name}")
 
 
 def output(name, *arguments, stdin=b""):

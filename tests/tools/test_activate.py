@@ -24,9 +24,8 @@ def test_it_makes_and_selects_state_stack_and_kubeconfig(checkout):
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_it_works_from_another_folder(checkout, shell):
-    if not shutil.which(shell, path=checkout.env["PATH"]):
-        pytest.skip(f"{shell} is not installed")
-    env = checkout.activated('cd ..; . "a checkout/activate"', shell)
+    program = shutil.which(shell) or pytest.skip(f"needs {shell}")
+    env = checkout.activated('cd ..; . "a checkout/activate"', program)
     assert env["PATH"].startswith(f"{checkout.cache}/checkouts/")
     assert env["PWD"] == str(checkout.root.parent)
 

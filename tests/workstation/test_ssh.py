@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import shutil
 import socket
 import socketserver
 import subprocess
@@ -18,13 +19,13 @@ from monok8s_pulumi.workstation.ssh import Connection, Host, Stranger
 from tools import files
 from workstation.fakes import KEYS
 
-SSHD = Path("/usr/sbin/sshd")
+SSHD = shutil.which("sshd")
 
 
 @pytest.fixture
 def device(tmp_path):
-    if not SSHD.exists() or os.geteuid():
-        pytest.skip(f"needs {SSHD}, and root, which is whom a device is asked for")
+    if not SSHD or os.geteuid():
+        pytest.skip("needs sshd, and root, which is whom a device is asked for")
     # An sshd that root runs confines itself there, and only its service would make the folder.
     Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
     files.write(tmp_path / "host_key", KEYS.host("cp1").private, 0o600)

@@ -1,0 +1,41 @@
+"""What holds for every test: the tools that the set-up fetched, a time limit, and no skip for a missing tool in CI."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tools import testtools
+
+LAB = Path(__file__).parent / "lab"
+# A lab test may have to build a kernel first. The limit of the others is in pyproject.toml.
+LAB_SECONDS = 90 * 60
+
+# Before collection, since modules look for their tools as they are imported.
+os.environ["PATH"] = testtools.search_path()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(LAB) and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(LAB_SECONDS))
+
+
+def _fail_if_missing_in_ci(report):
+    """The reason of a skip starts with "needs" when the machine lacks something."""
+    if os.environ.get("CI") == "true" and report.skipped and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason.startswith("needs "):
+            report.outcome = "failed"
+            report.longrepr = f"This test {reason}, and in CI that is a failure. tools/testtools.py fetches programs."
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_missing_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_missing_in_ci((yield))
