@@ -43,13 +43,13 @@ def inputs(folder: BoardFolder) -> dict[str, bytes]:
 
 
 def inputs_tag(folder: BoardFolder) -> str:
-    return f"monok8s/kernel-inputs:{hashlib.sha256(documents.encode(inputs(folder))).hexdigest()[:32]}"
+    return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(folder))).hexdigest()[:32]}"
 
 
 def tag(folder: BoardFolder) -> str:
     """Not the release's id: a kernel serves every release until its own inputs change."""
     recipe = [inputs_tag(folder), folder.board.architecture, sources.digest(("kernel",))]
-    return f"monok8s/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{folder.board.name}"
+    return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{folder.board.name}"
 
 
 def ensure_inputs(folder: BoardFolder) -> None:
