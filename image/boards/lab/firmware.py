@@ -54,6 +54,7 @@ def main() -> NoReturn:
             if archive := unpack(disk.read(kernel.start, kernel.size)):
                 print(f"firmware: starting slot {choice.slot}{' on trial' if choice.trial else ''}")
                 hardware.add_partitions(loop)
+                hardware.reset_network()
                 deadline = int(CHOSEN_DEADLINE.read_text()) if CHOSEN_DEADLINE.exists() else TRIAL_DEADLINE
                 trial = f" monok8s.trial=1 monok8s.deadline={deadline}" if choice.trial else ""
                 start(archive, loop, f"monok8s.slot={choice.slot}{trial}")

@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import os
+import resource
+import socket
 import stat
 import struct
 import subprocess
@@ -20,6 +22,14 @@ KUBELET_SYSCTLS = {
     "kernel/panic_on_oops": "1",
     "kernel/keys/root_maxkeys": "1000000",
     "kernel/keys/root_maxbytes": "25000000",
+}
+# These too are the whole kernel's. A device finds Linux's own values, and raises them in a stand-in.
+LIMIT_SYSCTLS = {"fs/inotify/max_user_instances": "128", "fs/aio-max-nr": "65536"}
+# Linux's own values, where the engine or its host has given the container's network others.
+NETWORK_SYSCTLS = {
+    "net/ipv4/ip_forward": "0",
+    "net/ipv4/ip_unprivileged_port_start": "1024",
+    "net/ipv4/ping_group_range": "1 0",
 }
 _LOOP_CTL_GET_FREE, _LOOP_CONFIGURE = 0x4C82, 0x4C0A
 _AUTOCLEAR, _PARTSCAN = 4, 8
@@ -92,11 +102,41 @@ def _hand_over_cgroups() -> None:
         (root / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
+def _reset_limits() -> None:
+    """Takes back the engine's limits, for those with which Linux starts init."""
+    threads = int(Path("/proc/sys/kernel/threads-max").read_text()) // 2
+    for kind, soft, hard in (
+        # Linux's hard limit is 4096, but a board may raise that and a container without SYS_RESOURCE may not.
+        (resource.RLIMIT_NOFILE, 1024, None),
+        (resource.RLIMIT_CORE, 0, None),
+        (resource.RLIMIT_STACK, 8 << 20, None),
+        (resource.RLIMIT_MEMLOCK, 8 << 20, 8 << 20),
+        (resource.RLIMIT_NPROC, threads, threads),
+        (resource.RLIMIT_SIGPENDING, threads, threads),
+    ):
+        ceiling = resource.getrlimit(kind)[1]
+        wanted = (soft, ceiling if hard is None else hard)
+        low, high = (value if ceiling == resource.RLIM_INFINITY else min(value, ceiling) for value in wanted)
+        resource.setrlimit(kind, (low, high))
+    mount("-o", "remount,size=50%", "/dev/shm")
+
+
+def reset_network() -> None:
+    """A slot finds its links down and without addresses. The installer keeps the engine's, as if from DHCP."""
+    subprocess.run(["ip", "-4", "address", "flush", "scope", "global"], check=True)
+    for _, link in socket.if_nameindex():
+        subprocess.run(["ip", "link", "set", "dev", link, "down"], check=True)
+    for name, value in NETWORK_SYSCTLS.items():
+        Path("/proc/sys", name).write_text(value)
+
+
 def power_on() -> str:
     """Returns the kernel's name for the disk."""
     _hand_over_cgroups()
-    for name, value in KUBELET_SYSCTLS.items():
-        pretend(f"/proc/sys/{name}", value)
+    _reset_limits()
+    for name, value in (KUBELET_SYSCTLS | LIMIT_SYSCTLS).items():
+        if Path("/proc/sys", name).exists():
+            pretend(f"/proc/sys/{name}", value)
     if Path("/proc/sysrq-trigger").exists():
         mount("--bind", "/dev/null", "/proc/sysrq-trigger")
     pretend("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
