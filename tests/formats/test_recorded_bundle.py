@@ -14,12 +14,11 @@ from monok8s.host import depot, disk, files, signatures
 from monok8s.model import documents, install, layout, names
 from monok8s.model.release import Attachment, parse_catalog
 from monok8s.model.versions import ReleaseId
-from monok8s_pulumi import sources
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import bundlefile, bundles, cache
 from monok8s_pulumi.workstation.recipe import Recipe
 from support.bundles import PATH, make_bundle, tool
-from support.recorded import COMMITS, of_each_release, recorded
+from support.recorded import of_each_release, recorded, released_source
 from workstation.fakes import KEYS
 
 RELEASE = "v1.33.4+1a2b3c4d"
@@ -79,7 +78,7 @@ def test_it_goes_from_a_cache_to_the_same_place_in_a_depot(commit, stored, tmp_p
     assert depot.catalog(tmp_path / "new") == depot.catalog(stored.parent)
 
 
-@pytest.mark.parametrize("commit", [commit for commit in COMMITS if "offline" in recorded(commit, "bundle")])
+@of_each_release
 def test_its_file_for_working_offline_opens(commit, stored, tmp_path):
     (tmp_path / "file").write_bytes(base64.b64decode(recorded(commit, "bundle")["offline"]))
     with bundlefile.opened(tmp_path / "file") as opened:
@@ -93,10 +92,7 @@ def test_its_file_for_working_offline_opens(commit, stored, tmp_path):
 def test_its_installer_and_its_depot_take_a_bundle_of_today(commit, tmp_path):
     for name in ("sfdisk", "mkfs.ext4", "wipefs"):
         tool(name)
-    archive = subprocess.run(["git", "archive", f"{commit}:node-runtime"], cwd=sources.ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this copy lacks the project's history")
-    subprocess.run(["tar", "--extract"], cwd=tmp_path, input=archive.stdout, check=True)
+    released_source(f"{commit}:node-runtime", tmp_path)
     made, sbom = make_bundle(), b"{}" * 200_000
     listed = Attachment(file="sbom.cdx.json", file_size=len(sbom), file_sha256=hashlib.sha256(sbom).hexdigest())
     for name, content in (made.packed | {listed.file: sbom}).items():

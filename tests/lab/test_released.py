@@ -10,7 +10,7 @@ from support.overlays import NO_SSHD, lay_over
 from support.workstation import ROOT, lab
 
 pytestmark = pytest.mark.full
-RELEASED = "bf590e69c2995b45d7aaa6770ccc341863bb6596"
+RELEASED = "3631a2f"
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """What released commits have stored, as tests/fixtures/record.py noted it."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,16 @@ of_each_release = pytest.mark.parametrize("commit", COMMITS)
 
 def recorded(commit, name):
     return json.loads((FIXTURES / commit / f"{name}.json").read_text())
+
+
+def released_source(tree, folder):
+    """Unpacks a commit, or `COMMIT:DIRECTORY`, into the folder."""
+    archive = subprocess.run(["git", "archive", tree], cwd=FIXTURES.parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("this copy lacks the project's history")
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "--extract"], cwd=folder, input=archive.stdout, check=True)
+    return folder
 
 
 def lost(old, new, path=""):
