@@ -9,7 +9,7 @@ from pathlib import Path
 
 # What the services and `ctl` run by these paths.
 PATHS = (
-    *("/usr/bin/busybox", "/usr/bin/busybox-extras", "/usr/bin/mount", "/usr/bin/python3"),
+    *("/usr/bin/busybox", "/usr/bin/mount", "/usr/bin/python3"),
     *("/usr/sbin/chronyd", "/usr/sbin/openrc", "/usr/sbin/openrc-run", "/usr/sbin/sshd"),
 )
 # What they, kubeadm and the kubelet look for on the PATH. The applets of busybox lack options that they use.
@@ -19,7 +19,7 @@ PROGRAMS = (
     *("timeout", "umount", "zstd"),
     *("keepalived", "openssl"),
 )
-APPLETS = {"busybox": ("getty", "init", "killall5", "login", "poweroff", "reboot"), "busybox-extras": ("httpd",)}
+APPLETS = ("getty", "init", "killall5", "login", "poweroff", "reboot")
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
 
 
@@ -36,9 +36,8 @@ def lacks(cluster: Path, runtime: Path) -> Iterator[str]:
     for name in PROGRAMS:
         if not (found := shutil.which(name, path=_PATH)) or Path(found).resolve().name.startswith("busybox"):
             yield f"{name} is missing, or only an applet of busybox"
-    for program, applets in APPLETS.items():
-        listed = _output(program, "--list")[1].split()
-        yield from (f"{program} has no {applet}" for applet in applets if applet not in listed)
+    listed = _output("busybox", "--list")[1].split()
+    yield from (f"busybox has no {applet}" for applet in APPLETS if applet not in listed)
     programs = cluster / "usr/local/bin"
     for command in (
         (programs / "kubelet", "--version"),

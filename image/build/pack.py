@@ -85,9 +85,6 @@ def set_up_alpine(info: ReleaseInfo, root: Path) -> None:
     (root / "etc/init.d/containerd").unlink()
     copy_source(SOURCE / "alpine", root)
     fill_in(root / "etc/crio/crio.conf", PAUSE=info.images["pause"].name)
-    # Alpine's busybox comes in two programs, and httpd is in the second.
-    depot = root / "etc/init.d/depot"
-    depot.write_text(depot.read_text().replace("/usr/bin/busybox", "/usr/bin/busybox-extras"))
     if info.board.shared_kernel:
         # The lab may not lower a process's OOM score, and CRI-O has no other way to leave it alone.
         (root / "etc/conf.d/crio").write_text("export _CRIO_ROOTLESS=1\n")

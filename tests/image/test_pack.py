@@ -42,7 +42,6 @@ def test_a_root_has_one_runtime_and_a_login_where_the_board_has_a_console(lay_ou
     assert [one for one in Flavor if (root / "etc/init.d" / one.runtime).exists()] == [flavor]
     (settings,) = (file.read_text() for file in root.glob("etc/*/*") if file.name in ("crio.conf", "config.toml"))
     assert PAUSE["name"] in json.dumps(tomllib.loads(settings))
-    assert ("busybox-extras" in (root / "etc/init.d/depot").read_text()) == (flavor is Flavor.ALPINE)
     assert (root / "etc/conf.d/crio").exists() == (flavor is Flavor.ALPINE and board == "lab")
     assert ((root / "usr/lib/monok8s/packages").read_text(), list((root / "var").iterdir())) == ("t:1", [])
 

@@ -14,7 +14,7 @@ from monok8s.model.errors import Failure
 from monok8s.model.release import Attachment, Manifest, parse_catalog
 from monok8s_pulumi import sources
 from monok8s_pulumi.boards import BoardFolder
-from monok8s_pulumi.workstation import builder, cache, docker, emulation, images, kernel
+from monok8s_pulumi.workstation import builder, cache, docker, emulation, images, kernel, stackcertificate
 from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of
 
@@ -130,7 +130,12 @@ def built(recipe: Recipe, board: str, fetch: Callable[[Path], bool] = lambda _: 
 
 def ensure(recipe: Recipe, board: str, keys: StackKeys, depots: Sequence[str] = ()) -> Bundle:
     """The cache is shared between stacks, so the signature is made anew each time and not kept."""
-    folder = built(recipe, board, lambda into: any(_from_depot(depot, recipe, board, keys, into) for depot in depots))
+
+    def fetch(into: Path) -> bool:
+        with transfer.presenting(stackcertificate.context(keys)):
+            return any(_from_depot(depot, recipe, board, keys, into) for depot in depots)
+
+    folder = built(recipe, board, fetch)
     signed = (folder / names.MANIFEST).read_bytes()
     manifest = documents.decode(signed, Manifest, str(folder / names.MANIFEST))
     for image in held_files(manifest, folder):

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from monok8s.cli import create, hops, init, kubelet, networks, pods, seeing, settings, shell, upkeep
+from monok8s.cli import create, hops, init, kubelet, networks, pods, repository, seeing, settings, shell, upkeep
 from monok8s.host import checkpoint, checkup, depot, fan, files, flash, installer, paths, status, supervisor
 from monok8s.host.machine import Machine, own_release
 from monok8s.model import install
@@ -84,6 +84,7 @@ def add_to(commands: shell.Commands) -> None:
     add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
     kubelet.add_to(commands)
     hops.add_to(commands)
+    repository.add_to(commands)
     networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
     upkeep.add_to(commands)

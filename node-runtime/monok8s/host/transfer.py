@@ -3,14 +3,21 @@
 import hashlib
 import http.client
 import logging
+import os
 import ssl
 import time
 import urllib.error
+import urllib.parse
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import IO
 
+from monok8s.host import paths
+from monok8s.model import names
 from monok8s.model.chunks import Span
 from monok8s.model.errors import Failure
 from monok8s.model.release import MAX_DOCUMENT, Attachment
@@ -61,33 +68,74 @@ def _tls() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
+def client_context(certificate_and_key: Path | str) -> ssl.SSLContext:
+    """The server is not verified: releases are signed, and TLS gives it nothing with which to pose as the client."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_cert_chain(certificate_and_key)
+    return context
+
+
+_presented: ContextVar[ssl.SSLContext | None] = ContextVar("presented", default=None)
+
+
+@contextmanager
+def presenting(context: ssl.SSLContext) -> Iterator[None]:
+    """Shows a release repository this certificate, in place of the kubelet's."""
+    before = _presented.set(context)
+    try:
+        yield
+    finally:
+        _presented.reset(before)
+
+
 class _Https(urllib.request.HTTPSHandler):
     """From Python 3.12 on, its base loads every CA when it is made, which plain HTTP need not pay for."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Callable[[], ssl.SSLContext]) -> None:
         urllib.request.AbstractHTTPHandler.__init__(self)
+        self._get_context = context
 
     def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(http.client.HTTPSConnection, req, context=_tls())
+        return self.do_open(http.client.HTTPSConnection, req, context=self._get_context())
 
 
 # A depot is on the cluster's own network, where a workstation's proxy cannot reach.
-_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _Https)
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _Https(_tls))
+_WITH_CERTIFICATE = _Https(lambda: _presented.get() or client_context(paths.KUBELET_CLIENT))
+_CERTIFIED_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _WITH_CERTIFICATE)
+
+
+def _request(url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
+    """Asks again over TLS, on the same port, if a release repository wants to see the certificate."""
+    has_certificate = _presented.get() is not None or os.access(paths.KUBELET_CLIENT, os.R_OK)
+    offer = {names.CERTIFICATE_HEADER: "yes"} if has_certificate else {}
+    response: http.client.HTTPResponse
+    try:
+        response = _OPENER.open(urllib.request.Request(url, headers=headers | offer), timeout=STALL)
+    except urllib.error.HTTPError as error:
+        # After a redirect, this is where it led.
+        asked = urllib.parse.urlsplit(error.url)
+        if not (offer and error.code == http.HTTPStatus.UPGRADE_REQUIRED and asked.scheme == "http"):
+            raise
+        error.close()
+        secure = asked._replace(scheme="https", netloc=asked.netloc if asked.port else f"{asked.netloc}:80")
+        response = _CERTIFIED_OPENER.open(urllib.request.Request(secure.geturl(), headers=headers), timeout=STALL)
+    return response
 
 
 def _open(url: str, wanted: str = "") -> http.client.HTTPResponse:
     if not url.startswith(("http://", "https://")):
         raise Failure(f"{url!r} is not an http:// or https:// URL")
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={wanted}"} if wanted else {})
-        response: http.client.HTTPResponse = _OPENER.open(request, timeout=STALL)
+        return _request(url, {"Range": f"bytes={wanted}"} if wanted else {})
     except urllib.error.HTTPError as error:
         error.close()
         kind = Unreachable if error.code >= 500 or error.code in (408, 429) else Failure
         raise kind(f"{url} answers {error.code} {error.reason}") from None
     except ValueError as error:
         raise Failure(f"{url!r} is not a URL: {error}") from None
-    return response
 
 
 def fetch(url: str) -> bytes:

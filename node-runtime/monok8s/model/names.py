@@ -13,6 +13,10 @@ RELEASE_ANNOTATION = f"{GROUP}/release"
 SLOT_ANNOTATION = f"{GROUP}/slot"
 # What the node's release was built from, as JSON.
 INPUTS_ANNOTATION = f"{GROUP}/inputs"
+# The release in which the node last said that it shows a release repository its kubelet's certificate.
+AUTHENTICATES_ANNOTATION = f"{GROUP}/authenticates"
+# The operator's: further addresses, such as a NAT router's, from which a node of an old release fetches.
+FETCHES_FROM_ANNOTATION = f"{GROUP}/fetches-from"
 # Tells our cordon from the operator's, which stays.
 CORDON_ANNOTATION = f"{GROUP}/cordoned"
 # The boot in which `monok8s reboot` or `shutdown` cordoned the node. The cordon ends with the next.
@@ -32,6 +36,8 @@ DEPOT_PORT = 7480
 # UDP.
 DISCOVERY_PORT = 7481
 REVIVAL_PORT = 7482
+# Tells a release repository that the client has a certificate. It carries nothing of it.
+CERTIFICATE_HEADER = "Monok8s-Has-Certificate"
 CATALOG = "catalog.json"
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"
