@@ -1,9 +1,12 @@
 """A depot on the workstation's address in the lab, which can be made to misbehave."""
 
+import base64
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
+
+from monok8s.host import paths
 
 LARGE = 1 << 20
 
@@ -12,6 +15,14 @@ def wanted(asked):
     """The slice that a Range header names."""
     first, last = (asked or "bytes=0-").removeprefix("bytes=").split("-")
     return slice(int(first), int(last) + 1 if last else None)
+
+
+def stored_file(workstation, device, path):
+    """From a device's release repository, over SSH, since its port serves only the cluster."""
+    result = workstation.attempt("monok8s", "ssh", device, "--", "base64", f"{paths.DEPOT}/{path}")
+    if result.returncode:
+        raise KeyError(path)
+    return base64.b64decode(result.stdout)
 
 
 @contextmanager
