@@ -5,7 +5,6 @@ import json
 import random
 import re
 import tarfile
-import urllib.request
 from datetime import datetime, timedelta
 from ipaddress import IPv4Interface
 from zoneinfo import ZoneInfo
@@ -18,7 +17,7 @@ from monok8s_pulumi.workstation.bundles import sign
 from monok8s_pulumi.workstation.keys import StackKeys
 from support.bundles import flipped, make_bundle
 from support.cluster import apply, assert_cluster_runs, boot_ids, cordoned, eventually_runs, progress, rollout
-from support.depot import serving
+from support.depot import serving, stored_file
 from support.workstation import eventually, is_ready, lab
 
 pytestmark = pytest.mark.full
@@ -180,8 +179,7 @@ def test_a_bad_link_only_delays_and_a_budget_that_cannot_be_met_halts(cluster):
     cluster.up()
 
     boots, faults = boot_ids(cluster), ["drop", "stall", "drop", "ignore-range"]
-    depot, direct = address(cluster, "cp1"), urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    read = functools.cache(lambda path: direct.open(f"http://{depot}:{names.DEPOT_PORT}/{path}").read())
+    read = functools.cache(functools.partial(stored_file, cluster, "cp1"))
     with serving(own_address(cluster), read, faults) as url:
         patch = {"spec": {"paused": False, "catalog": {"url": f"{url}/{names.CATALOG}"}}}
         cluster.run("kubectl", "patch", "osu", "monok8s", OURS, "--type=merge", f"--patch={json.dumps(patch)}")
