@@ -1,6 +1,7 @@
 """A cluster's CA, and certificates from it at any date."""
 
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -10,9 +11,10 @@ PEM = serialization.Encoding.PEM
 
 
 class Pair:
-    def __init__(self, subject, issuer=None, left=365, key=None):
+    def __init__(self, subject, issuer=None, left=365, key=None, addresses=()):
         self.key = key or ec.generate_private_key(ec.SECP256R1())
         self.name, end = x509.Name.from_rfc4514_string(subject), datetime.now(UTC) + timedelta(days=left)
+        names = [x509.DNSName("localhost"), *(x509.IPAddress(ip_address(each)) for each in addresses)]
         built = (
             x509.CertificateBuilder()
             .subject_name(self.name)
@@ -22,7 +24,7 @@ class Pair:
             .not_valid_before(end - timedelta(days=365 if issuer else 3650, minutes=5))
             .not_valid_after(end)
             .add_extension(x509.BasicConstraints(ca=not issuer, path_length=None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
         )
         self.certificate = built.sign((issuer or self).key, hashes.SHA256())
         self.pem = self.certificate.public_bytes(PEM)

@@ -39,6 +39,9 @@ def wait_until_working(api: Api, name: str, daemons: set[str], *, first: bool = 
         pods = [pod for pod in api.pods_on(name) if pod["metadata"]["namespace"] in ("kube-system", names.NAMESPACE)]
         ready = {pod["metadata"]["name"] for pod in pods if is_ready(pod)}
         late = sorted(daemon for daemon in daemons if not any(pod.startswith(f"{daemon}-") for pod in ready))
+        # The user may have deleted it, for a pod network that does its work.
+        if "kube-proxy" in late and "kube-proxy" not in [addon["metadata"]["name"] for addon in api.addons()]:
+            late.remove("kube-proxy")
         return f"{name} has no ready {', '.join(late)}" if late else None
 
     wait(missing, _READY_TIME)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
@@ -11,9 +12,11 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from monok8s.host import paths, transfer
+from monok8s.host import files, paths, transfer
 from monok8s.host.process import CommandFailure, run
 from monok8s.host.transfer import Unreachable
+from monok8s.host.waiting import wait
+from monok8s.model import staticpod
 from monok8s.model.errors import Failure
 from monok8s.model.pacing import Fsyncs, fsyncs_in
 from monok8s.model.quorum import Member, require_removable, voters
@@ -21,12 +24,38 @@ from monok8s.model.quorum import Member, require_removable, voters
 log = logging.getLogger(__name__)
 
 MANIFEST = paths.MANIFESTS / "etcd.yaml"
-_PKI = paths.PKI / "etcd"
+# Every cluster that kubeadm formed has it.
+CONFIGURATION_KEY = "/registry/configmaps/kube-system/kubeadm-config"
+# With this and no data, etcd exits. Without it, it would form a new and empty cluster.
+NO_NEW_CLUSTER = {"initial-cluster-state": "existing"}
 
 
 def manifest_tag() -> str:
     image: str = yaml.safe_load(MANIFEST.read_text())["spec"]["containers"][0]["image"]
     return image.rpartition(":")[2]
+
+
+def flags() -> dict[str, str]:
+    try:
+        return staticpod.flags(yaml.safe_load(MANIFEST.read_bytes()))
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Failure(f"{MANIFEST} is no pod's manifest; correct it") from None
+
+
+def set_flags(values: Mapping[str, str]) -> bool:
+    """Returns whether the manifest changed, which makes a running kubelet restart etcd."""
+    if changed := not values.items() <= flags().items():
+        pod = staticpod.with_flags(yaml.safe_load(MANIFEST.read_bytes()), values)
+        files.write(MANIFEST, yaml.safe_dump(pod, width=1 << 16), 0o600)
+    return changed
+
+
+def forbid_new_cluster() -> bool:
+    return set_flags(NO_NEW_CLUSTER)
+
+
+def peer_url(address: str) -> str:
+    return f"https://{address}:2380"
 
 
 def unready() -> str | None:
@@ -64,32 +93,37 @@ def size() -> int:
 
 
 def _etcdctl(*arguments: str | Path, timeout: float, at: str = "127.0.0.1") -> str:
-    client = _PKI / "healthcheck-client"
-    access = (f"--cacert={_PKI / 'ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
+    client = paths.PKI / "etcd/healthcheck-client"
+    access = (f"--cacert={paths.PKI / 'etcd/ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
     return run("etcdctl", *arguments, f"--endpoints=https://{at}:2379", *access, timeout=timeout)
 
 
-def _listed() -> list[dict[str, Any]]:
-    return list(json.loads(_etcdctl("member", "list", "--write-out=json", timeout=30))["members"])
+def listed(at: str = "127.0.0.1") -> list[dict[str, Any]]:
+    return list(json.loads(_etcdctl("member", "list", "--write-out=json", timeout=30, at=at))["members"])
+
+
+def holds_cluster(at: str = "127.0.0.1") -> bool:
+    """Fails if that member has no quorum."""
+    return bool(_etcdctl("get", CONFIGURATION_KEY, "--keys-only", timeout=30, at=at).strip())
 
 
 def member_count() -> int:
-    return len(_listed())
+    return len(listed())
 
 
-def _examined(listed: dict[str, Any]) -> Member:
-    address, status = urlsplit(listed["peerURLs"][0]).hostname or "", {}
+def _examined(entry: dict[str, Any]) -> Member:
+    address, status = urlsplit(entry["peerURLs"][0]).hostname or "", {}
     with suppress(Failure):
         answer = _etcdctl("endpoint", "status", "--write-out=json", "--command-timeout=3s", timeout=30, at=address)
         status = json.loads(answer)[0]["Status"]
     return Member(
-        name=listed.get("name", ""),
-        id=f"{listed['ID']:x}",
+        name=entry.get("name", ""),
+        id=f"{entry['ID']:x}",
         address=address,
         # Another cluster's member may have come to that address.
-        healthy=status.get("header", {}).get("member_id") == listed["ID"] and not status.get("errors"),
-        leader=status.get("leader") == listed["ID"],
-        learner=listed.get("isLearner", False),
+        healthy=status.get("header", {}).get("member_id") == entry["ID"] and not status.get("errors"),
+        leader=status.get("leader") == entry["ID"],
+        learner=entry.get("isLearner", False),
         version=status.get("version", ""),
         database_bytes=status.get("dbSize", 0),
     )
@@ -98,11 +132,25 @@ def _examined(listed: dict[str, Any]) -> Member:
 def members() -> list[Member]:
     """As this node sees them. Fails if its own member does not answer, or has no quorum."""
     try:
-        listed = _listed()
+        found = listed()
     except CommandFailure:
         raise Failure("its etcd member does not answer, or has no quorum") from None
-    with ThreadPoolExecutor(len(listed)) as pool:
-        return sorted(pool.map(_examined, listed), key=lambda member: member.name)
+    with ThreadPoolExecutor(len(found)) as pool:
+        return sorted(pool.map(_examined, found), key=lambda member: member.name)
+
+
+def remove_by_id(member: str, at: str = "127.0.0.1") -> None:
+    _etcdctl("member", "remove", member, timeout=60, at=at)
+
+
+def add(name: str, url: str, at: str) -> None:
+    def added() -> None:
+        # The answer to an earlier try may have been lost.
+        if not any(url in member["peerURLs"] for member in listed(at)):
+            _etcdctl("member", "add", name, f"--peer-urls={url}", timeout=60, at=at)
+
+    # etcd refuses until its members have been connected for five seconds.
+    wait(added, 20, interval=1, quiet=True)
 
 
 def remove(name: str, address: str) -> None:
@@ -112,11 +160,13 @@ def remove(name: str, address: str) -> None:
         require_removable(voters(known), [member.name or member.address])
         log.info("removing the etcd member of %s", name)
         try:
-            _etcdctl("member", "remove", member.id, timeout=60)
+            remove_by_id(member.id)
         except CommandFailure as failure:
             # etcd refuses until its members have been connected for five seconds, and during an election.
             raise Unreachable(f"etcd has not removed {name}: {failure.output[-200:]}") from None
 
 
 def snapshot(file: Path) -> None:
+    if not holds_cluster():
+        raise Failure("its etcd is empty, so no snapshot is taken; restore the cluster as docs/backups.md describes")
     _etcdctl("snapshot", "save", file, timeout=600)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from monok8s.host import arrival, files, kubeadm, paths, restoring, skew
+from monok8s.host import arrival, etcddata, files, kubeadm, paths, restoring, skew
 from monok8s.host.machine import Machine, change_cluster_env, own_config
 from monok8s.model import clusterenv
 from monok8s.model.errors import Failure
@@ -74,5 +74,6 @@ def form_or_join(machine: Machine) -> None:
             _keep(machine)
             kubeadm.join(machine, replace(given, untainted=not welcome.has_monok8s))
         case Action.RESUME:
+            etcddata.ensure(machine)
             skew.check(machine)
     paths.ENROLMENT.unlink(missing_ok=True)

@@ -31,6 +31,7 @@ _TIMEOUT = 1800
 _SKIPPED_IN_UPGRADE = "preflight,control-plane,addon"
 # Twice the time in which a cluster notices that a kubelet has gone.
 _NAMESAKE_PATIENCE = 100
+_CONFIGURATION = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 
 
 def _kubeadm(*arguments: str) -> None:
@@ -116,10 +117,25 @@ def _begin(machine: Machine, *, joined: bool = False) -> None:
     paths.MANIFESTS.mkdir(exist_ok=True)
 
 
+def _forbid_new_cluster() -> None:
+    """Only now that etcd has data can it start with that flag. The kubelet restarts it."""
+
+    def missing() -> str | None:
+        if not succeeds("pgrep", "--full", f"^etcd .*--data-dir={paths.ETCD} .*--initial-cluster-state=existing"):
+            return "etcd has not restarted"
+        kubectl.as_admin("get", "--raw", _CONFIGURATION)
+        kubectl.as_admin("get", "--raw", "/readyz")
+        return None
+
+    if etcd.forbid_new_cluster():
+        wait(missing, 300, quiet=True)
+
+
 def init(machine: Machine) -> None:
     _begin(machine)
     with _configured(kubeadm.init_documents(machine.config, machine.release)) as config:
         _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command")
+    _forbid_new_cluster()
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
@@ -131,6 +147,7 @@ def init_on(machine: Machine, place_data: Callable[[], object]) -> None:
     documents[0]["nodeRegistration"]["ignorePreflightErrors"].append("DirAvailable--var-lib-etcd")
     with _configured(documents) as config:
         _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command,addon/coredns")
+    _forbid_new_cluster()
     wait(lambda: _move_coredns(machine), 60)
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
@@ -173,7 +190,7 @@ def invite_control_plane(machine: Machine) -> Enrolment:
 
 
 def live_configuration() -> kubeadm.Object:
-    stored = json.loads(kubectl.as_admin("get", "--raw", "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"))
+    stored = json.loads(kubectl.as_admin("get", "--raw", _CONFIGURATION))
     configuration: dict[str, Any] = yaml.safe_load(stored["data"]["ClusterConfiguration"])
     return configuration
 
@@ -183,8 +200,11 @@ def _with_cluster(machine: Machine, cluster: kubeadm.Object) -> list[kubeadm.Obj
 
 
 def write_etcd_manifest(machine: Machine, cluster: kubeadm.Object) -> None:
+    # kubeadm writes that of a new cluster with this member alone.
+    members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}
     with _configured(_with_cluster(machine, cluster)) as config:
         _kubeadm("init", "phase", "etcd", "local", config)
+    etcd.set_flags(members | etcd.NO_NEW_CLUSTER)
 
 
 def write_control_plane_manifests(machine: Machine, cluster: kubeadm.Object) -> None:
@@ -222,6 +242,10 @@ def _move_coredns(machine: Machine) -> None:
 
 
 def move_addons(machine: Machine) -> None:
-    _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
+    # kubeadm would make it again, though the user has deleted it for a pod network that does its work.
+    if kubectl.as_admin(
+        "get", "daemonset/kube-proxy", "--namespace=kube-system", "--ignore-not-found", "--output=name"
+    ):
+        _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
     _move_coredns(machine)
     _record(addons_release=machine.release.id)

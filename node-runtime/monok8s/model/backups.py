@@ -58,8 +58,19 @@ def is_due(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> boo
     return schedule.keep > 0 and not any(recent)
 
 
+def _newest_first(stored: Sequence[Snapshot], now: datetime) -> list[Snapshot]:
+    """One from a clock that was ahead counts as the oldest."""
+    return sorted(stored, key=lambda snapshot: (snapshot.taken <= now, snapshot.taken), reverse=True)
+
+
+def newest(stored: Sequence[Snapshot], now: datetime) -> Snapshot | None:
+    """One from before a restore holds what was then given up, so it is the last choice."""
+    return min(_newest_first(stored, now), key=lambda snapshot: snapshot.cause == "restore", default=None)
+
+
 def surplus(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> list[Snapshot]:
     """Each cause has its own count, so that a busy day of upgrades pushes out no earlier day's snapshot."""
-    newest_first = sorted(stored, key=lambda snapshot: (snapshot.taken <= now, snapshot.taken), reverse=True)
-    kept = {"scheduled": schedule.keep, "upgrade": max(1, min(schedule.keep, 3)), "restore": 1}
+    newest_first = _newest_first(stored, now)
+    # None from before a restore is ever surplus: it may be the only copy of the cluster that was erased.
+    kept = {"scheduled": schedule.keep, "upgrade": max(1, min(schedule.keep, 3))}
     return [s for cause, count in kept.items() for s in [s for s in newest_first if s.cause == cause][count:]]
