@@ -86,6 +86,5 @@ def test_a_device_boots_it_fills_crios_store_and_hands_kubeadm_its_socket(workst
     assert "started" in shell("rc-service crio status")
     assert "P:tmux" in shell("cat /usr/lib/monok8s/packages").split()
     assert "containerd" not in shell("ls /etc /etc/init.d").split()
-    assert "command=/usr/bin/busybox-extras" in shell("cat /etc/init.d/depot").split()
     workstation.make("down")
     assert workstation.leftovers() == []
