@@ -63,6 +63,7 @@ def _reach_cluster(machine: Machine) -> None:
 def describe_node(machine: Machine) -> None:
     notes = {
         names.RELEASE_ANNOTATION: machine.release.id,
+        names.AUTHENTICATES_ANNOTATION: machine.release.id,
         names.SLOT_ANNOTATION: machine.slot,
         names.INPUTS_ANNOTATION: documents.encode(machine.release.inputs).decode(),
     }
