@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from monok8s.host import backups, files, logrotation, paths, renewal, revival
+from monok8s.host import backups, etcddata, files, logrotation, paths, renewal, revival
 from monok8s.host.machine import Machine
 from monok8s.model.errors import Failure
 
@@ -68,6 +68,7 @@ def _forever() -> NoReturn:
         Chore("certificates", _HOUR, lambda: renewal.tend(Machine.this()), _once_up),
         Chore("revival", _HOUR, _serve_revival, _once_up),
         Chore("kubelet-key", _HOUR, lambda: revival.prepare(Machine.this()), _kubelet_key),
+        Chore("etcd", _MINUTE, lambda: etcddata.tend(Machine.this()), _once_up),
         Chore("backups", _MINUTE, lambda: backups.tend(Machine.this()), _once_up),
     ]
     while True:

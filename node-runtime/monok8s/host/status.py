@@ -1,7 +1,7 @@
 """What a device says of itself to the workstation, from the installer or from a slot."""
 
 from monok8s.host import disk as disks
-from monok8s.host import files, journal, paths, serial, settings, sysfs
+from monok8s.host import etcddata, files, journal, paths, serial, settings, sysfs
 from monok8s.host.machine import Machine
 from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
@@ -34,6 +34,8 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     chore_faults: dict[str, str] = {}
     # Its stack has removed it from the cluster.
     retired: bool = False
+    # Of a control plane whose etcd has no data: the cause and the fix.
+    etcd_lost: str = ""
     hop: Journal | None = None
     # None from a release that knows no settings.
     settings: SettingsStatus | None = None
@@ -77,6 +79,7 @@ def current() -> DeviceStatus:
         waiting=sysfs.read(paths.WAITING),
         chore_faults={file.name: sysfs.read(file) for file in paths.CHORES.glob("[!.]*")},
         retired=paths.RETIRED.exists(),
+        etcd_lost=etcddata.fault(),
         hop=journal.read(),
         settings=_settings(),
     )
