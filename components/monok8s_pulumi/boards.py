@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monok8s.model import documents, written
-from monok8s.model.board import Architecture, Board
+from monok8s.model.board import Architecture, Board, CompiledTree, Kernel
 from monok8s.model.errors import Failure
 from monok8s_pulumi import sources
 
@@ -17,6 +17,9 @@ BUILT_IN = sources.ROOT / "image/boards"
 _FRAGMENTS = sources.ROOT / "kernel/fragments"
 MAX_FILE = 4 << 20
 VENDOR = "vendor:"
+_TREE_MAGIC, _TREE_HEADER = b"\xd0\x0d\xfe\xed", 40
+_TREE_DOCS = "docs/boards.md#a-compiled-device-tree"
+_EXTEND_SDK = "extend mono-gateway-sdk instead (docs/mono-gateway.md#the-two-kernels)"
 
 
 class BoardFolder(NamedTuple):
@@ -41,8 +44,7 @@ def names() -> list[str]:
     return sorted(file.parent.name for file in BUILT_IN.glob("*/board.json"))
 
 
-def _read(file: Path) -> bytes:
-    """As UTF-8 with Unix line ends, however it was saved."""
+def _read_bytes(file: Path) -> bytes:
     try:
         if not file.is_file():
             raise Failure(f"there is no file {file}")
@@ -52,6 +54,12 @@ def _read(file: Path) -> bytes:
         raise Failure(f"{file} cannot be read ({error.strerror})") from None
     if len(content) > MAX_FILE:
         raise Failure(f"{file} is larger than {MAX_FILE >> 20} MiB")
+    return content
+
+
+def _read(file: Path) -> bytes:
+    """As UTF-8 with Unix line ends, however it was saved."""
+    content = _read_bytes(file)
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         content = content.decode("utf-16", "replace").encode()
     return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
@@ -81,44 +89,85 @@ def _layers(folder: Path) -> tuple[dict[str, Any], list[Path]]:
     return _merged(inherited, settings), [folder, *folders]
 
 
-def _named_files(board: Board, folders: list[Path]) -> dict[str, bytes]:
+def _owners_tree(wanted: CompiledTree, folders: list[Path]) -> bytes:
+    if not (file := next((folder / wanted.file for folder in folders if (folder / wanted.file).exists()), None)):
+        raise Failure(
+            f"this board needs a compiled device tree from its owner, and there is no {wanted.file}; "
+            f"put it in {folders[-1].absolute()} ({_TREE_DOCS} says where to find one)"
+        )
+    content = _read_bytes(file)
+    size = int.from_bytes(content[4:8], "big")
+    if not content.startswith(_TREE_MAGIC) or not _TREE_HEADER <= size <= len(content):
+        raise Failure(f"{file} is not a whole compiled device tree; copy it again, as {_TREE_DOCS} describes")
+    # A copy of a flash partition has padding behind the tree.
+    tree = content[:size]
+    if lacking := [name for name in wanted.compatible if f"{name}\0".encode() not in tree]:
+        raise Failure(
+            f"{file} is for another board or other drivers: nothing in it is compatible with {' or '.join(lacking)}; "
+            f"take the one that {_TREE_DOCS} describes"
+        )
+    return tree
+
+
+def _named_files(kernel: Kernel, folders: list[Path], project: Path) -> dict[str, bytes]:
     files = {}
-    kernel = board.kernel
-    for name in (*kernel.fragments, *kernel.patches, *kernel.device_tree) if kernel else ():
+    if kernel.source == "debian" and "dpaa-sdk.config" in kernel.fragments:
+        raise Failure(f"dpaa-sdk.config needs NXP's kernel tree, and `kernel.source` is Debian's; {_EXTEND_SDK}")
+    for name in (*kernel.fragments, *kernel.patches, *kernel.device_tree):
         is_vendors = name.startswith(VENDOR)
         if ".." in (path := Path(name.removeprefix(VENDOR))).parts or path.is_absolute() or '"' in name:
             raise Failure(f"{name!r} is not a path inside the board's folder or the vendor's repository")
-        if is_vendors and kernel and (not kernel.vendor or name in kernel.fragments):
-            raise Failure(f"{name!r} needs `kernel.vendor`, and cannot be a fragment")
+        if is_vendors and (not kernel.vendor or name in kernel.fragments):
+            raise Failure(f"{name!r} needs `kernel.vendor`, which no built-in board sets, and cannot be a fragment")
         if not is_vendors:
             places = [folder / name for folder in (*folders, _FRAGMENTS)]
             files[name] = _read(next((file for file in places if file.exists()), places[0]))
+    if tree := kernel.compiled_device_tree:
+        files[tree.file] = _owners_tree(tree, [*folders, project])
     return files
 
 
-def _load(folder: Path) -> BoardFolder:
+def _described(folder: Path) -> tuple[Board, list[Path]]:
     settings, folders = _layers(folder)
     if settings.get("emulator") == "container":
         settings["architecture"] = workstation_architecture()
-    board = written.read(settings, Board, str(folder / "board.json"), closed=True)
-    return BoardFolder(board, _named_files(board, folders))
+    return written.read(settings, Board, str(folder / "board.json"), closed=True), folders
+
+
+def _load(folder: Path, project: Path) -> BoardFolder:
+    board, folders = _described(folder)
+    return BoardFolder(board, _named_files(board.kernel, folders, project) if board.kernel else {})
+
+
+@cache
+def described(name: str) -> Board:
+    """A built-in board's settings, which need no file of its owner's."""
+    return _described(BUILT_IN / name)[0]
 
 
 @cache
 def _built_in(name: str) -> BoardFolder:
-    return _load(BUILT_IN / name)
+    return _load(BUILT_IN / name, Path())
 
 
-def find(text: str) -> BoardFolder:
-    """A relative path starts at the working directory, which for the program and its steps is the project's folder."""
+def _require_own_name(board: Board, text: str) -> None:
+    """A folder may stand in for a built-in board on that board's hardware, so that its devices move by an upgrade."""
+    if board.name in names():
+        taken = described(board.name)
+        if taken.emulator or board.emulator or (taken.name, taken.machine) != (board.name, board.machine):
+            raise Failure(f"{text}/board.json has the name of a built-in board, {board.name}, and needs its own")
+
+
+def find(text: str, project: Path = Path()) -> BoardFolder:
+    """`project` is where a relative path starts. For the program and its steps, that is the working directory."""
     if not is_path(text):
         if text not in names():
             raise Failure(f"there is no board {text}; name {', '.join(names())}, or a folder as in ./{text}")
-        return _built_in(text)
-    found = _load(Path(os.path.expanduser(text)))  # noqa: PTH111 (Path's own raises for an unknown user)
+        kernel = described(text).kernel
+        return _load(BUILT_IN / text, project) if kernel and kernel.compiled_device_tree else _built_in(text)
+    found = _load(project / os.path.expanduser(text), project)  # noqa: PTH111 (Path's own raises for an unknown user)
     board = found.board
-    if board.name in names():
-        raise Failure(f"{text}/board.json has the name of a built-in board, {board.name}, and needs its own")
+    _require_own_name(board, text)
     if not (board.kernel and board.uboot) or board.shared_kernel or board.emulator == "container":
         raise Failure(f"{text}/board.json needs `kernel` and `uboot`: only the board `lab` does without")
     return found

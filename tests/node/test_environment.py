@@ -1,12 +1,15 @@
 import shutil
+import zlib
 
 import pytest
+from msgspec.structs import replace
 
 from monok8s.host import disk as disks
 from monok8s.host import environment, installer, paths
 from monok8s.host.environment import Environment
 from monok8s.model import bootstate, cmdline, install
 from monok8s.model.errors import Failure
+from monok8s.model.hardware import EnvironmentCopy
 from monok8s.model.layout import Slot
 from node import board
 from node.board import BOOTCMD, HARDWARE, MONO, STOCK
@@ -116,3 +119,30 @@ def test_only_a_stock_boot_of_a_sound_install_sets_bootcmd(tmp_path, monkeypatch
     monkeypatch.setattr(paths, "RESCUE", tmp_path / "rescue")
     monkeypatch.setattr(environment, "after_stock_boot", lambda *_: True)
     assert (installer.mends_boot(MONO, line), paths.RESCUE.exists()) == (mends, rescue)
+
+
+def half(variables, count):
+    body = b"".join(f"{name}={value}\0".encode() for name, value in variables.items()).ljust(0x2000 - 5, b"\0")
+    return zlib.crc32(body).to_bytes(4, "little") + bytes([count]) + body
+
+
+@writes
+@pytest.mark.parametrize(
+    ("counts", "newer"), [((1, 2), 1), ((2, 1), 0), ((255, 0), 1), ((0, 255), 0), ((None, 7), 1), ((7, None), 0)]
+)
+def test_a_redundant_environment_gets_bootcmd_in_its_older_half(tmp_path, counts, newer):
+    halves = [bytes(0x2000) if n is None else half(STOCK | {"half": str(i)}, n) for i, n in enumerate(counts)]
+    disk = board.put(tmp_path / "dev", mmcblk0=b"".join(halves)) / "mmcblk0"
+    copy = EnvironmentCopy(device="/dev/mmcblk0", size="0x2000", redundant_offset="0x2000")
+    Environment.find(copy, tmp_path).set_bootcmd(BOOTCMD)
+    found = Environment.find(copy, tmp_path).variables()
+    assert (found[b"bootcmd"], found[b"half"]) == (BOOTCMD.encode(), b"%d" % newer)
+    assert disk.read_bytes()[newer * 0x2000 :][:0x2000] == halves[newer]
+
+
+def test_the_second_half_may_have_an_mtd_of_its_own(tmp_path):
+    board.add_environments(tmp_path, OLD, OLD)
+    copy = replace(COPIES[0], redundant_label="firmware4", redundant_offset="0x0")
+    assert Environment.find(copy, tmp_path).config.splitlines() == [
+        f"{tmp_path}/dev/mtd{number} 0x0 0x2000 0x10000" for number in (3, 4)
+    ]

@@ -39,6 +39,8 @@ def inputs(folder: BoardFolder) -> dict[str, bytes]:
         files[f"configure/fragments/{number}-{PurePosixPath(name).name}"] = _tidy(folder.files[name])
     for stage, names in (("patch", kernel.patches), ("device-tree", kernel.device_tree)):
         files |= {f"{stage}/files/{name}": folder.files[name] for name in names if not name.startswith(VENDOR)}
+    if kernel.compiled_device_tree:
+        files["device-tree/compiled.dtb"] = folder.files[kernel.compiled_device_tree.file]
     return files
 
 

@@ -20,26 +20,34 @@ _BOOTCMD = b"bootcmd"
 
 class Environment(NamedTuple):
     copy: EnvironmentCopy
-    device: Path
+    # The device and the offset of each half. Only a redundant environment has two.
+    places: tuple[tuple[Path, str], ...]
 
     @classmethod
     def find(cls, copy: EnvironmentCopy, root: Path = Path("/")) -> Self:
         mtds = (mtd for mtd in root.glob("sys/class/mtd/mtd*") if mtd.name.removeprefix("mtd").isdecimal())
         labels = {mtd.name: sysfs.read(mtd / "name") for mtd in mtds}
-        return cls(copy, root / "dev" / environment.device(copy, labels))
+        return cls(copy, tuple((root / "dev" / name, offset) for name, offset in environment.places(copy, labels)))
+
+    @property
+    def device(self) -> Path:
+        return self.places[0][0]
 
     @property
     def config(self) -> str:
-        return environment.config(self.copy, str(self.device))
+        return "".join(environment.config_line(self.copy, str(device), offset) for device, offset in self.places)
+
+    def _read(self, device: Path, offset: str) -> bytes:
+        try:
+            with device.open("rb") as stream:
+                stream.seek(int(offset, 16))
+                return stream.read(int(self.copy.size, 16))
+        except OSError as error:
+            raise Failure(f"U-Boot's environment on {device} cannot be read ({error.strerror})") from None
 
     def variables(self) -> dict[bytes, bytes]:
         """Not by fw_printenv, which answers for a damaged copy from defaults of its own."""
-        try:
-            with self.device.open("rb") as stream:
-                stream.seek(int(self.copy.offset, 16))
-                found = environment.variables(stream.read(int(self.copy.size, 16)))
-        except OSError as error:
-            raise Failure(f"U-Boot's environment on {self.device} cannot be read ({error.strerror})") from None
+        found = environment.variables(self.copy, [self._read(*place) for place in self.places])
         if found is None:
             raise Failure(f"U-Boot's environment on {self.device} has a bad CRC")
         return found
@@ -51,7 +59,8 @@ class Environment(NamedTuple):
         before = self.variables()
         if (wanted := before | {_BOOTCMD: bootcmd.encode()}) == before:
             return
-        if sum(len(name) + len(value) + 2 for name, value in wanted.items()) >= int(self.copy.size, 16) - 4:
+        room = int(self.copy.size, 16) - environment.header_size(self.copy)
+        if sum(len(name) + len(value) + 2 for name, value in wanted.items()) >= room:
             raise Failure(f"U-Boot's environment on {self.device} is too full; delete a variable that is not needed")
         with tempfile.NamedTemporaryFile("w", suffix=".config") as config:
             config.write(self.config)

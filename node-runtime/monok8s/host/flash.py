@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import IO
 
 from monok8s.host import disk as disks
-from monok8s.host import files, transfer
+from monok8s.host import files, paths, transfer
 from monok8s.host.process import run
 from monok8s.model import bootstate, clusterenv, install, layout
+from monok8s.model.board import Board
 from monok8s.model.errors import Failure
 from monok8s.model.layout import MIB, Slot
 
@@ -84,6 +85,8 @@ def _lay_out_data(folder: Path, request: install.FlashRequest) -> None:
 
 def flash(request: install.FlashRequest, images: IO[bytes]) -> None:
     path = Path(request.claim.disk)
+    if own := files.load(paths.INSTALLER_BOARD, Board):
+        request.manifest.require_hardware(own)
     placed = request.manifest.placed(Slot.A)
     if install.judge(request.claim, survey(path)) is install.Verdict.KEEP:
         log.info("the disk already holds this device")

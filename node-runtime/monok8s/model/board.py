@@ -11,12 +11,22 @@ Architecture = Literal["amd64", "arm64"]
 # These reach U-Boot's shell and the kernel's command line as they are.
 _Address = Annotated[str, Meta(pattern=r"\A0x[0-9a-fA-F]{1,16}\Z")]
 _Word = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,62}\Z")]
+_Name = Annotated[str, Meta(pattern=r"\A[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?\Z")]
 _Arguments = Annotated[str, Meta(pattern=r"\A[-A-Za-z0-9 ._,:=@/+${}]{0,200}\Z")]
 
 
 class Commit(Record, frozen=True, kw_only=True):
     git: Annotated[str, Meta(pattern=r"\A(https?|git)://[^\s@]+\Z")]
     commit: Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}\Z")]
+
+
+class CompiledTree(Record, frozen=True, kw_only=True):
+    """A device tree that the board's owner supplies."""
+
+    # In the board's folder, or else in the project's.
+    file: _Word
+    # Strings that it must hold. A tree that was written for other drivers leaves a board without a network.
+    compatible: tuple[str, ...] = ()
 
 
 class Kernel(Record, frozen=True, kw_only=True):
@@ -29,6 +39,8 @@ class Kernel(Record, frozen=True, kw_only=True):
     base: tuple[_Word, ...] = ("alldefconfig",)
     # Each is in the board's folder, or else in kernel/fragments.
     fragments: tuple[str, ...] = ()
+    compiled_device_tree: CompiledTree | None = None
+    # Source files. With a compiled tree, they change that.
     device_tree: tuple[str, ...] = ()
     # Under the kernel's arch/*/boot/dts: where the device tree's includes are.
     device_tree_folders: tuple[_Word, ...] = ()
@@ -50,10 +62,15 @@ class UBoot(Record, frozen=True, kw_only=True):
     device_tree_names: tuple[_Word, ...] = ()
     # A variable of the stock environment, run when not even the rescue system starts.
     last_resort: _Word | None = None
+    # Built with CONFIG_SYS_REDUNDAND_ENVIRONMENT, which changes what `env import` takes.
+    redundant_environment: bool = False
 
 
 class Board(Document, frozen=True, kw_only=True):
-    name: Annotated[str, Meta(pattern=r"\A[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?\Z")]
+    # Bundles, catalogs and Nodes go by this, so a device keeps it from its flash on.
+    name: _Name
+    # The hardware. An installer flashes the bundle of any board that has its own board's.
+    machine: _Name | None = None
     architecture: Architecture
     disk: Annotated[str, Meta(pattern=r"\A/dev/[a-z][a-z0-9]*\Z")]
     interface: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,14}\Z")]
@@ -64,3 +81,8 @@ class Board(Document, frozen=True, kw_only=True):
     kernel: Kernel | None = None
     uboot: UBoot | None = None
     hardware: Hardware = Hardware()
+
+    def __post_init__(self) -> None:
+        redundant = bool(self.uboot and self.uboot.redundant_environment)
+        if any(bool(copy.redundant_offset) != redundant for copy in self.hardware.environment):
+            raise ValueError("uboot.redundantEnvironment and each hardware.environment's redundantOffset go together")

@@ -65,15 +65,23 @@ class Light(Record, frozen=True, kw_only=True):
 
 
 class EnvironmentCopy(Record, frozen=True, kw_only=True):
-    """A U-Boot environment with no redundant twin, on the MTD with this label or else on this block device."""
+    """A U-Boot environment, on the MTD with this label or else on this block device."""
 
     label: str = ""
     device: Annotated[str, Meta(pattern=r"\A(/dev/(?!mtd)[a-z][a-z0-9]*)?\Z")] = ""
     offset: _Hex = "0x0"
     size: _Hex
     sector_size: _Hex | None = None
+    # Where the second half of a redundant environment is: on the MTD with this label, or else beside the first.
+    redundant_offset: _Hex | None = None
+    redundant_label: str = ""
 
     def __post_init__(self) -> None:
+        if self.redundant_label and not (self.label and self.redundant_offset):
+            raise ValueError("a redundantLabel needs a label and a redundantOffset")
+        beside = self.redundant_offset and self.redundant_label in ("", self.label)
+        if beside and abs(int(self.redundant_offset or "0", 16) - int(self.offset, 16)) < int(self.size, 16):
+            raise ValueError("the halves at offset and redundantOffset overlap")
         if bool(self.label) == bool(self.device):
             raise ValueError("give either a label or a device")
         if self.label and not self.sector_size:

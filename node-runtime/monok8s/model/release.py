@@ -86,6 +86,8 @@ class Manifest(Document, frozen=True, kw_only=True):
     id: str
     board: _FileName
     architecture: str
+    # The board's `machine`, if it has one.
+    machine: str | None = None
     kernel: SlotImage
     root: SlotImage
     # The boot partition's files as a tar archive. Only a flash writes them, and the lab has none.
@@ -114,6 +116,16 @@ class Manifest(Document, frozen=True, kw_only=True):
         found, wanted = (self.id, self.board, self.architecture), (release, board.name, board.architecture)
         if found != wanted:
             raise Failure(f"the bundle is {' '.join(found)}, not {' '.join(wanted)}; correct the catalog")
+
+    def require_hardware(self, own: Board) -> None:
+        """For a flash, which may give a device another board, but only one that its hardware can start."""
+        same = self.board == own.name or (self.machine or self.board) == (own.machine or own.name)
+        if not same or self.architecture != own.architecture:
+            raise Failure(
+                f"refusing to flash: the bundle is for the board {self.board} ({self.architecture}), and this "
+                f"installer is for {own.name} ({own.architecture}). Nothing was written. Correct the device's `board`, "
+                f"or start it from a medium that was made for {self.board}"
+            )
 
 
 class CatalogEntry(Record, frozen=True, kw_only=True):

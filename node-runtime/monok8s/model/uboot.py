@@ -96,7 +96,13 @@ def _transfer(board: Board, verb: str, record: int) -> str:
 
 def _import(board: Board, *variables: str) -> str:
     """Fails on a wrong CRC, and leaves alone a variable that the record lacks."""
-    return f"env import -c {memory(board).record.start:#x} {SECTOR:#x} {' '.join(variables)}"
+    record, names = memory(board).record.start, " ".join(variables)
+    if not _settings(board).redundant_environment:
+        return f"env import -c {record:#x} {SECTOR:#x} {names}"
+    # Such a U-Boot passes over a flag byte behind the CRC. The disk's records have none, so a copy gets the gap.
+    copy = record + SECTOR
+    spread = f"cp.b {record:#x} {copy:#x} 4 && cp.b {record + 4:#x} {copy + 5:#x} {SECTOR - 4:#x}"
+    return f"{spread} && env import -c {copy:#x} {SECTOR + 1:#x} {names}"
 
 
 def _read_record(board: Board, record: int, *variables: str) -> str:
