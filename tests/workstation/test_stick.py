@@ -47,6 +47,8 @@ REFUSED = {
     "lvm": ({"sdq1/holders/dm-0": ""}, "sdq1 is held by dm-0"),
     "fstab": ({"/etc/fstab": 'UUID="AB-CD" /boot vfat noauto'}, "system disk"),
     "small": ({"size": 100 * MIB // 512}, "holds 100 MiB and needs 256"),
+    "12-tb": ({"size": 12 * 10**12 // 512}, "too large for a stick"),
+    "500-gb": ({"size": 500 * 10**9 // 512}, "too large for a stick"),
     "locked": ({"ro": 1}, "read-only"),
     "4k": ({"queue/logical_block_size": 4096}, "not of 512 bytes"),
 }
@@ -56,6 +58,10 @@ REFUSED = {
 def test_a_disk_in_use_or_unfit_is_refused(changes, words, tmp_path):
     with pytest.raises(Failure, match=f"refusing to write /dev/sdq .Acme Stick.*{words}"):
         examine(machine(tmp_path, changes))
+
+
+def test_a_stick_of_256_gb_is_taken(tmp_path):
+    assert examine(machine(tmp_path, {"size": 256 * 10**9 // 512})).size == 256 * 10**9
 
 
 def test_a_built_in_disk_is_refused_though_nothing_uses_it(tmp_path):

@@ -13,6 +13,8 @@ from monok8s.model.errors import Failure
 from monok8s.model.layout import GIB, MIB, SECTOR
 
 _ADVICE = "name the stick as `lsblk` lists it, as in /dev/sdb"
+# Room for a stick of 256 GB. Anything larger is more likely a disk of backups.
+_LARGEST = 256 * GIB
 _FSTAB_TAGS = {"UUID": "by-uuid", "LABEL": "by-label", "PARTUUID": "by-partuuid", "PARTLABEL": "by-partlabel"}
 
 
@@ -78,6 +80,8 @@ def examine(path: Path, number: int, needed: int, root: Path = Path("/")) -> Sti
     causes += _uses(disk, root)
     if stick.size < needed:
         causes.append(f"it holds {stick.size // MIB} MiB and needs {-(-needed // MIB)}; use a larger one")
+    if stick.size > _LARGEST:
+        causes.append(f"it is too large for a stick, and may hold your data; use one of {_LARGEST // GIB} GiB or less")
     if _text(disk / "ro") == "1":
         causes.append("it is read-only; move its lock switch, or use another")
     if int(_text(disk / "queue/logical_block_size") or SECTOR) != SECTOR:
