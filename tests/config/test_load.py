@@ -8,6 +8,7 @@ import sys
 import pulumi
 import pytest
 
+from monok8s_pulumi.config import stray
 from monok8s_pulumi.config.load import load_config
 
 PROGRAM = """
@@ -70,6 +71,40 @@ def test_a_real_preview_reads_the_stack(cli, tmp_path):
     status, output = cli("preview")
     assert status == 0
     assert "loaded v1.34.3" in output
+
+
+SMALLEST = ("version: 1.34.3", "devices: {cp1: {role: control-plane, board: lab}}")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("monok8s:upgrade: {paused: true}", '"monok8s:upgrade": is outside `config:`, in line 5 of Pulumi.dev.yaml'),
+        ("  monok8:upgrade: {paused: true}", "this project is named monok8s; write monok8s:upgrade"),
+    ],
+)
+def test_a_real_preview_refuses_a_key_that_pulumi_would_drop(cli, tmp_path, line, words):
+    add_config(tmp_path, *SMALLEST)
+    with (tmp_path / "Pulumi.dev.yaml").open("a") as file:
+        file.write(f"{line}\n")
+    status, output = cli("preview")
+    assert status != 0
+    assert words in output
+
+
+def test_only_pulumis_keys_and_holders_of_anchors_may_stand_outside_config(tmp_path):
+    (tmp_path / "Pulumi.yaml").write_text("name: home\nstackConfigDir: stacks\n")
+    (tmp_path / "stacks").mkdir()
+    text = "environment: [a]\nx-shared: {a: &w {role: worker}}\nconfig:\n  home:devices: {w1: *w}\nupgrade: {}\n"
+    (tmp_path / "stacks/Pulumi.dev.yaml").write_text(text, "utf-16", newline="\r\n")
+    file = stray.stack_file(tmp_path / "Pulumi.yaml", "dev")
+    assert [mistake.path for mistake in stray.outside_config(file)] == ['"upgrade"']
+    assert not list(stray.outside_config(tmp_path / "Pulumi.absent.yaml"))
+
+
+def test_a_key_copied_from_the_docs_is_refused_in_another_project_and_other_peoples_keys_are_not():
+    names = ["home:version", "monok8s:upgrade", "monok8s:own", "home-app:version", "kubernetes:cluster"]
+    assert [mistake.fix for mistake in stray.of_another_project(names, "home")] == ["write home:upgrade"]
 
 
 def test_a_real_preview_fails_with_the_mistakes_and_nothing_else(cli, tmp_path):

@@ -2,13 +2,7 @@
 
 import hashlib
 import logging
-import os
-import shutil
 import socket
-import socketserver
-import subprocess
-import threading
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -16,38 +10,15 @@ from msgspec.structs import replace
 from monok8s.host.transfer import Unreachable
 from monok8s.model.errors import Failure
 from monok8s_pulumi.workstation.ssh import Connection, Host, Stranger
+from support.sshd import serving
 from tools import files
 from workstation.fakes import KEYS
-
-SSHD = shutil.which("sshd")
 
 
 @pytest.fixture
 def device(tmp_path):
-    if not SSHD or os.geteuid():
-        pytest.skip("needs sshd, and root, which is whom a device is asked for")
-    # An sshd that root runs confines itself there, and only its service would make the folder.
-    Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
-    files.write(tmp_path / "host_key", KEYS.host("cp1").private, 0o600)
-    files.write(tmp_path / "authorized", KEYS.access.public)
-    settings = (
-        f"HostKey={tmp_path}/host_key",
-        f"AuthorizedKeysFile={tmp_path}/authorized",
-        "AuthenticationMethods=publickey",
-        "StrictModes=no",
-        "PermitUserRC=no",
-        f"SetEnv=HOME={tmp_path}",
-    )
-
-    class Session(socketserver.BaseRequestHandler):
-        def handle(self):
-            command = [SSHD, "-i", "-f/dev/null", f"-E{tmp_path}/log", *(f"-o{setting}" for setting in settings)]
-            subprocess.run(command, stdin=self.request, stdout=self.request, timeout=60)
-
-    with socketserver.TCPServer(("127.0.0.1", 0), Session) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield Connection(KEYS, Host(name="cp1", address="127.0.0.1", port=server.server_address[1]))
-        server.shutdown()
+    with serving(tmp_path, KEYS.access.public) as port:
+        yield Connection(KEYS, Host(name="cp1", address="127.0.0.1", port=port))
 
 
 def test_arguments_arrive_word_for_word(device):

@@ -25,6 +25,8 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
     yield from _shared_addresses(devices)
     yield from _shared_serials(devices)
     yield from _lab_network({path: device for path, device in devices.items() if _in_lab(device)})
+    if cluster.get("cni") == "bridge":
+        yield from _one_link({path: device for path, device in devices.items() if not _in_lab(device)})
     if not joins:
         yield from endpoint.check(cluster, devices)
         yield from _overlaps(cluster, devices)
@@ -157,6 +159,27 @@ def _lab_network(lab: _Devices) -> Iterator[Mistake]:
     if len(lab) > network.num_addresses - 3:
         cause = f"{network} is too small for {len(lab)} lab devices and the workstation"
         yield Mistake(witness, cause, "use a shorter prefix length")
+
+
+def _are_neighbours(one: IPv4Interface, other: IPv4Interface) -> bool:
+    return one.ip in other.network and other.ip in one.network
+
+
+def _one_link(devices: _Devices) -> Iterator[Mistake]:
+    """With the bridge, a node routes to another's pods through that node's address, which must be a neighbour."""
+    addresses = _addresses(devices)
+    if not addresses:
+        return
+    networks = [address.network for address in addresses.values()]
+    commonest = max(networks, key=networks.count)
+    accepted: dict[str, IPv4Interface] = {}
+    # Those of the commonest network come first, so that the odd one out is blamed.
+    for path, address in sorted(addresses.items(), key=lambda item: item[1].network != commonest):
+        if witness := next((key for key, other in accepted.items() if not _are_neighbours(address, other)), None):
+            cause = f"{address} is not on one link with {witness}, {accepted[witness]}, as `cluster.cni: bridge` needs"
+            yield Mistake(path, cause, "put all devices in one subnet, or set cluster.cni to `cilium` or `none`")
+        else:
+            accepted[path] = address
 
 
 def _overlaps(cluster: Section, devices: _Devices) -> Iterator[Mistake]:

@@ -3,9 +3,11 @@
 import pulumi
 from pulumi.runtime import config as runtime_config
 
+from monok8s_pulumi.config import stray
 from monok8s_pulumi.config.mistakes import ConfigError
 from monok8s_pulumi.config.parse import parse_config
 from monok8s_pulumi.config.schema import StackConfig
+from monok8s_pulumi.workstation import project
 
 # Tells Pulumi's language host that the program has explained its failure. After a RunError, CLI 3.125 adds
 # "an unhandled error occurred".
@@ -19,11 +21,17 @@ def load_config() -> StackConfig:
     names = {*runtime_config.get_config_env(), *runtime_config.CONFIG.get()}
     keys = {name.removeprefix(prefix): name for name in sorted(names) if name.startswith(prefix)}
     secret_names = runtime_config.get_config_secret_keys_env()
+    mistakes = list(stray.of_another_project(names, pulumi.get_project()))
+    if project_file := project.file():
+        mistakes += stray.outside_config(stray.stack_file(project_file, pulumi.get_stack()))
     try:
-        return parse_config(
+        config = parse_config(
             {key: runtime_config.get_config(name) for key, name in keys.items()},
             secret=[key for key, name in keys.items() if name in secret_names or runtime_config.is_config_secret(name)],
         )
     except ConfigError as error:
-        pulumi.log.error(str(error))
-        raise SystemExit(_EXIT_ALREADY_REPORTED) from None
+        mistakes += error.mistakes
+    if mistakes:
+        pulumi.log.error(str(ConfigError(mistakes)))
+        raise SystemExit(_EXIT_ALREADY_REPORTED)
+    return config

@@ -9,7 +9,18 @@ from monok8s.model import names
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import building, console, joining, labels, network, schedule, settings, software, values
+from monok8s_pulumi.config import (
+    building,
+    console,
+    joining,
+    labels,
+    network,
+    schedule,
+    settings,
+    software,
+    sshkeys,
+    values,
+)
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.networks import VppConfig
@@ -29,7 +40,7 @@ _LabelKey = Annotated[str, rule(labels.label_key)]
 _LabelValue = Annotated[str, rule(labels.label_value)]
 _Taint = Annotated[str, rule(labels.taint), Meta(max_length=400)]
 _Address = Annotated[str, rule(network.host_address)]
-_PublicKey = Annotated[str, rule(values.public_key), Meta(max_length=4096)]
+_PublicKey = Annotated[str, rule(sshkeys.authorized_key), Meta(max_length=4096)]
 _Package = Annotated[str, rule(software.package)]
 _ImageName = Annotated[str, rule(software.image)]
 
@@ -134,7 +145,11 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ] = ()
     authorized_keys: Annotated[
         tuple[_PublicKey, ...],
-        Meta(max_length=32, description="OpenSSH public keys that may log in to every device, each on one line."),
+        Meta(
+            max_length=32,
+            description="OpenSSH public keys that may log in to every device, each a line of `authorized_keys`, with "
+            "any of sshd's options.",
+        ),
     ] = ()
     schedule_on_control_planes: Annotated[
         bool, Meta(description="Whether ordinary pods may run on a control plane.")

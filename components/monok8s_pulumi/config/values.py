@@ -1,17 +1,12 @@
-"""Rules for versions, hardware and SSH keys. Each returns the normal value or raises Invalid."""
+"""Rules for versions and hardware. Each returns the normal value or raises Invalid."""
 
 import re
 from collections.abc import Collection
-
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from monok8s.model.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi import boards, sources
 from monok8s_pulumi.config.mistakes import Invalid, nearest, quoted
-
-_PUBLIC_KEY = re.compile(r"(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp[0-9]{3}|sk-[a-z0-9-]+@openssh\.com) +(\S+) *(.*)")
 
 
 def one_of(text: str, choices: Collection[str]) -> str:
@@ -72,16 +67,3 @@ def fingerprint(text: str) -> str:
         else f"{quoted(text)} is not a disk's fingerprint",
         "remove it, or give the fingerprint that the refused flash printed (disk- and 12 hex digits)",
     )
-
-
-def public_key(text: str) -> str:
-    """Never shows the text, which may be a secret pasted by mistake."""
-    invalid = Invalid("is not an OpenSSH public key", "paste the whole line of a .pub file, with no options before it")
-    match = _PUBLIC_KEY.fullmatch(text)
-    if not match:
-        raise invalid
-    try:
-        load_ssh_public_key(f"{match[1]} {match[2]}".encode())
-    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
-        raise invalid from None
-    return " ".join(filter(None, match.groups()))
