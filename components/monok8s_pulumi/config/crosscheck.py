@@ -51,7 +51,10 @@ def _shared_board_names(devices: _Devices) -> Iterator[Mistake]:
             owner, digest = first.setdefault(folder.board.name, (path, folder.digest))
             if digest != folder.digest:
                 cause = f"is named {folder.board.name}, as is the different board of {owner}"
-                yield Mistake(f"{path}.board", cause, "give each board.json its own `name`")
+                fix = "give each board.json its own `name`"
+                if folder.board.name in boards.names():
+                    fix = "give both the same `board`; to move one device first, use upgrade.nodeSelector"
+                yield Mistake(f"{path}.board", cause, fix)
 
 
 def _origin(stack: Section, devices: _Devices) -> Iterator[Mistake]:

@@ -31,11 +31,11 @@ def version(text: str) -> Version:
 
 def board(text: str) -> str:
     if not boards.is_path(text):
-        return one_of(text, boards.names())
+        text = one_of(text, boards.names())
     try:
         boards.find(text)
     except Failure as failure:
-        raise Invalid(str(failure), "correct the folder, as docs/boards.md describes") from None
+        raise Invalid(str(failure), "correct the board's files, as docs/boards.md describes") from None
     return text
 
 
