@@ -8,14 +8,17 @@ import subprocess
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from monok8s.host import files
+from monok8s.model.board import Commit
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s_pulumi import boards
 from support import cyclonedx
 
 DATE = 1_700_000_000
+KERNEL_TREE = Commit(git="https://git.example/linux.git", commit="1" * 40)
 STATUS = """\
 Package: libstdc++6
 Status: install ok installed
@@ -85,7 +88,10 @@ def describe(script, tmp_path):
             tmp_path / "image", "k8s.test:5000/team/dns:v1", "/server", "amd64", tmp_path / "root"
         )
         images = {"dns": msgspec.convert(image, Image)}
-        info = ReleaseInfo(id="v1.34.3+00000000", board=boards.find(board).board, images=images, flavor=flavor)
+        settings = boards.find(board).board
+        if settings.kernel:
+            settings = replace(settings, kernel=replace(settings.kernel, source=KERNEL_TREE))
+        info = ReleaseInfo(id="v1.34.3+00000000", board=settings, images=images, flavor=flavor)
         (tmp_path / "out").mkdir(exist_ok=True)
         listed = script("pack").write_sbom(info, tmp_path / "root", tmp_path, tmp_path / "out")
         content = listed.checked((tmp_path / "out" / listed.file).read_bytes())
@@ -125,7 +131,7 @@ def test_it_lists_each_part_with_what_is_built_into_it(describe):
 def test_a_board_has_its_kernel_and_alpine_its_own_packages_beside_the_initramfs(describe):
     listed = " ".join(held_by(describe("mono-gateway", Flavor.ALPINE))["monok8s"])
     assert "pkg:generic/linux@6.12.1?vcs_url=" in listed
-    assert boards.find("mono-gateway").board.kernel.source.commit in listed
+    assert KERNEL_TREE.commit in listed
     assert "pkg:apk/alpine/musl@1.2.5-r1?" in listed and "pkg:generic/cri-o@1.34." in listed
     assert "libstdc" in listed and "runc" not in listed
 
