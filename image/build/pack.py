@@ -180,6 +180,7 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
             id=release,
             board=board.name,
             architecture=board.architecture,
+            machine=board.machine,
             kernel=wire.pack(scratch / "kernel.img", out),
             root=wire.pack(scratch / "root.img", out, tree_start),
             boot=wire.pack(pack_boot(board, parts, scratch), out) if board.uboot else None,
