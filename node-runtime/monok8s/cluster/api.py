@@ -170,6 +170,9 @@ class Api:
                 return None
             raise
 
+    def delete(self, listing: Listing, name: str) -> None:
+        self._ask("DELETE", listing.of(name))
+
     def pages(self, listing: Listing) -> Iterator[Object]:
         """All are of one moment, which is no older than the call."""
         query = {"fieldSelector": listing.fields, "limit": str(_PAGE), "continue": ""}
