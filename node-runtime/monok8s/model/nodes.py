@@ -42,6 +42,7 @@ class Node(Record, frozen=True, kw_only=True):
     drained_in_boot: str = ""
     bootstrap_tainted: bool = False
     kubelet_version: str = ""
+    kernel_version: str = ""
     boot_id: str = ""
     address: str = ""
     pod_range: str = ""
@@ -66,6 +67,7 @@ class Node(Record, frozen=True, kw_only=True):
             drained_in_boot=annotations.get(names.DRAIN_ANNOTATION, ""),
             bootstrap_tainted=any(taint["key"] == names.BOOTSTRAP_TAINT for taint in spec.get("taints", [])),
             kubelet_version=info.get("kubeletVersion", ""),
+            kernel_version=info.get("kernelVersion", ""),
             boot_id=info.get("bootID", ""),
             address=addresses[0] if addresses else "",
             pod_range=spec.get("podCIDR", ""),
