@@ -78,7 +78,7 @@ def _git(root: Path) -> Iterator[Pin]:
         Pin("git", f"{_GITHUB}/kubernetes/kubernetes", str(hop), file) for hop in sources.UPSTREAM_HOPS
     )
     for name in boards.names():
-        kernel = boards.find(name).board.kernel
+        kernel = boards.described(name).kernel
         for tree in (kernel.source, kernel.vendor) if kernel else ():
             if isinstance(tree, Commit):
                 yield Pin("git", tree.git, tree.commit, f"image/boards/{name}/board.json")
