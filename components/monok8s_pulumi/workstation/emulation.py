@@ -29,6 +29,7 @@ def require(architecture: Architecture) -> None:
         f"the Docker engine cannot run {architecture} programs ({said}), which a build for an {architecture} board "
         "needs. Install the emulation, and run this again:\n"
         "  Debian, Ubuntu: sudo apt-get install qemu-user-static binfmt-support\n"
+        "  Ubuntu 25.10 and later: sudo apt-get install qemu-user-binfmt\n"
         f"  Fedora:         sudo dnf install {_FEDORA[architecture]}\n"
         f"  Docker alone:   docker run --privileged --rm tonistiigi/binfmt --install {architecture}"
     )
