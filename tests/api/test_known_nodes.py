@@ -33,12 +33,11 @@ def api(tmp_path, monkeypatch):
     servers = LikeKubeadm(tmp_path)
     try:
         servers.start()
-        for name in ("PKI", "ADMIN_CONF", "KUBELET_CONF"):
+        for name in ("PKI", "KNOWN_NODES", "ADMIN_CONF", "KUBELET_CONF"):
             monkeypatch.setattr(paths, name, tmp_path / name)
         monkeypatch.setattr(paths, "RUN", tmp_path)
         monkeypatch.setenv("HOME", str(tmp_path))
         monkeypatch.setattr(kubectl, "_COMMON", ("--request-timeout=60s",))
-        monkeypatch.setattr(repository_access, "KNOWN_NODES", tmp_path / "known")
         config = SimpleNamespace(name="w1", endpoint=servers.url.removeprefix("https://"))
         monkeypatch.setattr(repository_access, "own_config", lambda: config)
         files.write(paths.PKI / "ca.crt", servers.authority)
@@ -63,7 +62,7 @@ def test_a_worker_lists_them_as_its_agent_a_control_plane_as_itself_and_both_rem
     waiting.until(lambda: not repository_access.list_nodes().failure)
     assert repository_access.saved_nodes() == LISTED
 
-    repository_access.KNOWN_NODES.unlink()
+    paths.KNOWN_NODES.unlink()
     files.write(paths.ADMIN_CONF, api.kubeconfig())
     paths.KUBELET_CONF.unlink()
     assert repository_access.list_nodes() == repository_access.Listing(nodes=LISTED)

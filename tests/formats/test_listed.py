@@ -9,7 +9,7 @@ from monok8s_pulumi import sources
 PACKAGES = (sources.ROOT / "node-runtime/monok8s", sources.ROOT / "components/monok8s_pulumi")
 # Their documents are only sent or printed, or lie under /run, which the next boot empties.
 NEVER_STORED = {"host/depot.py", "host/localdns.py", "host/settings.py", "host/status.py", "model/checkup.py"}
-NEVER_STORED |= {"cli/overview.py", "model/report.py", "model/repository.py"}
+NEVER_STORED |= {"cli/overview.py", "model/report.py"}
 # The page names steps/requests.py for all of them.
 REQUESTS = "steps/"
 PAGE = (sources.ROOT / "docs/formats.md").read_text()

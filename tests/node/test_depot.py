@@ -58,13 +58,31 @@ def test_another_stacks_bundle_leaves_no_file(tmp_path, add, bundle, other_key):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_keep_removes_every_other_release(tmp_path, add, bundle):
+def test_keep_removes_every_other_release(tmp_path, add, bundle, key):
     for each in (bundle, make_bundle("v1.34.3+00000000"), make_bundle(board="qemu")):
         add(each)
-    depot.keep(tmp_path, [bundle.manifest.id])
+    depot.keep(tmp_path, [bundle.manifest.id], key.public)
     kept = [FOLDER, "v1.33.4-1a2b3c4d-qemu"]
     assert [entry.url for entry in depot.catalog(tmp_path).releases] == kept
     assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == kept
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "manifest.json.sig", "kernel.zst", "root.zst"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda data: data[: len(data) // 2], lambda data: flipped(data, len(data) // 2), None],
+    ids=["empty", "truncated", "garbled", "gone"],
+)
+def test_a_bundle_that_was_damaged_on_the_disk_is_dropped_and_can_be_sent_again(
+    tmp_path, add, bundle, key, name, damage
+):
+    add(bundle)
+    whole = (file := tmp_path / FOLDER / name).read_bytes()
+    file.write_bytes(damage(whole)) if damage else file.unlink()
+    depot.keep(tmp_path, [bundle.manifest.id], key.public)
+    assert depot.catalog(tmp_path).releases == ()
+    add(bundle)
+    assert file.read_bytes() == whole
 
 
 def test_a_bundles_boot_files_are_stored_with_it(tmp_path, add):

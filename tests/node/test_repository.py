@@ -49,9 +49,8 @@ def running(server):
 def plane(tmp_path, monkeypatch):
     """A control plane whose API lists `nodes`, and is down while that is None. `start` gives a server's URL."""
     monkeypatch.setenv("PATH", str(servers.program("openssl").parent), prepend=":")
-    for name in ("PKI", "RELEASE_KEY", "ADMIN_CONF", "KUBELET_CLIENT", "DEPOT"):
+    for name in ("PKI", "KNOWN_NODES", "RELEASE_KEY", "ADMIN_CONF", "KUBELET_CLIENT", "DEPOT"):
         monkeypatch.setattr(paths, name, tmp_path / name)
-    monkeypatch.setattr(repository_access, "KNOWN_NODES", tmp_path / "known")
     for name in ("_LIST_PAUSE", "_AGE_FOR_NODES", "_AGE_FOR_ADDRESSES"):
         monkeypatch.setattr(repository_server, name, 0)
     monkeypatch.setattr(repository_server, "_LIST_WAIT", 60)
@@ -144,7 +143,7 @@ def test_with_the_api_down_since_the_boot_old_and_new_nodes_are_served(plane):
 @pytest.mark.parametrize("saved", [None, b"", b'{"legacyAddresses": ["127.0', b"\xff\0"])
 def test_with_the_api_down_an_unknown_address_is_told_to_come_back(plane, saved):
     if saved is not None:
-        files.write(repository_access.KNOWN_NODES, saved)
+        files.write(paths.KNOWN_NODES, saved)
     plane.nodes = None
     url = plane.start()
     with pytest.raises(transfer.Unreachable, match="503"):

@@ -50,7 +50,7 @@ def served(tmp_path, monkeypatch):
 
 def test_an_empty_cache_is_filled_from_the_depot_and_then_needs_it_no_more(served, tmp_path):
     assert b"".join(ensure().images()) == served.stream
-    depot.keep(tmp_path / "depot", [])
+    depot.keep(tmp_path / "depot", [], KEYS.release.public)
     assert b"".join(ensure().images()) == served.stream
 
 

@@ -86,5 +86,5 @@ def test_a_patch_is_sent_once_and_goes_with_its_bundle(pair, device):
     assert depot.held_patches(paths.DEPOT) == ["v1.34.3-11111111-lab/from-v1.34.0-00000000.patch"]
     device.unknown = ("add-patch",)
     uploads.send_patch(*pair, device)
-    depot.keep(paths.DEPOT, [OLD])
+    depot.keep(paths.DEPOT, [OLD], KEYS.release.public)
     assert depot.held_patches(paths.DEPOT) == []

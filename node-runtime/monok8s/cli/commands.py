@@ -65,7 +65,7 @@ def _depot(arguments: Arguments) -> None:
     elif arguments.task == "add-patch":
         depot.add_patch(paths.DEPOT, shell.request(depot.PatchUpload), sys.stdin.buffer, checkpoint.require_room)
     elif arguments.task == "keep":
-        depot.keep(paths.DEPOT, shell.request(list[str]))
+        depot.keep(paths.DEPOT, shell.request(list[str]), key)
     depot.serve()
     shell.answer(depot.catalog(paths.DEPOT))
 

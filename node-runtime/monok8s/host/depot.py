@@ -1,5 +1,6 @@
 """The catalog and bundles that a control plane serves to the cluster."""
 
+import hashlib
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -128,7 +129,7 @@ def store(
         files.write(bundle / names.MANIFEST, upload.manifest)
         files.write(bundle / names.SIGNATURE, upload.signature)
         for image in manifest.files:
-            # A damaged bundle, once listed, could never be replaced.
+            # Nodes must never see a damaged bundle listed.
             files.write_chunks(bundle / image.file, transfer.checked(image, content(image)))
         if manifest.sbom and (sbom := attached(manifest.sbom)):
             files.write(bundle / manifest.sbom.file, manifest.sbom.checked(sbom))
@@ -150,9 +151,23 @@ def add_patch(depot: Path, upload: PatchUpload, stream: IO[bytes], require_room:
         files.write_chunks(depot / upload.release.url / patch.file, content)
 
 
-def keep(depot: Path, releases: Collection[str]) -> None:
+def _is_whole(bundle: Path, release_key: str) -> bool:
+    try:
+        signed, signature = ((bundle / name).read_bytes() for name in (names.MANIFEST, names.SIGNATURE))
+        for image in signatures.verified(signed, signature, release_key).files:
+            with (bundle / image.file).open("rb") as stream:
+                if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:
+                    return False
+    except (Failure, OSError):
+        return False
+    return True
+
+
+def keep(depot: Path, releases: Collection[str], release_key: str) -> None:
+    """Removes every other release, and any damaged bundle, which would otherwise never be sent again."""
     with files.locked(depot / ".lock"):
-        kept = tuple(entry for entry in catalog(depot).releases if entry.id in releases)
+        wanted = (entry for entry in catalog(depot).releases if entry.id in releases)
+        kept = tuple(entry for entry in wanted if _is_whole(depot / entry.url, release_key))
         files.save(depot / names.CATALOG, Catalog(releases=kept))
         for bundle in depot.iterdir():
             if bundle.is_dir() and bundle.name not in {entry.url for entry in kept}:

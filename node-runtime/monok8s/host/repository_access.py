@@ -16,7 +16,6 @@ from monok8s.model.documents import Record
 from monok8s.model.errors import Failure
 from monok8s.model.repository import KnownNodes
 
-KNOWN_NODES = paths.STATE / "known-nodes.json"
 _LIST_NODES = ("get", "--raw", "/api/v1/nodes")
 _AGENT = "monok8s-agent"
 # The DER of an Ed25519 public key, up to the key's 32 bytes.
@@ -62,7 +61,7 @@ def _list_as_agent() -> str:
 
 def saved_nodes() -> KnownNodes:
     with suppress(Failure, OSError):
-        return files.load(KNOWN_NODES, KnownNodes) or KnownNodes()
+        return files.load(paths.KNOWN_NODES, KnownNodes) or KnownNodes()
     return KnownNodes()
 
 
@@ -74,7 +73,7 @@ def list_nodes() -> Listing:
         return Listing(nodes=saved_nodes(), failure=str(failure))
     # A full disk only costs the copy.
     with suppress(OSError):
-        files.save(KNOWN_NODES, nodes)
+        files.save(paths.KNOWN_NODES, nodes)
     return Listing(nodes=nodes)
 
 
