@@ -31,8 +31,7 @@ def _listed_boards(stack: Stack) -> list[boards.BoardFolder]:
     except (ValueError, AttributeError, KeyError, TypeError):
         raise Failure("not every device of the stack has a board; see `pulumi preview`, or give --board") from None
     # In a stack's file, a path starts at the project's folder.
-    paths = {text: str(stack.project / text) for text in settings if boards.is_path(text) and text[0] != "~"}
-    found = (boards.find(paths.get(text, text)) for text in settings)
+    found = (boards.find(text, stack.project) for text in settings)
     return list({folder.board.name: folder for folder in found if folder.board.uboot}.values())
 
 
