@@ -15,9 +15,11 @@ ROOT = _PACKAGE / "_source" if IS_INSTALLED else _PACKAGE.parents[1]
 WORK = Path() if IS_INSTALLED else ROOT
 # Keep in step with .dockerignore and tools/wheel.py.
 BUILD_FOLDERS = ("image", "initramfs", "kernel", "node-runtime")
-# A released patch of each minor that `image.source: upstream` supports, for an upgrade to pass through. 1.33.6 is the
-# first of its minor with an etcd that is safe to take to 3.6.
+# A released patch of each minor that `image.source: upstream` supports, for an upgrade to pass through.
 UPSTREAM_HOPS = tuple(map(Version.parse, ("1.32.3", "1.33.6", "1.34.3", "1.35.3")))
+# The oldest etcd that `upstream` takes, by Kubernetes' minor. The images that kubeadm names may lack etcdutl, or be
+# unsafe to upgrade to the next minor of etcd.
+UPSTREAM_ETCD = {(1, 32): "3.5.33-0", (1, 33): "3.5.33-0", (1, 34): "3.6.14-0", (1, 35): "3.6.14-0"}
 
 
 @cache
@@ -45,7 +47,7 @@ def files(root: Path, folders: tuple[str, ...] = BUILD_FOLDERS) -> list[Path]:
     return sorted(path for path in paths if _is_source(root, path))
 
 
-def _checksum(file: Path) -> bytes:
+def checksum(file: Path) -> bytes:
     # Docker copies a link as it is, whatever it points at on the workstation.
     if file.is_symlink():
         return b"link" + hashlib.sha256(bytes(file.readlink())).digest()
@@ -56,5 +58,5 @@ def digest(folders: tuple[str, ...] = BUILD_FOLDERS, root: Path | None = None) -
     """Covers names and contents only: modes and times differ between checkouts, so the build sets its own."""
     root, total = root or ROOT, hashlib.sha256()
     for path in files(root, folders):
-        total.update(path.as_posix().encode() + b"\0" + _checksum(root / path))
+        total.update(path.as_posix().encode() + b"\0" + checksum(root / path))
     return total.hexdigest()

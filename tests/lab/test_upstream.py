@@ -8,7 +8,7 @@ import pytest
 from monok8s.model.versions import Version
 from monok8s_pulumi import boards
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import builder, bundles, docker, lockfile
+from monok8s_pulumi.workstation import builder, bundles, docker, lockfile, upstream
 from monok8s_pulumi.workstation.recipe import Recipe
 from support import mirror
 from support.cluster import assert_cluster_runs
@@ -42,6 +42,7 @@ def tree(tmp_path):
 def test_a_control_plane_comes_up_from_a_mirror_and_its_downloads_are_locked(workstation, tree):
     kubeadm = tree / "usr/local/bin/kubeadm"
     names = builder.run_program(kubeadm, "config", "images", "list", f"--kubernetes-version=v{VERSION}").split()
+    names = upstream.with_pinned_etcd(names, Version.parse(VERSION))
     content = mirror.from_packages(VERSION, tree, names)
     # These are not the project's files, so they must not be cached as the real release.
     revision = "mirrored-" + hashlib.sha256(" ".join(sorted(content.files)).encode()).hexdigest()[:16]

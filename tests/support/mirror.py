@@ -10,7 +10,10 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import shutil
+import socket
+import struct
 import tarfile
 import threading
 from contextlib import contextmanager
@@ -18,12 +21,26 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from monok8s.model.versions import Version
 from monok8s_pulumi.workstation import elf
 
 # One revision may have one content only, so it follows the code that makes the stand-ins.
 REVISION = "stand-ins-" + hashlib.sha256(Path(__file__).read_bytes() + Path(elf.__file__).read_bytes()).hexdigest()[:8]
 TOKEN = "anonymous"
 _KUBE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
+# By the first of our versions whose kubeadm names it.
+_KUBEADMS_ETCD = {
+    (1, 32, 0): "3.5.16-0",
+    (1, 33, 0): "3.5.21-0",
+    (1, 33, 6): "3.5.24-0",
+    (1, 34, 0): "3.6.4-0",
+    (1, 34, 3): "3.6.5-0",
+    (1, 35, 0): "3.6.6-0",
+}
+# Kubernetes built these itself. From 3.5.23 and 3.6.5 on, its registry has copies of etcd's own images.
+_WITHOUT_ETCDUTL = ("3.5.16-0", "3.5.21-0", "3.6.4-0")
+# The registry has these too. Add a tag only once kubernetes/k8s.io has promoted it.
+_LATER_ETCD = ("3.5.33-0", "3.6.14-0")
 _OCI = "application/vnd.oci.image"
 
 
@@ -43,6 +60,8 @@ class Content:
         self.files = {}
         # Paths whose answer ends halfway.
         self.cut = set()
+        # By path: what the next requests get instead. Each is a status with its headers, "reset" or "cut".
+        self.faults = {}
         # By path: where it redirects to.
         self.redirects = {}
         # The registry then wants a token, and redirects blobs to a store that refuses one.
@@ -99,9 +118,22 @@ def small_image(architecture, programs):
     return json.dumps(config).encode(), [gzip.compress(layer, 0, mtime=0) for layer in layers]
 
 
+def _own_etcd(version):
+    """The tag that this version's kubeadm names."""
+    number = Version.parse(version)
+    return max((since, tag) for since, tag in _KUBEADMS_ETCD.items() if since <= max(number, (1, 32, 0)))[1]
+
+
 def image_names(version):
-    others = ("coredns/coredns:v1.12.1", "pause:3.10.1", "etcd:3.6.5-0")
+    """As kubeadm lists them."""
+    others = ("coredns/coredns:v1.12.1", "pause:3.10.1", f"etcd:{_own_etcd(version)}")
     return [f"registry.k8s.io/{name}" for name in (*(f"{part}:v{version}" for part in _KUBE), *others)]
+
+
+def _programs(name):
+    if _part(name) != "etcd":
+        return [_part(name)]
+    return ["etcd", "etcdctl", *([] if name.rpartition(":")[2] in _WITHOUT_ETCDUTL else ["etcdutl"])]
 
 
 def _part(name):
@@ -117,8 +149,8 @@ def stand_ins(*versions, architectures=("amd64", "arm64")):
             texts = {name: f"stand-in {name} v{version}" for name in ("kubelet", "kubectl")}
             for name, text in (texts | {"kubeadm": "\n".join(names)}).items():
                 content.add_program(version, architecture, name, elf.printing(f"{text}\n", architecture))
-        for name in names:
-            programs = ["etcd", "etcdctl", "etcdutl"] if _part(name) == "etcd" else [_part(name)]
+        for name in (*names, *(f"registry.k8s.io/etcd:{tag}" for tag in _LATER_ETCD)):
+            programs = _programs(name)
             variants = {
                 one: small_image(one, {f"usr/local/bin/{p}": elf.printing(f"stand-in {p}\n", one) for p in programs})
                 for one in architectures
@@ -128,7 +160,7 @@ def stand_ins(*versions, architectures=("amd64", "arm64")):
 
 
 def from_packages(version, tree, names):
-    """Real content for amd64, from the tree that image/build/cluster.py lays out. `names` is its kubeadm's list."""
+    """Real content for amd64, from the tree that image/build/cluster.py lays out. `names` are the images to serve."""
     content = Content()
     for name in ("kubeadm", "kubelet", "kubectl"):
         content.add_program(version, "amd64", name, tree / "usr/local/bin" / name)
@@ -166,7 +198,15 @@ class _Handler(BaseHTTPRequestHandler):
         content.requests.append(self.path)
         stored = path.removeprefix("/store")
         guarded = content.token_auth and path.startswith("/v2/")
-        if path in content.redirects:
+        fault = content.faults[path].pop(0) if content.faults.get(path) else None
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
+        elif fault == "cut":
+            self._answer(200, content.files[path], cut=True)
+        elif fault:
+            self._answer(fault[0], **fault[1])
+        elif path in content.redirects:
             self._answer(307, Location=content.redirects[path])
         elif guarded and token != f"Bearer {TOKEN}":
             self._answer(401, WWW_Authenticate=f'Bearer realm="http://{self.headers["Host"]}/token",service="mirror"')

@@ -8,19 +8,24 @@ import shutil
 import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from monok8s.host.process import CommandFailure
+from monok8s.model import etcdupgrade
 from monok8s.model.errors import Failure
+from monok8s.model.kubeadm import etcd_version
 from monok8s.model.versions import Version
-from monok8s_pulumi import boards
+from monok8s_pulumi import boards, sources
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import builder, docker, downloads, elf, emulation, lockfile, upstream
 from monok8s_pulumi.workstation.recipe import Recipe
 from support import mirror
 
 VERSION, KEY = "1.35.1", "v1.35.1/arm64"
+ETCD = "registry.k8s.io/etcd:3.6.14-0"
+IMAGES = [*mirror.image_names(VERSION)[:-1], ETCD]
 KUBELET = mirror.program_path(VERSION, "arm64", "kubelet")
 PAUSE, PAUSE_TAG = "registry.k8s.io/pause:3.10.1", "/v2/pause/manifests/3.10.1"
 
@@ -30,6 +35,7 @@ class Site:
 
     def __init__(self, folder, content, url):
         self.folder, self.content, self.url, self.images = folder, content, url, {}
+        self.pauses = []
 
     def call(self, verb, *arguments, **_):
         assert verb == "import"
@@ -81,6 +87,7 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setattr(builder, "ensure", lambda: None)
         monkeypatch.setattr(builder, "run_program", printed)
         monkeypatch.setattr(emulation, "require", lambda _: None)
+        monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=site.pauses.append))
         yield site
 
 
@@ -91,14 +98,14 @@ def test_the_tree_has_the_programs_and_kubeadms_images_and_the_lock_has_their_di
     assert {file.stat().st_mode & 0o777 for file in programs.values()} == {0o755}
     assert programs["etcdctl"].read_bytes() == elf.printing("stand-in etcdctl\n", "arm64")
     listing = json.loads((tree / "images.json").read_text())
-    assert [image["name"] for image in listing.values()] == mirror.image_names(VERSION)
+    assert [image["name"] for image in listing.values()] == IMAGES
     with tarfile.open(tree / listing["pause"]["archive"]) as tar:
         (manifest,) = json.load(tar.extractfile("index.json"))["manifests"]
         layer = tar.extractfile(f"blobs/sha256/{site.layer_of_pause().partition(':')[2]}").read()
     assert manifest["annotations"]["io.containerd.image.name"] == listing["pause"]["contentName"]
     assert layer == site.content.files[site.layer_of_pause()]
     locked = json.loads(lockfile.FILE.read_text())["upstream"][KEY]
-    assert locked.keys() == {*upstream.PROGRAMS, *mirror.image_names(VERSION)}
+    assert locked.keys() == {*upstream.PROGRAMS, *IMAGES}
     assert locked["kubelet"] == mirror.digest(site.content.files[KUBELET])
     assert locked[PAUSE] == json.loads(site.content.files[PAUSE_TAG])["manifests"][1]["digest"]
 
@@ -206,8 +213,63 @@ def test_a_kubeadm_of_another_version_is_refused(site):
 
 
 def test_an_etcd_without_etcdctl_is_refused(site):
-    site.content.add_image(mirror.image_names(VERSION)[-1], {"arm64": mirror.small_image("arm64", {"etcd": b"x"})})
+    site.content.add_image(ETCD, {"arm64": mirror.small_image("arm64", {"etcd": b"x"})})
     site.refuses("has no /usr/local/bin/etcdctl")
+
+
+@pytest.mark.parametrize("version", ["1.32.3", "1.33.4", "1.33.6", "1.34.0", "1.34.1", "1.35.3"])
+def test_every_version_gets_an_etcd_that_has_etcdutl_and_may_go_on_to_the_next_minor(site, version):
+    site.content.files |= mirror.stand_ins(version, architectures=["arm64"]).files
+    tree = site.ensure(version)
+    assert (tree / "usr/local/bin/etcdutl").read_bytes() == elf.printing("stand-in etcdutl\n", "arm64")
+    taken = json.loads((tree / "images.json").read_text())["etcd"]["name"]
+    own, kubeadms = (etcd_version(name.rpartition(":")[2]) for name in (taken, mirror.image_names(version)[-1]))
+    assert own.series == kubeadms.series
+    etcdupgrade.require_ready({"cp1": own}, (3, own.minor + 1))
+
+
+def test_kubeadms_own_etcd_is_taken_if_it_is_newer():
+    names = [PAUSE, "registry.k8s.io/etcd:3.6.100-0"]
+    assert upstream.with_pinned_etcd(names, Version.parse(VERSION)) == names
+
+
+def test_a_lock_from_before_etcd_was_pinned_keeps_its_other_digests(site, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sources.UPSTREAM_ETCD, (1, 35), "3.6.0-0")
+        site.ensure()
+    before = lockfile.entry(KEY)
+    site.republish_pause()
+    site.ensure()
+    assert lockfile.entry(KEY).keys() ^ before.keys() == {ETCD, mirror.image_names(VERSION)[-1]}
+    assert lockfile.entry(KEY)[PAUSE] == before[PAUSE]
+
+
+@pytest.mark.parametrize("fault", [(429, {}), (503, {}), "reset", "cut"], ids=str)
+def test_every_kind_of_download_is_tried_again(site, fault):
+    paths = (KUBELET, f"{KUBELET}.sha256", PAUSE_TAG, site.layer_of_pause())
+    site.content.faults = {path: [fault, fault] for path in paths}
+    assert (site.ensure() / "usr/local/bin/kubelet").read_bytes() == site.content.files[KUBELET]
+    assert site.pauses == [1, 2] * len(paths)
+
+
+def test_so_is_a_token(site):
+    site.content.token_auth, site.content.faults = True, {"/token": [(429, {})]}
+    site.ensure()
+    assert site.pauses == [1]
+
+
+def test_a_server_may_ask_for_a_pause_within_a_limit_and_the_tries_end(site):
+    asked = ("7", "99999", "Wed, 21 Oct 2026 07:28:00 GMT", "-1", "1", "1")
+    site.content.faults = {KUBELET: [(429, {"Retry_After": text}) for text in asked]}
+    site.refuses("answered with HTTP 429")
+    assert site.pauses == [7, 120, 5, 15]
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_refusal_is_final(site, status):
+    site.content.faults = {KUBELET: [(status, {})]}
+    site.refuses(f"answered with HTTP {status}")
+    assert site.pauses == []
 
 
 def test_a_cut_download_leaves_nothing_and_the_next_run_finishes(site):

@@ -6,7 +6,6 @@ Each holds files under /additions and is named after its input, so one that exis
 import hashlib
 import io
 import json
-import logging
 import os
 import tarfile
 import tempfile
@@ -14,13 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from monok8s.host.process import CommandFailure
 from monok8s.model import cilium, documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi.config import ImageConfig, overlay
-from monok8s_pulumi.workstation import docker, pinned
+from monok8s_pulumi.workstation import docker, pinned, preload
 
-log = logging.getLogger(__name__)
 _TRANSFER_TIME = 3600
 
 
@@ -82,37 +79,15 @@ def ensure_overlay(folder: str, tag: str) -> None:
         write_overlay(entries, additions / "overlay.tar")
 
 
-def _fetch(name: str, architecture: str) -> None:
-    platform = f"linux/{architecture}"
-    if not docker.inspect("image", name):
-        log.info("pulling %s", name)
-        try:
-            docker.call("pull", "--quiet", f"--platform={platform}", name, timeout=_TRANSFER_TIME)
-        except CommandFailure as failure:
-            raise Failure(
-                f"image.preload: {name} is not in the Docker engine and cannot be pulled ({failure.output}); "
-                "correct the name, or build or load the image first"
-            ) from None
-    found = docker.inspect("image", name) or {}
-    if (actual := f"{found.get('Os')}/{found.get('Architecture')}") != platform:
-        raise Failure(
-            f"image.preload: {name} is for {actual}, and the board needs {platform}; "
-            f"build or pull it with --platform={platform}"
-        )
-
-
 def ensure_preload(image: ImageConfig, architecture: str) -> None:
     tag = preload_tag(image, architecture)
     if docker.inspect("image", tag):
         return
-    for name in image.preload:
-        if name not in cilium.PINS:
-            _fetch(name, architecture)
     with imported_as(tag) as additions:
         saved = {name: f"{index}.tar" for index, name in enumerate(image.preload)}
         for name, file in saved.items():
             if name in cilium.PINS:
                 pinned.save(name, architecture, image.mirror, additions / file)
             else:
-                docker.call("save", f"--output={additions / file}", name, timeout=_TRANSFER_TIME)
+                preload.save(name, architecture, additions / file)
         (additions / "saved.json").write_text(json.dumps(saved))

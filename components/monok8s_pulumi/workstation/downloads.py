@@ -2,7 +2,10 @@
 
 import hashlib
 import http.client
+import logging
 import re
+import ssl
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
@@ -10,21 +13,32 @@ from contextlib import AbstractContextManager, contextmanager
 from email.message import Message
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
 from monok8s.host import files
 from monok8s.model.errors import Failure
 from monok8s_pulumi.workstation import cache
 
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 DIGEST = r"\Asha256:[0-9a-f]{64}\Z"
 MAX_DOCUMENT = 4 << 20
 MAX_FILE = 2 << 30
 _SILENCE = 60
 _CHUNK = 1 << 20
 _RETRY = "check the network, the proxy variables and image.mirror, and run `pulumi up` again"
+# Seconds before each further try, and the most that a server may ask for instead.
+_PAUSES = (1, 2, 5, 15)
+_LONGEST_PAUSE = 120
+_BUSY = (408, 429, 500, 502, 503, 504)
+_BROKEN = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead)
 
 Download = AbstractContextManager[Iterator[bytes]]
+
+
+class Interrupted(Failure):
+    """A download that may well work the next time."""
 
 
 class Refused(Failure):
@@ -73,7 +87,10 @@ def _explained(url: str) -> Iterator[None]:
         error.close()
         raise Refused(error.url, error.code, error.headers) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise Failure(f"{_shown(url)} cannot be fetched ({getattr(error, 'reason', error)}); {_RETRY}") from None
+        cause = error.reason if isinstance(error, urllib.error.URLError) else error
+        # A server that falls silent is tried again. One that was never reached comes as a URLError, and is not.
+        kind = Interrupted if isinstance(cause, _BROKEN) or isinstance(error, TimeoutError) else Failure
+        raise kind(f"{_shown(url)} cannot be fetched ({cause}); {_RETRY}") from None
 
 
 def _chunks(url: str, response: http.client.HTTPResponse, limit: int) -> Iterator[bytes]:
@@ -83,7 +100,7 @@ def _chunks(url: str, response: http.client.HTTPResponse, limit: int) -> Iterato
             chunk = response.read(_CHUNK)
         if not chunk:
             if response.length:
-                raise Failure(f"the download of {_shown(url)} was cut after {size} bytes; {_RETRY}")
+                raise Interrupted(f"the download of {_shown(url)} was cut after {size} bytes; {_RETRY}")
             return
         size += len(chunk)
         yield chunk
@@ -105,6 +122,23 @@ def get(url: str, limit: int, headers: Mapping[str, str] = {}, token: str = "") 
 def whole(download: Download) -> bytes:
     with download as chunks:
         return b"".join(chunks)
+
+
+def retried(action: Callable[[], T]) -> T:
+    """Tries again after a broken connection or a busy server. Any other failure is final."""
+    for pause in _PAUSES:
+        try:
+            return action()
+        except Interrupted as failure:
+            cause, asked = str(failure), ""
+        except Refused as refusal:
+            if refusal.status not in _BUSY:
+                raise
+            cause, asked = str(refusal), refusal.headers.get("Retry-After", "").strip()
+        seconds = max(pause, min(int(asked), _LONGEST_PAUSE)) if re.fullmatch("[0-9]{1,9}", asked) else pause
+        log.info("%s; trying again in %d s", cause.partition("; ")[0], seconds)
+        time.sleep(seconds)
+    return action()
 
 
 def digest_of(content: bytes) -> str:
@@ -145,6 +179,10 @@ def fetch(digest: str, what: str, download: Callable[[], Download]) -> Path:
     """The file in the cache. Nothing gets there that does not match its digest."""
     if file := cached(digest):
         return file
-    with download() as chunks:
-        files.write_chunks(_place(digest), _verified(chunks, digest, what))
+
+    def store() -> None:
+        with download() as chunks:
+            files.write_chunks(_place(digest), _verified(chunks, digest, what))
+
+    retried(store)
     return _place(digest)

@@ -108,7 +108,7 @@ class RemoteImage:
     def resolve(self) -> str:
         """The digest that the tag stands for now."""
         try:
-            document = downloads.whole(self._get(f"manifests/{self._tag}", MAX_DOCUMENT))
+            document = downloads.retried(lambda: downloads.whole(self._get(f"manifests/{self._tag}", MAX_DOCUMENT)))
         except Refused as refusal:
             if refusal.status != 404:
                 raise

@@ -6,7 +6,7 @@ import logging
 import re
 import shutil
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,9 @@ from monok8s.host import files
 from monok8s.model import documents
 from monok8s.model.board import Architecture
 from monok8s.model.errors import Failure
+from monok8s.model.kubeadm import etcd_version
 from monok8s.model.versions import Version
+from monok8s_pulumi import sources
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import additions, builder, cache, docker, downloads, emulation, lockfile, oci
 from monok8s_pulumi.workstation.registry import Pulled, RemoteImage
@@ -45,15 +47,20 @@ def _key(version: Version, architecture: Architecture) -> str:
     return f"{version}/{architecture}"
 
 
+def pins(version: Version) -> list[object]:
+    """What decides the tree, apart from the published files themselves."""
+    return [_LAYOUT, sources.UPSTREAM_ETCD.get(version.series)]
+
+
 def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str:
     """Like a release's id, it depends on neither mirror nor lock, and `ensure` lets it have one content only."""
-    digest = hashlib.sha256(documents.encode([_LAYOUT, image.revision])).hexdigest()
+    digest = hashlib.sha256(documents.encode([*pins(version), image.revision])).hexdigest()
     return f"{docker.LOCAL}/upstream:{version}-{architecture}-{digest[:16]}"
 
 
 def _published_digest(url: str) -> str:
     try:
-        text = downloads.whole(downloads.get(url, 4096))
+        text = downloads.retried(lambda: downloads.whole(downloads.get(url, 4096)))
     except downloads.Refused as refusal:
         if refusal.status != 404:
             raise
@@ -90,6 +97,16 @@ def _part(name: str) -> str:
     return match[1] if (match := _IMAGE.fullmatch(name)) else ""
 
 
+def with_pinned_etcd(names: Sequence[str], version: Version) -> list[str]:
+    """kubeadm's list of images, with our etcd unless its own is newer."""
+
+    def pinned(name: str) -> str:
+        repository, _, own = name.rpartition(":")
+        return f"{repository}:{max(own, sources.UPSTREAM_ETCD[version.series], key=etcd_version)}"
+
+    return [pinned(name) if _part(name) == "etcd" else name for name in names]
+
+
 def _image_names(kubeadm: Path, version: Version, architecture: Architecture) -> list[str]:
     """The kubeadm that ships is the one that knows which names it will ask for."""
     emulation.require(architecture)
@@ -98,7 +115,7 @@ def _image_names(kubeadm: Path, version: Version, architecture: Architecture) ->
     if "" in parts or not parts >= _NEEDED or not any(name.endswith(f"/kube-apiserver:{version}") for name in names):
         listing = " ".join(names)[:500]
         raise Failure(f"kubeadm {version} does not list that version's images, but {listing!r}; check image.mirror")
-    return names
+    return with_pinned_etcd(names, version)
 
 
 def fetch(version: Version, architecture: Architecture, mirror: str) -> Fetched:
