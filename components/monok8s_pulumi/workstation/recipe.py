@@ -27,6 +27,8 @@ class Build(NamedTuple):
     tag: str
     arguments: dict[str, str]
     dockerfile: str = DOCKERFILE
+    # The builds whose images the arguments name.
+    needs: tuple["Build", ...] = ()
 
     @property
     def platform(self) -> str:
