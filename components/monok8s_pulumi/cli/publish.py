@@ -44,7 +44,9 @@ def _into_folder(bundle: Bundle, folder: Path, keys: StackKeys) -> None:
 
 
 def _into_depot(bundle: Bundle, connection: Connection) -> None:
-    listed = connection.ask(Catalog, "depot", "list").releases
+    held = [entry.id for entry in connection.ask(Catalog, "depot", "list").releases]
+    # This drops the damaged ones.
+    listed = connection.ask(Catalog, "depot", "keep", request=held).releases
     if not any((entry.id, entry.board) == (bundle.manifest.id, bundle.manifest.board) for entry in listed):
         uploads.send_bundle(bundle, connection)
 
