@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from monok8s.model.errors import Failure
+from monok8s.model.kubeadm import Object, etcd_version
 from monok8s.model.versions import Version
 
 # By the minor that is left. Before 3.5.26, members that were removed can return in 3.6 and cost it the quorum.
@@ -19,3 +20,14 @@ def require_ready(running: Mapping[str, Version], wanted: tuple[int, int]) -> No
                 f"{name} runs etcd {version.bare}, and several members need {lowest.bare} or later before "
                 f"{wanted[0]}.{wanted[1]}; first upgrade with the version of Kubernetes left as it is"
             )
+
+
+def require_member_ready(name: str, running: str, configured: Object, wanted: Object) -> None:
+    """For a member in its trial, which has only its own tag and the ClusterConfiguration from before and after.
+
+    The first member to commit writes its tag into the cluster's configuration.
+    """
+    tags = (cluster.get("etcd", {}).get("local", {}).get("imageTag", running) for cluster in (configured, wanted))
+    theirs, new = map(etcd_version, tags)
+    if theirs.series < new.series:
+        require_ready({name: etcd_version(running)}, new.series)
