@@ -38,6 +38,15 @@ def test_it_opens_with_any_of_its_keys_and_no_other(backup):
         backupfile.opened(sealed, replace(KEYS, access_seed=b"x" * 32), "f")
 
 
+def test_a_key_with_options_opens_it_unless_they_deny_a_root_shell(backup):
+    sealed = backupfile.sealed(
+        backup, [f'from="192.0.2.0/24" {KEYS.access.public}', f'command="w" {OTHER.access.public}']
+    )
+    assert backupfile.opened(sealed, KEYS, "f") == backup
+    with pytest.raises(Failure, match="made with other keys"):
+        backupfile.opened(sealed, OTHER, "f")
+
+
 @pytest.mark.parametrize("harm", [lambda d: d[:-1], lambda d: d[:60], lambda d: d[:900] + bytes(9) + d[909:]])
 def test_a_damaged_file_is_refused(backup, harm):
     with pytest.raises(Failure, match="cut off or damaged"):

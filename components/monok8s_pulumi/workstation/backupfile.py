@@ -20,6 +20,7 @@ from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.versions import Version
+from monok8s_pulumi.workstation import authorizedkeys
 from monok8s_pulumi.workstation.keys import StackKeys
 
 # etcd's own limit.
@@ -80,10 +81,11 @@ def sealed(backup: Backup, public_keys: Iterable[str]) -> bytes:
             member.size, member.mode = len(content), 0o600
             tar.addfile(member, io.BytesIO(content))
     recipients = []
-    for key in public_keys:
-        # age takes Ed25519 and RSA keys only.
-        with suppress(pyrage.RecipientError):
-            recipients.append(pyrage.ssh.Recipient.from_str(" ".join(key.split()[:2])))
+    for line in map(authorizedkeys.parse, public_keys):
+        if line and line.may_read_backups:
+            # age takes Ed25519 and RSA keys only.
+            with suppress(pyrage.RecipientError):
+                recipients.append(pyrage.ssh.Recipient.from_str(line.key))
     return bytes(pyrage.encrypt(archive.getvalue(), recipients))
 
 
