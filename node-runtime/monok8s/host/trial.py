@@ -13,7 +13,7 @@ from monok8s.host import checkpoint, cilium, etcd, files, journal, kubeadm, kube
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.waiting import wait
-from monok8s.model import names
+from monok8s.model import etcdupgrade, names
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Journal, Recovery, Stage, recovery
 from monok8s.model.kubeadm import etcd_version, with_release
@@ -84,7 +84,10 @@ def start_new_control_plane(machine: Machine) -> None:
     if not hop or not machine.config.is_control_plane:
         return
     before = etcd.manifest_tag()
-    cluster = with_release(yaml.safe_load(paths.SAVED_CONFIGURATION.read_text()), machine.release, before)
+    saved = yaml.safe_load(paths.SAVED_CONFIGURATION.read_text())
+    cluster = with_release(saved, machine.release, before)
+    if paths.SEVERAL_MEMBERS.exists():
+        etcdupgrade.require_member_ready(machine.config.name, before, saved, cluster)
     new_minor = etcd_version(cluster["etcd"]["local"]["imageTag"]).series > etcd_version(before).series
     if new_minor:
         # One member of several must never go back to older data. The others hold it meanwhile.
