@@ -41,3 +41,10 @@ def test_a_mistake_is_not_quoted():
     with pytest.raises(Failure) as caught:
         read("A=1\nhunter2\nB='hunter2")
     assert str(caught.value) == "the file, line 2: write it as KEY=value\nthe file, line 3: No closing quotation"
+
+
+def test_a_long_run_of_blanks_is_scanned_once():
+    # A million, so that a scan for each blank would outlast the test's time limit many times over.
+    blanks = " " * 1_000_000
+    assert envfile.assignment(f"A=a{blanks}b{blanks}# why") == ("A", "a b")
+    assert envfile.merge(f"A=a{blanks}b  # why", {"A": "c"}) == "A=c  # why\n"

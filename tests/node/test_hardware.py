@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from monok8s.host import care, checkup, clock, fan, leds, paths, ports, serial, services, sysfs
+from monok8s.host import care, checkup, clock, fan, leds, notices, paths, ports, serial, services, sysfs
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.model import bootstate, clusterenv, documents, timesync
@@ -20,6 +20,7 @@ from monok8s.model.release import ReleaseInfo
 from monok8s_pulumi import boards
 from node import board
 from node.board import HARDWARE, MONO, put
+from node.rig import NEW, move_paths
 
 NAMES = {"1ae8000": "eth1", "1aea000": "eth2", "1ae2000": "eth0", "1af0000": "eth3", "1af2000": "eth4"}
 LAB, QEMU = boards.find("lab").board, boards.find("qemu").board
@@ -259,3 +260,17 @@ def test_a_corrupted_root_a_lost_sync_and_one_bad_boot_state_copy_fail(tmp_path,
     with disks.opened(tmp_path / "dev/monok8s/disk") as disk:
         disk.erase_record(bootstate.COPIES[1])
     assert outcomes(tmp_path, "failed") == ["time sync", "root", "boot state"]
+
+
+def test_the_clock_is_stepped_however_late_the_right_time_comes():
+    # chrony takes a negative limit for none.
+    (limit,) = [line.split()[2] for line in timesync.chrony_conf([]).splitlines() if line.startswith("makestep ")]
+    assert int(limit) < 0
+
+
+def test_a_lab_device_says_that_it_leaves_its_time_servers_unused(monkeypatch, tmp_path):
+    move_paths(monkeypatch, tmp_path)
+    for servers, said in ((("ntp.example",), 1), ((), 0)):
+        config = NodeConfig(network=Network(ntp_servers=servers))
+        clock.start_sync(Machine(config, ReleaseInfo(id=NEW, board=LAB, images={}), Slot.A, "boot"))
+        assert sum("chrony is not started" in line for line in notices.current()) == said

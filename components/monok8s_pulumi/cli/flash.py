@@ -129,7 +129,7 @@ def differences(wanted: NodeConfig, held: NodeConfig) -> list[str]:
 
 def _require_taken(order: FlashOrder, connection: Connection) -> None:
     name, running = order.node.name, connection.status().release
-    held = clusterenv.parse(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {name}")
+    held = clusterenv.parse_stored(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {name}")
     if differing := differences(order.node, held):
         raise Failure(
             f"{name} was flashed before, and keeps its own {', '.join(differing)}. Nothing was written. Edit "

@@ -129,7 +129,7 @@ class _Gathering:
             secretsources.of_device(connection, self.redactor)
             if device.status.release:
                 with self._optional(f"{device.name}'s cluster.env", unless=Unreachable):
-                    config = clusterenv.parse(connection.run("cat", str(paths.CLUSTER_ENV)), "cluster.env")
+                    config = clusterenv.parse_stored(connection.run("cat", str(paths.CLUSTER_ENV)), "cluster.env")
                     self.contents[f"devices/{device.name}/cluster.env"] = clusterenv.render(config.without_secrets())
             for name, line in _commands().items():
                 self._output(connection, name, line)

@@ -22,7 +22,8 @@ def _receipt(request: ProfileRequest, profile: Profile) -> str:
 
 
 def _taint(request: ProfileRequest, connection: Connection) -> None:
-    held = clusterenv.parse(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {connection.host.name}")
+    stored = connection.run("cat", str(paths.CLUSTER_ENV))
+    held = clusterenv.parse_stored(stored, f"the cluster.env of {connection.host.name}")
     before, after = kubeadm.taints(held), kubeadm.taints(with_profile(held, request.profile))
     if before != after and request.kubeconfig:
         api = kubeconfig.connect(request.kubeconfig)

@@ -1,16 +1,20 @@
-"""`ctl init`, `ctl preflight` and `ctl reset`."""
+"""`ctl init`, `ctl preflight`, `ctl repair` and `ctl reset`."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from monok8s.cli import shell
-from monok8s.host import bootstrap, paths, preflight, reset, services
-from monok8s.host.machine import Machine
+from monok8s.host import bootstrap, paths, preflight, repair, reset, services
+from monok8s.host.machine import Machine, ignored_keys, own_release
 from monok8s.model import steplist
+from monok8s.model.errors import Failure
 
 
 def _machine(arguments: argparse.Namespace) -> Machine:
+    if not (arguments.env_file or arguments.config):
+        for message in ignored_keys():
+            print(f"warning: {message}", file=sys.stderr)
     return Machine.this(arguments.env_file, monoks_config=arguments.config)
 
 
@@ -34,11 +38,18 @@ def _preflight(arguments: argparse.Namespace) -> None:
     sys.exit(int(found.failed))
 
 
+def _repair(_: argparse.Namespace) -> None:
+    own_release()
+    repair.run(everything=True)
+    if left := repair.faults():
+        raise Failure("\n".join(left))
+
+
 def add_to(commands: shell.Commands) -> None:
     def configured(name: str, text: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text)
         source = command.add_mutually_exclusive_group()
-        source.add_argument("--env-file", type=Path, default=paths.CLUSTER_ENV, help="default: %(default)s")
+        source.add_argument("--env-file", type=Path, help=f"default: {paths.CLUSTER_ENV}")
         source.add_argument("-c", "--config", type=Path, help="a MonoKSConfig, in place of a cluster.env")
         return command
 
@@ -50,6 +61,8 @@ def add_to(commands: shell.Commands) -> None:
     check = configured("preflight", "check that init can succeed; changes nothing")
     check.add_argument("--json", action="store_true", help="print JSON")
     check.set_defaults(action=_preflight)
+
+    shell.add(commands, "repair", "repair the damaged files on the data partition", _repair)
 
     text = "take this node out of its cluster, and remove all that was set up for it"
     undo = commands.add_parser("reset", help=text, description=text)

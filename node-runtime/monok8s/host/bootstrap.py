@@ -20,6 +20,7 @@ from monok8s.host import (
     paths,
     pause,
     renewal,
+    repair,
     runtime,
     services,
     settings,
@@ -41,6 +42,16 @@ def _look_after_board(machine: Machine) -> None:
     care.begin(machine.release.board)
     with care.tolerating("set the console's password"):
         console.set_password(machine)
+
+
+def _start_runtime(machine: Machine) -> None:
+    try:
+        runtime.of(machine.release).start()
+    except Failure as failure:
+        raise Failure(
+            f"{failure}. Read the runtime's log in {paths.LOGS}. If its store is damaged, remove /var/lib/containerd "
+            "(for CRI-O, /var/lib/containers) and reboot: the release's images are loaded again"
+        ) from None
 
 
 def _load_images(machine: Machine) -> None:
@@ -87,7 +98,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "migrations": migrations.run,
     "settings": settings.bring_up,
     "depot": lambda _: depot.serve(),
-    "runtime": lambda machine: runtime.of(machine.release).start(),
+    "runtime": _start_runtime,
     "images": _load_images,
     "image-check": _check_images,
     "node-ip": network.require_local_address,
@@ -127,8 +138,12 @@ def _step(machine: Machine, name: str) -> None:
         STEPS[name](machine)
     except forming.Uninvited as waiting:
         raise forming.Uninvited(f"step {number(name)} ({name}): {waiting}") from None
-    except (Failure, OSError) as cause:
-        failure = Failure(f"step {number(name)} ({name}): {cause}")
+    # A file of another program's may be damaged in any way, and status must still say where the boot stopped.
+    except Exception as cause:
+        log.debug("the step's traceback", exc_info=True)
+        # A parser's later lines quote the file, which may hold a key.
+        said = str(cause) if isinstance(cause, Failure | OSError) else f"{type(cause).__name__}: {cause}".split("\n")[0]
+        failure = Failure(f"step {number(name)} ({name}): {said}")
         trial.note_failure(machine, failure)
         raise failure from None
 
@@ -166,6 +181,8 @@ def run(machine: Machine, chosen: Sequence[str] = ()) -> None:
             return
         paths.BOOTSTRAPPED.unlink(missing_ok=True)
         _all_steps(machine)
+        # What the steps have just written gets its copy.
+        repair.run()
         care.finish(machine.release.board)
         paths.BOOTSTRAPPED.touch()
         paths.LAST_FAILURE.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """`ctl configure`: puts a profile in force. The Node's taints are not a kubelet's to change, and so are the stack's."""
 
-from monok8s.host import bootstrap, clock, console, files, kubectl, network, paths, services
+from monok8s.host import bootstrap, clock, console, files, kubectl, network, paths, repair, services
 from monok8s.host.machine import Machine, change_cluster_env
 from monok8s.host.waiting import wait
 from monok8s.model import clusterenv
@@ -17,6 +17,7 @@ def apply(before: Machine, profile: Profile) -> None:
     """cluster.env comes last, since it is how a run after one that was cut short knows what is left to do."""
     after = before._replace(config=with_profile(before.config, profile))
     wait(lambda: _label(before, after), 120, interval=2)
+    repair.run()
     own = paths.AUTHORIZED_KEYS.read_text().splitlines()[0]
     files.write(paths.AUTHORIZED_KEYS, "".join(f"{key}\n" for key in (own, *profile.authorized_keys)), 0o600)
     if after.config.is_control_plane:

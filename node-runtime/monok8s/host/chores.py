@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
-from monok8s.host import backups, etcddata, files, logrotation, paths, renewal, revival
+from monok8s.host import backups, etcddata, files, logrotation, paths, renewal, repair, revival
 from monok8s.host.machine import Machine
 from monok8s.model.errors import Failure
 
@@ -65,6 +65,7 @@ def _serve_revival() -> None:
 def _forever() -> NoReturn:
     chores = [
         Chore("logs", _MINUTE, logrotation.rotate),
+        Chore("data", _MINUTE, repair.run),
         Chore("certificates", _HOUR, lambda: renewal.tend(Machine.this()), _once_up),
         Chore("revival", _HOUR, _serve_revival, _once_up),
         Chore("kubelet-key", _HOUR, lambda: revival.prepare(Machine.this()), _kubelet_key),

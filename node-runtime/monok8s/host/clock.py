@@ -3,7 +3,7 @@
 import logging
 import time
 
-from monok8s.host import files, paths, services, sysfs
+from monok8s.host import files, notices, paths, services, sysfs
 from monok8s.host.machine import Machine
 from monok8s.host.process import succeeds
 from monok8s.model import timesync
@@ -12,6 +12,7 @@ from monok8s.model.board import Board
 log = logging.getLogger(__name__)
 _RAISED = "raised"
 _SYNC_PATIENCE = 20
+_HOSTS_CLOCK = "chrony is not started, since a lab device has its host's clock; `cluster.ntp` acts on real boards only"
 
 
 def raise_to_floor(board: Board) -> None:
@@ -36,6 +37,8 @@ def is_synchronised() -> bool:
 
 
 def start_sync(machine: Machine) -> None:
+    unused = machine.release.board.shared_kernel and machine.config.network.ntp_servers
+    notices.replace("time-sync", [_HOSTS_CLOCK] if unused else [])
     if not (sources := timesync.sources(machine.release.board, machine.config.network)):
         return
     files.write(paths.CHRONY_CONF, timesync.chrony_conf(sources))

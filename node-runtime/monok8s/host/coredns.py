@@ -23,8 +23,21 @@ SLOT = Path("/")
 _MAY_BIND = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 
 
+def _checksum(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest().encode()
+
+
+def _is_intact(target: Path) -> bool:
+    try:
+        return target.with_suffix(".sha256").read_bytes() == _checksum(target)
+    except OSError:
+        return False
+
+
 def _copy(stream: IO[bytes], target: Path) -> None:
     files.write_chunks(target, iter(lambda: stream.read(1 << 20), b""), 0o755)
+    files.write(target.with_suffix(".sha256"), _checksum(target))
 
 
 def _unpack(archive: Path, target: Path) -> None:
@@ -59,14 +72,14 @@ def fetch(settings: LocalDNS, release: ReleaseInfo, folder: Path) -> Path:
             raise Failure(f"localDNS.source, {settings.source}, is no file on the node; bring it with image.overlay")
         with Path(settings.source).open("rb") as stream:
             target = folder / hashlib.file_digest(stream, "sha256").hexdigest()[:32] / "coredns"
-            if not target.exists():
+            if not _is_intact(target):
                 stream.seek(0)
                 _copy(stream, target)
         return target
     image = localdns.image(settings, release)
     target = folder / image.content_name.rpartition(":")[2] / "coredns"
     try:
-        if not target.exists():
+        if not _is_intact(target):
             _unpack(SLOT / image.archive, target)
     except (tarfile.TarError, KeyError) as error:
         raise Failure(f"CoreDNS cannot be taken from {image.name}: {error}; set another localDNS.source") from None

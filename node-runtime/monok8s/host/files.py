@@ -1,6 +1,7 @@
 """Files that survive a power cut whole, and locks."""
 
 import fcntl
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from monok8s.host import paths
 from monok8s.model import documents
 
 T = TypeVar("T")
@@ -37,9 +39,34 @@ def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None
     sync_folder(path.parent)
 
 
+def copy_of(path: Path) -> Path:
+    return Path(f"{paths.COPIES}/{path}")
+
+
+def write_copy(path: Path, content: bytes) -> None:
+    """Its first line is a checksum of the rest, so that a damaged copy never overrules an intact file."""
+    write_chunks(copy_of(path), [hashlib.sha256(content).hexdigest().encode(), b"\n", content], 0o600)
+
+
+def read_copy(path: Path) -> bytes:
+    """Empty unless there is an intact one."""
+    try:
+        checksum, _, content = copy_of(path).read_bytes().partition(b"\n")
+    except OSError:
+        return b""
+    return content if checksum == hashlib.sha256(content).hexdigest().encode() else b""
+
+
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     data = content.encode() if isinstance(content, str) else content
-    if not path.is_file() or path.read_bytes() != data or path.stat().st_mode & 0o7777 != mode:
+    if path.is_file() and path.read_bytes() == data and path.stat().st_mode & 0o7777 == mode:
+        return
+    if not os.access(copy_of(path), os.F_OK):
+        write_chunks(path, [data], mode)
+        return
+    with locked(paths.COPIES_LOCK):
+        # The copy first, so that a repair never takes the file back to an earlier state.
+        write_copy(path, data)
         write_chunks(path, [data], mode)
 
 

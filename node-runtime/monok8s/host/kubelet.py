@@ -10,13 +10,14 @@ from monok8s.model.settings import Settings
 
 
 def _forget_other_policies(in_force: Settings) -> None:
-    """The kubelet exits on finding the state of another policy than its own."""
+    """The kubelet exits on finding a state that is damaged, or of another policy than its own."""
     configuration = rendering.cluster_configuration() | in_force.kubelet
     for manager in ("cpu", "memory"):
         state, policy = paths.KUBELET / f"{manager}_manager_state", configuration.get(f"{manager}ManagerPolicy")
-        with suppress(OSError, ValueError, KeyError):
-            if json.loads(state.read_bytes())["policyName"].lower() != (policy or "none").lower():
-                state.unlink()
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            if json.loads(state.read_bytes())["policyName"].lower() == (policy or "none").lower():
+                continue
+        state.unlink(missing_ok=True)
 
 
 def become_kubelet(machine: Machine) -> NoReturn:

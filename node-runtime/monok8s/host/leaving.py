@@ -26,7 +26,11 @@ def retire(machine: Machine) -> None:
 
 def to_rescue(machine: Machine) -> None:
     """With no slot left to start, the firmware starts the rescue system."""
-    membership = kubeadm.membership()
+    try:
+        membership = kubeadm.membership()
+    except Failure:
+        # A damaged record must not stand in the way of a reinstall. Without one, etcd's data counts as a cluster's.
+        membership = None
     if (paths.ETCD / "member").exists() and not paths.RETIRED.exists() and (not membership or membership.formed):
         raise Failure(
             "it holds etcd's data, and no other control plane has taken its place. Set its `generation` back, or "

@@ -3,6 +3,7 @@
 import json
 import logging
 import socket
+from contextlib import suppress
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -24,13 +25,17 @@ def set_hostname(machine: Machine) -> None:
     files.write(Path("/etc/hosts"), network.hosts(machine.config))
 
 
-def set_address(machine: Machine) -> None:
-    settings, interface = machine.config.network, machine.interface
+def bring_up(interface: str, address: str, gateway: str) -> None:
     run("ip", "link", "set", "dev", "lo", "up")
     run("ip", "link", "set", "dev", interface, "up")
-    run("ip", "address", "replace", settings.management_cidr, "dev", interface)
-    if settings.management_gateway:
-        run("ip", "route", "replace", "default", "via", settings.management_gateway, "dev", interface)
+    run("ip", "address", "replace", address, "dev", interface)
+    if gateway:
+        run("ip", "route", "replace", "default", "via", gateway, "dev", interface)
+
+
+def set_address(machine: Machine) -> None:
+    settings, interface = machine.config.network, machine.interface
+    bring_up(interface, settings.management_cidr, settings.management_gateway)
     # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
     if not welcome.is_unsettled(machine.config):
         run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
@@ -69,7 +74,13 @@ def forward(machine: Machine) -> None:
         # A lab's host may lack br_netfilter. A Service's answer would then cross the bridge untranslated.
         _masquerade("--source", pods, "--out-interface", network.BRIDGE, "--match", "conntrack", "--ctstate", "DNAT")
     # The routes of the last boot carry pods' traffic until the agent has reached the API.
-    set_routes(files.load(paths.ROUTES, network.Routes) or network.Routes())
+    set_routes(_last_routes())
+
+
+def _last_routes() -> network.Routes:
+    with suppress(Failure):
+        return files.load(paths.ROUTES, network.Routes) or network.Routes()
+    return network.Routes()
 
 
 def set_routes(routes: network.Routes) -> None:

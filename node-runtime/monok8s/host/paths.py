@@ -10,7 +10,7 @@ BUILT = Path("/usr/lib/monok8s/built")
 # In the installer alone.
 INSTALLER_BOARD = Path("/usr/lib/monok8s/board.json")
 
-# On the data partition.
+# On the data partition. Each must also be listed in datafiles.py.
 CLUSTER_ENV = Path("/opt/monok8s/config/cluster.env")
 RELEASE_KEY = Path("/opt/monok8s/config/release.pub")
 HOLD = Path("/opt/monok8s/config/bootstrap.hold")
@@ -18,6 +18,13 @@ HOLD = Path("/opt/monok8s/config/bootstrap.hold")
 RETIRED = Path("/opt/monok8s/config/retired")
 BACKUP_SCHEDULE = Path("/opt/monok8s/config/backups.json")
 AUTHORIZED_KEYS = Path("/data/ssh/authorized_keys")
+HOST_KEY = Path("/data/ssh/host_key")
+MACHINE_ID = Path("/data/machine-id")
+DATA_FORMAT = Path("/data/format")
+# A second copy of each file that could not be made again, under its whole path.
+COPIES = Path("/data/copies")
+# Files that have been repaired, as they were found.
+DAMAGED = Path("/data/damaged")
 PAUSE_AT = Path("/opt/monok8s/config/pause-at")
 LOGS = Path("/var/log/monok8s")
 BOOTSTRAP_LOG = LOGS / "bootstrap.log"
@@ -73,6 +80,10 @@ WAITING = RUN / "waiting"
 CHORES = RUN / "chores"
 # The shutdown that follows is a reboot.
 REBOOTING = RUN / "rebooting"
+POWERING_OFF = RUN / "powering-off"
+COPIES_LOCK = RUN / "copies.lock"
+DATA_CHECKED = RUN / "data-checked"
+NOTICES = RUN / "notices"
 PAUSED = RUN / "paused"
 AGENT_SEEN = RUN / "agent-seen"
 GATE_PASSED = RUN / "deadline/passed"
@@ -82,6 +93,7 @@ RESCUE = RUN / "rescue"
 # The installer has written the disk, or found that it holds the device.
 INSTALLED = RUN / "installed"
 CLOCK_CHECKED = RUN / "clock-checked"
+ETC_MACHINE_ID = Path("/etc/machine-id")
 SHADOW = Path("/etc/shadow")
 FW_ENV_CONFIG = Path("/etc/fw_env.config")
 CHRONY_CONF = Path("/etc/chrony/chrony.conf")

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
+import yaml
+
 from monok8s.host import backups, certificates, etcd, paths, sensors, sysfs
 from monok8s.host.machine import own_config, own_release
 from monok8s.host.process import run
@@ -76,7 +78,10 @@ def current() -> Report:
     def part(name: str, read: Callable[[], T], *, applies: bool = True) -> T | None:
         try:
             return read() if applies else None
-        except (Failure, OSError, ValueError, LookupError) as fault:
+        except yaml.YAMLError:
+            faults[name] = "a file that it is read from is damaged"
+            return None
+        except (Failure, OSError, ValueError, LookupError, TypeError) as fault:
             faults[name] = " ".join(str(fault).split())
             return None
 

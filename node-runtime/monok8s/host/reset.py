@@ -7,7 +7,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from monok8s.host import cilium, etcd, files, journal, kubeadm, network, paths, runtime, services, settings, virtualip
+from monok8s.host import (
+    cilium,
+    etcd,
+    files,
+    journal,
+    kubeadm,
+    network,
+    paths,
+    repair,
+    runtime,
+    services,
+    settings,
+    virtualip,
+)
 from monok8s.host.machine import Machine, change_cluster_env
 from monok8s.host.process import run, succeeds
 from monok8s.model import cleanup, clusterenv
@@ -105,5 +118,6 @@ def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> N
             _clear_network(machine)
             for file in (*_REMOVED, *_REMOVED_LAST):
                 file.unlink(missing_ok=True)
+            repair.forget()
             run("sync")
     log.info("%s is fresh. Its cluster still lists it: `kubectl delete node %s`", *[machine.config.name] * 2)

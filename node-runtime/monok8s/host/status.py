@@ -1,8 +1,12 @@
 """What a device says of itself to the workstation, from the installer or from a slot."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
 from monok8s.host import disk as disks
-from monok8s.host import etcddata, files, journal, paths, serial, settings, sysfs
-from monok8s.host.machine import Machine
+from monok8s.host import etcddata, files, journal, notices, paths, repair, serial, settings, sysfs
+from monok8s.host.machine import Machine, ignored_keys
 from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
 from monok8s.model.install import Install, find_install
@@ -10,6 +14,8 @@ from monok8s.model.journal import Journal
 from monok8s.model.membership import Membership
 from monok8s.model.release import ReleaseInfo
 from monok8s.model.settings import SettingsStatus
+
+T = TypeVar("T")
 
 
 class DeviceStatus(Document, frozen=True, kw_only=True):
@@ -39,6 +45,10 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     hop: Journal | None = None
     # None from a release that knows no settings.
     settings: SettingsStatus | None = None
+    # Files on `data` that are or were damaged, each with its fix.
+    damage: tuple[str, ...] = ()
+    # What the node was given and has not put in force, each with its fix.
+    not_in_force: tuple[str, ...] = ()
 
 
 def _serial(release: ReleaseInfo) -> str:
@@ -56,6 +66,22 @@ def _settings() -> SettingsStatus:
         return SettingsStatus(fault=str(failure))
 
 
+def _membership() -> tuple[bool, bool]:
+    """Whether kubeadm has finished here, and whether it has begun."""
+    try:
+        membership = files.load(paths.MEMBERSHIP, Membership)
+    except (Failure, OSError):
+        return paths.KUBELET_CONF.exists(), True
+    return bool(membership and membership.formed), membership is not None
+
+
+def _unless_damaged(read: Callable[[], T]) -> T | None:
+    """A damaged file must not cost the whole status, which is what names it."""
+    with suppress(Exception):
+        return read()
+    return None
+
+
 def current() -> DeviceStatus:
     release = files.load(paths.RELEASE, ReleaseInfo)
     if not release:
@@ -64,14 +90,14 @@ def current() -> DeviceStatus:
         )
     with disks.opened(paths.DISK) as disk:
         install = find_install(disk.read_record)
-    membership = files.load(paths.MEMBERSHIP, Membership)
+    member, attempted = _membership()
     return DeviceStatus(
         serial=_serial(release),
         install=install,
         release=release.id,
         slot=paths.SLOT.read_text().strip(),
-        member=bool(membership and membership.formed),
-        attempted=membership is not None,
+        member=member,
+        attempted=attempted,
         boot_id=sysfs.read(paths.BOOT_ID),
         takes_changes=True,
         bootstrapped=paths.BOOTSTRAPPED.exists(),
@@ -79,7 +105,9 @@ def current() -> DeviceStatus:
         waiting=sysfs.read(paths.WAITING),
         chore_faults={file.name: sysfs.read(file) for file in paths.CHORES.glob("[!.]*")},
         retired=paths.RETIRED.exists(),
-        etcd_lost=etcddata.fault(),
-        hop=journal.read(),
+        etcd_lost=_unless_damaged(etcddata.fault) or "",
+        hop=_unless_damaged(journal.read),
         settings=_settings(),
+        damage=tuple(repair.warnings()),
+        not_in_force=(*ignored_keys(), *notices.current()),
     )

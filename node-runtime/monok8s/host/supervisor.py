@@ -7,9 +7,10 @@ import re
 import time
 from contextlib import suppress
 
-from monok8s.host import bootstrap, care, chores, console, files, leds, paths, services, settings
+from monok8s.host import bootstrap, care, chores, console, files, leds, network, paths, repair, seed, services, settings
 from monok8s.host.forming import Uninvited
-from monok8s.host.machine import Machine, own_release
+from monok8s.host.machine import Machine, own_config, own_release
+from monok8s.model.board import Board
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
 
@@ -24,12 +25,35 @@ def _saved_at() -> int:
     return paths.CLUSTER_ENV.stat().st_mtime_ns if paths.CLUSTER_ENV.exists() else 0
 
 
+def _configured() -> Machine:
+    if not (fault := repair.fault_of(paths.CLUSTER_ENV)):
+        return Machine.this()
+    try:
+        own_config()
+    except (Failure, OSError) as cause:
+        fault += f" ({cause})"
+    raise Failure(fault)
+
+
+def _go_online(board: Board) -> None:
+    """Sets the address before anything that could wait or fail, so that someone can always log in."""
+    care.name_ports(board)
+    try:
+        network.set_address(_configured())
+    except (Failure, OSError) as failure:
+        log.warning("warning: cannot set the configured address: %s", failure)
+        if (flashed := seed.read()) and flashed.address:
+            log.warning("warning: using the address that the device was flashed with, %s", flashed.address)
+            with care.tolerating("set that address"):
+                network.bring_up(flashed.interface or board.interface, flashed.address, flashed.gateway)
+
+
 def _attempt() -> None:
     """Waits for an invitation without the lock, so that `ctl init` can be run by hand meanwhile."""
     while not paths.BOOTSTRAPPED.exists():
         saved_at = _saved_at()
         try:
-            bootstrap.run(Machine.this())
+            bootstrap.run(_configured())
         except Uninvited:
             log.info("waiting to be told to form or join a cluster")
             while not (paths.ENROLMENT.exists() or paths.BOOTSTRAPPED.exists() or _saved_at() != saved_at):
@@ -40,6 +64,9 @@ def supervise() -> None:
     board = own_release().board
     # The fan must not wait for a hold to end, or for a cluster.env that can be read.
     care.begin(board)
+    repair.once_per_boot()
+    if not paths.BOOTSTRAPPED.exists():
+        _go_online(board)
     chores.begin()
     # A hold is when the console is wanted most.
     with care.tolerating("set the console's password"):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from monok8s.host import files, paths, ports, runtime, sysfs, uplink
-from monok8s.host.machine import Machine
-from monok8s.model import clusterenv, vpp
+from monok8s.host.machine import Machine, own_config
+from monok8s.model import vpp
 from monok8s.model.board import Board
 from monok8s.model.errors import Failure
 from monok8s.model.release import ReleaseInfo
@@ -28,7 +28,7 @@ def _with_lower(interface: str, sys: Path) -> Iterator[str]:
 def _management(board: Board, node_ip: str, host: Path) -> set[str]:
     """The interface that the node was told to use, and the one that has its address."""
     file = host / paths.CLUSTER_ENV.relative_to("/")
-    told = clusterenv.parse(file.read_bytes(), str(paths.CLUSTER_ENV)).network.management_iface if file.exists() else ""
+    told = own_config(file).network.management_iface if file.exists() else ""
     holders = [name for _, name in socket.if_nameindex() if uplink.address(name) == node_ip]
     return {port for name in (told or board.interface, *holders) for port in _with_lower(name, host / "sys")}
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
@@ -30,15 +31,18 @@ class Key(NamedTuple):
         return hash(self.name)
 
 
-def all_keys(
-    struct: type[msgspec.Struct] = NodeConfig, above: tuple[msgspec.structs.FieldInfo, ...] = ()
-) -> Iterator[Key]:
+def _keys_of(struct: type[msgspec.Struct], above: tuple[msgspec.structs.FieldInfo, ...]) -> Iterator[Key]:
     for field in msgspec.structs.fields(struct):
         kind, meta = get_args(field.type)
         if meta.extra:
             yield Key(meta.extra["env"], (*above, field), meta.description)
         else:
-            yield from all_keys(kind, (*above, field))
+            yield from _keys_of(kind, (*above, field))
+
+
+@cache
+def all_keys() -> tuple[Key, ...]:
+    return tuple(_keys_of(NodeConfig, ()))
 
 
 def text_of(config: NodeConfig, key: Key) -> str:
@@ -90,7 +94,23 @@ def assembled(values: Mapping[Key, object]) -> NodeConfig:
     return msgspec.convert(spec, NodeConfig)
 
 
-def parse(data: bytes, what: str) -> NodeConfig:
+def _no_key(name: str) -> str:
+    nearest = difflib.get_close_matches(name[:60], [key.name for key in all_keys()], n=1, cutoff=0)[0]
+    return f"{name[:60]} is not a key; did you mean {nearest}?"
+
+
+def parse_stored(data: bytes, what: str) -> NodeConfig:
+    """Reads a node's own file, to which a later release may have added keys."""
+    return parse(data, what, later_keys=True)
+
+
+def ignored(data: bytes, what: str) -> list[str]:
+    """A message for each key that `parse_stored` ignores."""
+    unknown = envfile.read(data, what).keys() - {FORMAT_KEY, *(key.name for key in all_keys())}
+    return [f"{what}: {_no_key(name)} It is ignored, in case a later release wrote it" for name in sorted(unknown)[:5]]
+
+
+def parse(data: bytes, what: str, *, later_keys: bool = False) -> NodeConfig:
     """A key's last line counts, and empty means the default. A mistake is never quoted: it may hold a token."""
     known = {key.name: key for key in all_keys()}
     values: dict[Key, object] = {}
@@ -102,8 +122,8 @@ def parse(data: bytes, what: str) -> NodeConfig:
                 if text != FORMAT:
                     raise ValueError(f"this monok8s reads format {FORMAT} only; use a newer one")
             elif name not in known:
-                nearest = difflib.get_close_matches(name[:60], known, n=1, cutoff=0)[0]
-                raise ValueError(f"{name[:60]} is not a key; did you mean {nearest}?")
+                if not (later_keys and name.startswith("MKS_")):
+                    raise ValueError(_no_key(name))
             elif text:
                 values[known[name]] = value_of(known[name], text)
             else:

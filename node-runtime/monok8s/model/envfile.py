@@ -11,7 +11,8 @@ MAX_SIZE = 64 * 1024
 _LINE = re.compile(r"(?:export\s+)?(\w+)\s*=(.*)")
 # Not str.splitlines, which also breaks at a form feed or U+2028 inside a value.
 _LINE_END = re.compile(r"\r\n?|\n")
-_QUOTED_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.)|(\s+#.*)""")
+# A comment's blanks are matched from their first only, or a long run of them would be scanned once for each.
+_QUOTED_OR_COMMENT = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.)|((?<!\s)\s+#.*|\s#.*)""")
 # A shell drops these two backslashes between double quotes, and shlex does not.
 _ESCAPE = re.compile(r"\\([$`])|(\\.)")
 

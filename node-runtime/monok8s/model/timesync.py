@@ -19,4 +19,5 @@ def sources(board: Board, network: Network) -> list[str]:
 
 def chrony_conf(source_lines: list[str]) -> str:
     # There is no driftfile, which chrony would write to the flash every hour.
-    return "".join(f"{line}\n" for line in (*source_lines, "makestep 1 3", "rtcsync", "cmdport 0"))
+    # Any number of steps: after a first server that was wrong, slewing would take twelve times the error.
+    return "".join(f"{line}\n" for line in (*source_lines, "makestep 1 -1", "rtcsync", "cmdport 0"))
