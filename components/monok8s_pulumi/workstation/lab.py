@@ -25,6 +25,8 @@ BOARD = "lab"
 _LAB_LABEL, _ADDRESS_LABEL, _BOARD_LABEL = "io.monok8s.lab", "io.monok8s.address", "io.monok8s.board"
 # The clock and the modules are the host's. Some hosts cannot grant SYS_RESOURCE, and a device does without it.
 _CAPABILITIES = ("--cap-add=ALL", "--cap-drop=SYS_TIME", "--cap-drop=SYS_MODULE", "--cap-drop=SYS_RESOURCE")
+# Fedora's engine labels each container, and its policy denies mounts, loop devices and /dev/net/tun.
+_NO_SELINUX = "--security-opt=label=disable"
 _UNCONFINED = tuple(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "apparmor", "systempaths"))
 
 
@@ -74,8 +76,8 @@ def _board_of(container: dict[str, Any]) -> str:
 
 def _create_arguments(board: str, address: IPv4Interface, image: str) -> list[str]:
     if in_qemu(board):
-        return qemu.create_arguments(boards.find(board).board, address, image)
-    return [*_CAPABILITIES, *_UNCONFINED, "--cgroupns=private", "--device-cgroup-rule=a *:* rwm", image]
+        return [_NO_SELINUX, *qemu.create_arguments(boards.find(board).board, address, image)]
+    return [_NO_SELINUX, *_CAPABILITIES, *_UNCONFINED, "--cgroupns=private", "--device-cgroup-rule=a *:* rwm", image]
 
 
 class Lab(NamedTuple):
@@ -115,7 +117,7 @@ class Lab(NamedTuple):
         if not filtering.exists() or filtering.read_text().strip() == "0":
             return False
         bridge = "br-" + docker.call("network", "inspect", "--format={{.Id}}", self.name)[:12]
-        options = ("--rm", "--network=host", "--cap-add=NET_ADMIN", "--entrypoint=sh", self._label)
+        options = ("--rm", "--network=host", "--cap-add=NET_ADMIN", _NO_SELINUX, "--entrypoint=sh", self._label)
         rules = docker.call("run", *options, image, "-c", "iptables-nft-save; iptables-legacy-save; true")
         return any(bridge in rule and ("! -s" in rule or "! -d" in rule) for rule in rules.splitlines())
 
