@@ -1,4 +1,5 @@
 # Every part of a release. The targets are uboot-tools, initramfs, node-control, root, medium and lab.
+# workstation/releaseinputs.py says which stages and files count for which release's id.
 # The builder holds the workstation's CA certificates, so no shipped stage may descend from it.
 # The builder's stages run on the workstation's processor, and those from `base` on ARCHITECTURE's, under emulation.
 ARG BUILDER
@@ -9,6 +10,8 @@ ARG CLUSTER=cluster-tree
 # For a board with U-Boot, BOOT is u-boot and KERNEL is what kernel/Dockerfile has built.
 ARG BOOT=no-boot
 ARG KERNEL=no-boot
+# The image that the target uboot-tools has built.
+ARG UBOOT_TOOLS=uboot-tools
 # For the flavor alpine, ALPINE and CRIO are local images with an archive each: see workstation/alpine.py.
 ARG FLAVOR=debian
 ARG ALPINE=no-additions
@@ -83,6 +86,8 @@ RUN cross=$(echo "$ARCHITECTURE" | sed 's/amd64/x86_64/; s/arm64/aarch64/')-linu
 FROM scratch AS uboot-tools
 COPY --from=uboot-tools-build /out /
 
+FROM ${UBOOT_TOOLS} AS uboot-tools-image
+
 FROM tools AS bootstrap
 ARG ARCHITECTURE
 COPY image/build/dpkg-excludes /src/
@@ -96,7 +101,7 @@ RUN mmdebstrap --quiet --mode=root --skip=chroot/mount,check/qemu --variant=apt 
 # What the installer and a node share.
 FROM scratch AS base
 COPY --from=bootstrap /out /
-COPY --from=uboot-tools / /usr/bin/
+COPY --from=uboot-tools-image / /usr/bin/
 
 # kubeadm takes any systemctl for a sign that systemd runs the services, so there must be none.
 FROM base AS system
@@ -172,7 +177,7 @@ RUN --mount=from=tools,source=/etc/workstation-ca.pem,target=/mnt/ca.pem \
         ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables keepalived \
         kmod nftables openrc openssh-keygen openssh-server openssl procps-ng python3 skopeo util-linux zstd \
  && python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*
-COPY --from=uboot-tools / /usr/bin/
+COPY --from=uboot-tools-image / /usr/bin/
 
 # Its own pip picks the wheels for musl and for its Python. They lie where Debian has them.
 FROM alpine-base AS alpine-libraries
@@ -255,7 +260,11 @@ COPY image/node-requirements.txt /src/
 RUN apt-get update -qq \
  && apt-get install -qq --no-install-recommends cryptsetup-bin device-tree-compiler e2fsprogs fdisk u-boot-tools >/dev/null \
  && pip install -q --require-hashes -r /src/node-requirements.txt
-COPY image /src
+COPY image/build /src/build
+COPY image/root /src/root
+COPY image/alpine /src/alpine
+COPY image/installer /src/installer
+COPY image/alpine-versions.json /src/
 COPY node-runtime /runtime
 ENV PYTHONPATH=/runtime
 

@@ -33,7 +33,8 @@ def preview(checkout, board):
 
 
 def test_the_mono_example(checkout):
-    assert [name for name in preview(checkout, None).steps if "mono-gateway" in name]
+    run = preview(checkout, None)
+    assert {f"release-mono-gateway-{part}" for part in ("kernel", "root", "uboot-tools")} <= run.steps.keys()
 
 
 def test_a_board_from_a_folder_outside_the_project(checkout, tmp_path):

@@ -21,6 +21,7 @@ CHILDREN = {
     "keys": [f"{COMMAND} keys"],
     "release": [
         f"{COMMAND} release-builder",
+        f"{IMAGE} release-lab-uboot-tools",
         f"{IMAGE} release-lab-initramfs",
         f"{IMAGE} release-lab-node-control",
         f"{IMAGE} release-lab-root",

@@ -6,7 +6,8 @@ from components.engine import changes
 from support.exports import export, recipe_of
 from tools import files
 
-BUILDS = ["release-builder", *(f"release-lab-{part}" for part in ("initramfs", "node-control", "root", "firmware"))]
+PARTS = ("uboot-tools", "initramfs", "node-control", "root", "firmware")
+BUILDS = ["release-builder", *(f"release-lab-{part}" for part in PARTS)]
 
 
 @pytest.fixture

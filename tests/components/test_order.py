@@ -2,9 +2,12 @@ import pytest
 
 from components.mocked import evaluate
 
-BUILDS = {"release-builder", "release-lab-initramfs", "release-lab-node-control", "release-lab-root"}
+BUILDS = {"release-builder", *(f"release-lab-{part}" for part in ("uboot-tools", "initramfs", "node-control", "root"))}
 FLASHES = {"fleet-cp1-flash-1", "fleet-w1-flash-1", "fleet-w2-flash-1"}
 AFTER = {
+    "release-lab-uboot-tools": {"release-builder"},
+    "release-lab-initramfs": {"release-lab-uboot-tools"},
+    "release-lab-node-control": {"release-lab-uboot-tools"},
     "release-lab-root": BUILDS - {"release-lab-root"},
     "release-lab-bundle": {"keys", *BUILDS},
     "fleet-lab": {"release-lab-firmware"},

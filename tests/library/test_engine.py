@@ -61,7 +61,7 @@ def test_between_a_project_and_a_checkout_only_the_images_differ(first, tmp_path
     checkout = Checkout(tmp_path, api.server_port)
     shutil.copy(first.state, checkout.state)
     shutil.copy(first.settings, checkout.settings)
-    images = ("initramfs", "node-control", "root", "firmware")
+    images = ("uboot-tools", "initramfs", "node-control", "root", "firmware")
     assert changes(checkout.run("preview")) == {f"release-lab-{name}": ["update"] for name in images}
 
 

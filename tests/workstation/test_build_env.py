@@ -26,7 +26,7 @@ def test_the_layers_give_the_release_that_a_stack_would(stackless_run, built, en
     WORK.write_bytes("\r\n".join(lines).encode(encoding))
     assert stackless_run("make release", BUILD_TAG="a $b #c", IMAGE_REPOSITORY="registry.lan/team") == 0
     image = ImageConfig(revision="a $b #c", apt_proxy="proxy.lan:3142", repository="registry.lan/team")
-    assert built == [(Recipe.of(Version.parse("1.32.3"), image), "lab")]
+    assert built == [(Recipe.of(Version.parse("1.32.3"), image, ["lab"]), "lab")]
     assert aptproxy.variables() == {"http_proxy": "http://proxy.lan:3142"}
 
 

@@ -16,10 +16,11 @@ from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s.model.plan import plan
 from monok8s.model.versions import ReleaseId, Version
-from monok8s_pulumi import boards, sources
+from monok8s_pulumi import boards
 from monok8s_pulumi.cli import main
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.workstation import blanks, bundlefile, bundles, cache, docker, kubeconfig, offline, recipe
+from monok8s_pulumi.workstation.releaseinputs import Source
 from support.bundles import flipped, make_bundle
 from support.exports import export, recipe_of, stand_in_for_docker
 from workstation.fakes import KEYS
@@ -30,8 +31,8 @@ pytestmark = pytest.mark.skipif(boards.workstation_architecture() != "amd64", re
 @pytest.fixture(autouse=True)
 def releases(tmp_path, monkeypatch):
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
-    digest = sources.digest()
-    monkeypatch.setattr(sources, "digest", lambda *_: digest)
+    source = Source.read()
+    monkeypatch.setattr(Source, "read", lambda: source)
     return tmp_path / "cache/releases"
 
 
@@ -138,7 +139,8 @@ def test_what_is_no_file_is_refused_without_waiting(tmp_path):
         (lambda index: index.update(format=2, parts=7), "has format 2"),
         (lambda index: index["parts"][-1]["files"][0].update(name="../../out"), "cannot be read"),
         (lambda index: index["parts"][-1]["files"][0].update(name="/out"), "cannot be read"),
-        (lambda index: index["parts"][-1].update(name="../../out"), "has no lab device for an amd64 workstation"),
+        (lambda index: index["parts"][-1].update(name="../../out"), "from another monok8s source"),
+        (lambda index: index["parts"][-1].update(board="arm64"), "has no lab device for an amd64 workstation"),
         (lambda index: index["parts"][0].update(name=index["release"]), "lists a part twice"),
         (lambda index: index["parts"][0].update(name=recipe_of("1.32.3").id), "not the release that its manifest"),
         (lambda index: index["parts"][0]["files"][1].update(name="other"), "not the release that its manifest"),
@@ -163,6 +165,7 @@ def test_a_part_that_nothing_asks_for_goes_nowhere(file, releases, tmp_path):
     [
         ({"version": "1.34.0"}, "is for version 1.34.3, and the stack is at 1.34.0; set version to 1.34.3"),
         ({"revision": "2", "packages": ("jq",)}, "a configuration that differs in image.packages, image.revision"),
+        ({"flavor": "alpine"}, "a configuration that differs in image.flavor;"),
         ({"board_names": ("lab", "qemu")}, "has no release for the board qemu"),
     ],
 )
@@ -172,8 +175,18 @@ def test_a_file_for_another_configuration_says_what_differs(file, releases, chan
     assert not releases.exists()
 
 
+def test_a_board_of_ones_own_can_be_exported_and_taken(tmp_path):
+    (tmp_path / "board.json").write_text(json.dumps({"extends": "qemu", "name": "mine"}))
+    recipe = recipe_of(boards=[str(tmp_path)])
+    with pytest.MonkeyPatch.context() as patch:
+        stand_in_for_docker(patch, tmp_path / "exporter")
+        offline.export(tmp_path / "file", recipe, ["mine"], [])
+    assert ("release", recipe.id, "mine") in offline.take(tmp_path / "file", recipe, ["mine"], unpack=True).held
+
+
 def test_a_file_from_another_source_says_so(file, monkeypatch, capsys):
-    monkeypatch.setattr(sources, "digest", lambda *_: "f" * 64)
+    other = Source(Source.read().groups | {"common": "f" * 64})
+    monkeypatch.setattr(Source, "read", lambda: other)
     with pytest.raises(Failure, match="from another monok8s source; use the same commit"):
         take(file)
     assert monok8s(monkeypatch, "bundle", "show", file) == 0

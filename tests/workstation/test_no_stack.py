@@ -10,9 +10,12 @@ from monok8s.host.status import DeviceStatus
 from monok8s.model import clusterenv, documents, install
 from monok8s.model.errors import Failure
 from monok8s.model.release import Catalog, parse_catalog
+from monok8s.model.versions import Version
 from monok8s_pulumi.cli import keys
+from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.workstation import bundles, medium
+from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.ssh import Connection
 from support.bundles import make_bundle
 from workstation.fakes import KEYS
@@ -186,6 +189,20 @@ def test_a_folder_lists_each_release_once_with_files_that_a_node_accepts(monok8s
         assert (manifest.id, held) == (entry.id, make_bundle(entry.id).packed)
         with pytest.raises(Failure, match="not signed"):
             signatures.verified(b"{}", Path("www", entry.url, "manifest.json.sig").read_bytes(), KEYS.release.public)
+
+
+def test_boards_that_are_published_in_turn_end_under_one_id(monok8s):
+    def newest():
+        catalog = parse_catalog(Path("www/catalog.json").read_bytes())
+        return catalog.resolve("1.34.3"), {e.board for e in catalog.releases if e.id == str(catalog.resolve("1.34.3"))}
+
+    for board in ("lab", "qemu"):
+        assert monok8s(f"publish www --kube-version 1.34.3 --board {board}") == 0
+    both = newest()
+    assert both == (Recipe.of(Version(1, 34, 3), ImageConfig(), ["lab", "qemu"]).release, {"lab", "qemu"})
+    assert (monok8s("publish www --kube-version 1.34.3 --board lab"), newest()) == (0, both)
+    assert monok8s("publish www --kube-version 1.34.3 --board lab --revision 2") == 0
+    assert newest()[1] == {"lab"}
 
 
 def test_a_folder_of_other_keys_is_refused(monok8s):

@@ -56,7 +56,7 @@ def test_every_reboot_is_listed_in_order(old, new):
     ]
 
 
-@pytest.mark.parametrize("inputs", ['{"monok8s": "00000000"}', "", "junk", "[1]", "{}"])
+@pytest.mark.parametrize("inputs", ["", "junk", "[1]", "{}"])
 def test_another_monok8s_is_named_as_the_cause(new, inputs):
     nodes = [node("cp1", "v1.34.3+00000000", labels=PLANE, inputs=inputs)]
     assert told(new, nodes)[0] == "The release changes because of: monok8s itself."

@@ -9,7 +9,8 @@ from monok8s.model.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi import sources
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation.recipe import DOCKERFILE, Recipe
+from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.workstation.releaseinputs import DOCKERFILE
 from tools import files
 from tools.offline_plugins import build_context
 
@@ -18,6 +19,7 @@ from tools.offline_plugins import build_context
 def root(tmp_path, monkeypatch):
     shutil.copy(sources.ROOT / ".dockerignore", tmp_path)
     files.write(tmp_path / DOCKERFILE, "FROM scratch\n")
+    shutil.copy(sources.ROOT / "image/versions.json", tmp_path / "image")
     files.write(tmp_path / "initramfs/init", "one")
     monkeypatch.setattr(sources, "ROOT", tmp_path)
     return tmp_path
@@ -69,7 +71,7 @@ def test_modes_and_times_do_not_count(root):
         ("Pulumi.dev.yaml", False),
     ],
 )
-def test_a_file_counts_exactly_if_docker_gets_it(root, path, counts):
+def test_a_new_file_counts_exactly_if_docker_gets_it(root, path, counts):
     before = recipe()
     files.write(root / path, "new")
     assert (recipe() != before) == counts

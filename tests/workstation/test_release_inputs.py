@@ -60,7 +60,7 @@ def engine(monkeypatch, tmp_path):
 def test_each_input_changes_the_id_and_its_own_digest_alone(motd, key, value):
     plain, changed = recipe(), recipe(**{key: value})
     assert changed.id != plain.id
-    assert changed.inputs == {"monok8s": plain.inputs["monok8s"], f"image.{key}": changed.inputs[f"image.{key}"]}
+    assert changed.inputs == plain.inputs | {f"image.{key}": changed.inputs[f"image.{key}"]}
     assert {len(digest) for digest in changed.inputs.values()} == {8}
     assert json.loads(changed.root("lab").arguments["INPUTS"]) == changed.inputs
 

@@ -6,15 +6,17 @@ from contextlib import chdir
 from pathlib import Path
 
 from monok8s.model.errors import Failure
+from monok8s.model.flavor import Flavor
 from monok8s.model.layout import MIB
 from monok8s.model.versions import ReleaseId, Version
-from monok8s_pulumi import boards, sources
+from monok8s_pulumi import boards
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
 from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.cli.table import aligned
 from monok8s_pulumi.config import ConfigError, StackConfig, parse_config
 from monok8s_pulumi.workstation import aptproxy, bundlefile, kubeconfig, offline
 from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.workstation.releaseinputs import Source
 
 log = logging.getLogger(__name__)
 
@@ -86,11 +88,12 @@ def _show(arguments: Arguments) -> None:
     with bundlefile.opened(arguments.file) as file:
         file.verify()
     index = file.index
-    is_ours = sources.digest()[:8] == index.inputs.get("monok8s")
+    source = Source.read()
+    is_ours = index.inputs.get("monok8s") in {source.of_flavor(flavor.value)[:8] for flavor in Flavor}
     facts = [
         ["Release", index.release],
         ["Source", f"{index.inputs.get('monok8s')}, {'as in' if is_ours else 'which differs from'} this checkout"],
-        ["Settings", ", ".join(sorted(index.inputs.keys() - {"monok8s"})) or "the defaults"],
+        ["Settings", ", ".join(sorted(key for key in index.inputs if key.startswith("image."))) or "the defaults"],
         ["Fingerprint", file.fingerprint],
     ]
     parts = [[part.kind, part.name, part.board, f"{part.size / MIB:.0f} MiB"] for part in index.parts]

@@ -1,13 +1,16 @@
 """`monok8s publish`: signs a release and lists it in a catalog, for an OSUpgrade to name."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from monok8s.host import depot, signatures
 from monok8s.model import names
 from monok8s.model.errors import Failure
 from monok8s.model.layout import MIB
-from monok8s.model.release import Catalog
+from monok8s.model.release import Catalog, CatalogEntry
+from monok8s.model.versions import ReleaseId
+from monok8s_pulumi import boards
 from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
 from monok8s_pulumi.cli.stack import Stack
@@ -16,6 +19,7 @@ from monok8s_pulumi.steps.requests import BuilderRequest
 from monok8s_pulumi.workstation import bundles, uploads
 from monok8s_pulumi.workstation.bundles import Bundle
 from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.ssh import Connection
 
 
@@ -51,6 +55,16 @@ def _into_depot(bundle: Bundle, connection: Connection) -> None:
         uploads.send_bundle(bundle, connection)
 
 
+def _with_published_boards(recipe: Recipe, board: str, published: Sequence[CatalogEntry]) -> Recipe:
+    """Adds the built-in boards that were published from the same source and settings: an OSUpgrade names one id."""
+    version, own = recipe.release.version, recipe.folders.get(board, board)
+    for release_id in reversed([entry.id for entry in published if ReleaseId.parse(entry.id).version == version]):
+        settings = {own if entry.board == board else entry.board for entry in published if entry.id == release_id}
+        if settings <= {own, *boards.names()} and Recipe.of(version, recipe.image, settings).id == release_id:
+            return Recipe.of(version, recipe.image, {own, *settings})
+    return recipe
+
+
 def _publish(stack: Stack, arguments: Arguments) -> None:
     if not arguments.folder and not arguments.depot:
         raise Failure("name a FOLDER that an HTTP server serves, or a device with --depot, or both")
@@ -58,14 +72,18 @@ def _publish(stack: Stack, arguments: Arguments) -> None:
     if arguments.folder:
         _require_own(arguments.folder, keys)
     recipe, board = release.recipe_of(arguments)
-    prepare.make_builder(BuilderRequest(recipe=recipe, boards=(board,)))
-    bundle = bundles.ensure(recipe, board, keys)
-    if arguments.folder:
-        _into_folder(bundle, arguments.folder, keys)
-        print(f"{recipe.id} for {board} is in {arguments.folder / names.CATALOG}")
-    for connection in connections:
-        _into_depot(bundle, connection)
-        print(f"{recipe.id} for {board} is in {bundles.depot_url(connection.host.address)}/{names.CATALOG}")
+    catalogs = [connection.ask(Catalog, "depot", "list") for connection in connections]
+    catalogs += [depot.catalog(arguments.folder)] if arguments.folder else []
+    recipe = _with_published_boards(recipe, board, [entry for catalog in catalogs for entry in catalog.releases])
+    prepare.make_builder(BuilderRequest(recipe=recipe, boards=recipe.board_names))
+    for name in recipe.board_names:
+        bundle = bundles.ensure(recipe, name, keys)
+        if arguments.folder:
+            _into_folder(bundle, arguments.folder, keys)
+            print(f"{recipe.id} for {name} is in {arguments.folder / names.CATALOG}")
+        for connection in connections:
+            _into_depot(bundle, connection)
+            print(f"{recipe.id} for {name} is in {bundles.depot_url(connection.host.address)}/{names.CATALOG}")
 
 
 def add_to(top: Commands) -> None:

@@ -6,15 +6,14 @@ import pulumi_docker as docker
 
 from monok8s.model.errors import Failure
 from monok8s.model.versions import Version
-from monok8s_pulumi import boards
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.resources import supply
+from monok8s_pulumi.resources import lostimages, supply
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.push import PushRequest
 from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
 from monok8s_pulumi.workstation import aptproxy, context, lab, nodecontrol, offline
-from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part
+from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part, uboot_tools
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,27 +48,30 @@ class Release(pulumi.ComponentResource):
     def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Release", name, None, opts)
         self.recipe = Recipe.of(args.version, args.image, args.boards)
-        self.boards = tuple(sorted({boards.find(text).board.name for text in args.boards}))
+        self.boards = self.recipe.board_names
         self.supply = supply.of(args.bundle, self.recipe, self.boards) if args.bundle else None
         if self.supply:
             for board in self.boards:
                 self._bundle(f"{name}-{board}", board, args.keys, [])
         else:
             self._context = _context()
-            builder = step(f"{name}-builder", "builder", BuilderRequest(recipe=self.recipe, boards=self.boards), self)
+            self._context_digest = context.digest(self._context)
+            self._request = BuilderRequest(recipe=self.recipe, boards=self.boards)
+            self._builder = step(f"{name}-builder", "builder", self._request, self)
             for board in self.boards:
-                self._build(f"{name}-{board}", board, args.keys, builder)
+                self._build(f"{name}-{board}", board, args.keys)
             if (image := self.recipe.image).repository:
                 request = PushRequest(image=nodecontrol.name(image.repository), apt_proxy=image.apt_proxy)
-                pushed = step(f"{name}-push", "push-node-control", request, self, after=[builder])
+                pushed = step(f"{name}-push", "push-node-control", request, self, after=[self._builder])
                 self.node_control_image = pushed.stdout
         self.register_outputs({"id": self.recipe.id})
 
-    def _build(self, name: str, board: str, keys: Keys, builder: pulumi.Resource) -> None:
+    def _build(self, name: str, board: str, keys: Keys) -> None:
         folder = self.recipe.folder(board)
-        parts = [self._image(name, part(target, folder), [builder]) for target in ("initramfs", "node-control")]
+        tools = self._image(name, uboot_tools(folder.board.architecture), [])
+        parts = [self._image(name, part(target, folder), [tools]) for target in ("initramfs", "node-control")]
         if folder.board.kernel:
-            parts.append(self._image(name, kernel_of(folder), [builder]))
+            parts.append(self._image(name, kernel_of(folder), []))
         root = self._image(name, self.recipe.root(board), parts)
         if board == lab.BOARD:
             self._image(name, part("lab", folder), parts)
@@ -79,20 +81,25 @@ class Release(pulumi.ComponentResource):
         request = keys.value.apply(lambda value: BundleRequest(keys=value, recipe=self.recipe, board=board))
         step(f"{name}-bundle", "bundle", request, self, after=after)
 
-    def _image(self, name: str, build: Build, after: list[pulumi.Resource]) -> pulumi.Resource:
+    def _image(self, prefix: str, build: Build, after: list[docker.Image]) -> docker.Image:
+        name = f"{prefix}-{'firmware' if build.target == 'lab' else build.target}"
+        # No Dockerfile reads CONTEXT. With it the arguments in the state tell whether a build is due.
+        arguments = (
+            build.arguments | aptproxy.variables(self.recipe.image.apt_proxy) | {"CONTEXT": self._context_digest}
+        )
         return docker.Image(
-            f"{name}-{'firmware' if build.target == 'lab' else build.target}",
-            image_name=build.tag,
+            name,
+            image_name=lostimages.restored(name, build, arguments, self._request, self._builder, after),
             skip_push=True,
             build=docker.DockerBuildArgs(
                 context=self._context,
                 dockerfile=f"{self._context}/{build.dockerfile}",
                 target=build.target,
-                args=build.arguments | aptproxy.variables(self.recipe.image.apt_proxy),
+                args=arguments,
                 platform=build.platform,
                 network="host",
                 builder_version=docker.BuilderVersion.BUILDER_BUILD_KIT,
             ),
             # A delete does nothing, but would need an engine, which a workstation with a `bundle` may lack.
-            opts=pulumi.ResourceOptions(parent=self, depends_on=after, retain_on_delete=True),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[self._builder, *after], retain_on_delete=True),
         )

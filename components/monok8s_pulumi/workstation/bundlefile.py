@@ -55,7 +55,7 @@ class Part(Record, frozen=True, kw_only=True):
 class Index(Document, frozen=True, kw_only=True):
     release: _Word
     # As in `release.json`, to tell what differs from another configuration.
-    inputs: dict[_Word, _Word]
+    inputs: dict[Annotated[str, Meta(pattern=r"\A[ -~]{1,200}\Z")], _Word]
     parts: tuple[Part, ...]
 
 

@@ -60,6 +60,8 @@ def ensure_image(build: Build) -> None:
 def _build(build: Build) -> None:
     log.info("building %s", build.tag)
     builder.ensure()
+    for needed in build.needs:
+        ensure_image(needed)
     arguments = [f"--build-arg={name}={value}" for name, value in build.arguments.items()]
     options = (f"--target={build.target}", f"--tag={build.tag}", f"--platform={build.platform}", "--network=host")
     docker.build(*options, *arguments, f"--file={sources.ROOT / build.dockerfile}", sources.ROOT)

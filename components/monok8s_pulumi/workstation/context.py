@@ -1,5 +1,6 @@
 """Docker's context for `docker.Image`. Its path and its files' modes go into the state, so neither may be local."""
 
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -38,3 +39,10 @@ def for_pulumi() -> str:
         if not _is_current():
             _copy()
     return str(COPY)
+
+
+def digest(context: str) -> str:
+    """Changes whenever the plugin's own digest does, which makes it build again. So it covers modes too."""
+    root = Path(context)
+    modes = [(root / name).lstat().st_mode for name in sources.files(root)]
+    return hashlib.sha256(f"{sources.digest(root=root)} {modes}".encode()).hexdigest()[:16]

@@ -14,7 +14,7 @@ from monok8s.model.errors import Failure
 from monok8s.model.release import Manifest, SlotImage
 from monok8s_pulumi.boards import BoardFolder
 from monok8s_pulumi.workstation import aptproxy, bundles, docker, medium
-from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part
+from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, uboot_tools
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
 
 def write_uboot_tools(folder: BoardFolder, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    _copy_out(part("uboot-tools", folder), ["/fw_printenv", "/fw_setenv"], out)
+    _copy_out(uboot_tools(folder.board.architecture), ["/fw_printenv", "/fw_setenv"], out)
 
 
 def _write_boot_files(folder: BoardFolder, bundle: Path, out: Path) -> None:

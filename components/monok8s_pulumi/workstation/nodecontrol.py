@@ -14,9 +14,10 @@ from monok8s.host import files
 from monok8s.host.process import CommandFailure
 from monok8s.model.board import Architecture
 from monok8s.model.errors import Failure
-from monok8s_pulumi import boards, sources
-from monok8s_pulumi.workstation import builder, bundles, cache, docker, emulation
-from monok8s_pulumi.workstation.recipe import Build
+from monok8s_pulumi import boards
+from monok8s_pulumi.workstation import bundles, cache, docker, emulation
+from monok8s_pulumi.workstation.recipe import Build, for_architecture
+from monok8s_pulumi.workstation.releaseinputs import Source
 
 log = logging.getLogger(__name__)
 ARCHITECTURES: tuple[Architecture, ...] = get_args(Architecture)
@@ -27,12 +28,12 @@ _REFUSALS = ("unauthorized", "denied", "no basic auth credentials", "authenticat
 
 def name(repository: str, tag: str = "") -> str:
     """Without a tag it has a digest of the source, so that a node never takes an old image for a new one."""
-    return f"{repository}/node-control:{tag or sources.digest()[:8]}"
+    return f"{repository}/node-control:{tag or Source.read().common[:8]}"
 
 
 def files_of(architecture: Architecture) -> Build:
-    tag = f"{docker.LOCAL}/node-control:{sources.digest()[:8]}-{architecture}-files"
-    return Build("node-control", tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+    tag = f"{docker.LOCAL}/node-control:{Source.read().common[:8]}-{architecture}-files"
+    return for_architecture("node-control", tag, architecture)
 
 
 def _with_platform(source: str, architecture: Architecture, tag: str) -> None:

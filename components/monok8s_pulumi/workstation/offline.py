@@ -108,20 +108,29 @@ def _differences(index: Index, inputs: dict[str, str]) -> list[str]:
     return sorted(key for key in {*index.inputs, *inputs} if index.inputs.get(key) != inputs.get(key))
 
 
-def _why_not(index: Index, recipe: Recipe, missing: Need) -> str:
+def _why_not(index: Index, recipe: Recipe) -> str:
     again = "export it again"
-    if "monok8s" in (differing := _differences(index, recipe.inputs)):
-        return f"was exported from another monok8s source; use the same commit, unchanged, on both sides, or {again}"
-    if differing:
-        return f"was exported for a configuration that differs in {', '.join(differing)}; make them agree, or {again}"
-    if index.release != recipe.id:
-        held, wanted = ReleaseId.parse(index.release).version.bare, recipe.release.version.bare
+    other_source = (
+        f"was exported from another monok8s source; use the same commit, unchanged, on both sides, or {again}"
+    )
+    differing = _differences(index, recipe.inputs)
+    # Each flavor has files of its own.
+    if "monok8s" in differing and "image.flavor" not in differing:
+        return other_source
+    if absent := sorted({*recipe.board_names} - {part.board for part in index.parts}):
+        return f"has no release for the board {absent[0]}; {again}, with a device of that board in the stack"
+    own = boards.workstation_architecture()
+    has_lab = any(recipe.folder(name).board.emulator for name in recipe.board_names)
+    if has_lab and own not in {part.board for part in index.parts if part.kind == "image"}:
+        return f"has no lab device for an {own} workstation; export it on one"
+    if settings := [key for key in differing if key != "monok8s"]:
+        return f"was exported for a configuration that differs in {', '.join(settings)}; make them agree, or {again}"
+    held, wanted = ReleaseId.parse(index.release).version.bare, recipe.release.version.bare
+    if held != wanted:
         return (
             f"is for version {held}, and the stack is at {wanted}; set version to {held}, or name a file for {wanted}"
         )
-    if missing.kind == "image":
-        return f"has no lab device for an {missing.board} workstation; export it on one"
-    return f"has no {missing.kind} for the board {missing.board}; {again}, with a device of that board in the stack"
+    return other_source
 
 
 def _require_own_manifest(file: Opened, found: Part, recipe: Recipe) -> None:
@@ -172,8 +181,8 @@ def take(path: Path, recipe: Recipe, board_names: Collection[str], *, unpack: bo
     """Checks all of the file before any of it goes into the cache. The recipe, not the file, says where things go."""
     with bundlefile.opened(path) as file:
         held = {found.key: found for found in file.index.parts}
-        if missing := [need for need in _needs(recipe, board_names) if need.key not in held]:
-            raise Failure(f"{path} {_why_not(file.index, recipe, missing[0])}")
+        if any(need.key not in held for need in _needs(recipe, board_names)):
+            raise Failure(f"{path} {_why_not(file.index, recipe)}")
         file.verify()
         usable = [need for need in _needs(recipe, board_names, recipe.for_pinned_versions()) if need.key in held]
         for need in usable:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from monok8s.model import documents
-from monok8s.model.board import Board
+from monok8s.model.board import Architecture, Board
 from monok8s.model.documents import Record
 from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
@@ -16,8 +16,8 @@ from monok8s_pulumi import boards, sources
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake, building, network, origin, overlay, software
 from monok8s_pulumi.config.mistakes import Invalid
 from monok8s_pulumi.workstation import additions, alpine, aptproxy, builder, docker, kernel, upstream
+from monok8s_pulumi.workstation.releaseinputs import DOCKERFILE, Source
 
-DOCKERFILE = "image/Dockerfile"
 # The overlay counts by its files, and the others say only where things come through or go to.
 _NOT_COUNTED = ("overlay", "mirror", "aptProxy", "repository")
 
@@ -36,27 +36,47 @@ class Build(NamedTuple):
         return f"linux/{boards.workstation_architecture()}"
 
 
+class _Inputs(NamedTuple):
+    source: Source
+    image: ImageConfig
+    boards: list[Board]
+    # Of all that is the same for every version.
+    digests: dict[str, str]
+
+    def id_at(self, version: Version) -> ReleaseId:
+        counted = [version.bare, self.source.of_version(version, self.image, self.boards), self.digests]
+        return ReleaseId(version, hashlib.sha256(documents.encode(counted)).hexdigest()[:8])
+
+
 class Recipe(Record, frozen=True, kw_only=True):
     id: str
     image: ImageConfig
-    # The boards that are not built in: each one's folder, by its name.
+    # The names of the boards that share the id. One OSUpgrade moves them all, and it names one release.
+    board_names: tuple[str, ...] = ()
+    # The setting of each board that its name alone does not find: a folder, or a variant of a built-in board.
     folders: dict[str, str] = {}
     # Whether no board is limited to the versions that packages have.
     all_upstream: bool = False
 
     @classmethod
-    def of(cls, version: Version, image: ImageConfig, board_settings: Collection[str] = ()) -> Self:
+    def of(cls, version: Version, image: ImageConfig, board_settings: Collection[str] = ("lab",)) -> Self:
         used = {text: boards.find(text).board for text in sorted(board_settings)}
-        folders = {board.name: text for text, board in used.items() if boards.is_path(text)}
+        folders = {board.name: text for text, board in used.items() if text != board.name}
         for text, board in used.items():
             if board.name in folders and boards.find(text) != boards.find(folders[board.name]):
                 raise Failure(f"{text} and {folders[board.name]} are both named {board.name}; give each its own `name`")
-        return cls(
-            id=_id(version, _digests(image, folders)),
+        recipe = cls(
+            id="",
             image=_normal(image),
+            board_names=tuple(sorted({board.name for board in used.values()})),
             folders=folders,
             all_upstream=origin.all_upstream(image.source, used.values()),
         )
+        return msgspec.structs.replace(recipe, id=str(recipe._read().id_at(version)))
+
+    def _read(self) -> "_Inputs":
+        source, used = Source.read(), [self.folder(name) for name in self.board_names]
+        return _Inputs(source, self.image, [folder.board for folder in used], _digests(source, self.image, used))
 
     def folder(self, board: str) -> boards.BoardFolder:
         return boards.find(self.folders.get(board, board))
@@ -68,22 +88,21 @@ class Recipe(Record, frozen=True, kw_only=True):
     @property
     def inputs(self) -> dict[str, str]:
         """A short digest of each thing that is set and goes into the id, apart from the version."""
-        return _short(_digests(self.image, self.folders))
+        return _short(self._read().digests)
 
     def for_pinned_versions(self) -> list[ReleaseId]:
         """The same image at each version that an upgrade may pass through. The source and the overlay are read once."""
-        digests = _digests(self.image, self.folders)
-        versions = sources.UPSTREAM_HOPS if self.all_upstream else sources.pinned_versions()
-        return [ReleaseId.parse(_id(version, digests)) for version in versions]
+        inputs = self._read()
+        return list(map(inputs.id_at, sources.UPSTREAM_HOPS if self.all_upstream else sources.pinned_versions()))
 
     def _planned_digests(self) -> dict[str, str]:
-        digests = _digests(self.image, self.folders)
-        if _id(self.release.version, digests) != self.id:
+        inputs = self._read()
+        if inputs.id_at(self.release.version) != self.release:
             changed = " or ".join(
                 ["the source", *([overlay.KEY] if self.image.overlay else []), *self.folders.values()]
             )
             raise Failure(f"{changed} has changed since {self.id} was planned; run `pulumi up` again")
-        return digests
+        return inputs.digests
 
     def require_current(self) -> None:
         self._planned_digests()
@@ -152,10 +171,10 @@ def _normal(image: ImageConfig) -> ImageConfig:
     )
 
 
-def _digests(image: ImageConfig, folders: dict[str, str]) -> dict[str, str]:
+def _digests(source: Source, image: ImageConfig, used: list[boards.BoardFolder]) -> dict[str, str]:
     defaults = msgspec.to_builtins(ImageConfig())
-    digests = {"monok8s": sources.digest()}
-    digests |= {f"board {name}": boards.find(path).digest for name, path in folders.items()}
+    digests = {"monok8s": source.of_flavor(image.flavor)}
+    digests |= {f"board {folder.board.name}": source.of_board(folder) for folder in used}
     # Wherever `packages` is allowed, it builds what `auto` does.
     counted = msgspec.structs.replace(_normal(image), source="upstream" if image.source == "upstream" else "auto")
     for key, value in msgspec.to_builtins(counted).items():
@@ -170,21 +189,28 @@ def _short(digests: dict[str, str]) -> dict[str, str]:
     return {key: digest[:8] for key, digest in digests.items()}
 
 
-def _id(version: Version, digests: dict[str, str]) -> str:
-    return str(ReleaseId(version, hashlib.sha256(documents.encode([version.bare, digests])).hexdigest()[:8]))
+def uboot_tools(architecture: Architecture) -> Build:
+    tag = f"{docker.LOCAL}/uboot-tools:{Source.read().common[:8]}-{architecture}"
+    return Build("uboot-tools", tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+
+
+def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
+    tools = uboot_tools(architecture)
+    return Build(target, tag, tools.arguments | {"UBOOT_TOOLS": tools.tag}, needs=(tools,))
 
 
 def _build(target: str, tag: str, folder: boards.BoardFolder, arguments: dict[str, str]) -> Build:
-    board = folder.board
-    common = {"BUILDER": builder.IMAGE, "ARCHITECTURE": board.architecture, "BOARD": documents.encode(board).decode()}
-    if board.kernel:
+    build = for_architecture(target, tag, folder.board.architecture)
+    common, needs = build.arguments | {"BOARD": documents.encode(folder.board).decode()}, build.needs
+    if folder.board.kernel and target in ("root", "medium"):
         common |= {"BOOT": "u-boot", "KERNEL": kernel.tag(folder)}
-    return Build(target, tag, common | arguments)
+        needs += (kernel_of(folder),)
+    return build._replace(arguments=common | arguments, needs=needs)
 
 
 def part(target: str, folder: boards.BoardFolder) -> Build:
     """A build that is the same for every Kubernetes version."""
-    digest = hashlib.sha256(f"{sources.digest()} {folder.digest}".encode()).hexdigest()
+    digest = Source.read().of_parts(folder)
     return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{folder.board.name}", folder, {})
 
 
