@@ -93,14 +93,30 @@ def test_so_does_a_pin(root, monkeypatch):
     assert changed_by(lambda: monkeypatch.setattr(upstream, "_LAYOUT", 99)) == {"mono"}
 
 
-def test_a_comment_in_the_dockerfile_or_another_boards_file_changes_nothing(root):
+def test_a_comment_in_the_dockerfile_or_a_boards_fragment_changes_nothing(root):
     def comment():
         append(root / DOCKERFILE, "\n# A comment.\n")
-        append(root / "image/boards/qemu-arm64/board.config", "# A comment.\n")
+        for board in ("qemu", "qemu-arm64", "mono-gateway"):
+            append(root / f"image/boards/{board}/board.config", "\n# A comment.\n")
 
     pushed = nodecontrol.name("example.com/team")
     assert changed_by(comment) == set()
     assert nodecontrol.name("example.com/team") == pushed
+
+
+def test_a_setting_that_looks_like_a_comment_counts(root):
+    assert changed_by(lambda: append(root / "image/boards/qemu/board.config", "# CONFIG_A is not set\n")) == {"qemu"}
+
+
+def test_the_boards_of_one_stack_share_an_id_that_covers_each(root):
+    def shared():
+        return Recipe.of(Version(1, 34, 3), ImageConfig(), ["lab", "qemu"]).id
+
+    before = shared()
+    append(root / "image/boards/mono-gateway/board.config", "CONFIG_MORE=y\n")
+    assert shared() == before
+    append(root / "image/boards/qemu/board.config", "CONFIG_MORE=y\n")
+    assert shared() != before
 
 
 def stages_run_for(build):

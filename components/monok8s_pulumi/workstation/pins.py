@@ -77,6 +77,8 @@ def _git(root: Path) -> Iterator[Pin]:
     yield from _by_minor(
         Pin("git", f"{_GITHUB}/kubernetes/kubernetes", str(hop), file) for hop in sources.UPSTREAM_HOPS
     )
+    etcd = sorted({tag.partition("-")[0] for tag in sources.UPSTREAM_ETCD.values()})
+    yield from _by_minor(Pin("git", f"{_GITHUB}/etcd-io/etcd", f"v{one}", file) for one in etcd)
     for name in boards.names():
         kernel = boards.described(name).kernel
         for tree in (kernel.source, kernel.vendor) if kernel else ():

@@ -19,6 +19,8 @@ from monok8s_pulumi.workstation import kernel, upstream
 
 DOCKERFILE = "image/Dockerfile"
 COMMON = "common"
+# In a kernel's fragment, an empty line or a comment that Kconfig does not read.
+_REMARK = re.compile(rb"(?im)^(#(?!\s*CONFIG_\w+\s+is\s+not\s+set).*)?\n")
 
 
 def _stages(*names: str) -> list[str]:
@@ -93,7 +95,15 @@ class Source(NamedTuple):
         return _digest(self.common, self.groups[Flavor(flavor).value])
 
     def of_board(self, folder: BoardFolder) -> str:
-        return _digest(folder.digest, folder.board.kernel and [kernel.inputs_tag(folder), self.groups["u-boot"]])
+        if not (own := folder.board.kernel):
+            return folder.digest
+        # All the boards of a stack share its id, so a remark about one would reboot the others too.
+        built = {
+            path: _REMARK.sub(b"", content) if path.startswith("configure/fragments/") else content
+            for path, content in kernel.inputs(folder).items()
+        }
+        others = {name: content for name, content in folder.files.items() if name not in own.fragments}
+        return _digest(folder.board, built, others, self.groups["u-boot"])
 
     def of_parts(self, folder: BoardFolder) -> str:
         """For the images that are the same in every version and flavor: initramfs, media and lab devices."""
