@@ -37,17 +37,21 @@ RUN python3 /src/conda.py /src/versions.json /conda go
 ENV PATH=/conda/go/bin:/conda/bin:$PATH CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-trimpath \
     GOCACHE=/cache/build GOMODCACHE=/cache/modules
 
+# Go gives up on a download at the first fault, so `go list` fetches the modules first.
 FROM go AS etcd
 ARG ETCD
 COPY image/go/etcd-${ETCD} /module
 RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
+ && for pause in 2 5 15; do go list -deps tool >/dev/null && break; sleep $pause; done \
  && go build -ldflags=-s -o /out/etcd go.etcd.io/etcd/server/v3 \
  && go build -ldflags=-s -o /out/etcdctl go.etcd.io/etcd/etcdctl/v3 \
  && go build -ldflags=-s -o /out/etcdutl go.etcd.io/etcd/etcdutl/v3
 
 FROM go AS coredns
 COPY image/go/coredns /module
-RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && go build -ldflags=-s -o /out/coredns .
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
+ && for pause in 2 5 15; do go list -deps . >/dev/null && break; sleep $pause; done \
+ && go build -ldflags=-s -o /out/coredns .
 
 FROM tools AS pause
 COPY image/pause.c /src/

@@ -27,6 +27,13 @@ class ReleaseArgs:
     """A file from `monok8s bundle export`. With one, nothing is built."""
 
 
+def _recipe(args: ReleaseArgs) -> Recipe:
+    try:
+        return Recipe.of(args.version, args.image, args.boards)
+    except Failure as failure:
+        raise pulumi.RunError(str(failure)) from None
+
+
 def _context() -> str:
     try:
         return context.for_pulumi()
@@ -47,7 +54,7 @@ class Release(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Release", name, None, opts)
-        self.recipe = Recipe.of(args.version, args.image, args.boards)
+        self.recipe = _recipe(args)
         self.boards = self.recipe.board_names
         self.supply = supply.of(args.bundle, self.recipe, self.boards) if args.bundle else None
         if self.supply:

@@ -17,7 +17,10 @@ def call(*arguments: Word, stdin: bytes = b"", timeout: float = 300) -> str:
     try:
         return run("docker", *arguments, stdin=stdin, timeout=timeout).strip()
     except CommandFailure as failure:
-        if "connect to the docker" in failure.output.lower():
+        said = failure.output.lower()
+        if "connect to the docker" in said and "permission denied" in said:
+            raise Failure("you may not use the Docker engine; join the group `docker`, and log in again") from None
+        if "connect to the docker" in said:
             raise Failure("no Docker engine answers; start one, or run `make setup` and `. ./activate`") from None
         raise
 
