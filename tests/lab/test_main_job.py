@@ -53,8 +53,12 @@ def service_answers(workstation):
     return workstation.attempt("kubectl", "exec", "client", "--", *fetch).stdout.strip() == "server"
 
 
+def alarms(output):
+    return re.findall(r"(?im)^.*(?:\bwarning:|\bforbidden\b|\b404 page|\bHTTP 404).*$", output)
+
+
 def test_make_up_ends_with_a_working_cluster(workstation):
-    workstation.make("up")
+    assert alarms(workstation.make("up")) == []
     assert_cluster_runs(workstation, "v1.33.4", cp1="A", w1="A")
     assert etcd_version(workstation) == "3.5"
     outputs = json.loads(workstation.run("pulumi", "stack", "output", "--json"))
@@ -142,6 +146,7 @@ def test_a_new_version_previews_builds_and_the_rollout_alone(workstation):
     touched += ["rollout-depot", "rollout-upgrade", "rollout-follow"]
     assert workstation.changes() == dict.fromkeys(touched, "update")
     plan = workstation.preview()
+    assert alarms(plan) == []
     assert re.search(r"1\. cp1: v1\.33\.4\S+ to v1\.34\.3\S+; the API is away meanwhile\s+2\. w1: ", plan)
 
 
@@ -150,6 +155,7 @@ def test_the_upgrade_moves_both_nodes_and_keeps_their_data(workstation):
     for device in DEVICES:
         workstation.ssh(device, "echo before > /var/kept; echo before > /etc/lost")
     output = workstation.up()
+    assert alarms(output) == []
     phases = re.findall(r" (cp1|w1): (Staging|Verifying|Succeeded) v1\.34\.3", output)
     order = list(dict.fromkeys(phase for phase in phases if phase[1] != "Verifying"))
     assert order == [("cp1", "Staging"), ("cp1", "Succeeded"), ("w1", "Staging"), ("w1", "Succeeded")]
@@ -255,8 +261,10 @@ def test_make_down_with_the_devices_off_leaves_nothing(workstation):
     assert len(workstation.leftovers()) == 5
     for device in DEVICES:
         workstation.run("monok8s", "lab", "power-off", device)
-    workstation.make("down")
+    stack_file = workstation.stack_file.read_text()
+    assert alarms(workstation.make("down")) == []
     assert workstation.leftovers() == []
+    assert workstation.stack_file.read_text() == stack_file
     eventually(lambda: loop_devices() <= workstation.loops_before, "the loop devices are gone", 30)
     assert f"monok8s-{workstation.stack}" not in Path("/proc/mounts").read_text()
 
