@@ -8,6 +8,7 @@ from monok8s.host import etcd, files, paths
 from monok8s.model import backups
 from monok8s.model.backups import PKI_FILES, Schedule
 from monok8s.model.errors import Failure
+from monok8s.model.layout import MIB
 from monok8s_pulumi.workstation import backupfile
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -33,7 +34,15 @@ def test_when_a_snapshot_is_due(stored, keep, due):
 
 
 def test_each_cause_keeps_its_newest_and_one_from_a_wrong_clock_goes_first():
-    kept = [taken(24), taken(48), taken(1, "upgrade"), taken(2, "upgrade"), taken(999, "restore"), taken(5, "later")]
+    kept = [
+        taken(24),
+        taken(48),
+        taken(1, "upgrade"),
+        taken(2, "upgrade"),
+        taken(999, "restore"),
+        taken(9, "restore"),
+        taken(5, "later"),
+    ]
     surplus = [taken(72), taken(-900), taken(3, "upgrade")]
     assert set(backups.surplus(Schedule(keep=2), kept + surplus, NOW)) == set(surplus)
 
@@ -49,7 +58,7 @@ def healthy(rig, monkeypatch):
 def test_the_chore_takes_one_and_then_none(healthy):
     for _ in range(2):
         host.tend(healthy.machine)
-        assert [file.read_text() for file in paths.BACKUPS.iterdir()] == ["snapshot"]
+        assert [file.read_text() for file in paths.BACKUPS.glob("*.db")] == ["snapshot"]
 
 
 def test_a_snapshot_that_fails_or_does_not_fit_costs_no_earlier_one(healthy, monkeypatch):
@@ -64,10 +73,30 @@ def test_a_snapshot_that_fails_or_does_not_fit_costs_no_earlier_one(healthy, mon
     assert [file.read_text() for file in paths.BACKUPS.iterdir()] == ["old"]
 
 
+def test_a_snapshot_is_sent_with_the_keys_of_its_day_and_they_are_pruned_with_it(healthy):
+    files.save(paths.BACKUP_SCHEDULE, Schedule(keep=1))
+    for kind in ("db", "json"):
+        files.write(paths.BACKUPS / f"20200101T000000Z-scheduled-v1.34.0.{kind}", "old")
+    file = host.take(healthy.machine, "scheduled")
+    files.write(paths.PKI / "ca.key", "another")
+    host.send(file.name, out := io.BytesIO())
+    assert backupfile.received(out.getvalue()).pki["ca.key"] == b"ca.key"
+    assert sorted(paths.BACKUPS.iterdir()) == [file, file.with_suffix(".json")]
+    assert file.with_suffix(".json").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("free", "memory"), [(0, True), (100 * MIB, False)])
+def test_a_backup_needs_room_for_one_snapshot_in_memory_or_on_the_disk(healthy, monkeypatch, free, memory):
+    healthy.free = free
+    monkeypatch.setattr(host, "_fits_in_memory", lambda _: memory)
+    host.send("", out := io.BytesIO())
+    assert backupfile.received(out.getvalue()).snapshot == b"snapshot"
+
+
 def test_what_is_sent_is_what_is_received_and_leaves_nothing_behind(healthy):
     host.send("", out := io.BytesIO())
-    assert backupfile.received(out.getvalue()) == (b"snapshot", {name: name.encode() for name in PKI_FILES})
-    assert list(paths.BACKUPS.iterdir()) == []
+    assert backupfile.received(out.getvalue())[:2] == (b"snapshot", {name: name.encode() for name in PKI_FILES})
+    assert [*paths.BACKUPS.glob("*"), *paths.RUN.glob("*/*")] == []
     with pytest.raises(Failure, match="cut off"):
         backupfile.received(out.getvalue()[:-1])
     with pytest.raises(Failure, match="there is no snapshot"):

@@ -29,6 +29,7 @@ def start(monkeypatch, tmp_path):
         members.form()
         if not empty:
             members.ctl("cp1", "put", etcd.CONFIGURATION_KEY, "kept")
+            wait(lambda: None if backups.revision(etcd.database()) else "its database is written", 60, interval=0.05)
         network = Network(hostname="cp1", management_cidr=f"{members.addresses['cp1']}/24")
         config = NodeConfig(network=network, api_server_endpoint="localhost:6443" * (count > 1))
         images = {"coredns": Image(name="coredns:v1", content_name="", archive="")}
@@ -98,7 +99,26 @@ def test_one_of_three_joins_as_a_new_member_though_its_first_tries_are_cut_short
     wait(lambda: None if "kept" in members.ctl("cp1", "get", etcd.CONFIGURATION_KEY) else "its data", 60)
     after = {member["name"]: member["ID"] for member in etcd.listed(members.addresses["cp1"])}
     assert after.pop("cp1") != before.pop("cp1") and after == before
-    assert etcddata.fault() == ""
+    wait(etcddata.fault, 60)
+
+
+def test_one_that_was_restarted_with_no_data_under_its_old_id_is_replaced_too(start, monkeypatch):
+    members = start(3)
+    members.stop("cp1")
+    # A leader that remembers how far cp1 had come.
+    for name in ("cp2", "cp3"):
+        wait(lambda name=name: members.ctl(name, "put", "key", "value") and None, 60)
+    members.start("cp1")
+    wait(lambda: None if "value" in members.ctl("cp1", "get", "key") else "it has caught up", 60)
+    etcd.forbid_new_cluster()
+    members.stop("cp1")
+    shutil.rmtree(paths.ETCD / "member")
+    assert members.start("cp1").wait(60) != 0
+    assert any(paths.ETCD.glob("member/wal/*.wal"))
+    monkeypatch.setattr(etcd, "unready", lambda: "it has crashed")
+    wait(partial(etcddata.tend, members.machine), 60)
+    members.start("cp1")
+    wait(lambda: None if "kept" in members.ctl("cp1", "get", etcd.CONFIGURATION_KEY) else "its data", 60)
 
 
 def test_it_stays_out_of_a_cluster_that_is_empty_or_has_removed_its_node(start):

@@ -3,8 +3,7 @@ from cryptography.hazmat.primitives import serialization
 from msgspec.structs import replace
 
 from monok8s.model.errors import Failure
-from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.versions import Version
+from monok8s.model.planefiles import File
 from monok8s_pulumi.workstation import backupfile
 from support.pki import PEM, Pair
 from workstation.fakes import KEYS
@@ -12,19 +11,14 @@ from workstation.fakes import KEYS
 OTHER = replace(KEYS, access_seed=b"o" * 32)
 
 
-def snapshot(*versions):
-    text = "kind: ClusterConfiguration\nkubernetesVersion: {}\nnetworking:\n  dnsDomain: cluster.local\n"
-    text += "  podSubnet: 10.244.0.0/16\n  serviceSubnet: 10.96.0.0/12\n"
-    return bytes(16) + b"\xed\xda\x0c\xed" + "\0".join(map(text.format, versions)).encode()
-
-
 @pytest.fixture
 def backup(tmp_path):
     for name in ("ca", "front-proxy-ca", "etcd/ca", "sa"):
         pair = Pair("CN=ca").save(tmp_path / "pki" / name)
     public = pair.key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    (tmp_path / "pki/sa.crt").unlink()
     (tmp_path / "pki/sa.pub").write_bytes(public)
-    (tmp_path / "db").write_bytes(snapshot("v1.33.4", "v1.34.3", "v1.32.3"))
+    (tmp_path / "db").write_bytes(bytes(16) + b"\xed\xda\x0c\xed kubernetesVersion")
     return backupfile.plain(tmp_path / "db", tmp_path / "pki")
 
 
@@ -81,11 +75,9 @@ def test_a_wrong_part_is_named(backup, tmp_path, file, content, cause):
         backupfile.plain(tmp_path / "db", tmp_path / "pki")
 
 
-def test_a_snapshot_fits_its_own_minor_and_the_next_with_its_own_networks(backup):
-    for version in ("1.34.0", "1.35.3"):
-        backup.require_fit(NodeConfig(), Version.parse(version))
-    for version in ("1.33.4", "1.36.0"):
-        with pytest.raises(Failure, match=r"is of v1\.34\.3"):
-            backup.require_fit(NodeConfig(), Version.parse(version))
-    with pytest.raises(Failure, match=r"serviceSubnet is 10\.96\.0\.0/12"):
-        backup.require_fit(NodeConfig(service_subnet="10.97.0.0/16"), Version.parse("1.34.3"))
+def test_other_files_among_the_keys_come_along(backup, tmp_path):
+    for name in ("encryption.yaml", "apiserver.key"):
+        (tmp_path / "pki" / name).write_text(name)
+    backup = backupfile.plain(tmp_path / "db", tmp_path / "pki")
+    assert backup.extras.files == {"/etc/kubernetes/pki/encryption.yaml": File(content=b"encryption.yaml")}
+    assert backupfile.opened(backupfile.sealed(backup, [KEYS.access.public]), KEYS, "f") == backup

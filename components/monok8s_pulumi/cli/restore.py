@@ -13,15 +13,20 @@ from monok8s.cluster.api import Api
 from monok8s.host import files, paths
 from monok8s.host.status import DeviceStatus
 from monok8s.host.waiting import wait
+from monok8s.model import kubeadm
+from monok8s.model.backups import PlaneFiles
+from monok8s.model.changes import with_profile
 from monok8s.model.errors import Failure
-from monok8s.model.membership import Enrolment
+from monok8s.model.journal import Stage
 from monok8s.model.versions import ReleaseId
 from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.steps import depot, flash, membership, planes, profile, settings
+from monok8s_pulumi.steps import depot, flash, membership, planes, profile, replacement, settings
+from monok8s_pulumi.steps.etcdnode import EtcdNode
 from monok8s_pulumi.steps.requests import BundleRequest, DepotRequest, Flashed, FlashOrder, JoinRequest, ProfileRequest
-from monok8s_pulumi.workstation import cache
+from monok8s_pulumi.workstation import cache, restoreplan
 from monok8s_pulumi.workstation.backupfile import Backup
 from monok8s_pulumi.workstation.patience import once_reachable
+from monok8s_pulumi.workstation.restoreplan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +57,18 @@ def _with_endpoint(value: Any, host: str, port: str) -> Any:
     )
 
 
+def _require_restorable(name: str, status: DeviceStatus, *, replacing: bool) -> None:
+    if status.member and not replacing:
+        raise Failure(f"{name} holds a cluster. To erase it and all that was written since, add --replace")
+    if not status.installer and not status.takes_changes:
+        raise Failure(f"{name} runs {status.release}, which cannot restore; upgrade it, or raise its generation")
+    if status.hop and status.hop.stage in (Stage.ARMED, Stage.TRIAL):
+        raise Failure(f"{name} is being upgraded to {status.hop.release}; wait until it has ended or rolled back")
+
+
 class _Restore:
-    def __init__(self, stack: Stack, backup: Backup) -> None:
-        self._stack, self._backup, self._orders = stack, backup, _orders(stack)
+    def __init__(self, stack: Stack) -> None:
+        self._stack, self._orders = stack, _orders(stack)
         self._devices = {name: stack.devices[name] for name in self._orders}
         self._planes = [device for device in self._devices.values() if device.role == "control-plane"]
         if not self._planes or not stack.results("cluster"):
@@ -67,41 +81,42 @@ class _Restore:
     def _statuses(self) -> dict[str, DeviceStatus | Failure]:
         return dict(zip(self._devices, planes.statuses(map(self._stack.connection, self._devices)), strict=True))
 
-    def check(self, *, replacing: bool) -> None:
-        statuses = self._statuses()
-        order = self._orders[self._first.host.name]
-        for name in (plane.host.name for plane in self._planes):
-            if isinstance(status := statuses[name], Failure):
+    def _nodes(self) -> list[EtcdNode]:
+        return [EtcdNode(self._stack.connection(plane.host.name)) for plane in self._planes]
+
+    def check(self, backup: Backup, *, replacing: bool) -> Plan:
+        statuses, order = self._statuses(), self._orders[self._first.host.name]
+        held: list[PlaneFiles] = []
+        releases = []
+        for node in self._nodes():
+            if isinstance(status := statuses[node.name], Failure):
                 raise Failure(f"{status}. Switch it on, start a blank device there, or remove it from `devices`")
-            if status.member and not replacing:
-                raise Failure(f"{name} holds a cluster. To erase it and all that was written since, add --replace")
-            if not status.installer and not status.takes_changes:
-                raise Failure(
-                    f"{name} runs {status.release}, which cannot restore; upgrade it, or raise its generation"
-                )
-            release = ReleaseId.parse(status.release or order.recipe.id)
-            self._backup.require_fit(order.node, release.version)
+            _require_restorable(node.name, status, replacing=replacing)
+            releases.append(ReleaseId.parse(status.release or order.recipe.id))
+            held += () if status.installer else node.facts.held
+        with replacement.before_any_change():
+            plan = restoreplan.examine(backup, held)
+            for release in releases:
+                plan.require_fit(order.node, release.version)
+        return plan
 
     def flash_blanks(self) -> None:
         blank = [name for name, said in self._statuses().items() if isinstance(said, DeviceStatus) and said.installer]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(flash.flash, (self._orders[name] for name in blank)))
 
-    def form(self) -> None:
-        log.info("%s: unpacking the snapshot", self._first.host.name)
-        self._first.run("ctl", "backup", "stage", request=self._backup.contents, then=[self._backup.snapshot])
-        connections = {plane.host.name: self._stack.connection(plane.host.name) for plane in self._planes}
-        statuses = {name: once_reachable(connection.status) for name, connection in connections.items()}
-        for name in (name for name, status in statuses.items() if status.member):
-            try:
-                kept = connections[name].run("ctl", "backup", "before-restore").decode().strip()
-                log.info("%s: keeping what it holds as the snapshot %s", name, kept)
-            except Failure as failure:
-                log.warning("warning: what it holds cannot be kept: %s", failure)
-        for name in (name for name, status in statuses.items() if status.attempted):
-            connections[name].run("ctl", "leave", "abandon")
-        membership.enrol(self._first, Enrolment(restore=True))
+    def form(self, plan: Plan) -> None:
+        replacement.replace_etcd(self._nodes(), plan, self._stack.name)
         self._admin = planes.admin_kubeconfig(self._first)
+
+    def _set_taints(self, api: Api, name: str) -> None:
+        """The snapshot's Node has those of its day, and the stack would see nothing to change."""
+        config = self._orders[name].node
+        for wanted in self._stack.requests("profile", ProfileRequest):
+            if wanted.device.host.name == name:
+                config = with_profile(config, wanted.profile)
+        if taints := kubeadm.taints(config):
+            wait(partial(api.change_taints, name, [], taints), 60, quiet=True)
 
     def _drop_the_past(self, api: Api) -> None:
         """The other control planes join anew, and a hop of that day must not go on."""
@@ -113,6 +128,8 @@ class _Restore:
 
     def mend_objects(self) -> None:
         api = Api.of_kubeconfig(self._admin)
+        for name in self._devices:
+            self._set_taints(api, name)
         host, _, port = self._planes[0].endpoint.rpartition(":")
         for manifest, manager in self._stack.objects():
             wait(partial(api.apply, _with_endpoint(manifest, host, port), manager), 120, quiet=True)
@@ -124,11 +141,11 @@ class _Restore:
                 replace(request, keys=own.keys, recipe=own.recipe, kubeconfig=self._admin, control_planes=planes_)
             )
 
-    def _bring_in(self, device: Flashed) -> None:
+    def _bring_in(self, device: Flashed, ca: bytes) -> None:
         connection, api = self._stack.connection(device.host.name), Api.of_kubeconfig(self._admin)
         name = connection.host.name
         if device.role == "worker" and connection.status().member:
-            if connection.run("cat", str(paths.PKI / "ca.crt")).split() != self._backup.pki["ca.crt"].split():
+            if connection.run("cat", str(paths.PKI / "ca.crt")).split() != ca.split():
                 log.info("%s: leaving the cluster that was replaced", name)
                 connection.run("ctl", "reset")
             elif name in [node.name for node in once_reachable(api.nodes)]:
@@ -145,32 +162,35 @@ class _Restore:
         for wanted in self._stack.requests("profile", ProfileRequest):
             if wanted.device.host.name == name:
                 profile.apply(replace(wanted, kubeconfig=self._admin))
+        self._set_taints(api, name)
         for given in self._stack.requests("settings", settings.SettingsRequest):
             if given.host.name == name:
                 settings.apply(given)
 
-    def bring_in_devices(self) -> list[str]:
+    def bring_in_devices(self, ca: bytes) -> list[str]:
         """Returns the workers' faults."""
         for plane in self._planes:
-            self._bring_in(plane)
+            self._bring_in(plane, ca)
         faults = []
         for worker in (device for device in self._devices.values() if device.role == "worker"):
             try:
-                self._bring_in(worker)
+                self._bring_in(worker, ca)
             except Failure as failure:
                 faults.append(str(failure))
         return faults
 
 
 def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
-    restore = _Restore(stack, backup)
-    restore.check(replacing=replacing)
+    restore = _Restore(stack)
+    plan = restore.check(backup, replacing=replacing)
     restore.flash_blanks()
-    restore.form()
+    restore.form(plan)
     with suppress(OSError):
         files.write(cache.kubeconfig(stack.name), stack.kubeconfig, 0o600)
+    log.info("applying monok8s's own objects")
     restore.mend_objects()
-    if faults := restore.bring_in_devices():
+    log.info("joining the other devices")
+    if faults := restore.bring_in_devices(plan.backup.pki["ca.crt"]):
         raise Failure(
             f"the cluster is restored, but not every worker is back: {'; '.join(faults)}. One that was a member of "
             "the restored cluster returns by itself; raise the `generation` of any other"

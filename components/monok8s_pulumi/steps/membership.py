@@ -96,7 +96,10 @@ def join(request: JoinRequest) -> None:
     connection, enrolment = Connection(request.keys, request.device.host), Enrolment()
     api, name = Api.of_kubeconfig(request.kubeconfig), connection.host.name
     control_plane = request.device.role == "control-plane"
-    if not (status := once_reachable(connection.status)).member or status.retired:
+    status = once_reachable(connection.status)
+    # With its Node, one that has lost etcd's data replaces its member by itself.
+    forgotten = status.etcd_lost and name not in [node.name for node in once_reachable(api.nodes)]
+    if not status.member or status.retired or forgotten:
         _refuse_ahead(api, name, ReleaseId.parse(status.release))
         _clear_way(request, connection, status)
         hosts, invite = (
@@ -105,4 +108,7 @@ def join(request: JoinRequest) -> None:
         )
         enrolment = once_reachable(lambda: planes.ask_any(request.keys, hosts, lambda c: c.ask(Enrolment, *invite)))
     enrol(connection, enrolment)
+    if status.etcd_lost:
+        # Its Node and its pods may still seem ready.
+        wait(lambda: connection.status().etcd_lost, _READY_TIME, interval=2, quiet=True)
     wait_until_working(api, name, {"kube-proxy", "monok8s-agent"} | (CONTROL_PLANE if control_plane else set()))

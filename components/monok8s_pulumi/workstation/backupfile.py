@@ -1,8 +1,7 @@
-"""A backup, format 1: a tar archive of a snapshot of etcd and the cluster's CAs, encrypted with age."""
+"""A backup, format 1: a tar archive of a snapshot of etcd and the control plane's files, encrypted with age."""
 
 import hashlib
 import io
-import re
 import tarfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,73 +12,65 @@ import pyrage  # type: ignore[import-untyped]
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from msgspec.structs import replace
 
-from monok8s.model import documents
+from monok8s.host import files, paths
+from monok8s.model import bolt, documents, planefiles
 from monok8s.model.backups import PKI_FILES, Contents
 from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
-from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.versions import Version
+from monok8s.model.planefiles import Extras, File
 from monok8s_pulumi.workstation import authorizedkeys
 from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.ssh import Connection
 
 # etcd's own limit.
 MAX_SIZE = 8 << 30
 _MAX_PEM = 64 * 1024
 _MARK, _SNAPSHOT = "monok8s-backup.json", "snapshot.db"
 _AGE = b"age-encryption.org/v1\n"
-_BOLT_MAGIC = (0xED0CDAED).to_bytes(4, "little")
-# As kubeadm writes its ConfigMap. The database may hold earlier ones too.
-_CONFIGURATION = re.compile(
-    rb"kind: ClusterConfiguration\nkubernetesVersion: (v[0-9]+\.[0-9]+\.[0-9]+)\S*\nnetworking:\n"
-    rb"  dnsDomain: (\S+)\n(?:  podSubnet: (\S+)\n)?  serviceSubnet: (\S+)\n"
-)
+_BOLT_MAGIC = bolt.MAGIC.to_bytes(4, "little")
+
+
+class _Mark(Document, frozen=True, kw_only=True):
+    # Without its files, which are members of the archive. None from 3631a2f.
+    extras: Extras | None = None
 
 
 class Backup(NamedTuple):
     snapshot: bytes
     pki: dict[str, bytes]
+    extras: Extras | None = None
 
     def __repr__(self) -> str:
         return "a backup"
 
     @property
     def contents(self) -> Contents:
-        return Contents(size=len(self.snapshot), sha256=hashlib.sha256(self.snapshot).hexdigest(), pki=self.pki)
-
-    def require_fit(self, node: NodeConfig, version: Version) -> None:
-        found = [[part.decode(errors="replace") for part in parts] for parts in _CONFIGURATION.findall(self.snapshot)]
-        if not found:
-            raise Failure("the snapshot holds no kubeadm cluster; use one of a cluster that kubeadm formed")
-        held, *network = max(found, key=lambda parts: Version.parse(parts[0]))
-        if not 0 <= version.minor - Version.parse(held).minor <= 1:
-            raise Failure(
-                f"the snapshot is of {held}, which {version} cannot open; restore it into a stack of that minor or "
-                "the next"
-            )
-        ours = {"domain": node.cluster_domain, "podSubnet": node.pod_subnet, "serviceSubnet": node.service_subnet}
-        for (key, own), theirs in zip(ours.items(), network, strict=True):
-            if theirs and theirs != own:
-                raise Failure(f"the snapshot's cluster.{key} is {theirs}, not {own}; restore it into a stack with that")
+        digest = hashlib.sha256(self.snapshot).hexdigest()
+        return Contents(size=len(self.snapshot), sha256=digest, pki=self.pki, extras=self.extras)
 
 
 def received(stream: bytes) -> Backup:
     """What `ctl backup send` printed."""
     head, _, snapshot = stream.partition(b"\n")
     contents = documents.decode(head, Contents, "the backup")
-    if (backup := Backup(snapshot, contents.pki)).contents != contents:
+    if (backup := Backup(snapshot, contents.pki, contents.extras)).contents != contents:
         raise Failure("the snapshot was cut off or changed on its way; try again")
     return backup
 
 
 def sealed(backup: Backup, public_keys: Iterable[str]) -> bytes:
     archive = io.BytesIO()
-    members = {_MARK: documents.encode(Document()), _SNAPSHOT: backup.snapshot}
+    mark = _Mark(extras=backup.extras and replace(backup.extras, files={}))
+    members = {_MARK: File(content=documents.encode(mark)), _SNAPSHOT: File(content=backup.snapshot)}
+    members |= {f"pki/{name}": File(content=pem) for name, pem in backup.pki.items()}
+    members |= {f"files{path}": file for path, file in (backup.extras or Extras()).files.items()}
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, content in (members | {f"pki/{name}": pem for name, pem in backup.pki.items()}).items():
+        for name, file in members.items():
             member = tarfile.TarInfo(name)
-            member.size, member.mode = len(content), 0o600
-            tar.addfile(member, io.BytesIO(content))
+            member.size, member.mode = len(file.content), file.mode
+            tar.addfile(member, io.BytesIO(file.content))
     recipients = []
     for line in map(authorizedkeys.parse, public_keys):
         if line and line.may_read_backups:
@@ -101,12 +92,24 @@ def opened(data: bytes, keys: StackKeys, what: str) -> Backup:
     try:
         with tarfile.open(fileobj=io.BytesIO(plain), mode="r:") as tar:
             members = {
-                member.name: stream.read() for member in tar if member.isfile() and (stream := tar.extractfile(member))
+                member.name: File(content=stream.read(), mode=member.mode & 0o777)
+                for member in tar
+                if member.isfile() and (stream := tar.extractfile(member))
             }
-        documents.decode(members[_MARK], Document, what)
-        return Backup(members[_SNAPSHOT], {name: members[f"pki/{name}"] for name in PKI_FILES})
+        extras = documents.decode(members[_MARK].content, _Mark, what).extras
+        added = {name.removeprefix("files"): file for name, file in members.items() if name.startswith("files/")}
+        pki = {name: members[f"pki/{name}"].content for name in PKI_FILES if f"pki/{name}" in members}
+        return Backup(members[_SNAPSHOT].content, pki, extras and replace(extras, files=added))
     except (tarfile.TarError, KeyError):
         raise Failure(f"{what} is encrypted for this stack, but is not from `monok8s backup`") from None
+
+
+def write(file: Path, backup: Backup, holder: Connection) -> None:
+    """For the stack's key, and those that may log in to the node that it came from."""
+    readers = [holder.keys.access.public, *holder.run("cat", str(paths.AUTHORIZED_KEYS)).decode().splitlines()[1:]]
+    files.write_chunks(file, [sealed(backup, readers)], 0o600)
+    if opened(file.read_bytes(), holder.keys, str(file)) != backup:
+        raise Failure(f"{file} does not read back as it was written; write it to another disk")
 
 
 def content(file: Path, limit: int = MAX_SIZE) -> bytes:
@@ -133,13 +136,31 @@ def _require_pair(folder: Path, pki: dict[str, bytes], public: str) -> None:
         raise Failure(f"{folder / private} is not the key of {public}; copy both from the same control plane")
 
 
+def _extras_in(top: Path, on_node: str) -> Extras:
+    """Another distribution's static pods stay behind."""
+    listing = {f"{on_node}/{file.relative_to(top)}": file for file in top.rglob("*") if file.is_file()}
+
+    def read(path: str) -> File | None:
+        if path not in listing:
+            return None
+        with listing[path].open("rb") as stream:
+            return File(content=stream.read(planefiles.MAX_FILE + 1))
+
+    found = planefiles.gather(listing, read)
+    return replace(found, files=planefiles.without_static_pods(found.files))
+
+
 def plain(snapshot: Path, folder: Path) -> Backup:
     """From any kubeadm cluster. The folder is its /etc/kubernetes/pki, or the one above that."""
-    folder = folder / "pki" if (folder / "pki/ca.crt").exists() else folder
+    above = (folder / "pki/ca.crt").exists()
+    folder = folder / "pki" if above else folder
     texts = {name: documents.as_text(content(folder / name, _MAX_PEM)) for name in PKI_FILES}
     pki = {name: text.replace("\r\n", "\n").encode() for name, text in texts.items()}
     for public in (name for name in PKI_FILES if not name.endswith(".key")):
         _require_pair(folder, pki, public)
     if (data := content(snapshot))[16:20] != _BOLT_MAGIC:
         raise Failure(f"{snapshot} is no snapshot of etcd; make one with `etcdctl snapshot save`, and unpack it")
-    return Backup(data, pki)
+    # Without the manifests, the directory above may be any that the keys were copied into.
+    if above and (folder.parent / "manifests/kube-apiserver.yaml").is_file():
+        return Backup(data, pki, _extras_in(folder.parent, planefiles.DIRECTORY))
+    return Backup(data, pki, _extras_in(folder, f"{planefiles.DIRECTORY}/pki"))

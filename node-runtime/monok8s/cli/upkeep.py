@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from monok8s.cli import shell
-from monok8s.host import backups, changes, etcd, kubeadm, leaving, reset, restoring, virtualip
+from monok8s.host import backups, changes, etcd, kubeadm, leaving, reset, restoring, safetycopy, virtualip
 from monok8s.host.machine import Machine
 from monok8s.model.backups import Contents
 from monok8s.model.changes import Profile
@@ -29,10 +29,14 @@ def _backup(arguments: Arguments) -> None:
             shell.answer(backups.listed())
         case "send":
             backups.send(shell.request(str), sys.stdout.buffer)
+        case "send-own-data":
+            backups.send_own_data(sys.stdout.buffer)
+        case "facts":
+            shell.answer(backups.facts())
         case "stage":
             restoring.stage(Machine.this(), shell.request(Contents), sys.stdin.buffer)
         case "before-restore":
-            print(backups.take(Machine.this(), "restore").name)
+            print(safetycopy.keep(Machine.this()))
 
 
 def _leave(arguments: Arguments) -> None:
@@ -57,5 +61,6 @@ def add_to(commands: shell.Commands) -> None:
     add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
     add("configure", "for the stack: change labels", lambda _: changes.apply(Machine.this(), shell.request(Profile)))
     add("etcd", "for the stack: list or remove etcd's members", _etcd, "members", "remove")
-    add("backup", "for the stack: move snapshots of etcd", _backup, "list", "send", "stage", "before-restore")
+    tasks = ("list", "send", "send-own-data", "facts", "stage", "before-restore")
+    add("backup", "for the stack: move snapshots of etcd", _backup, *tasks)
     add("leave", "for the stack: take this node out of its cluster", _leave, "retire", "rescue", "abandon")

@@ -39,10 +39,15 @@ def _files_under(*folders: Path) -> set[Path]:
     return {file.relative_to(folder) for folder in folders for file in folder.rglob("*") if file.is_file()}
 
 
-def require_room(besides: int = 0, purpose: str = "the release and etcd's snapshot") -> None:
-    """For etcd once as a snapshot and once as a copy, and short of where the kubelet would begin to evict."""
+def require_room(besides: int = 0) -> None:
+    """For etcd once as a snapshot and once as a copy."""
+    require_free(besides + 2 * etcd.size(), "the release and etcd's snapshot")
+
+
+def require_free(size: int, purpose: str) -> None:
+    """Short of where the kubelet would begin to evict."""
     usage = shutil.disk_usage(paths.STATE)
-    needed = besides + 2 * etcd.size() + int(usage.total * _EVICTION_SHARE)
+    needed = size + int(usage.total * _EVICTION_SHARE)
     if usage.free < needed:
         raise Failure(
             f"the data partition has {usage.free // MIB} MiB free and needs {needed // MIB}, for {purpose}; free some"

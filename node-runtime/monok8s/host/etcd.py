@@ -18,14 +18,13 @@ from monok8s.host.transfer import Unreachable
 from monok8s.host.waiting import wait
 from monok8s.model import staticpod
 from monok8s.model.errors import Failure
+from monok8s.model.etcddb import CONFIGURATION_KEY
 from monok8s.model.pacing import Fsyncs, fsyncs_in
 from monok8s.model.quorum import Member, require_removable, voters
 
 log = logging.getLogger(__name__)
 
 MANIFEST = paths.MANIFESTS / "etcd.yaml"
-# Every cluster that kubeadm formed has it.
-CONFIGURATION_KEY = "/registry/configmaps/kube-system/kubeadm-config"
 # With this and no data, etcd exits. Without it, it would form a new and empty cluster.
 NO_NEW_CLUSTER = {"initial-cluster-state": "existing"}
 
@@ -81,6 +80,17 @@ def leads() -> bool:
 
 def fsyncs() -> Fsyncs | None:
     return fsyncs_in(_metrics())
+
+
+def database() -> Path:
+    return paths.ETCD / "member/snap/db"
+
+
+def database_size() -> int:
+    """That of a snapshot. The directory also has the log, of some hundred MiB."""
+    with suppress(FileNotFoundError):
+        return database().stat().st_size
+    return 0
 
 
 def size() -> int:

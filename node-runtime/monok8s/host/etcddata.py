@@ -24,7 +24,10 @@ def is_lost() -> bool:
     if not etcd.MANIFEST.exists() or not ((member := kubeadm.membership()) and member.formed):
         return False
     database, logs = _directory() / "snap/db", Path(etcd.flags().get("wal-dir", _directory() / "wal"))
-    return not (database.is_file() and database.stat().st_size and any(logs.glob("*.wal")))
+    if not (database.is_file() and database.stat().st_size and any(logs.glob("*.wal"))):
+        return True
+    # The kubelet has restarted it with no data. If its manifest lists all members, it makes empty files and crashes.
+    return backups.revision(database) == 0
 
 
 def _advice() -> str:

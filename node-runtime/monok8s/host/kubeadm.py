@@ -15,13 +15,14 @@ from typing import Any
 import yaml
 from msgspec.structs import replace
 
-from monok8s.host import etcd, files, kubectl, paths, runtime, services
+from monok8s.host import etcd, files, kubectl, paths, planefiles, runtime, services
 from monok8s.host.machine import Machine
 from monok8s.host.process import CommandFailure, run, run_logged, succeeds
 from monok8s.host.waiting import wait
 from monok8s.model import kubeadm
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment, Membership
+from monok8s.model.planefiles import for_another_plane
 
 log = logging.getLogger(__name__)
 # Longer than all of kubeadm's own waits together, so that its message is the one that is seen.
@@ -56,6 +57,11 @@ def _configured(documents: list[kubeadm.Object]) -> Iterator[str]:
         # kubeadm itself only warns of a field that it does not know.
         run("kubeadm", "config", "validate", "--config", file.name)
         yield f"--config={file.name}"
+
+
+def validate(documents: list[kubeadm.Object]) -> None:
+    with _configured(documents):
+        pass
 
 
 def membership() -> Membership | None:
@@ -139,14 +145,16 @@ def init(machine: Machine) -> None:
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
-def init_on(machine: Machine, place_data: Callable[[], object]) -> None:
+def init_on(
+    machine: Machine, documents: list[kubeadm.Object], place_data: Callable[[], object], *, kube_proxy: bool
+) -> None:
     """On the keys and the etcd of an earlier cluster."""
     _begin(machine)
     place_data()
-    documents = kubeadm.init_documents(machine.config, machine.release)
+    skipped = ["show-join-command", "addon/coredns", *["addon/kube-proxy"] * (not kube_proxy)]
     documents[0]["nodeRegistration"]["ignorePreflightErrors"].append("DirAvailable--var-lib-etcd")
     with _configured(documents) as config:
-        _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command,addon/coredns")
+        _kubeadm("init", config, "--skip-token-print", f"--skip-phases={','.join(skipped)}")
     _forbid_new_cluster()
     wait(lambda: _move_coredns(machine), 60)
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
@@ -156,6 +164,7 @@ def join(machine: Machine, enrolment: Enrolment) -> None:
     deadline = time.monotonic() + _NAMESAKE_PATIENCE
     while True:
         _begin(machine, joined=machine.config.is_control_plane)
+        planefiles.place(enrolment.extras)
         try:
             with _configured(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
                 _kubeadm("join", config)
@@ -186,7 +195,7 @@ def invite_control_plane(machine: Machine) -> Enrolment:
     own, cluster = _with_cluster(machine, live_configuration())
     with _configured([own | {"certificateKey": key}, cluster]) as config:
         run("kubeadm", "init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print", config)
-    return replace(invite(), certificate_key=key)
+    return replace(invite(), certificate_key=key, extras=for_another_plane(planefiles.extras()))
 
 
 def live_configuration() -> kubeadm.Object:

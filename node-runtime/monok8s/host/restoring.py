@@ -1,68 +1,116 @@
-"""Forms a cluster from a snapshot of etcd and the keys of its CAs."""
+"""Forms a cluster from a snapshot of etcd, the keys of its CAs and the other files of its control plane."""
 
 import hashlib
-import logging
 import os
 import shutil
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import IO
 
-from monok8s.host import checkpoint, files, kubeadm, paths, transfer
+from msgspec.structs import replace
+
+from monok8s.host import backups, checkpoint, etcd, files, kubeadm, paths, planefiles, transfer
 from monok8s.host.machine import Machine
 from monok8s.host.process import CommandFailure, run
-from monok8s.model.backups import PKI_FILES, Contents
+from monok8s.model import restoreconfig
+from monok8s.model.backups import PKI_FILES, Contents, next_revision, restore_command
 from monok8s.model.errors import Failure
-
-log = logging.getLogger(__name__)
-# Past any revision that a client has seen since the snapshot, so that every watch lists again.
-_BUMP = 1_000_000_000
+from monok8s.model.kubeadm import Object, init_documents
+from monok8s.model.planefiles import Extras
 
 
-def _restore_etcd(machine: Machine, size: int) -> None:
-    name, peer = machine.config.name, f"https://{machine.config.address}:2380"
-    # A database that was copied from etcd's folder is whole pages, with no checksum after them.
-    unchecked = ["--skip-hash-check"] * (size % 4096 == 0)
+def _staged() -> Path:
+    """Written last."""
+    return paths.RESTORE / "contents.json"
+
+
+def _lock() -> Path:
+    """The boot may still be forming the cluster of a restore that was cut short."""
+    return paths.RUN / "restore.lock"
+
+
+def _documents(machine: Machine, contents: Contents) -> list[Object]:
+    return restoreconfig.merged(init_documents(machine.config, machine.release), contents.configuration)
+
+
+def _with_needed_files(machine: Machine, contents: Contents) -> Contents:
+    """An earlier release's backup has none, and this node may still have them."""
+    extras = contents.extras or Extras()
+    found = {}
+    for path in (path for each in contents.configuration for path in restoreconfig.needed_files(each)):
+        if not (file := extras.files.get(path) or planefiles.read(path)):
+            raise Failure(
+                f"the snapshot's kubeadm-config names {path}, which the backup lacks. Nothing was changed; put the "
+                f"file there on {machine.config.name}, and run this again"
+            )
+        found[path] = file
+    return replace(contents, extras=replace(extras, files=extras.files | found))
+
+
+def _require_startable(machine: Machine, contents: Contents) -> None:
     try:
-        run(
-            *("etcdutl", "snapshot", "restore", paths.RESTORE / "snapshot.db", f"--data-dir={paths.RESTORE / 'etcd'}"),
-            *(f"--name={name}", f"--initial-cluster={name}={peer}", f"--initial-advertise-peer-urls={peer}"),
-            *(f"--bump-revision={_BUMP}", "--mark-compacted", *unchecked),
-            timeout=1800,
-        )
+        planefiles.require_placeable(contents.extras or Extras())
+        kubeadm.validate(_documents(machine, contents))
     except CommandFailure as failure:
-        errors = [line for line in failure.output.splitlines() if line.startswith(("Error: ", "panic: "))]
+        raise Failure(f"kubeadm refuses the snapshot's configuration: {failure.output}. Nothing was changed") from None
+
+
+def _restore_etcd(machine: Machine, contents: Contents) -> None:
+    snapshot, config = paths.RESTORE / "snapshot.db", machine.config
+    try:
+        own = backups.summary(snapshot).revision
+        # A workstation of 3631a2f names none.
+        ahead = (contents.revision or next_revision([own], datetime.now(UTC))) - own
+        member = (config.name, etcd.peer_url(config.address))
+        run(*restore_command(str(snapshot), contents.size, str(paths.RESTORE / "etcd"), member, ahead), timeout=1800)
+    except Failure as failure:
+        lines = failure.output.splitlines() if isinstance(failure, CommandFailure) else [f"Error: {failure}"]
+        errors = [line for line in lines if line.startswith(("Error: ", "panic: "))]
         cause = (errors or ["it is damaged"])[0].removeprefix("Error: ")[:200]
         raise Failure(f"etcd cannot read the snapshot ({cause}). Nothing was changed; use another") from None
 
 
-def stage(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
-    """Does all that can fail for the snapshot's sake, and leaves a running cluster alone."""
-    shutil.rmtree(paths.RESTORE, ignore_errors=True)
-    checkpoint.require_room(besides=3 * contents.size, purpose="the restore")
-    paths.RESTORE.mkdir(mode=0o700, parents=True)
-    try:
-        files.write_chunks(paths.RESTORE / "snapshot.db", transfer.take(stream, contents.size))
-        with (paths.RESTORE / "snapshot.db").open("rb") as stored:
-            if hashlib.file_digest(stored, "sha256").hexdigest() != contents.sha256:
-                raise Failure("the snapshot does not read back as it was sent; the disk may be failing")
-        _restore_etcd(machine, contents.size)
-    except BaseException:
-        shutil.rmtree(paths.RESTORE)
-        raise
+def _unpack(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
+    files.write_chunks(paths.RESTORE / "snapshot.db", transfer.take(stream, contents.size))
+    with (paths.RESTORE / "snapshot.db").open("rb") as stored:
+        if hashlib.file_digest(stored, "sha256").hexdigest() != contents.sha256:
+            raise Failure("the snapshot does not read back as it was sent; the disk may be failing")
+    _restore_etcd(machine, contents)
     (paths.RESTORE / "snapshot.db").unlink()
-    for name in PKI_FILES:
-        files.write(paths.RESTORE / "pki" / name, contents.pki[name], 0o600 if name.endswith(".key") else 0o644)
     os.sync()
+    files.save(_staged(), contents, 0o600)
 
 
-def _place() -> None:
+def stage(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
+    """Does all that can fail for the backup's sake, and leaves a running cluster alone."""
+    with files.locked(_lock()):
+        # Or the boot would form this one before the workstation has said so.
+        paths.ENROLMENT.unlink(missing_ok=True)
+        shutil.rmtree(paths.RESTORE, ignore_errors=True)
+        checkpoint.require_free(3 * contents.size + etcd.database_size(), "the restore")
+        contents = _with_needed_files(machine, contents)
+        _require_startable(machine, contents)
+        paths.RESTORE.mkdir(mode=0o700, parents=True)
+        try:
+            _unpack(machine, contents, stream)
+        except BaseException:
+            shutil.rmtree(paths.RESTORE)
+            raise
+
+
+def _place(contents: Contents) -> None:
     """Copies, so that an attempt which is cut short can begin again."""
     paths.ETCD.mkdir(mode=0o700, exist_ok=True)
     run("cp", "-a", paths.RESTORE / "etcd/member", paths.ETCD, timeout=1800)
-    shutil.copytree(paths.RESTORE / "pki", paths.PKI, dirs_exist_ok=True)
+    for name in PKI_FILES:
+        files.write(paths.PKI / name, contents.pki[name], 0o600 if name.endswith(".key") else 0o644)
+    planefiles.place(contents.extras or Extras())
 
 
 def form(machine: Machine) -> None:
-    if not all((paths.RESTORE / "pki" / name).exists() for name in PKI_FILES):
-        raise Failure("this node has been given no backup; run `monok8s restore` again")
-    kubeadm.init_on(machine, _place)
-    shutil.rmtree(paths.RESTORE)
+    with files.locked(_lock()):
+        if not paths.ENROLMENT.exists() or not (contents := files.load(_staged(), Contents)):
+            raise Failure("this node has been given no backup; run `monok8s restore` again")
+        documents = _documents(machine, contents)
+        kubeadm.init_on(machine, documents, lambda: _place(contents), kube_proxy=contents.kube_proxy)
+        shutil.rmtree(paths.RESTORE)

@@ -1,11 +1,12 @@
 """Which snapshots of etcd a control plane takes and keeps."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from monok8s.model.documents import Document, Record
+from monok8s.model.planefiles import Extras
 from monok8s.model.policy import Duration, duration
 
 Cause = Literal["scheduled", "upgrade", "restore"]
@@ -14,6 +15,11 @@ PKI_FILES = (
     *("ca.crt", "ca.key", "front-proxy-ca.crt", "front-proxy-ca.key"),
     *("etcd/ca.crt", "etcd/ca.key", "sa.pub", "sa.key"),
 )
+API_SERVER_PROCESS, ETCD_PROCESS = "^kube-apiserver ", "^etcd .*--data-dir=/var/lib/etcd( |$)"
+# More than a cluster writes while a restore prepares.
+_MARGIN = 10_000_000
+# Faster than any etcd writes, and slow enough that a revision stays exact as a JavaScript number.
+_REVISIONS_A_SECOND, _EPOCH = 1_000_000, datetime(2025, 1, 1, tzinfo=UTC)
 _STAMP = "%Y%m%dT%H%M%SZ"
 _NAME = re.compile(r"([0-9]{8}T[0-9]{6}Z)-([a-z]+)-(v[0-9.]+)\.db")
 
@@ -39,6 +45,46 @@ class Contents(Document, frozen=True, kw_only=True):
     size: int
     sha256: str
     pki: dict[str, bytes]
+    # None from 3631a2f, and for a snapshot that it stored.
+    extras: Extras | None = None
+    # The rest is for a restore. These are the documents that kubeadm's own are merged over.
+    configuration: list[dict[str, Any]] = []
+    kube_proxy: bool = True
+    # That of the restored cluster.
+    revision: int = 0
+
+
+class PlaneFiles(Document, frozen=True, kw_only=True):
+    """Stored beside each snapshot, since the node's own may be another cluster's by the time that it is fetched."""
+
+    pki: dict[str, bytes]
+    extras: Extras = Extras()
+
+
+class Facts(Document, frozen=True, kw_only=True):
+    """What a control plane holds that a restore can use."""
+
+    # The highest that it has seen.
+    revision: int = 0
+    # Its own, and then those of its snapshots, the latest first.
+    held: tuple[PlaneFiles, ...] = ()
+
+
+def next_revision(seen: Iterable[int], now: datetime) -> int:
+    """Past all that a client has seen, so that every watch lists again. The time stands in for disks that are gone."""
+    return max(max(seen, default=0) + _MARGIN, int((now - _EPOCH).total_seconds()) * _REVISIONS_A_SECOND)
+
+
+def restore_command(snapshot: str, size: int, directory: str, member: tuple[str, str], ahead: int) -> list[str]:
+    """`member` is a name and a peer URL. The revision grows by `ahead`."""
+    name, peer = member
+    return [
+        *("etcdutl", "snapshot", "restore", snapshot, f"--data-dir={directory}"),
+        *(f"--name={name}", f"--initial-cluster={name}={peer}", f"--initial-advertise-peer-urls={peer}"),
+        *(f"--bump-revision={ahead}", "--mark-compacted"),
+        # A database that was copied from etcd's directory is whole pages, with no checksum after them.
+        *["--skip-hash-check"] * (size % 4096 == 0),
+    ]
 
 
 def name_of(now: datetime, cause: Cause, version: str) -> str:

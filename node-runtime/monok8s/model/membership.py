@@ -5,6 +5,7 @@ from enum import Enum, auto
 from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig, Role
+from monok8s.model.planefiles import Extras
 from monok8s.model.versions import Version
 
 
@@ -36,6 +37,8 @@ class Enrolment(Document, frozen=True, kw_only=True):
     untainted: bool = False
     # For a control plane that joins.
     certificate_key: str = ""
+    # Likewise: the files that the cluster's kubeadm-config may name, such as the key of its Secrets.
+    extras: Extras = Extras()
     # The cluster is formed from what `ctl backup stage` was given.
     restore: bool = False
 

@@ -1,0 +1,64 @@
+"""Keeps what a control plane holds, before a restore erases it."""
+
+import logging
+import os
+
+from monok8s.host import backups, etcd, files, kubeadm, paths, planefiles, services, virtualip
+from monok8s.host.machine import Machine
+from monok8s.host.process import run, succeeds
+from monok8s.host.waiting import wait
+from monok8s.model.backups import API_SERVER_PROCESS, ETCD_PROCESS
+from monok8s.model.bolt import Damaged
+from monok8s.model.errors import Failure
+
+log = logging.getLogger(__name__)
+
+
+def _stop_control_plane() -> bool:
+    """Returns whether etcd ended in order, and so has written all of its log to its database."""
+    stopped = paths.RUN / "etcd-stopped"
+    for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
+        services.stop(service)
+    paths.BOOTSTRAPPED.unlink(missing_ok=True)
+    kubeadm.end_strays()
+    # Its open watches would keep it, and etcd, for a minute.
+    succeeds("pkill", "-KILL", "--full", API_SERVER_PROCESS)
+    if succeeds("pkill", "-TERM", "--full", ETCD_PROCESS):
+        stopped.unlink(missing_ok=True)
+        try:
+            wait(_etcd_runs, 30, interval=0.2, quiet=True)
+            files.write(stopped, "")
+        except Failure:
+            succeeds("pkill", "-KILL", "--full", ETCD_PROCESS)
+            wait(_etcd_runs, 30, interval=0.2, quiet=True)
+    return stopped.exists()
+
+
+def _etcd_runs() -> str | None:
+    return "etcd does not stop" if succeeds("pgrep", "--full", ETCD_PROCESS) else None
+
+
+def keep(machine: Machine) -> str:
+    """Stops the control plane first, or it would acknowledge writes that the copy lacks. `ctl init` starts it again.
+
+    Returns the snapshot's name, or nothing if etcd has no database that holds a cluster.
+    """
+    backups.require_space()
+    in_order = _stop_control_plane()
+    try:
+        holds_cluster = backups.summary(etcd.database()).holds_cluster
+    except Damaged:
+        holds_cluster = in_order = False
+    if holds_cluster:
+        file = backups.take(machine, "restore", backups.copy_database)
+    else:
+        file = backups.keep_files(machine, "restore")
+    # The log may have writes that the database lacks. So may whatever someone has moved aside there.
+    strangers = {entry.name for entry in paths.ETCD.glob("*")} - {"member"}
+    if strangers or (not in_order and any(paths.ETCD.glob("member/*/*"))):
+        run("cp", "-al", paths.ETCD, file.with_suffix(".etcd"), timeout=1800)
+        log.info("keeping etcd's directory as it is, in %s", file.with_suffix(".etcd"))
+    if planefiles.extras().too_large:
+        run("cp", "-a", paths.KUBERNETES, file.with_suffix(".kubernetes"), timeout=1800)
+    os.sync()
+    return file.name if holds_cluster else ""
