@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import files, kubernetes_plugin, places
+from tools import files, kubernetes_plugin, places, process
 from tools.console import SetupError, say
 
 RETRY_SECONDS = 24 * 3600
@@ -36,7 +36,8 @@ def downloads_failed() -> bool:
     return mark.exists() and time.time() - mark.stat().st_mtime < RETRY_SECONDS
 
 
-def _install_gives_up(name: str, home: Path) -> bool:
+def _try_install(name: str, home: Path) -> str | None:
+    """Its output, if it fails."""
     command = ["pulumi", "--non-interactive", "plugin", "install", "resource", name, _version(name)]
     env = {**os.environ, "PULUMI_HOME": str(home)}
     log, started = _store() / "download.log", time.monotonic()
@@ -50,7 +51,7 @@ def _install_gives_up(name: str, home: Path) -> bool:
             say(f"Downloading the {name} plugin: {time.monotonic() - started:.0f} s")
         time.sleep(0.1)
     child.kill()
-    return child.wait() != 0
+    return log.read_text(errors="replace") if child.wait() else None
 
 
 def _download(name: str) -> Path | None:
@@ -61,7 +62,7 @@ def _download(name: str) -> Path | None:
             return binary
         if downloads_failed():
             return None
-        if _install_gives_up(name, home):
+        if process.with_retries(f"Downloading the {name} plugin", lambda: _try_install(name, home)) is not None:
             (_store() / "download-failed").touch()
             return None
     say(f"Downloaded the {name} plugin")

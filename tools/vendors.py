@@ -27,7 +27,9 @@ def _download(tool: str, pin: dict[str, str]) -> Path:
     say(f"Fetching {tool}")
     try:
         if not (checksum := pin.get("sha256")):
-            listing = downloads.whole(downloads.get(pin["checksums"], downloads.MAX_DOCUMENT))
+            listing = downloads.retried(
+                lambda: downloads.whole(downloads.get(pin["checksums"], downloads.MAX_DOCUMENT))
+            )
             checksum = _checksum_in(listing.decode(errors="replace"), url.rpartition("/")[2])
         if not checksum:
             raise SetupError(f"{pin['checksums']} has no checksum for {tool}.", fix)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tools import files, plugins
+from tools import files, plugins, process
 from tools.console import SetupError
 
 UNREACHABLE = 'echo tried >> "$0.calls"; echo "warning: no such host. Will retry in 80ms"; exec sleep 60'
@@ -37,6 +37,22 @@ def test_a_failed_download_is_quick_said_once_and_tried_again_a_day_later(tmp_pa
     os.utime(tmp_path / "cache/plugins/download-failed", (0, time.time() - plugins.RETRY_SECONDS))
     plugins.ensure(["command"])
     assert installed.read_text() == "original\n"
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        'echo "error: 429 HTTP error fetching plugin"; exit 1',
+        'echo "read: connection reset by peer"; echo "Will retry in 80ms"; exec sleep 60',
+    ],
+)
+def test_a_busy_server_or_a_cut_connection_is_tried_again_at_once(tmp_path, installed, monkeypatch, complaint):
+    monkeypatch.setattr(process, "RETRY_PAUSES", (0,))
+    once = f'if [ ! -e "$0.tried" ]; then touch "$0.tried"; {complaint}; fi'
+    files.write(tmp_path / "pulumi", f"#!/bin/sh\n{once}\n{REACHABLE}\n", 0o755)
+    plugins.ensure(["command"])
+    assert installed.read_text() == "original\n"
+    assert not plugins.downloads_failed()
 
 
 def test_a_given_binary_is_used_while_it_is_given(tmp_path, installed, monkeypatch):
