@@ -1,6 +1,7 @@
 """`make build-host`: readies a Debian machine to build for arm64 boards. Unlike the set-up, it changes the machine."""
 
 import os
+import re
 from pathlib import Path
 
 from tools import debian, emulation, engine, process
@@ -10,15 +11,22 @@ LOOP_CONTROL = Path("/dev/loop-control")
 _FIX = "Correct that, or turn emulation on as docs/setup.md says under arm64."
 
 
+def _packages() -> list[str]:
+    # From Ubuntu 25.10 on, qemu-user-binfmt is static and the old name is gone. Before, it cannot serve containers.
+    policy = process.ask(["apt-cache", "policy", "qemu-user-static"], env={"LC_ALL": "C"}) or ""
+    return ["qemu-user-static", "binfmt-support"] if re.search(r"Candidate: \d", policy) else ["qemu-user-binfmt"]
+
+
 def _emulate() -> None:
     if os.geteuid() != 0 or not debian.is_host():
         raise SetupError("Installing arm64 emulation needs root, on Debian or Ubuntu.", "As root, run: make build-host")
     process.run("Updating Debian's package lists", [*debian.APT, "update"], _FIX)
-    install = [*debian.APT, "install", "--no-install-recommends", "qemu-user-static", "binfmt-support"]
+    packages = _packages()
+    install = [*debian.APT, "install", "--no-install-recommends", *packages]
     process.run("Installing arm64 emulation", install, _FIX, env={"DEBIAN_FRONTEND": "noninteractive"})
     if emulation.is_missing():
         raise SetupError(
-            "qemu-user-static is installed, but the kernel has no arm64 handler.",
+            f"{packages[0]} is installed, but the kernel has no arm64 handler.",
             "Restart the machine. In a container, install it on the container's host.",
         )
 

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools import debian, files, liveness, places, process
+from tools import debian, enginecheck, files, liveness, places, process
 from tools.console import SetupError, say
 
 START_SECONDS = 90
@@ -90,7 +90,7 @@ def _has_buildkit(client: Path) -> bool:
     return bool(major and int(major[1]) < 23) or process.ask([client, "buildx", "version"]) is not None
 
 
-def _choose_client() -> None:
+def _choose_client() -> Path:
     clients = process.users_programs("docker")
     capable = next(filter(_has_buildkit, clients), None)
     if capable is None:
@@ -102,15 +102,20 @@ def _choose_client() -> None:
         (places.programs() / "docker").unlink(missing_ok=True)
     else:
         files.link(places.programs() / "docker", capable)
+    return capable
 
 
-def ensure() -> None:
+def ensure(*, any_kind: bool = False) -> None:
+    """With `any_kind`, one that cannot build is accepted too."""
     own, host = OwnEngine.named(), os.environ.get("DOCKER_HOST")
     if _answers():
-        _choose_client()
+        client = _choose_client()
+        if not any_kind:
+            enginecheck.require_supported(client)
         return
     if chosen := (host != own.host and host) or os.environ.get("DOCKER_CONTEXT"):
-        raise SetupError(f"No Docker engine answers at {chosen}.", "Start it, or unset DOCKER_HOST and DOCKER_CONTEXT.")
+        fix = "Start it; or unset DOCKER_HOST and DOCKER_CONTEXT, and run: docker context use default"
+        raise SetupError(f"No Docker engine answers at {chosen}.", fix)
     installed = shutil.which("dockerd", path=_system_path())
     if os.geteuid() != 0 or not (installed or debian.is_host()):
         raise SetupError(

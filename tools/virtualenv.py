@@ -1,6 +1,7 @@
 """The first step, and the only one that has just the standard library: uv, then the checkout's virtualenv."""
 
 import importlib.util
+import platform
 import re
 import shutil
 import sys
@@ -9,9 +10,11 @@ import tomllib
 from pathlib import Path
 
 from tools import files, places, process
-from tools.console import SetupError, exit_with
+from tools.console import SetupError, exit_with, say
 
 LOCK = places.ROOT / "tools/requirements.txt"
+# The newest for which every package of the lock has a wheel. hdiffpatch has none for 3.15.
+NEWEST_PYTHON = (3, 14)
 NETWORK_FIX = "Check that PyPI can be reached (for a mirror, set PIP_INDEX_URL and UV_DEFAULT_INDEX), and run it again."
 
 
@@ -53,13 +56,28 @@ def _inputs() -> str:
     return places.fingerprint(LOCK.read_text(), repr(settings["project"]), repr(settings["tool"]["hatch"]))
 
 
+def _is_usable(venv: Path) -> bool:
+    check = f"import sys; sys.exit(sys.version_info[:2] > {NEWEST_PYTHON})"
+    return (venv / "pyvenv.cfg").exists() and process.ask([venv / "bin/python", "-c", check]) is not None
+
+
+def _make(venv: Path, uv: Path, env: dict[str, str]) -> None:
+    shutil.rmtree(venv, ignore_errors=True)
+    python, fix = str(Path(sys.executable).resolve()), "Name another Python: make PYTHON=python3.12"
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        newest = ".".join(map(str, NEWEST_PYTHON))
+        say(f"Some packages are not built for Python {platform.python_version()}, so uv finds or fetches an older one")
+        python = f">=3.11,<{NEWEST_PYTHON[0]}.{NEWEST_PYTHON[1] + 1}"
+        fix = f"Install a Python from 3.11 to {newest}, and name it: make PYTHON=python{newest}"
+        env = {**env, "UV_PYTHON_INSTALL_DIR": str(places.cache() / "python")}
+    process.run("Making the virtualenv", [uv, "venv", "--no-project", "--python", python, venv], fix, env=env)
+
+
 def _install(venv: Path) -> None:
     uv = _uv()
     env = {"UV_CACHE_DIR": str(places.cache() / "uv"), "VIRTUAL_ENV": str(venv)}
-    if not (venv / "bin/python").exists() or not (venv / "pyvenv.cfg").exists():
-        shutil.rmtree(venv, ignore_errors=True)
-        make: process.Command = [uv, "venv", "--no-project", "--python", Path(sys.executable).resolve(), venv]
-        process.run("Making the virtualenv", make, "Name another Python: make PYTHON=python3.12", env=env)
+    if not _is_usable(venv):
+        _make(venv, uv, env)
     process.run("Installing Python packages", [uv, "pip", "sync", "--require-hashes", LOCK], NETWORK_FIX, env=env)
     editable: process.Command = [uv, "pip", "install", "--no-deps", "--no-build-isolation", "--editable", places.ROOT]
     process.run("Installing the checkout", editable, "Correct pyproject.toml, and run it again.", env=env)

@@ -9,6 +9,7 @@ from tools import buildhost, debian, emulation, engine, process
 from tools.console import SetupError
 
 HANDLER = "enabled\nflags: F\nmagic 7f454c460201010000000000000000000200b700\n"
+POLICY = "qemu-user-static:\n  Installed: (none)\n  Candidate: {}\n  Version table:"
 
 
 @pytest.fixture
@@ -21,6 +22,7 @@ def installed(tmp_path, monkeypatch):
             (tmp_path / "qemu-aarch64").write_text(HANDLER)
 
     monkeypatch.setattr(process, "run", apt)
+    monkeypatch.setattr(process, "ask", lambda *_, **__: POLICY.format("1:8.2.2+ds-0ubuntu1"))
     monkeypatch.setattr(engine, "ensure", lambda: None)
     monkeypatch.setattr(debian, "is_host", lambda: True)
     monkeypatch.setattr(os, "geteuid", lambda: 0)
@@ -34,6 +36,12 @@ def test_emulation_is_installed_once_and_missing_loop_devices_are_told(installed
     assert buildhost.prepare() == buildhost.prepare() == 0
     assert installed == ["qemu-user-static", "binfmt-support"]
     assert "modprobe loop" in capsys.readouterr().err
+
+
+def test_where_the_old_package_is_gone_its_successor_is_installed(installed, monkeypatch):
+    monkeypatch.setattr(process, "ask", lambda *_, **__: POLICY.format("(none)"))
+    assert buildhost.prepare() == 0
+    assert installed == ["qemu-user-binfmt"]
 
 
 def test_it_needs_root(installed, monkeypatch):

@@ -1,5 +1,6 @@
 """Choosing and starting an engine, with stand-ins for `docker` and `dockerd`."""
 
+import json
 import os
 
 import pytest
@@ -28,6 +29,42 @@ def test_a_client_without_buildkit_gives_way_to_one_with_it(tmp_path, program):
     program("second/docker", client("20.10.24"))
     engine.ensure()
     assert (places.programs() / "docker").readlink() == tmp_path / "second/docker"
+
+
+CONTAINERD = {"DriverStatus": [["driver-type", "io.containerd.snapshotter.v1"]]}
+
+
+def client_of(info):
+    return f"if [ \"$1\" = info ]; then echo '{json.dumps(info)}'; fi"
+
+
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        ({"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}, "installed as a snap"),
+        ({"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless"]}, "is rootless"),
+        ({"ServerVersion": "28.2.2", **CONTAINERD}, r"Docker 28\.2\.2 keeps its images in containerd's store"),
+    ],
+)
+def test_an_engine_that_cannot_build_is_named_but_may_still_be_swept(program, info, words):
+    program("first/docker", client_of(info))
+    with pytest.raises(SetupError, match=words):
+        engine.ensure()
+    engine.ensure(any_kind=True)
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        {"ServerVersion": "28.3.0", **CONTAINERD},
+        {"ServerVersion": "29.0.1", **CONTAINERD},
+        {"ServerVersion": "20.10.24+dfsg1", "DriverStatus": [["Backing Filesystem", "extfs"]], "SecurityOptions": None},
+    ],
+)
+def test_other_engines_are_taken(program, info, tmp_path):
+    program("first/docker", f'echo "$1" >> {tmp_path}/calls; {client_of(info)}')
+    engine.ensure()
+    assert "info" in (tmp_path / "calls").read_text()
 
 
 def test_an_engine_that_the_user_named_is_not_replaced(program, monkeypatch):
