@@ -8,7 +8,7 @@ from pathlib import Path
 
 from monok8s.model.errors import Failure
 from monok8s_pulumi.workstation import cache
-from tools import engine, places, plugins, state
+from tools import dockercontext, engine, login, places, plugins, state
 from tools.console import SetupError
 
 # What we set last time, so that activating again does not take it for the user's choice.
@@ -41,15 +41,6 @@ def _deactivate() -> None:
             del os.environ[name]
 
 
-def _is_logged_in_elsewhere() -> bool:
-    folder = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ["PULUMI_HOME"]
-    try:
-        current = json.loads(Path(folder, "credentials.json").read_text()).get("current")
-    except (OSError, ValueError):
-        current = None
-    return bool(os.environ.get("PULUMI_ACCESS_TOKEN") or (current and current != state.url()))
-
-
 def enter() -> None:
     """Changes this process's environment, which every later step and child inherits."""
     _deactivate()
@@ -63,12 +54,15 @@ def enter() -> None:
         _set("PULUMI_HOME", str(places.checkout_cache() / "pulumi"))
         # A login is the user's, and must outlive the cache.
         _set_default("PULUMI_CREDENTIALS_PATH", Path.home() / ".pulumi")
-    if not _is_logged_in_elsewhere():
-        _set_default("PULUMI_BACKEND_URL", state.url())
+    if not os.environ.get("PULUMI_BACKEND_URL") and not login.is_elsewhere():
+        _set("PULUMI_BACKEND_URL", state.url())
     if state.is_in_use() and "PULUMI_CONFIG_PASSPHRASE" not in os.environ:
         _set_default("PULUMI_CONFIG_PASSPHRASE_FILE", state.passphrase_file())
     if engine.OwnEngine.named().is_preferred():
         _set_default("DOCKER_HOST", engine.OwnEngine.named().host)
+    if not os.environ.get("DOCKER_HOST"):
+        for name, value in dockercontext.variables().items():
+            _set(name, value)
     if plugins.downloads_failed():
         # Or every run would wait for the download of a plugin that it does not use.
         _set_default("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")

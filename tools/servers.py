@@ -5,6 +5,7 @@ from pathlib import Path
 from tools import conda
 
 _PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
+_PACKAGES["docker"] = "docker-cli"
 _PACKAGES["kubeadm"] = "kubernetes-node"
 # As new as a node's, which can sign a certificate again.
 _PACKAGES["openssl"] = "openssh"

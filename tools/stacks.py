@@ -1,6 +1,7 @@
 """Finding, making and selecting stacks, through the CLI so that any backend works."""
 
 import json
+import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,14 +33,26 @@ def _pulumi(*arguments: str) -> str:
     return result.stdout
 
 
-def existing() -> list[Stack]:
-    rows = json.loads(_pulumi("stack", "ls", "--json"))
+def existing(*options: str) -> list[Stack]:
+    rows = json.loads(_pulumi("stack", "ls", "--json", *options))
     return [Stack(row["name"], row["current"], row.get("resourceCount", 0)) for row in rows]
 
 
 def find(name: str, stacks: list[Stack]) -> Stack | None:
-    # The CLI leaves out the default organisation.
-    return next((stack for stack in stacks if name == stack.name or name.endswith(f"/{stack.name}")), None)
+    listed = next((stack for stack in stacks if stack.name == name), None)
+    if listed or "/" not in name:
+        return listed
+    # The list leaves out the project and the default organisation, which a name may have.
+    for stack in existing("--fully-qualify-stack-names"):
+        parts = stack.name.split("/")
+        if name in (stack.name, f"{parts[0]}/{parts[-1]}"):
+            return stack
+    return None
+
+
+def namesakes(name: str, stacks: list[Stack]) -> list[Stack]:
+    """The stacks of this name in every organisation. They share one stack file, lab and kubeconfig."""
+    return [stack for stack in stacks if file_of(stack.name) == file_of(name)]
 
 
 def file_of(name: str) -> Path:
@@ -52,6 +65,21 @@ def settings(stack_file: Path) -> dict[str, object]:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SetupError(f"{stack_file.name} is not valid YAML: {error}", "Correct it, and run it again.") from None
     return found if isinstance(found, dict) else {}
+
+
+def _require_no_twin(name: str, stacks: list[Stack]) -> None:
+    """A second stack for the same devices would have new keys, which open none of them."""
+    anyway = f"If you want a second stack, run: pulumi stack init {name}"
+    if twin := next((stack.name for stack in namesakes(name, stacks) if stack.resources), None):
+        raise SetupError(
+            f"There is no stack {name}, but there is {twin}, which also reads {file_of(name).name}.",
+            f"To use that one, run: make up STACK={twin}\n{anyway}",
+        )
+    if not state.is_in_use() and state.has_resources(file_of(name).stem.removeprefix("Pulumi.")):
+        raise SetupError(
+            f"The backend that you are logged in to has no stack {name}, but {places.state()} has one, with its keys.",
+            f"To use that one, run: export PULUMI_BACKEND_URL={shlex.quote(state.url())}\n{anyway}",
+        )
 
 
 def _make(name: str) -> None:
@@ -70,6 +98,7 @@ def select(name: str, stacks: list[Stack]) -> None:
     state.drop_orphaned_salt(file_of(name))
     stack = find(name, stacks)
     if stack is None:
+        _require_no_twin(name, stacks)
         _make(name)
     elif not stack.selected:
         _pulumi("stack", "select", name)
@@ -80,16 +109,24 @@ def is_emulated(device: object) -> bool:
     return isinstance(device, dict) and str(device.get("board")).strip().lower() in EMULATED_BOARDS
 
 
-def require_lab_only(stack: Stack) -> None:
-    devices = json.loads(_pulumi("config", "--json", "--stack", stack.name)).get("monok8s:devices", {})
-    devices = devices.get("objectValue")
+def why_not_a_lab(name: str) -> str | None:
+    config = json.loads(_pulumi("config", "--json", "--stack", name))
+    devices = config.get(f"{state.project_name()}:devices", {}).get("objectValue")
     if not devices or not isinstance(devices, dict):
-        cause = f"{file_of(stack.name).name} lists no devices, so the stack {stack.name} may not be a lab"
-    elif real := [name for name, spec in devices.items() if not is_emulated(spec)]:
-        cause = f"The stack {stack.name} has devices whose board is not `lab` or `qemu`: {', '.join(real)}"
-    else:
-        return
-    raise SetupError(
-        f"{cause}. Destroying it would lose the keys to its fleet.",
-        f"If you mean to, save them with `monok8s keys export`, then run: pulumi destroy --stack {stack.name}",
-    )
+        return f"{file_of(name).name} lists no devices, so the stack {name} may not be a lab"
+    if real := [device for device, spec in devices.items() if not is_emulated(spec)]:
+        return f"The stack {name} has devices whose board is not `lab` or `qemu`: {', '.join(real)}"
+    # The file may have been put back as it was committed, with the state still holding a fleet.
+    nodes = json.loads(_pulumi("stack", "output", "--json", "--stack", name)).get("nodes")
+    if isinstance(nodes, dict) and (real := [device for device, spec in nodes.items() if not is_emulated(spec)]):
+        return f"The state of the stack {name} has devices whose board is not `lab` or `qemu`: {', '.join(real)}"
+    return None
+
+
+def require_lab_only(stack: Stack) -> None:
+    if cause := why_not_a_lab(stack.name):
+        raise SetupError(
+            f"{cause}. `make down` is only for a lab.",
+            f"If you mean to, run: pulumi destroy --stack {stack.name}\n"
+            "That leaves the devices running, and keeps their keys (see docs/lost-state.md).",
+        )

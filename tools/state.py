@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
 import secrets
@@ -11,6 +12,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from monok8s.model import documents
+from monok8s.model.errors import Failure
+from monok8s_pulumi.workstation import project
 from tools import files, places
 from tools.console import SetupError, say
 
@@ -37,6 +40,22 @@ def _passphrase_is_in_use() -> bool:
 def _stacks_containing(text: str) -> list[str]:
     checkpoints = sorted(places.state().glob(".pulumi/stacks/*/*.json"))
     return [checkpoint.stem for checkpoint in checkpoints if text in checkpoint.read_text()]
+
+
+def project_name() -> str:
+    try:
+        return project.name(places.project() / "Pulumi.yaml")
+    except Failure as failure:
+        raise SetupError(f"{failure}.", "Then run it again.") from None
+
+
+def has_resources(stack: str) -> bool:
+    """Whether our backend holds this project's stack of that name, and it is not empty."""
+    file = places.state() / ".pulumi/stacks" / project_name() / f"{stack}.json"
+    try:
+        return bool(json.loads(file.read_bytes())["checkpoint"]["latest"]["resources"])
+    except (FileNotFoundError, ValueError, KeyError):
+        return False
 
 
 def ensure() -> None:

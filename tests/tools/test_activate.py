@@ -1,10 +1,11 @@
 import json
+import shlex
 import shutil
 import stat
 
 import pytest
 
-from tools import files
+from tools import files, servers
 
 
 def test_it_makes_and_selects_state_stack_and_kubeconfig(checkout):
@@ -51,18 +52,44 @@ def test_a_users_own_settings_are_kept(checkout):
     assert not (checkout.state / "passphrase").exists()
 
 
-@pytest.mark.parametrize("chosen_by", ["variable", "login"])
+@pytest.mark.parametrize("chosen_by", ["variable", "login", "project"])
 def test_a_users_own_backend_is_kept_and_left_empty(checkout, chosen_by):
     url = f"file://{checkout.home}/backend"
     (checkout.home / "backend").mkdir()
     if chosen_by == "variable":
         checkout.env["PULUMI_BACKEND_URL"] = url
+    elif chosen_by == "project":
+        with (checkout.root / "Pulumi.yaml").open("a") as file:
+            file.write(f"backend: {{url: '{url}'}}\n")
     else:
         files.write(checkout.home / ".pulumi/credentials.json", json.dumps({"current": url}))
     output = checkout.shell(". ./activate; pulumi whoami --verbose; pulumi stack ls --json").stdout
     assert url in output
     assert output.endswith("[]\n")
     assert not checkout.state.exists()
+
+
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_an_encrypted_login_is_a_login_unless_it_is_to_our_own_state(checkout, is_ours):
+    """The pinned CLI is too old to encrypt a login, so a stand-in answers for it."""
+    envelope = {"$pulumiSecureStore": 1, "backend": "linux-secretservice", "algo": "a", "nonce": "b", "data": "c"}
+    files.write(checkout.home / ".pulumi/credentials.json", json.dumps(envelope))
+    checkout.state.mkdir(parents=True)
+    who = json.dumps({"url": f"file://{checkout.state}" if is_ours else "https://pulumi.example/me"})
+    checkout.program("pulumi", f"case $* in *whoami*) echo '{who}';; version) echo v3.277.0;; *) echo [];; esac")
+    env = checkout.activated()
+    assert ("PULUMI_BACKEND_URL" in env, (checkout.state / "passphrase").exists()) == (is_ours, is_ours)
+
+
+@pytest.mark.skipif(not servers.are_pinned(), reason="no Docker client is pinned for this processor")
+@pytest.mark.parametrize("chosen_by", ["export DOCKER_CONTEXT=far", "docker context use far"])
+def test_a_docker_context_reaches_the_plugin_until_it_is_left(checkout, chosen_by):
+    checkout.program("docker", f'exec {shlex.quote(str(servers.program("docker")))} "$@"')
+    host = f"unix://{checkout.home}/far.sock"
+    script = f"docker context create far --docker host={host} >&2; {chosen_by} >&2; . ./activate"
+    script += '; echo "FAR=$DOCKER_HOST"; unset DOCKER_CONTEXT; docker context use default >&2; . ./activate'
+    env = checkout.activated(script)
+    assert (env["FAR"], env.get("DOCKER_HOST")) == (host, None)
 
 
 def test_a_users_old_cli_is_passed_over(checkout):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tools import places
+from tools import places, stacks
 
 READ_SECRET = ". ./activate; pulumi up --yes --skip-preview >&2; pulumi stack output key --show-secrets"
 
@@ -30,6 +30,51 @@ def test_down_destroys_a_lab_but_no_stack_that_may_have_boards(checkout):
     checkout.stack_file.write_text(lab.replace("    w1:", "    vm: {board: qemu}\n    w1:"))
     assert "1 deleted" in checkout.shell("tools down dev").stdout
     assert checkout.calls()[-1] == "monok8s lab remove --stack dev"
+
+
+def test_up_shows_the_preview_of_real_boards_and_goes_on_only_after_a_yes(checkout):
+    checkout.stack_file.write_text(checkout.stack_file.read_text().replace("board: lab", "board: mono-gateway"))
+    for answer in ("true", "echo no"):
+        refused = checkout.shell(f"{answer} | tools up dev", ok=False)
+        assert "1 to create" in refused.stdout and "created" not in refused.stdout
+        assert "Type yes" in refused.stderr and "Nothing was changed" in refused.stderr
+    assert "1 created" in checkout.shell("echo yes | tools up dev").stdout
+
+
+def test_boards_that_only_the_state_still_lists_are_no_lab(checkout):
+    with (checkout.root / "__main__.py").open("a") as program:
+        program.write("pulumi.export('nodes', {'edge': {'board': 'mono-gateway'}})\n")
+    checkout.shell("tools up dev")
+    for action in ("up", "down"):
+        assert "is not `lab` or `qemu`: edge." in checkout.shell(f"true | tools {action} dev", ok=False).stderr
+
+
+def test_a_stack_is_found_by_its_longer_names_but_not_under_another_organisation(checkout):
+    checkout.shell("tools up dev")
+    assert "1 unchanged" in checkout.shell("tools up organization/monok8s/dev").stdout
+    assert "There is no stack acme/dev, but there is dev" in checkout.shell("tools up acme/dev", ok=False).stderr
+    assert "belongs to dev" in checkout.shell("tools down acme/dev", ok=False).stderr
+    assert "monok8s lab remove --stack acme/dev" not in checkout.calls()
+
+
+def test_namesakes_in_two_organisations_are_two_stacks(monkeypatch):
+    """As Pulumi Cloud lists them, for the user `me`."""
+    short = [stacks.Stack("prod", True, 1), stacks.Stack("acme/prod", False, 2)]
+    full = [stacks.Stack("me/monok8s/prod", True, 1), stacks.Stack("acme/monok8s/prod", False, 2)]
+    monkeypatch.setattr(stacks, "existing", lambda option: full)
+    names = ("prod", "me/prod", "me/monok8s/prod", "acme/prod", "acme/monok8s/prod")
+    assert [stacks.find(name, short).resources for name in names] == [1, 1, 1, 2, 2]
+    assert stacks.find("other/prod", short) is stacks.find("acme/other/prod", short) is None
+
+
+def test_a_later_login_makes_no_second_stack_beside_the_one_in_our_state(checkout):
+    checkout.shell("tools up dev")
+    (checkout.home / "backend").mkdir()
+    # The CLI takes its home from the user's account, and not from HOME.
+    login = f'PULUMI_HOME="$HOME/.pulumi" PULUMI_SKIP_UPDATE_CHECK=true pulumi login file://{checkout.home}/backend'
+    said = checkout.shell(f"{login}; tools up dev", ok=False).stderr
+    assert f"export PULUMI_BACKEND_URL=file://{checkout.state}" in said
+    assert not list((checkout.home / "backend").rglob("dev.json"))
 
 
 def test_down_sweeps_the_lab_with_no_state(checkout):
