@@ -11,7 +11,7 @@ WITH_DOCKER = release uboot-tools vpp build-agent push-agent dockerclean
 WITHOUT_DOCKER = cluster-config cluster-defconfig pkgclean
 
 .PHONY: $(WITH_DOCKER) $(WITHOUT_DOCKER) build-crds
-.PHONY: setup build-host up down clean lint test test-lab test-full bench lock venv wheel
+.PHONY: setup build-host up down clean lint test-unit test test-lab test-full bench lock venv wheel
 
 setup: venv
 	@$(TOOLS) setup $(STACK)
@@ -43,14 +43,8 @@ clean:
 lint: venv
 	@$(TOOLS) lint
 
-test: venv
-	@$(TOOLS) run test pytest tests --ignore=tests/lab $(ARGS)
-
-test-lab: venv
-	@$(TOOLS) run everything pytest tests/lab -m "not full" $(ARGS)
-
-test-full: venv
-	@$(TOOLS) run test-full pytest tests $(ARGS)
+test-unit test test-lab test-full: venv
+	@$(TOOLS) suite $@ $(ARGS)
 
 bench: venv
 	@$(TOOLS) run everything python tests/bench/run.py $(ARGS)

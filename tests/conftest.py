@@ -21,6 +21,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(LAB_SECONDS))
 
 
+def pytest_runtest_setup(item):
+    if item.path.is_relative_to(LAB) and hasattr(item.config, "workerinput"):
+        pytest.fail("The lab's tests share one Docker engine, so they cannot run in parallel. Drop -n.", pytrace=False)
+
+
 def _fail_if_missing_in_ci(report):
     """The reason of a skip starts with "needs" when the machine lacks something."""
     if os.environ.get("CI") == "true" and report.skipped and isinstance(report.longrepr, tuple):

@@ -24,6 +24,7 @@ from tools import (
     servers,
     stacks,
     state,
+    suites,
     testtools,
 )
 from tools.console import SetupError, exit_with, say
@@ -86,9 +87,28 @@ def setup(name: str) -> int:
     return 0
 
 
-def run(needs: str, command: list[str]) -> int:
+def _prepare(needs: str) -> None:
     set_up(NEEDS[needs], pulumi=needs != "release")
+    # Container images often set this. The tests start Python hundreds of times, and each would compile its imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def run(needs: str, command: list[str]) -> int:
+    _prepare(needs)
     return foreground(*command)
+
+
+def run_suite(target: str, options: list[str]) -> int:
+    _prepare(suites.SUITES[target].needs)
+    return suites.run(target, options, foreground)
+
+
+def _preview_and_ask(name: str, reason: str) -> None:
+    if failure := foreground("pulumi", "preview", "--non-interactive", "--stack", name):
+        raise SystemExit(failure)
+    say(f"{reason}.\nType yes to make these changes:")
+    if sys.stdin.readline().strip().lower() not in ("yes", "y"):
+        raise SetupError("Nothing was changed.", f"Answer yes; or in a script, run: echo yes | make up STACK={name}")
 
 
 def up(name: str) -> int:
@@ -96,21 +116,33 @@ def up(name: str) -> int:
     set_up(needs_of(name))
     stacks.select(name, stacks.existing())
     environment.select_kubeconfig(name)
+    if reason := stacks.why_not_a_lab(name):
+        _preview_and_ask(name, reason)
     failure = foreground("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", name)
     return failure or foreground("monok8s", "kubeconfig", quiet=True)
 
 
 def down(name: str) -> int:
     set_up()
-    stack = stacks.find(name, stacks.existing())
-    if stack and stack.resources:
+    known = stacks.existing()
+    stack = stacks.find(name, known)
+    is_up = bool(stack and stack.resources)
+    in_use = [each.name for each in stacks.namesakes(name, known) if each.resources]
+    if in_use and not is_up:
+        cause = f"The stack {name} has no resources, and the lab of that name belongs to {in_use[0]}."
+        raise SetupError(cause, f"To remove it, run: make down STACK={in_use[0]}")
+    any_engine = partial(engine.ensure, any_kind=True)
+    if stack and is_up:
         state.drop_orphaned_salt(stacks.file_of(name))
         stacks.require_lab_only(stack)
-        set_up(needs_of(name))
+        set_up([any_engine if step is engine.ensure else step for step in needs_of(name)])
         if failure := foreground("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack", name):
             return failure
     else:
-        set_up([engine.ensure])
+        set_up([any_engine])
+    if len(in_use) > 1:
+        say(f"The lab is not swept, since these stacks share its name: {', '.join(in_use)}")
+        return 0
     return foreground("monok8s", "lab", "remove", "--stack", name)
 
 
@@ -121,7 +153,11 @@ def _select_stack() -> str:
     # Entering a shell makes nothing in a backend of the user's.
     if state.is_in_use() or stacks.find(name, known):
         stacks.select(name, known)
-    if not environment.select_kubeconfig(name).exists():
+    kubeconfig = environment.select_kubeconfig(name)
+    if len(stacks.namesakes(name, known)) > 1:
+        # It may be the other stack's.
+        kubeconfig.unlink(missing_ok=True)
+    if not kubeconfig.exists():
         process.ask(["monok8s", "kubeconfig"])
     return name
 
@@ -179,6 +215,9 @@ def main() -> int:
     runner = commands.add_parser("run")
     runner.add_argument("needs", choices=NEEDS)
     runner.add_argument("command", nargs=argparse.REMAINDER)
+    suite = commands.add_parser("suite")
+    suite.add_argument("target", choices=suites.SUITES)
+    suite.add_argument("options", nargs=argparse.REMAINDER)
     arguments = parser.parse_args()
 
     shell_environment = dict(os.environ)
@@ -191,6 +230,7 @@ def main() -> int:
         "up": lambda: up(arguments.stack),
         "down": lambda: down(arguments.stack),
         "run": lambda: run(arguments.needs, arguments.command),
+        "suite": lambda: run_suite(arguments.target, arguments.options),
     }
     return actions[arguments.action]()
 
