@@ -34,7 +34,7 @@ Step = Callable[[], None]
 PREVIEW: list[Step] = [partial(plugins.ensure, ["command", "docker"]), clients.ensure_ssh]
 EVERYTHING: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, clients.ensure_kubectl, engine.ensure]
 WITHOUT_PULUMI: list[Step] = [clients.ensure_ssh, clients.ensure_kubectl, engine.ensure]
-NEEDS = {
+NEEDS: dict[str, list[Step]] = {
     "release": [engine.ensure],
     "test": [*PREVIEW, servers.ensure, testtools.ensure],
     "everything": [*EVERYTHING, testtools.ensure],
