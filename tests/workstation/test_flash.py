@@ -143,6 +143,20 @@ def test_a_new_generation_needs_the_installer(flashed):
     assert flashed(Device(installed()), generation=2).install == "new"
 
 
+@pytest.mark.parametrize("generation", [1, 2])
+def test_a_running_device_with_an_unreadable_identity_is_left_alone(flashed, monkeypatch, generation):
+    labels = {names.STACK_LABEL: KEYS.stack_id, names.GENERATION_LABEL: "1"}
+    files = {"cat": clusterenv.render(replace(ORDER.node, node_labels=labels)).encode()}
+    status = DeviceStatus(member=True, takes_changes=True, boot_id="boot")
+    device = SimpleNamespace(status=lambda: status, run=lambda program, *_: files[program])
+    monkeypatch.setattr(flash.departure, "to_rescue", lambda *_: pytest.fail("it was taken out of its cluster"))
+    if generation == 1:
+        assert flashed(device, reinstalls=True).host.name == "w1"
+    else:
+        with pytest.raises(Failure, match=r"identity sector.*Nothing was changed.*into the installer"):
+            flashed(device, reinstalls=True, generation=generation)
+
+
 def test_a_device_that_returns_to_the_installer_is_written_once_and_given_up(flashed):
     device = Device(boots=False)
     with pytest.raises(Failure, match="w1 has not started from its disk"):

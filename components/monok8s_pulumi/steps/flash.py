@@ -7,6 +7,7 @@ from ipaddress import IPv4Interface
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from monok8s.host import paths
 from monok8s.host.status import DeviceStatus
 from monok8s.host.transfer import Unreachable
 from monok8s.model import clusterenv, documents, install, names
@@ -80,8 +81,28 @@ def _installer_hint(order: FlashOrder) -> str:
     return f"start it into the installer{how} and run `pulumi up` again"
 
 
-def _is_earlier(found: install.Install | None, order: FlashOrder) -> bool:
-    return not found or found.identity.generation < order.generation
+def _is_earlier(found: install.Install, order: FlashOrder) -> bool:
+    return found.identity.generation < order.generation
+
+
+def _without_identity(order: FlashOrder, connection: Connection) -> install.Install:
+    """For a running device whose identity sector is unreadable. Its cluster.env also has what it was flashed as."""
+    name = order.node.name
+    held = clusterenv.parse_stored(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {name}")
+    stack, generation = (held.node_labels.get(label, "") for label in (names.STACK_LABEL, names.GENERATION_LABEL))
+    damage = f"the identity sector on the disk of {name} is unreadable, so the disk may be failing"
+    if (
+        (stack, held.name) != (order.keys.stack_id, name)
+        or not generation.isdecimal()
+        or int(generation) < order.generation
+    ):
+        # Its rescue system would refuse the disk too, but only after the node had left the cluster.
+        raise Failure(
+            f"{damage}. Nothing was changed. To reinstall it, which erases its data, {_installer_hint(order)}"
+        )
+    log.warning("warning: %s. It is left as it is", damage)
+    identity = install.Identity(stack=stack, device=name, generation=int(generation))
+    return install.Install(identity=identity, nonce=f"generation-{generation}", finished=True)
 
 
 def _send_away(order: FlashOrder, connection: Connection, status: DeviceStatus, *, again: bool) -> None:
@@ -112,14 +133,15 @@ def flash(order: FlashOrder) -> Flashed:
                 raise
             return search.elsewhere(absence)
 
-    def running_install() -> install.Install | None:
+    def running_install() -> install.Install:
         nonlocal rebooted, sent_away
         reached, status = reach()
         if not status.installer:
             if reached is not connection:
                 raise Unreachable(f"{name} runs at {reached.host.address}, and not at {host.address}")
-            if not (order.reinstalls and status.takes_changes and _is_earlier(status.install, order)):
-                return status.install
+            running = status.install or _without_identity(order, connection)
+            if not (order.reinstalls and status.takes_changes and _is_earlier(running, order)):
+                return running
             if sent_away != status.boot_id:
                 _send_away(order, connection, status, again=bool(sent_away))
                 sent_away = status.boot_id
@@ -146,7 +168,7 @@ def flash(order: FlashOrder) -> Flashed:
             "was lost. Nothing was written. To keep it, restore the state or run `monok8s keys import`. "
             f"To erase it, {_installer_hint(order)}"
         ) from None
-    if not found or _is_earlier(found, order):
+    if _is_earlier(found, order):
         raise Failure(
             f"{name} is running an earlier generation, and only the installer flashes; {_installer_hint(order)}"
         )
