@@ -33,7 +33,12 @@ def _causes(moving: Sequence[Node], target: Recipe, inputs: Mapping[str, str]) -
     for node in moving:
         # A release that does not say what it was built from came from another monok8s.
         before = _built_from(node) or {**inputs, "monok8s": ""}
+        if not any(key.startswith("board ") for key in before):
+            # 3631a2f counted the built-in boards as part of its own source.
+            before |= {key: digest for key, digest in inputs.items() if key.startswith("board ")}
         causes |= {key for key in {*before, *inputs} if before.get(key) != inputs.get(key)}
+    # A version's own pins are in the id, but not among the inputs.
+    causes = causes or {"monok8s"}
     return ["monok8s itself" if cause == "monok8s" else cause for cause in sorted(causes, reverse=True)]
 
 

@@ -1,17 +1,18 @@
 import http.server
 import json
+import shutil
 import threading
 
 import pytest
 
-from components.engine import DEVICES, Checkout, NodeList
+from components.engine import DEVICES, Checkout, NodeList, reset
 from components.mocked import KEYS_TEXT
 
 
 @pytest.fixture(scope="session")
 def api():
     with http.server.HTTPServer(("127.0.0.1", 0), NodeList) as server:
-        server.release = None
+        reset(server)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -33,4 +34,6 @@ def stack(first_up, api):
     for file, content in saved.items():
         file.write_bytes(content)
     api.release = json.loads(run.outputs("rollout-follow")["stdout"])["release"]
-    return checkout
+    yield checkout
+    reset(api)
+    shutil.rmtree(checkout.folder / "devices", ignore_errors=True)

@@ -22,20 +22,37 @@ DEVICES = {"cp1": {"role": "control-plane", "board": "lab"}, "w1": {"role": "wor
 
 
 class NodeList(http.server.BaseHTTPRequestHandler):
-    """An API that lists `DEVICES` on its server's `release`, and is away while that is None."""
+    """An API that lists `DEVICES` on its server's `release`, and is away while that is None.
+
+    The server's `nodes` replace parts of a Node, or delete it with None. It does not know the paths in `unserved`,
+    and lacks the objects at those in `deleted`. Its `others` are the objects of other kinds, by plural.
+    """
 
     def do_GET(self):
         if not self.server.release:
             return
-        if "/osupgrades/" in self.path:
+        if any(part in self.path for part in self.server.unserved):
+            self.send_response(404)
+            self.end_headers()
+            self.wfile.write(b"404 page not found")
+            return
+        if any(part in self.path for part in ("/osupgrades/", *self.server.deleted)):
             self.answer(404, {"kind": "Status", "code": 404, "message": "not found"})
+            return
+        if not self.path.startswith("/api/v1/nodes"):
+            kind = self.path.partition("?")[0].rpartition("/")[2]
+            self.answer(200, {"metadata": {}, "items": self.server.others.get(kind, [])})
             return
         annotations = {names.RELEASE_ANNOTATION: self.server.release}
         nodes = []
         for name, device in DEVICES.items():
             labels = {names.NODE_CONTROL_LABEL: "true", f"node-role.kubernetes.io/{device['role']}": ""}
             labels[names.STACK_LABEL] = json.loads(KEYS_TEXT)["stackId"]
-            nodes.append({"metadata": {"name": name, "labels": labels, "annotations": annotations}})
+            labels |= {names.GENERATION_LABEL: "1", names.BOARD_LABEL: device["board"]}
+            metadata = {"name": name, "labels": labels, "annotations": annotations}
+            node = {"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+            if (change := self.server.nodes.get(name, {})) is not None:
+                nodes.append(node | change)
         self.answer(200, {"metadata": {}, "items": nodes})
 
     def answer(self, code, body):
@@ -46,6 +63,11 @@ class NodeList(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         """Nothing."""
+
+
+def reset(server):
+    server.release, server.nodes, server.others = None, {}, {}
+    server.unserved = server.deleted = ()
 
 
 class Checkout(Project):
@@ -59,6 +81,7 @@ class Checkout(Project):
             "monok8s": [sys.executable, "-P", str(HERE / "canned_steps.py")],
             "kubernetes": [sys.executable, "-P", str(HERE / "kubernetes_plugin.py"), version("pulumi-kubernetes")],
             "docker": ["echo"],
+            "ssh": [sys.executable, "-IS", str(HERE / "canned_ssh.py")],
         }.items():
             files.write(folder / "bin" / name, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', 0o755)
         self.use_plugin("kubernetes", folder / "bin/kubernetes")

@@ -7,6 +7,7 @@ import functools
 import json
 import runpy
 from dataclasses import dataclass
+from unittest import mock
 
 import pulumi
 from google.protobuf import json_format
@@ -15,6 +16,7 @@ from pulumi.runtime import mocks
 from components import canned_steps
 from monok8s.model import documents
 from monok8s_pulumi import sources
+from monok8s_pulumi.steps import repair
 from monok8s_pulumi.workstation.keys import StackKeys
 from tools.offline_plugins import values
 
@@ -111,7 +113,8 @@ def _evaluate(config):
         pulumi.runtime.set_all_config({f"monok8s:{key}": value for key, value in config}, MARKED)
         pulumi.runtime.test(lambda: runpy.run_path(str(sources.ROOT / "__main__.py")) and None)()
 
-    with contextlib.chdir(sources.ROOT), asyncio.Runner() as runner:
+    no_device = mock.patch.object(repair, "statuses", return_value={})
+    with contextlib.chdir(sources.ROOT), no_device, asyncio.Runner() as runner:
         runner.get_loop()
         contextvars.Context().run(run)
     return Program(monitor.registered)

@@ -94,7 +94,7 @@ def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
 
 def test_imported_keys_stay_once_the_import_is_removed(stack):
     stack.configure(keys=None)
-    assert stack.run("up").ran == ["keys"]
+    assert stack.run("up").ran == []
     resources = json.loads(stack.pulumi("stack", "export", "--show-secrets"))["deployment"]["resources"]
     (keys,) = (resource for resource in resources if resource["urn"].endswith("Command::keys"))
     assert json.loads(keys["outputs"]["stdout"]["plaintext"]) == KEYS_TEXT

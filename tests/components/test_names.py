@@ -18,7 +18,7 @@ CHILDREN = {
         "monok8s:index:Joins join",
         "monok8s:index:NodeSettings settings",
     ],
-    "keys": [f"{COMMAND} keys"],
+    "keys": [f"{COMMAND} keys", f"{COMMAND} keys-copy"],
     "release": [
         f"{COMMAND} release-builder",
         f"{IMAGE} release-lab-uboot-tools",

@@ -12,7 +12,6 @@ import tools.servers
 from api.client import UPGRADES
 from api.servers import Servers
 from components.engine import changes
-from components.test_lost_state import EARLIER
 from plugins.harness import Project
 from tools import plugins
 
@@ -31,7 +30,7 @@ made = objects.ClusterObjects("objects", objects.ClusterObjectsArgs(cluster=clus
 metadata = {"name": "monok8s", "namespace": names.NAMESPACE}
 manifest = {"apiVersion": names.API_VERSION, "kind": "OSUpgrade", "metadata": metadata, "spec": given["spec"]}
 own = pulumi.ComponentResource("test:index:Own", "own")
-objects.KubernetesObject("upgrade", manifest, {}, own, made.provider, [made])
+objects.KubernetesObject("upgrade", manifest, {}, own, made.adopting_provider, [made])
 """
 
 
@@ -63,11 +62,13 @@ def test_a_new_state_adopts_the_objects_and_can_remove_what_the_lost_ones_set(se
         with servers.client() as client:
             return client.get(f"{UPGRADES}/monok8s")
 
-    first = empty_state(tmp_path / "first", EARLIER + PROGRAM)
+    first = empty_state(tmp_path / "first", PROGRAM)
     first.run("up", given(paused=True))
-    (first.folder / "__main__.py").write_text(PROGRAM)
-    assert changes(first.run("preview")) == {}
     before = live()
+    # A program that asks for the user's provider moves monok8s's objects to another.
+    (first.folder / "__main__.py").write_text(PROGRAM + "made.provider\n")
+    assert "::objects-own::" in first.run("up").state["upgrade"]["provider"]
+    assert changes(first.run("preview")) == {}
 
     for name in ("second", "third"):
         project = empty_state(tmp_path / name, PROGRAM)

@@ -90,4 +90,7 @@ def test_the_example_runs(installed, tmp_path, api):  # noqa: F811
     assert run.ran.count("flash") == 3
     assert run.ran.count("join") == 2
     assert sorted(run.outputs("inventory")["data"]) == ["cp1", "w1", "w2"]
-    assert run.state["inventory"]["provider"] == run.state["rollout-upgrade"]["provider"]
+    assert [run.state[name]["provider"].split("::")[-2] for name in ("inventory", "rollout-upgrade")] == [
+        "objects",
+        "objects-own",
+    ]

@@ -45,6 +45,8 @@ class Cluster:
             self.now = self.to_come.pop(0)
         if self.now is AWAY:
             raise ApiFailure("the API does not answer")
+        if isinstance(self.now, ApiFailure):
+            raise self.now
         now = self.now
         upgrade = Upgrade(
             metadata=Metadata(name=now.name, generation=2, annotations=self.annotations),
@@ -57,6 +59,9 @@ class Cluster:
 
     def annotate_upgrade(self, _, key, value):
         self.annotations[key] = value
+
+    def get(self, _, name):
+        return None if self.now.code == 404 else {"metadata": {"name": name}}
 
     def nodes(self):
         return self.now.nodes
@@ -121,6 +126,18 @@ def test_a_halted_hop_comes_with_the_way_to_retry(followed):
 
 def test_it_outlasts_the_apis_absence(followed):
     assert followed(AWAY, Moment("RollingOut"), *[AWAY] * 1000, Moment()) == DONE
+
+
+@pytest.mark.parametrize(("refusals", "told"), [(10, False), (100, True)], ids=["starting", "lasting"])
+def test_only_a_refusal_that_outlasts_the_apis_start_is_shown(followed, caplog, refusals, told):
+    caplog.set_level(logging.INFO)
+    followed(Moment("RollingOut"), *[AWAY] * 200, *[ApiFailure("is forbidden", 403)] * refusals, Moment())
+    assert ("forbidden" in caplog.text) == told
+
+
+def test_crds_that_are_deleted_meanwhile_end_it_with_the_fix(followed):
+    with pytest.raises(Failure, match=r"lacks monok8s's CRDs.*pulumi up --refresh"):
+        followed(Moment("RollingOut"), ApiFailure("404 page not found", 404))
 
 
 def test_an_api_that_never_returns_ends_it(followed):

@@ -7,6 +7,7 @@ import pytest
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi.steps import prepare
+from monok8s_pulumi.steps.keys import make
 from monok8s_pulumi.steps.requests import KeysRequest
 from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 from workstation.fakes import KEYS
@@ -50,7 +51,7 @@ def test_a_key_in_memory_is_private_and_then_gone():
 
 def test_a_new_stack_gets_keys_of_its_own(monkeypatch):
     monkeypatch.delenv(prepare.PREVIOUS_OUTPUT, raising=False)
-    made = [prepare.keys(KeysRequest()) for _ in range(2)]
+    made = [make(KeysRequest()) for _ in range(2)]
     parts = {part for keys in made for part in (keys.stack_id, keys.access_seed, keys.release_seed, keys.host_seed)}
     assert len(parts) == 8
     assert documents.decode(documents.encode(made[0]), StackKeys, "keys") == made[0]
@@ -59,11 +60,11 @@ def test_a_new_stack_gets_keys_of_its_own(monkeypatch):
 def test_keys_stay_until_an_import_replaces_them(monkeypatch):
     monkeypatch.setenv(prepare.PREVIOUS_OUTPUT, documents.encode(KEYS).decode())
     imported = StackKeys.generate()
-    assert prepare.keys(KeysRequest()) == KEYS
-    assert prepare.keys(KeysRequest(imported=imported)) == imported
+    assert make(KeysRequest()) == KEYS
+    assert make(KeysRequest(imported=imported)) == imported
 
 
 def test_unreadable_keys_are_not_made_anew(monkeypatch):
     monkeypatch.setenv(prepare.PREVIOUS_OUTPUT, "{")
     with pytest.raises(Failure, match="the stack's keys cannot be read"):
-        prepare.keys(KeysRequest())
+        make(KeysRequest())

@@ -23,6 +23,7 @@ class Cluster:
 
     def __init__(self, *nodes, budget_allows=True, proxy="v1.34.3"):
         self.proxy = {"spec": {"containers": [{"image": f"localhost/kube-proxy:{proxy}"}]}}
+        self.kept_out = []
         self.listed, self.budget_allows, self.done = list(nodes), budget_allows, []
 
     def nodes(self):
@@ -44,6 +45,10 @@ class Cluster:
 
     def cordon_for_good(self, name):
         self.done.append(f"cordon {name}")
+
+    def apply(self, manifest, _):
+        if manifest["kind"] == "ValidatingAdmissionPolicy":
+            self.kept_out.append(manifest["metadata"]["name"])
 
     def delete_node(self, name):
         self.done.append(f"delete {name}")
@@ -70,7 +75,13 @@ def test_a_worker_that_has_left_is_drained_first(keep):
 
 def test_the_node_of_an_earlier_generation_goes_and_the_new_one_stays(keep):
     old, new = (node(f"w{number}", labels=OURS | {names.GENERATION_LABEL: str(number)}) for number in (1, 2))
-    assert keep(Cluster(PLANE, old, new), "cp1", w1=2, w2=2) == ["delete w1"]
+    assert keep(cluster := Cluster(PLANE, old, new), "cp1", w1=2, w2=2) == ["delete w1"]
+    assert cluster.kept_out == []
+
+
+@pytest.mark.parametrize("label", [{}, {names.GENERATION_LABEL: "two"}])
+def test_a_node_whose_generation_cannot_be_read_stays(keep, label):
+    assert keep(Cluster(PLANE, node("w1", labels=OURS | label)), "cp1", w1=2) == []
 
 
 def test_a_dead_worker_is_not_waited_for(keep):

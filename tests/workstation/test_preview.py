@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,8 +12,9 @@ from monok8s.model.resources import UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi import preview
 from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.workstation import budgets
 from monok8s_pulumi.workstation.recipe import Recipe
-from workstation.fakes import node
+from workstation.fakes import NEW, OLD, node
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 PLANE = {names.NODE_CONTROL_LABEL: "true", names.CONTROL_PLANE_LABEL: ""}
@@ -114,3 +116,30 @@ def test_each_stack_hears_only_of_its_own_nodes(old, new):
     assert "guest" not in "".join(told(new, [*cluster(old), guest]))
     theirs = told(new, [*cluster(recipe("1.34.0")), guest], node_selector=Selector(match_labels=own))
     assert theirs[1:] == ["Nodes will reboot, one at a time:", f"1. guest: {old.id} to {new.id}"]
+
+
+def test_a_node_of_3631a2f_is_not_told_that_its_board_has_changed(new):
+    inputs = json.dumps({"monok8s": "earlier"})
+    nodes = [node("cp1", "v1.34.3+00000000", labels=PLANE, inputs=inputs)]
+    assert told(new, nodes)[0] == "The release changes because of: monok8s itself."
+
+
+def with_budgets(annotations, **statuses):
+    items = [{"metadata": {"namespace": "shop", "name": name}, "status": status} for name, status in statuses.items()]
+    return SimpleNamespace(
+        pages=lambda _: [{"items": items}], get=lambda *_: {"metadata": {"annotations": annotations}}
+    )
+
+
+@pytest.mark.parametrize(
+    ("noted", "words"),
+    [(OLD, "It is not drained"), (None, "will halt at them"), (NEW, "will halt at them")],
+    ids=["current", "3631a2f", "rolled-back-to-3631a2f"],
+)
+def test_only_a_budget_that_allows_no_disruption_of_a_pod_is_named(noted, words):
+    annotations = {names.AUTHENTICATES_ANNOTATION: noted} if noted else {}
+    harmless = {"empty": {"expectedPods": 0}, "loose": {"expectedPods": 2, "disruptionsAllowed": 1}}
+    assert budgets.warning(with_budgets(annotations, **harmless), node("cp1", OLD)) == ""
+    api = with_budgets(annotations, db={"expectedPods": 1, "disruptionsAllowed": 0}, **harmless)
+    said = budgets.warning(api, node("cp1", OLD))
+    assert "allow no disruption: shop/db. " in said and words in said

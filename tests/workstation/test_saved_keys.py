@@ -14,7 +14,8 @@ import yaml
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi.cli import keys
-from monok8s_pulumi.steps.requests import Flashed
+from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.steps.requests import Flashed, LabRequest
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.ssh import Host
 from plugins.harness import Project
@@ -38,6 +39,18 @@ def command_state(step, stdout):
         "custom": False,
         "outputs": {"create": f"exec monok8s step {step}", "stdout": stdout},
     }
+
+
+def test_a_lab_keeps_its_name_when_its_stack_is_renamed(tmp_path, monkeypatch):
+    project, network = Project(tmp_path), command_state("lab-network", "")
+    network["outputs"]["stdin"] = documents.encode(LabRequest(lab="plugins-test")).decode()
+    (tmp_path / "state.json").write_text(json.dumps({"version": 3, "deployment": {"resources": [network]}}))
+    project.pulumi("stack", "import", "--file=state.json")
+    project.pulumi("stack", "rename", "renamed")
+    monkeypatch.chdir(tmp_path)
+    for name, value in project.env.items():
+        monkeypatch.setenv(name, value)
+    assert (Stack(None).lab.name, Stack("never-made").lab.name) == ("plugins-test", "plugins-never-made")
 
 
 @pytest.fixture(scope="module")

@@ -3,20 +3,23 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from monok8s.host.status import DeviceStatus
 from monok8s.host.transfer import Unreachable
-from monok8s.model import documents
+from monok8s.model import documents, names
 from monok8s.model.errors import Failure
 from monok8s.model.layout import GIB
 from monok8s.model.report import DataRepair, Etcd, Temperature, Wear
 from monok8s_pulumi.cli import status
+from monok8s_pulumi.cli.keyring import Keyring
+from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.ssh import Connection
 from support import reports
 from support.reports import backups, certificate, days, member, of_control_plane, space
-from workstation.fakes import NEW
+from workstation.fakes import NEW, node
 
 RUNNING = {"release": NEW, "slot": "A", "bootstrapped": True}
 
@@ -67,6 +70,7 @@ def three(**third):
     return Etcd(members=(member("cp1"), member("cp2"), member("cp3", **third)))
 
 
+OF_NODES = ("boot", "node", "etcd-data", "crds", "damage", "not-in-force")
 WARNED = [
     ({"data": space(free_bytes=3 * GIB)}, "disk", "only 3.0 GiB of 20.0 GiB free"),
     ({"data": space(free_inodes=99)}, "disk", "99 more files"),
@@ -96,7 +100,7 @@ WARNED = [
 def test_it_warns(fleet, fields, kind, words):
     fleet.reports["cp1"] = of_control_plane(**fields)
     ((found, _, message),) = fleet.warnings()
-    assert found == kind and words in message and message in fleet.says().partition("\nWarning: ")[2]
+    assert found == kind and words in message and words in fleet.says().partition("\nWarning: ")[2]
 
 
 @pytest.mark.parametrize(
@@ -132,9 +136,32 @@ def test_devices_that_are_away_older_or_in_the_installer(fleet):
     assert "in the installer" in said and said.count("w1 does not answer") == 1
     assert [warning[:2] for warning in fleet.warnings()] == [
         ("report", "cp1"),
+        ("boot", "cp2"),
         ("unreachable", "w1"),
         ("control-planes", ""),
     ]
+
+
+def test_a_boot_that_fails_and_lost_etcd_data_are_warnings(fleet):
+    fleet.statuses["cp1"] = DeviceStatus(**RUNNING, etcd_lost="its data is gone; restore it")
+    fleet.statuses["w1"] = DeviceStatus(release=NEW, last_failure="step 14 (runtime): no space")
+    lost, boot = fleet.warnings()
+    assert lost == ("etcd-data", "cp1", "its data is gone; restore it")
+    assert boot[:2] == ("boot", "w1") and "no space. See `monok8s logs w1`" in boot[2]
+
+
+def test_a_damaged_file_and_what_is_not_in_force_are_warnings(fleet):
+    fleet.statuses["w1"] = DeviceStatus(**RUNNING, damage=("a is damaged; fix it",), not_in_force=("b is ignored",))
+    assert fleet.warnings() == [("damage", "w1", "a is damaged; fix it"), ("not-in-force", "w1", "b is ignored")]
+
+
+def test_deleted_crds_and_a_deleted_node_are_named_and_the_other_nodes_still_shown(fleet, monkeypatch):
+    plane = node("cp1", labels={names.CONTROL_PLANE_LABEL: ""})
+    monkeypatch.setattr(Keyring, "kubeconfig", "")
+    monkeypatch.setattr(kubeconfig, "connect", lambda _: SimpleNamespace(nodes=lambda: [plane], get=lambda *_: None))
+    fleet.statuses = dict.fromkeys(fleet.reports, DeviceStatus(**RUNNING, member=True))
+    assert [warning[:2] for warning in fleet.warnings()] == [("node", "w1"), ("crds", "")]
+    assert re.search(r"cp1 .* Ready\n", fleet.says())
 
 
 def test_what_a_node_waits_for_has_failed_at_or_has_left(fleet):
@@ -171,4 +198,4 @@ def test_a_wrong_pause_is_refused(fleet, seconds):
 def test_the_page_lists_every_kind():
     page = (Path(__file__).resolve().parents[2] / "docs/monitoring.md").read_text()
     listed = re.findall(r"^\| `(\S+)`", page.partition("| Warns when |")[2].partition("\n\n")[0], re.MULTILINE)
-    assert set(listed) == {kind for _, kind, _ in WARNED} | {"unreachable", "virtual-ip", "chore"}
+    assert set(listed) == {kind for _, kind, _ in WARNED} | {"unreachable", "virtual-ip", "chore", *OF_NODES}

@@ -65,11 +65,14 @@ def _of_board(report: Report) -> _Found:
 
 
 def _of_device(device: Device, now: datetime) -> _Found:
+    if device.problem:
+        yield device.problem.kind, device.problem.message
     if not device.status:
-        yield "unreachable", device.fault.partition("\n")[0]
         return
     for chore, fault in sorted(device.status.chore_faults.items()):
         yield "chore", f"its chore `{chore}` fails: {' '.join(fault.split())}"
+    yield from (("damage", said) for said in device.status.damage)
+    yield from (("not-in-force", said) for said in device.status.not_in_force)
     if device.fault:
         yield "report", device.fault.partition("\n")[0]
     if not (report := device.report):
@@ -144,5 +147,6 @@ def _of_backups(seen: Overview) -> _Found:
 
 def of(seen: Overview) -> tuple[Concern, ...]:
     found = [(device.name, each) for device in seen.devices for each in _of_device(device, seen.time)]
+    found += [("", ("crds", seen.cluster.deleted_crds))] if seen.cluster.deleted_crds else []
     found += [("", each) for check in (_of_etcd, _of_certificates, _of_backups) for each in check(seen)]
     return tuple(Concern(kind=kind, device=device, message=message) for device, (kind, message) in found)

@@ -13,15 +13,24 @@ from monok8s.host.status import DeviceStatus
 from monok8s.model.certificates import Certificate
 from monok8s.model.documents import Document, Record
 from monok8s.model.errors import Failure
+from monok8s.model.nodes import Node
 from monok8s.model.report import Etcd, Report
 from monok8s.model.resources import Progress, UpgradeStatus
 from monok8s_pulumi.cli import settings
 from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.steps import health
 from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.ssh import Connection
 
 TOO_OLD = "its release is too old to report its disk, certificates, etcd and backups; upgrade it"
+
+
+class Concern(Record, frozen=True, kw_only=True):
+    kind: str
+    # Empty for the cluster as a whole.
+    device: str = ""
+    message: str
 
 
 class Device(Record, frozen=True, kw_only=True):
@@ -37,22 +46,19 @@ class Device(Record, frozen=True, kw_only=True):
     # Seconds ahead of this workstation.
     clock_offset: int = 0
     settings_notes: tuple[str, ...] = ()
+    # What keeps it from working as a node.
+    problem: Concern | None = None
 
 
 class Cluster(Record, frozen=True, kw_only=True):
     # Why the API has said nothing.
     fault: str = ""
     nodes: dict[str, str] = {}
+    # With the fix, if any of monok8s's CRDs is missing.
+    deleted_crds: str = ""
     rollouts: dict[str, UpgradeStatus] = {}
     hops: dict[str, Progress] = {}
     kubeconfig: Certificate | None = None
-
-
-class Concern(Record, frozen=True, kw_only=True):
-    kind: str
-    # Empty for the cluster as a whole.
-    device: str = ""
-    message: str
 
 
 class Overview(Document, frozen=True, kw_only=True):
@@ -96,20 +102,36 @@ def _own_certificate(text: str) -> Certificate | None:
     return None
 
 
-def _ask_cluster(stack: Stack) -> Cluster:
+def _ask_cluster(stack: Stack) -> tuple[Cluster, list[Node] | None]:
     certificate = None
     try:
         certificate = _own_certificate(text := stack.kubeconfig)
         api = kubeconfig.connect(text)
-        nodes, upgrades, hops = api.nodes(), api.upgrades(), api.all_progress()
+        nodes, deleted = api.nodes(), health.deleted_crds(api, guest=bool(stack.results("join-cluster")))
+        upgrades, hops = ([], {}) if deleted else (api.upgrades(), api.all_progress())
     except Failure as failure:
-        return Cluster(fault=str(failure), kubeconfig=certificate)
-    return Cluster(
+        return Cluster(fault=str(failure), kubeconfig=certificate), None
+    cluster = Cluster(
+        deleted_crds=deleted,
         nodes={node.name: ("Ready" if node.ready else "NotReady") + ",cordoned" * node.cordoned for node in nodes},
         rollouts={upgrade.name: upgrade.status for upgrade in upgrades if stack.owns(upgrade.name)},
         hops={name: hop for name, hop in hops.items() if stack.owns(hop.spec.source_ref.name)},
         kubeconfig=certificate,
     )
+    return cluster, nodes
+
+
+def _problem(device: Device, nodes: list[Node] | None) -> Concern | None:
+    name, status = device.name, device.status
+    node = next((node for node in nodes or () if node.name == name), None)
+    found: health.Problem | None
+    if not status:
+        found = health.no_answer(name, device.fault)
+    elif nodes is None:
+        found = health.of_device(name, status)
+    else:
+        found = health.of_member(name, device.role, status, node) or (None if node else health.not_joined(name))
+    return Concern(kind=found.kind, device=name, message=found.message) if found else None
 
 
 def take(stack: Stack) -> Overview:
@@ -120,7 +142,8 @@ def take(stack: Stack) -> Overview:
     with ThreadPoolExecutor(16) as pool:
         asking = pool.submit(_ask_cluster, stack)
         answers = [pool.submit(_ask_device, each, stack.connection(name), receipts) for name, each in flashed.items()]
-        devices, cluster = [answer.result() for answer in answers], asking.result()
+        devices, (cluster, nodes) = [answer.result() for answer in answers], asking.result()
+    devices = [replace(device, problem=_problem(device, nodes)) for device in devices]
     if not cluster.fault:
         devices = [replace(device, node=cluster.nodes.get(device.name, "not joined")) for device in devices]
     return Overview(time=datetime.now(UTC).replace(microsecond=0), devices=tuple(devices), cluster=cluster)

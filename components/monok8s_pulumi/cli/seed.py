@@ -49,10 +49,10 @@ def board(stack: Stack, given: str | None) -> boards.BoardFolder:
 
 
 def held_keys(stack: Stack) -> StackKeys | None:
-    """Those that the next `pulumi up` will use: an import wins over the state."""
+    """Those that the next `pulumi up` will use: an import wins over the state, and that over a kept copy."""
     if imported := stack.setting("keys"):
         return keys.parse(imported.encode(), "the `keys` of the stack's configuration")
-    return stack.keys if stack.results("keys") else None
+    return stack.keys if stack.results("keys") else stack.kept_keys
 
 
 def _keys(stack: Stack) -> StackKeys:

@@ -14,8 +14,9 @@ from monok8s.model.errors import Failure
 from monok8s_pulumi import sources
 from monok8s_pulumi.steps import planes
 from monok8s_pulumi.steps.objects import guest_name
-from monok8s_pulumi.steps.requests import Flashed
+from monok8s_pulumi.steps.requests import Flashed, LabRequest
 from monok8s_pulumi.workstation import credential, project
+from monok8s_pulumi.workstation.keptkeys import KeptKeys
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.lab import Lab
 from monok8s_pulumi.workstation.ssh import Connection
@@ -60,11 +61,20 @@ class Stack:
         return (self._given or self.pulumi("stack", "--show-name").strip()).rpartition("/")[2]
 
     @cached_property
+    def kept_keys(self) -> StackKeys | None:
+        """Those that `pulumi destroy` has left."""
+        return KeptKeys(self.project).find(self.pulumi("stack", "--show-name").strip())
+
+    @cached_property
     def project_name(self) -> str:
         return project.name(self.project / "Pulumi.yaml")
 
     @property
     def lab(self) -> Lab:
+        """A lab keeps its name when its stack is renamed. It may also outlive the stack, or its passphrase."""
+        with suppress(Failure):
+            for request in self.requests("lab-network", LabRequest):
+                return Lab(request.lab)
         return Lab.of(self.project_name, self.name)
 
     @cached_property
@@ -95,6 +105,8 @@ class Stack:
 
     @property
     def keys(self) -> StackKeys:
+        if not self.results("keys") and self.kept_keys:
+            return self.kept_keys
         return documents.decode(self._result("keys", "keys"), StackKeys, "the stack's keys")
 
     def owns(self, upgrade: str) -> bool:

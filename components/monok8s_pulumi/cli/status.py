@@ -23,7 +23,7 @@ _CLEAR = "\x1b[H\x1b[2J"
 
 def _note(device: Device) -> str:
     if not (status := device.status):
-        return device.fault
+        return "unreachable"
     if status.rescue:
         return "in its rescue system; raising its `generation` reinstalls it"
     if status.installer:
@@ -83,14 +83,12 @@ def _cluster(seen: Overview) -> Iterator[str]:
 
 def text(seen: Overview) -> str:
     upkeep = [_upkeep_row(name, report) for name, report in seen.reports.items()]
-    # The table has said who does not answer.
-    warnings = [warning for warning in seen.warnings if warning.kind != "unreachable"]
     paragraphs = [
         aligned([["NAME", "ROLE", "ADDRESS", "RELEASE", "SLOT", "NODE", ""], *map(_row, seen.devices)]),
         aligned([["NAME", "DATA FREE", "WEAR", "HEAT", "CERTIFICATES", "BACKUPS"], *upkeep]) if upkeep else [],
         [*(note for device in seen.devices for note in device.settings_notes), *_cluster(seen)],
         *([paragraph] for paragraph in last_logs(seen.cluster.hops)),
-        [f"Warning: {warning.device and warning.device + ': '}{warning.message}" for warning in warnings],
+        [f"Warning: {warning.device and warning.device + ': '}{warning.message}" for warning in seen.warnings],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 

@@ -50,7 +50,7 @@ class Cilium(pulumi.ComponentResource):
             manifest: cilium.Object, after: Sequence[pulumi.Resource] = (), annotations: dict[str, str] | None = None
         ) -> pulumi.Resource:
             child = f"{name}-{manifest['metadata']['name']}"
-            return KubernetesObject(child, manifest, annotations or {}, self, args.objects.provider, after)
+            return KubernetesObject(child, manifest, annotations or {}, self, args.objects.adopting_provider, after)
 
         parts = args.cluster.endpoint.apply(lambda endpoint: endpoint.rpartition(":"))
         *access, workload = cilium.operator((parts[0], parts[2]), _MANAGER)

@@ -47,6 +47,8 @@ class DeviceArgs:
     """With them, a raised `generation` first takes the device out of its cluster."""
     guest_kubeconfig: pulumi.Input[str] = ""
     """Likewise, for a guest."""
+    lab: pulumi.Input[str] = ""
+    """The name of the lab that holds it, if that is not named after the stack."""
 
 
 def _node_config(args: DeviceArgs, address: str, control_planes: list[str], password: str | None) -> NodeConfig:
@@ -105,9 +107,8 @@ class Device(pulumi.ComponentResource):
         lone = () if args.cluster.shared_endpoint else planes
         given = pulumi.Output.all(args.address, lone, args.console_password_hash)
         node = given.apply(lambda values: _node_config(args, *values))
-        order = pulumi.Output.all(args.keys.value, node, planes, args.plane_hosts, args.guest_kubeconfig).apply(
-            self._order
-        )
+        ordered = (args.keys.value, node, planes, args.plane_hosts, args.guest_kubeconfig, args.lab)
+        order = pulumi.Output.all(*ordered).apply(self._order)
         # The generation is in the name because a replacement would be given the ignored, old request.
         flash = step(f"{name}-flash-{args.config.generation}", "flash", order, self, after=[args.release], once=True)
         self.flashed = result(flash, Flashed)
@@ -120,7 +121,7 @@ class Device(pulumi.ComponentResource):
         self.register_outputs({})
 
     def _order(self, values: list[Any]) -> FlashOrder:
-        keys, node, planes, hosts, kubeconfig = values
+        keys, node, planes, hosts, kubeconfig, lab_name = values
         return FlashOrder(
             keys=keys,
             recipe=self._args.release.recipe,
@@ -131,7 +132,7 @@ class Device(pulumi.ComponentResource):
             wipe=self._args.config.wipe,
             authorized_keys=self._args.cluster.authorized_keys,
             depots=tuple(planes),
-            lab=lab.lab_name(),
+            lab=lab_name or lab.lab_name(),
             serial=self._args.config.serial,
             reinstalls=bool(hosts) or self._args.guest,
             control_planes=tuple(hosts),
@@ -181,7 +182,7 @@ class Fleet(pulumi.ComponentResource):
         self.configs = dict(sorted(args.devices.items()))
         self.join, self.cluster = args.join, args.cluster
         endpoint = args.join.endpoint if args.join else ""
-        addresses = lab.device_addresses(name, self.configs, args.cluster, self, args.release, endpoint)
+        addresses, lab_name = lab.hardware(name, self.configs, args.cluster, self, args.release, endpoint)
         planes = [device for device, config in self.configs.items() if config.role == "control-plane"]
         if len(planes) == 2:
             pulumi.log.warn(_TWO_PLANES, self)
@@ -212,6 +213,7 @@ class Fleet(pulumi.ComponentResource):
                     console_password_hash=args.console_password_hash,
                     plane_hosts=self.plane_hosts,
                     guest_kubeconfig=args.join.terms.apply(lambda terms: terms.kubeconfig) if args.join else "",
+                    lab=lab_name,
                 ),
                 pulumi.ResourceOptions(parent=self),
             )

@@ -30,6 +30,7 @@ class Joins(pulumi.ComponentResource):
         lone = sum(config.role == "control-plane" for config in fleet.configs.values()) == 1
         # etcd takes one new member at a time.
         last_plane: pulumi.Resource = args.rollout
+        profiles = []
         for device, config in fleet.configs.items():
             child = f"{name}-{device}-{config.generation}"
             joined: pulumi.Resource = args.rollout
@@ -42,7 +43,8 @@ class Joins(pulumi.ComponentResource):
                 joined = self._join(child, args, device, args.rollout)
             elif not lone:
                 joined = last_plane = self._join(child, args, device, last_plane)
-            self._keep_profile(f"{name}-{device}-profile", args, device, joined)
+            profiles.append(self._keep_profile(f"{name}-{device}-profile", args, device, joined))
+        args.rollout.verify_after(profiles)
         self.register_outputs({})
 
     def _join(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Resource:
@@ -53,7 +55,7 @@ class Joins(pulumi.ComponentResource):
         )
         return step(name, "join", request, self, after=[after], once=True)
 
-    def _keep_profile(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> None:
+    def _keep_profile(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Output[str]:
         own = args.fleet.devices[device]
         profiles = pulumi.Output.all(own.profile, own.flashed_profile)
         release = profiles.apply(lambda both: "" if both[0] == both[1] else args.rollout.release)
@@ -62,4 +64,4 @@ class Joins(pulumi.ComponentResource):
                 keys=v[0], device=v[1], profile=v[2][0], as_flashed=v[2][1], kubeconfig=v[3], release=v[4]
             )
         )
-        step(name, "profile", request, self, after=[after], secret_result=True, sees_last_result=True)
+        return step(name, "profile", request, self, after=[after], secret_result=True, sees_last_result=True).stdout

@@ -5,7 +5,7 @@ import pulumi
 from monok8s.model import documents
 from monok8s.model.errors import Failure
 from monok8s_pulumi.resources.step import result, step
-from monok8s_pulumi.steps.requests import KeysRequest
+from monok8s_pulumi.steps.requests import KeepKeysRequest, KeysRequest, StackName
 from monok8s_pulumi.workstation.keys import StackKeys
 
 
@@ -23,7 +23,7 @@ def _read(imported: str) -> StackKeys | None:
 
 
 class Keys(pulumi.ComponentResource):
-    """The stack's id, its SSH keys and the key that signs its releases."""
+    """The stack's id, its SSH keys and the key that signs its releases. A destroy leaves an encrypted copy."""
 
     value: pulumi.Output[StackKeys]
     imported: pulumi.Output[StackKeys | None]
@@ -32,6 +32,10 @@ class Keys(pulumi.ComponentResource):
     def __init__(self, name: str, args: KeysArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Keys", name, None, opts)
         self.imported = pulumi.Output.secret(args.imported or "").apply(_read)
-        request = self.imported.apply(lambda keys: KeysRequest(imported=keys))
-        self.value = result(step(name, "keys", request, self, secret_result=True, sees_last_result=True), StackKeys)
+        stack = StackName(organization=pulumi.get_organization() or "", name=pulumi.get_stack())
+        request = self.imported.apply(lambda keys: KeysRequest(imported=keys) if keys else KeysRequest(stack=stack))
+        made = step(name, "keys", request, self, once=args.imported is None, secret_result=True, sees_last_result=True)
+        self.value = result(made, StackKeys)
+        kept = self.value.apply(lambda keys: KeepKeysRequest(keys=keys, stack=stack))
+        step(f"{name}-copy", "stack-id", kept, self, undo="keep-keys")
         self.register_outputs({})

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from ipaddress import IPv4Interface
+from typing import NamedTuple
 
 import pulumi
 from msgspec.structs import replace
 
+from monok8s.model import documents
 from monok8s_pulumi import boards
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.resources.step import step
@@ -13,28 +15,32 @@ from monok8s_pulumi.steps.requests import LabDeviceRequest, LabRequest
 from monok8s_pulumi.workstation import lab
 
 
+class Hardware(NamedTuple):
+    # Each device's address with its prefix. A lab device keeps the one that it was made with.
+    addresses: dict[str, pulumi.Output[str]]
+    lab: pulumi.Input[str]
+
+
 def lab_name() -> str:
+    """Of a new lab."""
     return lab.Lab.of(pulumi.get_project(), pulumi.get_stack()).name
 
 
-def device_addresses(
+def hardware(
     name: str,
     devices: Mapping[str, DeviceConfig],
     cluster: ClusterConfig,
     fleet: pulumi.Resource,
     built: pulumi.Resource,
     endpoint: str = "",
-) -> dict[str, pulumi.Output[str]]:
-    """Each device's address with its prefix. A lab device keeps the one that it was made with.
-
-    With the `endpoint` of a cluster to join, lab devices go on the network that holds it.
-    """
+) -> Hardware:
+    """With the `endpoint` of a cluster to join, lab devices go on the network that holds it."""
     addresses = {device: pulumi.Output.from_input(config.address) for device, config in devices.items()}
     in_lab = {
         device: config.address for device, config in sorted(devices.items()) if boards.find(config.board).board.emulator
     }
     if not in_lab:
-        return addresses
+        return Hardware(addresses, lab_name())
     given = tuple(filter(None, in_lab.values()))
     if cluster.held_address and any(devices[device].role == "control-plane" for device in in_lab):
         given += (f"{cluster.held_address}/24",)
@@ -42,16 +48,19 @@ def device_addresses(
     avoid = (cluster.pod_subnet, cluster.service_subnet)
     wanted = LabRequest(lab=lab_name(), subnet=subnet, avoid=avoid, endpoint=endpoint)
     network = step(f"{name}-lab", "lab-network", wanted, fleet, after=[built], once=True, undo="lab-remove-network")
+    # From the state, since a lab keeps its name when its stack is renamed.
+    made = network.stdin.apply(lambda text: documents.decode(text, LabRequest, "the state").lab if text else lab_name())
 
-    def request_for(device: str) -> pulumi.Input[LabDeviceRequest]:
+    def request_for(device: str) -> pulumi.Output[LabDeviceRequest]:
         request = LabDeviceRequest(
-            lab=lab_name(), name=device, address=in_lab[device], reserved=given, board=devices[device].board
+            lab="", name=device, address=in_lab[device], reserved=given, board=devices[device].board
         )
-        return network.stdout.apply(lambda found: replace(request, subnet=found)) if endpoint else request
+        place = pulumi.Output.all(lab=made, subnet=network.stdout if endpoint else "")
+        return place.apply(lambda fields: replace(request, **fields))
 
     for device in in_lab:
         request = request_for(device)
         addresses[device] = step(
             f"{name}-lab-{device}", "lab-device", request, fleet, after=[network], once=True, undo="lab-remove-device"
         ).stdout
-    return addresses
+    return Hardware(addresses, made)

@@ -1,5 +1,4 @@
 import asyncio
-import importlib.metadata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,32 +8,13 @@ import pulumi
 from monok8s.model import crds, workloads
 from monok8s.model.errors import Failure
 from monok8s_pulumi.resources.cluster import Cluster
+from monok8s_pulumi.resources.providers import AdoptingProvider
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.objects import groups
 from monok8s_pulumi.steps.requests import ObjectsRequest
 from monok8s_pulumi.workstation import ownership
 
 _MANAGER = "pulumi"
-_UPSERT = "upsertExistingObjects"
-
-
-class _Provider(pulumi.ProviderResource):
-    """Not the SDK's class, which before 4.29 cannot pass `upsertExistingObjects` on to a plugin."""
-
-    def __init__(self, name: str, kubeconfig: pulumi.Output[str], parent: pulumi.Resource) -> None:
-        version = importlib.metadata.version("pulumi-kubernetes")
-        inputs = {
-            "kubeconfig": kubeconfig,
-            # Without it, a renewed kubeconfig would replace every object.
-            "clusterIdentifier": "monok8s",
-            # A stack that lost its state creates objects that exist. From 4.29 on the plugin refuses that unless told.
-            _UPSERT: "true",
-        }
-        # An older plugin needs no telling, so a stack that was made without the setting is not changed for it.
-        is_older = tuple(map(int, version.split(".")[:2])) < (4, 29)
-        options = pulumi.ResourceOptions(parent=parent, version=version, ignore_changes=[_UPSERT] if is_older else None)
-        super().__init__("kubernetes", name, inputs, options)
-        self.access = kubeconfig
 
 
 class KubernetesObject(pulumi.CustomResource):
@@ -59,7 +39,7 @@ class KubernetesObject(pulumi.CustomResource):
             parent=parent, provider=provider, depends_on=list(after), retain_on_delete=True
         )
         super().__init__(f"kubernetes:{version}:{manifest['kind']}", name, manifest | {"metadata": metadata}, options)
-        if isinstance(provider, _Provider) and not pulumi.runtime.is_dry_run():
+        if isinstance(provider, AdoptingProvider) and not pulumi.runtime.is_dry_run():
             known = pulumi.Output.all(provider.access, manifest["apiVersion"], manifest["kind"], self.metadata)
             self._inherited: pulumi.Output[None] = known.apply(lambda values: self._inherit_fields(*values))
 
@@ -79,17 +59,29 @@ class ClusterObjectsArgs:
 class ClusterObjects(pulumi.ComponentResource):
     """The CRDs, the agent and the controller."""
 
+    crds: list[pulumi.Output[str]]
+    """The ids of what makes the CRDs. A preview knows them only if that has run before."""
+
     def __init__(self, name: str, args: ClusterObjectsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:ClusterObjects", name, None, opts)
-        self._provider: pulumi.ProviderResource | None = None
+        self.crds = []
+        self._provider: AdoptingProvider | None = None
         if not (join := args.cluster.join) or join.kubeconfig is not None:
-            self._provider = _Provider(name, args.cluster.kubeconfig, self)
+            self._provider = AdoptingProvider(name, args.cluster.kubeconfig, self)
             (self._where_missing if join else self._own)(name, args)
         self.register_outputs({})
 
     @property
     def provider(self) -> pulumi.ProviderResource:
-        """Reaches the cluster; your own Kubernetes resources can use it too."""
+        """Reaches the cluster, for your own Kubernetes resources."""
+        return self._reaching().for_user()
+
+    @property
+    def adopting_provider(self) -> pulumi.ProviderResource:
+        """For monok8s's objects. They are retained, or a renamed one would be adopted and then deleted."""
+        return self._reaching()
+
+    def _reaching(self) -> AdoptingProvider:
         # With no provider, an object would go to whichever cluster the user's shell points at.
         if not self._provider:
             raise pulumi.RunError("a stack with only joinToken cannot make objects in its cluster; set joinKubeconfig")
@@ -100,16 +92,17 @@ class ClusterObjects(pulumi.ComponentResource):
         request = pulumi.Output.all(args.cluster.kubeconfig, args.cluster.endpoint, args.cluster.stack_id).apply(
             lambda v: ObjectsRequest(kubeconfig=v[0], stack_id=v[2], groups=groups(v[1], v[2]))
         )
-        step(f"{name}-install", "objects", request, self)
+        self.crds = [step(f"{name}-install", "objects", request, self).id]
 
     def _own(self, name: str, args: ClusterObjectsArgs) -> None:
         def add(
             manifest: dict[str, Any], annotations: dict[str, str], after: Sequence[pulumi.Resource]
-        ) -> pulumi.Resource:
+        ) -> KubernetesObject:
             child = f"{name}-{manifest['metadata']['name']}"
-            return KubernetesObject(child, manifest, annotations, self, self.provider, after)
+            return KubernetesObject(child, manifest, annotations, self, self.adopting_provider, after)
 
         first = [add(crd, {"pulumi.com/waitFor": "condition=Established"}, []) for crd in crds.definitions()]
+        self.crds = [crd.id for crd in first]
         first.append(add(workloads.namespace(), {}, []))
         parts = args.cluster.endpoint.apply(lambda endpoint: endpoint.rpartition(":"))
         for make in (workloads.agent, workloads.controller):

@@ -1,25 +1,27 @@
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pulumi
 from msgspec.structs import replace
 
-from monok8s.cluster.api import ApiFailure
+from monok8s.cluster.api import Api, ApiAway, ApiFailure
 from monok8s.model import crds, documents, names, welcome
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.resources import CatalogSource, UpgradeSpec
+from monok8s.model.resources import CatalogSource, Upgrade, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi import preview
+from monok8s_pulumi import etcdcheck, preview
 from monok8s_pulumi.config import ConfigError, UpgradeConfig
-from monok8s_pulumi.resources import supply
+from monok8s_pulumi.resources import losses, supply
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
+from monok8s_pulumi.resources.survey import Survey, warn_of_flashes
 from monok8s_pulumi.steps import departure
 from monok8s_pulumi.steps.follow import unfinished_follows
 from monok8s_pulumi.steps.objects import guest_name
@@ -32,7 +34,9 @@ from monok8s_pulumi.steps.requests import (
     MembersRequest,
     TrustRequest,
 )
+from monok8s_pulumi.workstation import budgets
 from monok8s_pulumi.workstation.bundles import depot_url
+from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.kubeconfig import connect
 
 UPGRADE = "monok8s"
@@ -55,6 +59,22 @@ class RolloutArgs:
     objects: ClusterObjects
     keys: Keys
     upgrade: UpgradeConfig = field(default_factory=UpgradeConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Plan:
+    upgrade: Upgrade | None = None
+    moves_nodes: bool = False
+
+
+def _upgrade(api: Api, title: str) -> Upgrade | None:
+    try:
+        return api.upgrade(title)
+    except ApiFailure as failure:
+        # A first update is making the CRD, and its kind is refused at first. The survey tells of one that was deleted.
+        if isinstance(failure, ApiAway) and failure.code:
+            return None
+        raise
 
 
 def _for_guests(spec: UpgradeSpec, stack_id: str) -> UpgradeSpec:
@@ -104,12 +124,19 @@ class Rollout(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: RolloutArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Rollout", name, None, opts)
+        self._survey: Survey | None = None
         if (join := args.fleet.join) and join.kubeconfig is None:
             pulumi.log.warn(_CANNOT_UPGRADE, self)
+            self._warned: pulumi.Output[None] = args.keys.value.apply(lambda _: warn_of_flashes(args.fleet, (), self))
             self.release = pulumi.Output.from_input("")
         else:
             self._roll_out(name, args)
         self.register_outputs({"release": self.release})
+
+    def verify_after(self, done: Sequence[pulumi.Output[str]]) -> None:
+        """Fails the update if a device has no Node once those results are known."""
+        if self._survey:
+            self._survey.after(done, self.release)
 
     def _roll_out(self, name: str, args: RolloutArgs) -> None:
         recipe, kubeconfig, planes = args.release.recipe, args.cluster.kubeconfig, _depots(args)
@@ -125,19 +152,27 @@ class Rollout(pulumi.ComponentResource):
             policy = args.cluster.stack_id.apply(lambda stack_id: _for_guests(chosen, stack_id))
             title = args.cluster.stack_id.apply(guest_name)
             allowed = join.terms.apply(lambda terms: _refuse_ahead(terms, recipe.release.version))
-        unfinished = pulumi.Output.all(listed, policy, title, allowed).apply(
-            lambda v: self._show_plan(v[0], args.release, v[1], v[2])
+        planned = pulumi.Output.all(listed, args.keys.value, policy, title, allowed).apply(
+            lambda v: self._show_plan(args, *v[:4])
+        )
+        self._survey = Survey(
+            fleet=args.fleet, keys=args.keys.value, members=listed, upgrade=title, spec=chosen, parent=self
         )
         # After the plan, which may be refused.
-        leaving = pulumi.Output.all(listed, args.keys.value, args.fleet.control_planes, unfinished).apply(
-            lambda v: replace(v[0], keys=v[1], control_planes=v[2])
+        found = self._survey.before([planned, *args.objects.crds])
+        unfinished = pulumi.Output.all(planned, found).apply(
+            lambda v: unfinished_follows(v[0].upgrade, recipe.id, nodes_behind=v[0].moves_nodes or v[1].behind)
         )
-        members = step(f"{name}-members", "members", leaving, self, after=[args.objects, args.fleet])
-        trusting = pulumi.Output.all(args.keys.value, args.fleet.flashed(args.fleet.configs)).apply(
-            lambda v: TrustRequest(keys=v[0], devices=v[1])
+        devices = args.fleet.flashed(args.fleet.configs)
+        leaving = pulumi.Output.all(listed, args.keys.value, args.fleet.control_planes, devices, found, title).apply(
+            lambda v: replace(v[0], keys=v[1], control_planes=v[2], devices=v[3], repairs=v[4].repairs, upgrade=v[5])
         )
+        members = step(
+            f"{name}-members", "members", leaving, self, after=[args.objects, args.fleet], sees_last_result=True
+        )
+        trusting = pulumi.Output.all(args.keys.value, devices).apply(lambda v: TrustRequest(keys=v[0], devices=v[1]))
         trust = step(f"{name}-trust", "trust", trusting, self, after=[members], sees_last_result=True)
-        wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes, policy, unfinished).apply(
+        wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes, policy, planned).apply(
             lambda v: DepotRequest(
                 keys=v[0],
                 kubeconfig=v[1],
@@ -161,7 +196,7 @@ class Rollout(pulumi.ComponentResource):
             "metadata": {"name": title, "namespace": names.NAMESPACE},
             "spec": pulumi.Output.all(policy, catalog).apply(lambda v: applied(replace(v[0], catalog=v[1]))),
         }
-        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.provider, [depot])
+        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.adopting_provider, [depot])
         followed = pulumi.Output.all(kubeconfig, upgrade.metadata, unfinished, title).apply(
             lambda v: FollowRequest(
                 kubeconfig=v[0],
@@ -180,24 +215,34 @@ class Rollout(pulumi.ComponentResource):
             pulumi.log.warn(followed.notice, self)
         return followed.release
 
-    def _show_plan(self, members: MembersRequest, release: Release, spec: UpgradeSpec, title: str) -> int:
-        """Returns how many runs have left the rollout unfinished."""
-        recipe = release.recipe
+    def _show_plan(
+        self, args: RolloutArgs, members: MembersRequest, keys: StackKeys, spec: UpgradeSpec, title: str
+    ) -> _Plan:
+        release, recipe = args.release, args.release.recipe
         lines: list[str] = []
         try:
             api = connect(members.kubeconfig)
-            nodes, upgrade = _staying(api.nodes(), members), api.upgrade(title)
+            nodes, upgrade = _staying(every := api.nodes(), members), _upgrade(api, title)
+            leaving = [node for node in every if node not in nodes]
+            for line in losses.of_departures(api, leaving, nodes, args.fleet.configs):
+                pulumi.log.warn(line, self)
             if upgrade and upgrade.status.reason == "Superseded" and upgrade.spec.desired_version == recipe.id:
                 pulumi.log.warn(f"{upgrade.status.message}; delete it to give the nodes back to the stack", self)
             elif lines := preview.told(recipe, nodes, spec, datetime.now(UTC)):
                 _require_every_plane(nodes, spec, members.stack_id)
-                supply.require_hops(release.supply, preview.hops_to(recipe, nodes, spec), nodes)
+                hops = preview.hops_to(recipe, nodes, spec)
+                supply.require_hops(release.supply, hops, nodes)
+                etcdcheck.require_ready(api, hops, nodes)
+                moving = {hop.node for hop in hops}
+                losses.of_manifests(api, keys, [n for n in nodes if n.control_plane and n.name in moving], self)
+                if len(nodes) == 1 and (broken := budgets.warning(api, nodes[0])):
+                    pulumi.log.warn(broken, self)
                 pulumi.log.info("\n".join(lines), self)
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)
-            return 0
+            return _Plan()
         except ConfigError as error:
             raise pulumi.RunError(str(error)) from None
         except Failure as failure:
             raise pulumi.RunError(f"version: {failure}") from None
-        return unfinished_follows(upgrade, recipe.id, nodes_behind=bool(lines))
+        return _Plan(upgrade=upgrade, moves_nodes=bool(lines))

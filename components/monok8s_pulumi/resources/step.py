@@ -37,7 +37,7 @@ def step(
 ) -> local.Command:
     """The step runs again whenever its request changes, unless `once`. A request with a secret in it is secret."""
     _require_the_command()
-    return local.Command(
+    command = local.Command(
         name,
         create=f"exec monok8s step {call}",
         delete=f"exec monok8s step {undo}" if undo else None,
@@ -52,6 +52,10 @@ def step(
             additional_secret_outputs=["stdout"] if secret_result else None,
         ),
     )
+    # `pulumi up --target` skips a new step that it does not name. Older engines then call its outputs known, and empty.
+    for output in ("stdin", "stdout"):
+        vars(command)[output] = getattr(command, output).apply(lambda text: pulumi.UNKNOWN if text is None else text)
+    return command
 
 
 def result(command: local.Command, kind: type[T]) -> pulumi.Output[T]:

@@ -31,5 +31,7 @@ class Vpp(pulumi.ComponentResource):
                 manifest = vpp.daemon_set(device, settings, own.ports, own.commands, image=own.image, manager="pulumi")
                 # The node may be off, or not have joined yet.
                 unwatched = {"pulumi.com/skipAwait": "true"}
-                KubernetesObject(f"{name}-{device}", manifest, unwatched, self, args.objects.provider, [args.objects])
+                KubernetesObject(
+                    f"{name}-{device}", manifest, unwatched, self, args.objects.adopting_provider, [args.objects]
+                )
         self.register_outputs({})

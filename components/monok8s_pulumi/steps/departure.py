@@ -1,7 +1,6 @@
 """Takes devices out of the cluster: those that have left the stack, and those that are to be flashed again."""
 
 import logging
-import math
 import socket
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,7 +15,7 @@ from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s_pulumi.steps import planes
 from monok8s_pulumi.steps.requests import FlashOrder, MembersRequest
-from monok8s_pulumi.workstation import cache, kubeconfig
+from monok8s_pulumi.workstation import cache, kubeconfig, removednodes
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.patience import once_reachable
 from monok8s_pulumi.workstation.ssh import Connection, Host
@@ -27,7 +26,9 @@ DRAIN_TIME = 300
 
 def has_left(node: Node, request: MembersRequest) -> bool:
     """A device that was flashed anew has left its old Node behind too, which would hold every rollout up."""
-    gone = int(node.labels.get(names.GENERATION_LABEL, 1)) < request.generations.get(node.name, math.inf)
+    wanted, label = request.generations.get(node.name), node.labels.get(names.GENERATION_LABEL, "")
+    # A label that cannot be read is no proof of an earlier generation.
+    gone = wanted is None or (label.isdecimal() and int(label) < wanted)
     return gone and node.labels.get(names.STACK_LABEL) == request.stack_id
 
 
@@ -65,7 +66,7 @@ def _retire(connection: Connection) -> None:
         if connection.status().takes_changes:
             connection.run("ctl", "leave", "retire")
     except Failure as failure:
-        log.warning("warning: %s. Switch it off, or its Node may come back", failure)
+        log.warning("warning: %s. Switch it off, or its pods may run on", failure)
 
 
 def _delete(api: Api, name: str) -> None:
@@ -74,7 +75,9 @@ def _delete(api: Api, name: str) -> None:
         api.delete_node(name)
 
 
-def _remove(api: Api, node: Node, keys: StackKeys | None, hosts: Sequence[Host], *, alive: bool) -> None:
+def _remove(
+    api: Api, node: Node, keys: StackKeys | None, hosts: Sequence[Host], *, alive: bool, for_good: bool
+) -> None:
     """The Node goes last, since it is how a run after one that was cut short knows what is left to do."""
     log.info("removing %s from the cluster", node.name)
     host = Host(name=node.name, address=node.address)
@@ -85,6 +88,8 @@ def _remove(api: Api, node: Node, keys: StackKeys | None, hosts: Sequence[Host],
         once_reachable(lambda: planes.remove_member(keys, hosts, host), timeout=120)
     if keys and alive and node.address:
         _retire(Connection(keys, host))
+    if for_good:
+        once_reachable(lambda: removednodes.keep_out(api, node.name))
     once_reachable(lambda: _delete(api, node.name))
 
 
@@ -121,7 +126,7 @@ def members(request: MembersRequest) -> None:
     if keys and hosts:
         _remove_unfinished_joins(keys, hosts, nodes)
     for name in sorted(left, key=alive.__getitem__):
-        _remove(api, left[name], keys, hosts, alive=alive[name])
+        _remove(api, left[name], keys, hosts, alive=alive[name], for_good=name not in request.generations)
 
 
 def _leave_cluster(order: FlashOrder) -> None:
@@ -137,7 +142,7 @@ def _leave_cluster(order: FlashOrder) -> None:
     for node in (node for node in nodes if node.name == name):
         if node.control_plane:
             quorum.require_removable(health_of_planes(nodes), [name])
-        _remove(api, node, keys, order.control_planes, alive=True)
+        _remove(api, node, keys, order.control_planes, alive=True, for_good=False)
 
 
 def to_rescue(order: FlashOrder, connection: Connection, status: DeviceStatus) -> None:

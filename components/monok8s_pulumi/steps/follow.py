@@ -12,6 +12,8 @@ from monok8s.model.nodes import Node
 from monok8s.model.policy import duration
 from monok8s.model.resources import Phase, Progress, Step, Upgrade, UpgradePhase, UpgradeSpec
 from monok8s.model.versions import ReleaseId
+from monok8s_pulumi.steps import health
+from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import Followed, FollowRequest
 from monok8s_pulumi.workstation import kubeconfig
 
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 # Pulumi runs a step again only if its request has changed, so the program puts this count into it.
 UNFINISHED = f"{names.GROUP}/unfinished-follows"
 _LEASE_TIME = 30
+# An API server that is starting refuses even an administrator, until it has read the roles and the CRDs.
+_START_TIME = 30
 
 
 class Sighting(NamedTuple):
@@ -132,18 +136,25 @@ def unfinished_follows(upgrade: Upgrade | None, release: str, *, nodes_behind: b
     return _count(upgrade) + (nodes_behind and upgrade.completed and upgrade.spec.desired_version == release)
 
 
+def _deleted_crds(api: Api, request: FollowRequest) -> str:
+    try:
+        return health.deleted_crds(api, guest=request.upgrade.startswith(guest_name("")))
+    except ApiFailure:
+        return ""
+
+
 def follow(request: FollowRequest) -> Followed:
     api, release = kubeconfig.connect(request.kubeconfig), ReleaseId.parse(request.release)
     shown: dict[str, str] = {}
     seen: set[tuple[str, str]] = set()
     sighting: Sighting | None = None
-    last_change = time.monotonic()
+    last_change = settled_at = time.monotonic()
     accepted = False
     while True:
         at_work = True
         try:
             sighting = _look(api, request.upgrade)
-            lines, accepted = sighting.lines(release), True
+            lines, accepted, settled_at = sighting.lines(release), True, time.monotonic()
             at_work = sighting.phase == UpgradePhase.ROLLING_OUT or any(p.in_flight for p in sighting.progress.values())
             for subject, line in lines.items():
                 if shown.get(subject) != line:
@@ -158,7 +169,11 @@ def follow(request: FollowRequest) -> Followed:
             if failure.code == HTTPStatus.UNAUTHORIZED:
                 raise Failure(f"the cluster does not accept the stack's kubeconfig: {failure}") from None
             away = "the API is away, as it is while a lone control plane reboots"
-            lines = shown | {"rollout": f"the API answers: {failure}" if failure.code else away}
+            settled_at = settled_at if failure.code else time.monotonic()
+            refuses = time.monotonic() - settled_at > _START_TIME
+            if refuses and (deleted := _deleted_crds(api, request)):
+                raise Failure(deleted) from None
+            lines = shown | {"rollout": f"the API answers: {failure}" if refuses else away}
             if lines != shown:
                 log.info("rollout: %s", lines["rollout"])
         # Going back and forth between two states is no progress.

@@ -14,7 +14,7 @@ from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment
 from monok8s.model.nodes import Node, images_of, is_ready
 from monok8s_pulumi.steps.requests import Flashed, GuestRequest
-from monok8s_pulumi.workstation import cache, invitations, kubeconfig
+from monok8s_pulumi.workstation import cache, invitations, kubeconfig, removednodes
 from monok8s_pulumi.workstation.patience import once_reachable
 from monok8s_pulumi.workstation.ssh import Connection
 
@@ -31,6 +31,7 @@ def _from_cluster(request: GuestRequest, name: str) -> Enrolment:
     # An earlier generation's Node would make kubeadm refuse the name.
     if any(node.name == name and node.guest_of == request.keys.stack_id for node in api.nodes()):
         api.delete_node(name)
+    removednodes.let_in(api, name)
     token = invitations.new_token()
     invitations.create(api, token, datetime.now(UTC) + _TOKEN_LIFE, f"For {name}, by a monok8s stack.")
     ca_hash = terms.ca_cert_hash or next(iter(info.authorities))
@@ -89,8 +90,10 @@ def _wait_until_working(connection: Connection) -> None:
 
 def _join(request: GuestRequest, device: Flashed) -> None:
     connection = Connection(request.keys, device.host)
-    member = once_reachable(connection.status).member
-    enrolment = Enrolment() if member else _enrolment(request, device.host.name)
+    status = once_reachable(connection.status)
+    enrolment = Enrolment() if status.member and not status.retired else _enrolment(request, device.host.name)
+    if status.retired:
+        connection.run("ctl", "leave", "abandon")
     once_reachable(lambda: connection.run("ctl", "enrol", request=enrolment, relay=True), timeout=_ENROL_TIME)
     _wait_until_working(connection)
 
@@ -105,7 +108,8 @@ def _members(request: GuestRequest) -> dict[Flashed, bool]:
     found, absence = {}, Unreachable()
     for device in request.workers:
         try:
-            found[device] = Connection(request.keys, device.host).status().member
+            status = Connection(request.keys, device.host).status()
+            found[device] = status.member and not status.retired
         except Unreachable as fault:
             absence = fault
         if found.get(device):

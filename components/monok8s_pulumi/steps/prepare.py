@@ -1,25 +1,13 @@
-"""The steps before any device is touched: keys, builds and the lab's hardware."""
+"""The steps before any device is touched: builds and the lab's hardware."""
 
-import os
 from ipaddress import IPv4Network
 
-from monok8s.model import documents
 from monok8s_pulumi import boards
-from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, KeysRequest, LabDeviceRequest, LabRequest
+from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, LabDeviceRequest, LabRequest
 from monok8s_pulumi.workstation import aptproxy, builder, bundles, docker, emulation, images, lab, qemu, recipe
-from monok8s_pulumi.workstation.keys import StackKeys
 
 # Where the command plugin puts what this resource printed last time.
 PREVIOUS_OUTPUT = "PULUMI_COMMAND_STDOUT"
-
-
-def keys(request: KeysRequest) -> StackKeys:
-    """Keys are made once. Only an import replaces them."""
-    if request.imported:
-        return request.imported
-    if previous := os.environ.get(PREVIOUS_OUTPUT):
-        return documents.decode(previous, StackKeys, "the stack's keys")
-    return StackKeys.generate()
 
 
 def make_builder(request: BuilderRequest) -> str:

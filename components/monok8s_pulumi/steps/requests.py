@@ -13,8 +13,20 @@ from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.ssh import Host
 
 
+class StackName(Record, frozen=True, kw_only=True):
+    organization: str
+    name: str
+
+
 class KeysRequest(Document, frozen=True, kw_only=True):
     imported: StackKeys | None = None
+    # Whose kept keys to look for. Unset with an import, so that its request stays as earlier releases made it.
+    stack: StackName | UnsetType = UNSET
+
+
+class KeepKeysRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    stack: StackName
 
 
 class BuilderRequest(Document, frozen=True, kw_only=True):
@@ -101,6 +113,10 @@ class MembersRequest(Document, frozen=True, kw_only=True):
     generations: dict[str, int]
     keys: StackKeys | None = None
     control_planes: tuple[Flashed, ...] = ()
+    devices: tuple[Flashed, ...] = ()
+    # Differs whenever the Nodes have stopped matching the devices. The step notes it on this OSUpgrade.
+    repairs: str = ""
+    upgrade: str = ""
 
 
 class TrustRequest(Document, frozen=True, kw_only=True):

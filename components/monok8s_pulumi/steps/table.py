@@ -4,22 +4,25 @@ from collections.abc import Callable
 from typing import Any
 
 from monok8s_pulumi.steps import (
-    departure,
     depot,
     flash,
     follow,
     guest,
+    keys,
     membership,
     objects,
     prepare,
     profile,
     push,
+    repair,
     settings,
     trust,
 )
 
 STEPS: dict[str, Callable[[Any], object]] = {
-    "keys": prepare.keys,
+    "keys": keys.make,
+    "stack-id": keys.stack_id,
+    "keep-keys": keys.keep,
     "builder": prepare.make_builder,
     "bundle": prepare.bundle,
     "push-node-control": push.node_control,
@@ -29,7 +32,7 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "lab-remove-device": prepare.lab_remove_device,
     "flash": flash.flash,
     "cluster": membership.cluster,
-    "members": departure.members,
+    "members": repair.members,
     "trust": trust.spread,
     "depot": depot.fill,
     "follow": follow.follow,
