@@ -1,4 +1,4 @@
-"""One control plane through changes, old certificates and restores. The tests run in this order."""
+"""One control plane through changes of its fleet, old certificates and a new release key."""
 
 import base64
 import json
@@ -11,12 +11,12 @@ import pytest
 import yaml
 from cryptography import x509
 
-from support import runbook
+from support import formed, restores, runbook
 from support.cluster import apply, boot_ids, cordoned, eventually_runs
-from support.workstation import IMAGE, eventually, is_ready, lab
+from support.workstation import IMAGE, eventually, is_ready
 
 pytestmark = pytest.mark.full
-VERSION = "v1.34.3"
+VERSION = f"v{formed.VERSION}"
 # As if they had been issued on another day.
 SHIFT = """
 import os, sys
@@ -29,11 +29,6 @@ sys.stdout.buffer.write(c.signed_again(sys.stdin.buffer.read(), "ca", 0))
 os.sync()
 """
 KUBELET = "/var/lib/kubelet/pki/kubelet-client-current.pem"
-
-
-@pytest.fixture(scope="module")
-def workstation(tmp_path_factory):
-    yield from lab(tmp_path_factory, "years", VERSION)
 
 
 def days_left(pem):
@@ -84,18 +79,7 @@ def web_nodes(workstation):
     return {pod["spec"]["nodeName"] for pod in pods} if len(pods) == 3 and all(map(is_ready, pods)) else set()
 
 
-def test_a_worker_is_added_and_a_live_one_is_drained_and_removed(workstation):
-    workstation.configure(cluster={"backups": {"every": "1m", "keep": 2}})
-    workstation.make("up")
-    apply(workstation, web())
-    eventually(lambda: "w1" in web_nodes(workstation), "w1 has a pod")
-    runbook.follow(workstation, "fleet.md", "Add a device")
-    runbook.follow(workstation, "fleet.md", "Remove a device")
-    eventually_runs(workstation, VERSION, cp1="A", w2="A")
-    assert "w1" not in eventually(lambda: web_nodes(workstation), "the pods run")
-
-
-def test_labels_and_taints_follow_the_configuration_and_others_stay(workstation):
+def assert_labels_and_taints_follow(workstation):
     def marks():
         node = workstation.nodes()["w2"]
         labels = {key for key in node["metadata"]["labels"] if "/" not in key}
@@ -111,7 +95,7 @@ def test_labels_and_taints_follow_the_configuration_and_others_stay(workstation)
     assert "rack" not in workstation.ssh("w2", "cat /opt/monok8s/config/cluster.env")
 
 
-def test_reboot_and_shutdown_drain_first_and_leave_no_cordon(workstation):
+def assert_reboot_and_shutdown_drain_first(workstation):
     before = boot_ids(workstation)
     runbook.follow(workstation, "fleet.md", "Reboot and shut down")
     assert not set(before.items()) & set(boot_ids(workstation).items())
@@ -123,124 +107,78 @@ def test_reboot_and_shutdown_drain_first_and_leave_no_cordon(workstation):
     eventually(lambda: not cordoned(workstation), "the cordon has ended")
 
 
-def test_certificates_with_ten_days_left_are_renewed_with_no_reboot(workstation):
-    before = boot_ids(workstation)
-    shift(workstation, "w2", 10)
-    assert control_plane_days(workstation) == {9}
+def test_a_worker_is_added_labelled_and_shut_down_and_another_is_removed(cluster):
+    cluster.configure(cluster={"backups": {"every": "1m", "keep": 2}})
+    apply(cluster, web())
+    eventually(lambda: "w1" in web_nodes(cluster), "w1 has a pod")
+    runbook.follow(cluster, "fleet.md", "Add a device")
+    first = eventually(lambda: restores.snapshots(cluster, "scheduled"), "there is a snapshot")[0]
+    runbook.follow(cluster, "fleet.md", "Remove a device")
+    eventually_runs(cluster, VERSION, cp1="A", w2="A")
+    assert "w1" not in eventually(lambda: web_nodes(cluster), "the pods run")
+    assert_labels_and_taints_follow(cluster)
+    assert_reboot_and_shutdown_drain_first(cluster)
+    eventually(lambda: len(kept := restores.snapshots(cluster, "scheduled")) == 2 and first not in kept, "two are kept")
+
+
+def test_certificates_with_ten_days_left_are_renewed_with_no_reboot(cluster):
+    before = boot_ids(cluster)
+    shift(cluster, "w1", 10)
+    assert control_plane_days(cluster) == {9}
     # In place of the hour that the node would wait, and of the kubelet's timer.
-    workstation.ssh("cp1", "touch /run/monok8s/bootstrapped")
-    workstation.ssh("w2", "rc-service kubelet restart")
-    eventually(lambda: kubelet_days(workstation, "w2") > 360, "the kubelet has renewed its own")
-    eventually(lambda: control_plane_days(workstation) == {364}, "the control plane has renewed its own")
-    eventually_runs(workstation, VERSION, cp1="A", w2="A")
-    assert (served_days(workstation, 6443), boot_ids(workstation)) == (364, before)
+    cluster.ssh("cp1", "touch /run/monok8s/bootstrapped")
+    cluster.ssh("w1", "rc-service kubelet restart")
+    eventually(lambda: kubelet_days(cluster, "w1") > 360, "the kubelet has renewed its own")
+    eventually(lambda: control_plane_days(cluster) == {364}, "the control plane has renewed its own")
+    eventually_runs(cluster, VERSION, cp1="A", w1="A")
+    assert (served_days(cluster, 6443), boot_ids(cluster)) == (364, before)
 
 
 @pytest.mark.parametrize("left", [10, -10])
-def test_the_stacks_kubeconfig_is_renewed(workstation, left):
-    state = json.loads(workstation.run("pulumi", "stack", "export", "--show-secrets"))
+def test_the_stacks_kubeconfig_is_renewed(lone_cluster, left):
+    state = json.loads(lone_cluster.run("pulumi", "stack", "export", "--show-secrets"))
     (formed,) = (r for r in state["deployment"]["resources"] if r["urn"].endswith("Command::cluster"))
     first = json.loads(formed["outputs"]["stdout"]["plaintext"])
     data = re.search(r"client-certificate-data: (\S+)", first)[1]
-    old = shifted(workstation, base64.b64decode(data).decode(), left, with_control_plane=False)
+    old = shifted(lone_cluster, base64.b64decode(data).decode(), left, with_control_plane=False)
     formed["outputs"]["stdout"]["plaintext"] = json.dumps(first.replace(data, base64.b64encode(old.encode()).decode()))
-    workstation.run("pulumi", "stack", "import", stdin=json.dumps(state))
-    workstation.up()
-    assert kubeconfig_days(workstation.run("pulumi", "stack", "output", "--show-secrets", "kubeconfig")) >= 180
-    assert kubeconfig_days(Path(workstation.environment["KUBECONFIG"]).read_text()) >= 180
-    assert (sorted(workstation.nodes()), workstation.changes()) == (["cp1", "w2"], {})
+    lone_cluster.run("pulumi", "stack", "import", stdin=json.dumps(state))
+    lone_cluster.up()
+    assert kubeconfig_days(lone_cluster.run("pulumi", "stack", "output", "--show-secrets", "kubeconfig")) >= 180
+    assert kubeconfig_days(Path(lone_cluster.environment["KUBECONFIG"]).read_text()) >= 180
+    assert (sorted(lone_cluster.nodes()), lone_cluster.changes()) == (["cp1"], {})
 
 
-def test_a_cluster_that_was_off_until_all_had_expired_comes_back_by_itself(workstation):
+def test_a_cluster_that_was_off_until_all_had_expired_comes_back_by_itself(cluster):
     def named_key():
-        digest = workstation.ssh("w2", f"openssl x509 -in {KUBELET} -noout -pubkey | sha256sum").split()[0]
-        return workstation.nodes()["w2"]["metadata"]["annotations"]["monok8s.io/kubelet-key"] == digest
+        digest = cluster.ssh("w1", f"openssl x509 -in {KUBELET} -noout -pubkey | sha256sum").split()[0]
+        return cluster.nodes()["w1"]["metadata"]["annotations"].get("monok8s.io/kubelet-key") == digest
 
-    eventually(named_key, "the Node names the key that it took in the last chapter")
-    before = boot_ids(workstation)
-    for node in ("w2", "cp1"):
-        shift(workstation, node, -30)
-    for power in ("power-off", "power-on"):
-        for node in ("cp1", "w2"):
-            workstation.run("monok8s", "lab", power, node)
-    eventually(lambda: (now := boot_ids(workstation)) and not now.items() & before.items(), "both kubelets report")
-    eventually_runs(workstation, VERSION, cp1="A", w2="A")
-    assert control_plane_days(workstation) == {364}
-    assert "renewed the kubelet's certificate" in workstation.ssh("w2", "cat /var/log/monok8s/bootstrap.log")
+    eventually(named_key, "the Node names its kubelet's key")
+    before = boot_ids(cluster)
+    for node in ("w1", "cp1"):
+        shift(cluster, node, -30)
+    restores.power_cycle(cluster, "cp1", "w1")
+    eventually(lambda: (now := boot_ids(cluster)) and not now.items() & before.items(), "both kubelets report")
+    eventually_runs(cluster, VERSION, cp1="A", w1="A")
+    assert control_plane_days(cluster) == {364}
+    assert "renewed the kubelet's certificate" in cluster.ssh("w1", "cat /var/log/monok8s/bootstrap.log")
 
 
-def test_a_node_whose_certificate_is_still_to_come_waits_and_says_so(workstation):
-    shift(workstation, "w2", 400, with_control_plane=False)
-    workstation.ssh("w2", "reboot")
-    eventually(lambda: "the clock is behind" in workstation.device_status("w2").get("waiting", ""), "it says so")
-    assert "the clock is behind" in workstation.run("monok8s", "status")
-    assert not workstation.at_console("w2", "pgrep -x kubelet")
-    shift(workstation, "w2", 360, with_control_plane=False)
-    eventually_runs(workstation, VERSION, cp1="A", w2="A")
+def test_a_node_whose_certificate_is_still_to_come_waits_and_says_so(cluster):
+    shift(cluster, "w1", 400, with_control_plane=False)
+    cluster.ssh("w1", "reboot")
+    eventually(lambda: "the clock is behind" in cluster.device_status("w1").get("waiting", ""), "it says so")
+    assert "the clock is behind" in cluster.run("monok8s", "status")
+    assert not cluster.at_console("w1", "pgrep -x kubelet")
+    shift(cluster, "w1", 360, with_control_plane=False)
+    eventually_runs(cluster, VERSION, cp1="A", w1="A")
 
 
-def test_after_a_rotation_the_nodes_trust_the_new_key_alone(workstation):
-    old = workstation.ssh("w2", "cat /opt/monok8s/config/release.pub")
-    runbook.follow(workstation, "fleet.md", "Rotate the release key")
-    (new,) = {workstation.ssh(node, "cat /opt/monok8s/config/release.pub") for node in ("cp1", "w2")}
+def test_after_a_rotation_the_nodes_trust_the_new_key_alone(cluster):
+    old = cluster.ssh("w1", "cat /opt/monok8s/config/release.pub")
+    runbook.follow(cluster, "fleet.md", "Rotate the release key")
+    (new,) = {cluster.ssh(node, "cat /opt/monok8s/config/release.pub") for node in ("cp1", "w1")}
     assert new != old and len(new.splitlines()) == 1
     check = "ssh-keygen -Y verify -f /tmp/s -I r -n release@monok8s.io -s manifest.json.sig <manifest.json"
-    assert "Good" in workstation.ssh("cp1", f"echo r {new} >/tmp/s; cd /var/lib/monok8s-depot/v*/ && {check}")
-
-
-def test_a_scheduled_snapshot_takes_the_cluster_back_and_a_damaged_one_changes_nothing(workstation):
-    stored = re.findall(r"\S+-scheduled-\S+", workstation.run("monok8s", "backup", "--list"))
-    assert len(stored) == 2
-    workstation.run("monok8s", "backup", "cluster.backup", "--from", stored[-1])
-    workstation.run("kubectl", "delete", "deployment", "web")
-    plain_copy(workstation)
-    snapshot = bytearray((workstation.checkout / "snapshot.db").read_bytes())
-    snapshot[-40] ^= 1
-    (workstation.checkout / "snapshot.db").write_bytes(snapshot)
-    damaged = ("monok8s", "restore", "--snapshot=snapshot.db", "--pki=pki", "--replace")
-    assert "Nothing was changed" in workstation.logged(*damaged, fails=True)
-    assert sorted(workstation.nodes()) == ["cp1", "w2"]
-    runbook.follow(workstation, "backups.md", "Go back to an earlier day")
-    eventually(lambda: web_nodes(workstation), "the Deployment is back")
-    assert "-restore-" in workstation.run("monok8s", "backup", "--list")
-
-
-def plain_copy(workstation):
-    """As the administrator of any kubeadm cluster would make it."""
-    client = "--cacert=pki/etcd/ca.crt --cert=pki/etcd/server.crt --key=pki/etcd/server.key"
-    save = f"cd /etc/kubernetes && etcdctl {client} snapshot save /tmp/snapshot.db >&2"
-    workstation.run("sh", "-c", f"monok8s ssh cp1 -- '{save} && tar -c pki -C /tmp snapshot.db' | tar -x")
-
-
-def test_a_new_stack_takes_over_another_cluster_from_its_snapshot_and_pki(workstation):
-    ours = "--selector=app.kubernetes.io/part-of=monok8s"
-    kinds = "deployments,daemonsets,crds,clusterroles,clusterrolebindings,validatingadmissionpolicybindings"
-    workstation.run("kubectl", "delete", kinds, "--all-namespaces", ours)
-    workstation.run("kubectl", "delete", "node", "w2")
-    workstation.run("kubectl", "label", "node", "cp1", "monok8s.io/stack-")
-    plain_copy(workstation)
-    workstation.make("down")
-    workstation.reset_configuration()
-    devices = {"cp1": None, "cp5": {"role": "control-plane", "board": "lab"}}
-    workstation.configure(version=VERSION, devices=devices)
-    workstation.make("up")
-    runbook.follow(workstation, "backups.md", "Take over another kubeadm cluster")
-    eventually_runs(workstation, VERSION, cp5="A", w1="A")
-    eventually(lambda: web_nodes(workstation) and web_nodes(workstation) <= {"cp5", "w1"}, "the Deployment runs")
-    assert workstation.changes() == {}
-
-
-def test_a_backup_moves_the_cluster_to_a_virtual_ip(workstation):
-    (workstation.checkout / "cluster.backup").unlink()
-    runbook.follow(workstation, "backups.md", "Fetch a backup")
-    address = workstation.run("pulumi", "stack", "output", "endpoint").rpartition(".")[0] + ".100"
-    workstation.configure(cluster={"virtualIP": address})
-    assert "move the cluster with a backup" in workstation.logged("pulumi", "preview", fails=True)
-    for name in ("cp5", "w1"):
-        workstation.run("pulumi", "config", "set", "--path", f"devices.{name}.generation", "2")
-        workstation.run("monok8s", "lab", "power-on", name, "--installer")
-    workstation.up(fails=True)
-    runbook.follow(workstation, "backups.md", "Rebuild from a backup")
-    assert f"{address}:6443" in Path(workstation.environment["KUBECONFIG"]).read_text()
-    eventually_runs(workstation, VERSION, cp5="A", w1="A")
-    eventually(lambda: web_nodes(workstation), "the Deployment runs")
+    assert "Good" in cluster.ssh("cp1", f"echo r {new} >/tmp/s; cd /var/lib/monok8s-depot/v*/ && {check}")

@@ -126,10 +126,18 @@ class _Restore:
         for name in api.all_progress():
             api.delete_progress(name)
 
-    def mend_objects(self) -> None:
+    def _restart_proxies(self, api: Api) -> None:
+        """One that has started from the snapshot's ConfigMap would keep calling the old endpoint."""
+        for pod in (pod["metadata"] for name in self._devices for pod in api.pods_on(name)):
+            if pod["namespace"] == "kube-system" and pod.get("labels", {}).get("k8s-app") == "kube-proxy":
+                api.evict(pod["namespace"], pod["name"])
+
+    def mend_objects(self, plan: Plan) -> None:
         api = Api.of_kubeconfig(self._admin)
         for name in self._devices:
             self._set_taints(api, name)
+        if plan.configuration[0].get("controlPlaneEndpoint") != self._planes[0].endpoint:
+            wait(partial(self._restart_proxies, api), 120, quiet=True)
         host, _, port = self._planes[0].endpoint.rpartition(":")
         for manifest, manager in self._stack.objects():
             wait(partial(api.apply, _with_endpoint(manifest, host, port), manager), 120, quiet=True)
@@ -188,7 +196,7 @@ def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
     with suppress(OSError):
         files.write(cache.kubeconfig(stack.name), stack.kubeconfig, 0o600)
     log.info("applying monok8s's own objects")
-    restore.mend_objects()
+    restore.mend_objects(plan)
     log.info("joining the other devices")
     if faults := restore.bring_in_devices(plan.backup.pki["ca.crt"]):
         raise Failure(

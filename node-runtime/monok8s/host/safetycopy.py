@@ -43,6 +43,12 @@ def keep(machine: Machine) -> str:
 
     Returns the snapshot's name, or nothing if etcd has no database that holds a cluster.
     """
+    # The reset of a restore that was cut short may still be running, and holds this lock.
+    with files.locked(paths.HOP_LOCK):
+        return _keep(machine)
+
+
+def _keep(machine: Machine) -> str:
     backups.require_space()
     in_order = _stop_control_plane()
     try:
