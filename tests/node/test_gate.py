@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from monok8s.host import cilium, etcd, files, journal, paths, services, trial, waiting
+from monok8s.host import cilium, components, etcd, files, journal, paths, podcheck, services, trial, waiting
 from node.rig import move_paths
 
 
@@ -24,7 +24,10 @@ def gate(monkeypatch, tmp_path):
         "api": (trial, "_api_server_missing"),
         "node": (trial, "_node_missing"),
         "cilium": (cilium, "unready"),
+        "network": (podcheck.PodNetwork, "missing"),
+        "components": (components.Watch, "missing"),
     }
+    monkeypatch.setattr(components, "_Component", str)
 
     def run(control_plane=True, **answers):
         for name, part in parts.items():
@@ -47,6 +50,15 @@ def test_one_that_has_reported_is_left_alone(gate):
 
 def test_so_is_a_workers(gate):
     assert gate(control_plane=False, node=[trial._UNREPORTED] * 5) == ["Node"]
+
+
+def test_it_waits_for_the_pod_network_and_on_a_control_plane_for_both_components(gate):
+    answers = ["down", None, None, "down"]
+    assert gate(network=["down"], components=answers) == [*components.NAMES, "the pod network"]
+
+
+def test_a_worker_waits_for_its_pod_network_and_for_no_component(gate):
+    assert gate(control_plane=False, network=["down"], components=["down"]) == ["the pod network"]
 
 
 def test_a_part_that_fails_while_a_later_one_is_awaited_holds_the_gate(gate):

@@ -1,7 +1,10 @@
 """A clock that never starts before the build or the last shutdown, and its sync."""
 
 import logging
+import os
 import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from monok8s.host import files, notices, paths, services, sysfs
 from monok8s.host.machine import Machine
@@ -13,6 +16,13 @@ log = logging.getLogger(__name__)
 _RAISED = "raised"
 _SYNC_PATIENCE = 20
 _HOSTS_CLOCK = "chrony is not started, since a lab device has its host's clock; `cluster.ntp` acts on real boards only"
+
+
+def boot_time() -> datetime:
+    """When init started, by the clock as it is now. The kernel's uptime would be the host's in a lab."""
+    ticks = int(Path("/proc/1/stat").read_text().rpartition(")")[2].split()[19])
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+    return datetime.now(UTC) - timedelta(seconds=age)
 
 
 def raise_to_floor(board: Board) -> None:

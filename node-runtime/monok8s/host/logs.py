@@ -12,7 +12,11 @@ _LINES = 6
 _WIDTH = 300
 _READ = 32 * 1024
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_PODS = {"etcd": "kube-system_etcd-*", "kube-apiserver": "kube-system_kube-apiserver-*", "agent": "*_monok8s-agent-*"}
+_STATIC_PODS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+_PODS = {name: f"kube-system_{name}-*" for name in _STATIC_PODS} | {
+    "agent": "*_monok8s-agent-*",
+    "the pod network": "kube-system_kube-proxy-*",
+}
 
 
 def _tail(file: Path, label: str) -> list[str]:

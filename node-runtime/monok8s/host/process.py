@@ -18,7 +18,9 @@ Word = str | Path
 
 
 class CommandFailure(Failure):
-    def __init__(self, command: tuple[Word, ...], status: int, output: str) -> None:
+    def __init__(self, command: tuple[Word, ...], status: int, output: str, printed: str = "") -> None:
+        # Its standard output stays out of the message, since it may hold a secret.
+        self.printed = printed
         self.status, self.output = status, masked(output.strip())[-2000:]
         ending = f"was killed by signal {-status}" if status < 0 else f"ended with exit code {status}"
         super().__init__(f"`{_short(command)}` {ending}: {self.output}")
@@ -43,7 +45,8 @@ def run(*command: Word, stdin: str | bytes = b"", timeout: float = 120) -> str:
     except subprocess.TimeoutExpired:
         raise Failure(f"`{_short(command)}` did not end in {timeout:.0f} s") from None
     if result.returncode:
-        raise CommandFailure(command, result.returncode, result.stderr.decode(errors="replace"))
+        output, printed = (stream.decode(errors="replace") for stream in (result.stderr, result.stdout))
+        raise CommandFailure(command, result.returncode, output, printed)
     return result.stdout.decode(errors="replace")
 
 

@@ -9,7 +9,21 @@ from functools import partial
 
 import yaml
 
-from monok8s.host import checkpoint, cilium, etcd, files, journal, kubeadm, kubectl, logs, paths, services, transfer
+from monok8s.host import (
+    checkpoint,
+    cilium,
+    components,
+    etcd,
+    files,
+    journal,
+    kubeadm,
+    kubectl,
+    logs,
+    paths,
+    podcheck,
+    services,
+    transfer,
+)
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.waiting import wait
@@ -177,10 +191,13 @@ def gate(machine: Machine) -> None:
         if _node_missing(machine) == _UNREPORTED:
             # It has called in vain while the API server started, and now waits up to half a minute between tries.
             services.restart("kubelet")
+        watch = components.Watch()
+        checks |= {name: partial(watch.missing, name) for name in components.NAMES}
     checks |= {
         "Node": partial(_node_missing, machine),
         "cilium": partial(cilium.unready, machine.config),
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
+        "the pod network": podcheck.PodNetwork(machine).missing,
     }
     _pass(checks)
 
