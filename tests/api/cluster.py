@@ -53,8 +53,12 @@ class Cluster:
         return self.machines[name]
 
     def create(self, manifest):
-        self._made.append(self.admin.create(manifest))
-        return self._made[-1]
+        return self.keep(self.admin.create(manifest))
+
+    def keep(self, path):
+        """Has the object deleted at the test's end."""
+        self._made.append(path)
+        return path
 
     def token(self, objects, node, pod=None):
         """For the account among `objects`, bound to a new pod on the node; to none if there is no node."""

@@ -126,6 +126,8 @@ class Machine:
             self.cordoned_at_reboot.append(self._admin.get(self.path)["spec"].get("unschedulable", False))
             self._note(Stage.ARMED)
             self._booting = self._reboot()
+        elif task is Task.DISARM and host.journal.stage is not Stage.ARMED:
+            self.host = replace(host, journal=None)
         elif task is Task.DISARM:
             self._note(Stage.FAILED, detail="the hop was called off before its reboot")
             self._booting = iter(())

@@ -2,9 +2,10 @@
 
 import pytest
 
-from api import manifests
+from api import csr, manifests
 from api.client import CONFIGS, NODES, PROGRESSES, UPGRADES, Refused
 from api.manifests import V34
+from api.webhook import Webhook
 from monok8s.model import names
 from monok8s.model.initreport import InitReport
 from monok8s.model.nodeconfig import NodeConfig
@@ -93,7 +94,7 @@ def granted(objects):
     }
 
 
-def test_the_roles_grant_just_what_is_used(cluster):
+def test_the_roles_grant_just_what_is_used(cluster, tmp_path, request):
     cluster.add("w1", release=V34)
     cluster.let_run()
     cluster.start("cp1")
@@ -104,17 +105,23 @@ def test_the_roles_grant_just_what_is_used(cluster):
     cluster.run(manifests.workload("StatefulSet", "store"))
     inline = manifests.upgrade()["spec"]["catalog"]["inline"]
     cluster.create(manifests.manifest("v1", "ConfigMap", "releases", names.NAMESPACE, data={"catalog": inline}))
+    webhook = Webhook(cluster, tmp_path)
+    request.addfinalizer(webhook.close)
+    webhook.guard(cluster["cp1"].path, "", "nodes")
+    cluster.expects_refusals = False
+    asked = csr.ask(cluster, "cp1", "cp1")
     cluster.upgrade(catalog={"configMapRef": "releases"}, healthChecks=[{"kind": "StatefulSet", "name": "store"}])
     cluster.finish()
     cluster.admin.delete(cluster["w1"].path)
     cluster.until(lambda: cluster["cp1"].routes == {})
     cluster.until(lambda: not cluster.progress("w1"))
-    cluster.until(
-        lambda: any(request.resource == "leases" and request.verb == "patch" for request in cluster.requests())
-    )
+    cluster.until(lambda: any((r.resource, r.verb) == ("leases", "patch") for r in cluster.requests()))
     cluster.let_run()
 
     used = {(r.account, r.verb, r.group, r.resource) for r in cluster.requests() if r.code < 300}
     # By the agents of earlier releases.
     used.add(("monok8s-agent", "get", names.GROUP, "osupgradeprogresses"))
+    # The API server asks for it itself, at an approval.
+    assert csr.is_approved(cluster, asked)
+    used.add(("monok8s-controller", "approve", "certificates.k8s.io", "signers"))
     assert used == granted(manifests.AGENT) | granted(manifests.CONTROLLER)

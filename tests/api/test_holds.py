@@ -4,10 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from api import manifests
 from api.client import UPGRADES
+from api.machine import END_PODS
 from api.manifests import V33, V34
 from monok8s.model.reporting import Task
 from monok8s_pulumi.steps.follow import UNFINISHED
+
+PATIENT = dict.fromkeys(("stage", "drain", "reboot", "silence"), "9h")
 
 
 def window(opens, closes):
@@ -51,17 +55,38 @@ def test_the_rollout_goes_on_by_itself_when_the_window_opens(cluster, clock):
     assert metadata(cluster)["generation"] == 1
 
 
-@pytest.mark.parametrize("reason", ["Paused", "WindowClosed"])
-def test_a_hop_that_has_begun_finishes_and_no_other_begins(cluster, clock, reason):
-    cluster.start("cp1", "w1")
-    cluster["cp1"].holds = lambda what: what == Task.STAGE
-    cluster.upgrade(window=window(-1, 1), timeouts={"silence": "9h"})
-    cluster.reports("cp1", "Staging")
+def hold(cluster, clock, reason):
     if reason == "Paused":
         cluster.change(paused=True)
     else:
         clock.ahead = timedelta(hours=2)
     cluster.let_run()
+
+
+@pytest.mark.parametrize("reason", ["Paused", "WindowClosed"])
+def test_a_node_whose_staging_ends_in_a_hold_is_not_drained(cluster, clock, reason):
+    cluster.start("cp1", "w1")
+    cluster["cp1"].holds = lambda what: what == Task.STAGE
+    cluster.upgrade(window=window(-1, 1), timeouts=PATIENT)
+    cluster.reports("cp1", "Staging")
+    hold(cluster, clock, reason)
+    cluster["cp1"].holds = lambda what: False
+
+    assert cluster.says("Held", reason)["upgraded"] == "0/2"
+    cluster.until(lambda: [task for task, _ in cluster["cp1"].tasks] == [Task.STAGE, Task.DISARM])
+    assert (cluster.boots(), cluster.most_cordoned_at_once(), cluster["w1"].tasks) == ({}, set(), [])
+    cluster.change(paused=False, window=None)
+    cluster.finish()
+
+
+@pytest.mark.parametrize("reason", ["Paused", "WindowClosed"])
+def test_a_node_that_is_drained_finishes_and_no_other_begins(cluster, clock, reason):
+    cluster.start("cp1", "w1")
+    cluster.run(manifests.pod("web", "cp1"))
+    cluster["cp1"].holds = lambda what: what == END_PODS
+    cluster.upgrade(window=window(-1, 1), timeouts=PATIENT)
+    cluster.until(cluster.cordoned)
+    hold(cluster, clock, reason)
     cluster["cp1"].holds = lambda what: False
 
     assert "w1" in cluster.follow().notice

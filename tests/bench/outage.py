@@ -2,6 +2,7 @@
 
 Both start from a copy of one disk that already holds the new release's programs and images. The time runs from the
 cordon until the Node is uncordoned and Ready with the new kubelet, as a client sees it that asks ten times a second.
+We do not cordon a cluster's only Node, so on our side the steps that would hold the cordon count in its place.
 Neither side moves the add-ons in that time.
 """
 
@@ -27,6 +28,7 @@ _EVERY = 0.1
 # A longer time between two answers counts as silence.
 _SILENCE = 0.5
 _NEXT = "/run/next"
+_PROGRESS = "/apis/monok8s.io/v1alpha1/namespaces/monok8s-system/osupgradeprogresses/cp1"
 _PREPARE_STOCK = f"""
 import subprocess
 from pathlib import Path
@@ -56,13 +58,20 @@ until kubectl uncordon cp1; do sleep 0.1; done
 """
 
 
+def _get(connection, path):
+    connection.request("GET", path)
+    response = connection.getresponse()
+    body = response.read()
+    return json.loads(body) if body and response.status == 200 else None
+
+
 class Observer:
     def __init__(self, workstation):
         self._client = Client(Path(workstation.environment["KUBECONFIG"]).read_text())
         self.answers, self.began, self.ended = [], None, None
 
-    def _note(self, node):
-        now, cordoned = time.time(), node["spec"].get("unschedulable")
+    def _note(self, node, step):
+        now, cordoned = time.time(), node["spec"].get("unschedulable") or step in ("Drain", "Boot")
         if self.began or cordoned:
             self.began = self.began or now
             self.answers.append(now)
@@ -73,10 +82,9 @@ class Observer:
         with closing(HTTPSConnection(self._client.endpoint, timeout=0.5, context=self._client.context)) as connection:
             while not self.ended and not stop.wait(_EVERY):
                 try:
-                    connection.request("GET", "/api/v1/nodes/cp1")
-                    response = connection.getresponse()
-                    if (body := response.read()) and response.status == 200:
-                        self._note(json.loads(body))
+                    node, hop = _get(connection, "/api/v1/nodes/cp1"), _get(connection, _PROGRESS)
+                    if node and hop:
+                        self._note(node, hop["spec"]["step"])
                 except (OSError, HTTPException):
                     connection.close()
 
@@ -114,7 +122,7 @@ def _parts(workstation, seen):
     steps = workstation.ssh("cp1", "cat /var/log/monok8s/bootstrap.log").splitlines()
     last_answer, first_answer = max(seen.silences, key=lambda pair: pair[1] - pair[0])
     ends = {
-        "drain, snapshot, checkpoint": last_answer,
+        "snapshot, checkpoint": last_answer,
         "shutdown, the lab's firmware": _stamped(console, "firmware: starting slot B"),
         "initramfs, OpenRC": _stamped(steps, r"step 1 "),
         "network, runtime, images": _stamped(steps, r"\(control-plane\)$"),
@@ -122,7 +130,7 @@ def _parts(workstation, seen):
         "the API server starts": first_answer,
         "the rest of the gate": _stamped(steps, r"\(commit\)$"),
         "commit, kubeadm upgrade": _stamped(steps, r"\(close-hop\)$"),
-        "report, uncordon": seen.ended,
+        "report": seen.ended,
     }
     return {
         name: end - start

@@ -1,6 +1,7 @@
 """A cluster for whole rollouts: the real decisions of controller and agent, around a model of the API and hosts."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from monok8s.model import conditions, hop, names, reporting, rollout
+from monok8s.model.activity import Activity
 from monok8s.model.journal import Journal, Recovery, Stage, recovery
 from monok8s.model.layout import Slot
 from monok8s.model.nodes import Node
@@ -15,7 +17,7 @@ from monok8s.model.release import Catalog, CatalogEntry
 from monok8s.model.reporting import Task, Trouble
 from monok8s.model.resources import Progress, SourceRef, Step, UpgradeSpec
 from monok8s.model.versions import ReleaseId
-from monok8s.model.world import World
+from monok8s.model.world import Refusal, World
 
 V30, V31, V32, V33, V340, V34 = RELEASES = [
     f"v{version}+00000000" for version in ("1.30.1", "1.31.2", "1.32.3", "1.33.4", "1.34.0", "1.34.3")
@@ -44,7 +46,8 @@ class Device:
     addons: str = ""
     slot: Slot = Slot.A
     journal: Journal | None = None
-    # The one of "stage", "reboot" (which never happens), "gate" and "slot" (after the commit) that fails.
+    # The one of "stage", "reboot" (which never happens), "gate" and "slot" (after the commit) that fails. Or "hang",
+    # where no task and no boot gets any further, or "depot", where each try at staging ends as the one before.
     fault: str = ""
     pods: list = field(default_factory=list)
     powered: bool = True
@@ -56,6 +59,10 @@ class Device:
     rebooting: bool = False
     ready_changed: str = ""
     was_ready: bool = True
+    # What the API says to each change of its Node, as for a webhook.
+    refusal: str = ""
+    # When its agent's next heartbeat is due.
+    reports_at: datetime | None = None
 
     def __post_init__(self):
         self.annotation = self.release
@@ -106,7 +113,9 @@ class Device:
     def go_on_staging(self, spec):
         assert spec.bundle_url == bundle_url(spec.path[0])
         assert not (self.journal and self.journal.is_open)
-        if self.journal and self.journal.attempt == spec.attempt:
+        if self.journal and self.journal.attempt == spec.attempt and self.fault == "depot":
+            self.note(Stage.STAGING, "writing rootfsB" if "depot" in self.journal.detail else "the depot is away")
+        elif self.journal and self.journal.attempt == spec.attempt:
             self.note(*((Stage.FAILED, "bad signature") if self.fault == "stage" else (Stage.STAGED,)))
         else:
             begun = {"attempt": spec.attempt, "release": spec.path[0], "from_release": self.release}
@@ -122,6 +131,8 @@ class Device:
             self.release = journal.release if self.slot is journal.slot else journal.from_release
             found = recovery(journal, booted=self.slot, committed=journal.slot.other, boot_id="next")
             self.note(*{Recovery.BEGIN_TRIAL: (Stage.TRIAL,), Recovery.ROLL_BACK: (Stage.FAILED, "rolled back")}[found])
+        elif self.fault == "hang":
+            return
         elif journal.stage is Stage.COMMITTED:
             # Only a hop within one minor leaves a fallback.
             if self.fault == "slot" and minor(journal.release) == minor(journal.from_release):
@@ -142,6 +153,9 @@ class Cluster:
         self.addons_rolled_out, self.findings = True, ()
         self.now, self.noise = datetime(2030, 1, 1, tzinfo=UTC), random.Random(seed)
         self.progress, self.events, self.decision = {}, [], None
+        self.controller_runs = self.api_runs = True
+        # How often each node was cordoned, by its name and attempt.
+        self.drains = Counter()
         self.restart_controller()
 
     def __getitem__(self, name):
@@ -151,7 +165,7 @@ class Cluster:
         self.spec = replace(self.spec, **fields)
 
     def restart_controller(self):
-        self.watching_since, self.heard = self.now, {}
+        self.watching_since, self.activity, self.refused_since = self.now, Activity(), {}
 
     def step(self, name):
         return self.progress[name].spec.step if name in self.progress else None
@@ -170,16 +184,33 @@ class Cluster:
         spec = self.progress[name].spec
         self.put(replace(spec, retry_nonce=spec.retry_nonce + "x"))
 
+    def keep_cordons(self):
+        """Returns the refusals, by whether a cordon was wanted."""
+        refused, earlier, self.refused_since = {True: {}, False: {}}, self.refused_since, {}
+        for name, device in self.devices.items():
+            wanted = hop.wants_cordon(self.progress.get(name)) and len(self.devices) > 1
+            if wanted != device.cordoned and device.refusal:
+                self.refused_since[name, wanted] = since = earlier.get((name, wanted), self.now)
+                refused[wanted][name] = Refusal(device.refusal, since)
+            elif wanted != device.cordoned:
+                device.cordoned = wanted
+                self.drains.update([(name, self.progress[name].spec.attempt)] * wanted)
+        return refused
+
     def controller(self):
         nodes = tuple(device.node(self.now) for device in self.devices.values())
-        for name, device in self.devices.items():
-            device.cordoned = hop.wants_cordon(self.progress.get(name))
+        refused = self.keep_cordons()
+        nodes = tuple(replace(node, cordoned=self[node.name].cordoned) for node in nodes)
+        self.activity.update(self.progress, self.now)
         world = World(
             now=self.now,
             watching_since=self.watching_since,
             nodes=nodes,
             progress=self.progress,
-            heard=self.heard,
+            heard=self.activity.heard,
+            advanced=self.activity.advanced,
+            cordon_refused=refused[True],
+            uncordon_refused=refused[False],
             staying={n.name: self[n.name].pods for n in nodes if n.cordoned and self.step(n.name) == Step.DRAIN},
         )
         if self.deleted:
@@ -195,19 +226,24 @@ class Cluster:
     def agent(self, device):
         progress, host = self.progress[device.name], device.host()
         status = reporting.report(progress, host, Trouble(), self.now)
-        if status != progress.status or progress.spec.step not in (Step.IDLE, Step.HALT):
-            self.progress[device.name], self.heard[device.name] = replace(progress, status=status), self.now
-        match reporting.next_task(progress.spec, host, Trouble()):
+        asked = progress.spec.step not in (Step.IDLE, Step.HALT)
+        if status != progress.status or (asked and self.now >= (device.reports_at or self.now)):
+            stamped = replace(status, last_updated_at=conditions.stamp(self.now))
+            self.progress[device.name] = replace(progress, status=stamped)
+            device.reports_at = self.now + timedelta(seconds=progress.spec.heartbeat)
+        match device.fault != "hang" and reporting.next_task(progress.spec, host, Trouble()):
             case Task.STAGE:
                 device.go_on_staging(progress.spec)
             case Task.ARM:
-                assert device.cordoned and not device.pods
+                assert len(self.devices) == 1 or (device.cordoned and not device.pods)
                 device.note(Stage.ARMED)
                 if device.fault != "reboot":
                     device.rebooting = True
                     self.events.append((device.name, device.journal.release))
-            case Task.DISARM:
+            case Task.DISARM if device.stage is Stage.ARMED:
                 device.note(Stage.FAILED, "called off")
+            case Task.DISARM:
+                device.journal = None
             case Task.ADDONS:
                 device.addons = device.release
                 self.events.append(("addons", device.release))
@@ -223,6 +259,7 @@ class Cluster:
             assert not self.spec.paused and {d.annotation for d in self.devices.values()} == {spec.target}
         if spec.step == Step.DRAIN:
             assert not self.findings, "a drain began while a health check failed"
+            assert not hop.hold(self.spec, self.now), "a drain began while the rollout was held"
         if spec.step in (Step.STAGE, Step.DRAIN, Step.BOOT):
             assert not self.deleted and own.ready
             assert not [d for d in chosen if self.step(d.name) == Step.HALT], "a hop went on after a halt"
@@ -232,6 +269,7 @@ class Cluster:
             assert len({own.name, *ours, *down}) <= self.spec.max_unavailable, "too many nodes would be down"
 
     def check_state(self):
+        assert max(self.drains.values(), default=0) <= 1, "a node was drained twice for one attempt"
         moving = self.at(Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN, Step.BOOT)
         assert len(moving) <= 1 or not any(self[name].control_plane for name in moving)
         servers = [minor(d.release) for d in self.devices.values() if d.control_plane]
@@ -242,12 +280,14 @@ class Cluster:
     def tick(self):
         """Any of them may miss a turn, so each meets the others' stale words."""
         self.now += TICK
-        if self.noise.random() < 0.7:
+        if not (self.controller_runs and self.api_runs):
+            self.restart_controller()
+        elif self.noise.random() < 0.7:
             self.controller()
         for name, device in self.devices.items():
             if name in self.progress and device.powered and self.noise.random() < 0.7:
                 booting = device.booting
-                if device.agent_runs and not device.rebooting:
+                if device.agent_runs and self.api_runs and not device.rebooting:
                     self.agent(device)
                 if booting:
                     device.go_on_booting()

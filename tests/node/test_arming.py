@@ -88,7 +88,8 @@ def test_a_power_cut_while_arming_leaves_it_staged_rolled_back_or_on_trial(rig, 
 def test_a_hop_that_is_called_off_never_boots(rig, cut_before, step):
     cut_before(step, rig.arm)
     arming.disarm(rig.machine, rig.request())
-    assert not rig.journal.is_open
+    # Until the journal is open nothing has failed, and status has nothing to show.
+    assert (rig.journal and rig.journal.stage) == (Stage.FAILED if step in ("mark-trial", "reboot") else None)
     rig.assert_safe_at_home()
 
 

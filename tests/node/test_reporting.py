@@ -58,6 +58,13 @@ def test_a_trial_stays_armed_only_while_its_own_attempt_is_told_to_boot(step):
     assert next_task(spec(step), host(Stage.ARMED, attempt="1")) is Task.DISARM
 
 
+@pytest.mark.parametrize("step", [Step.IDLE, Step.HALT])
+@pytest.mark.parametrize(("attempt", "task"), [("2030-01-01T00:00:00.000000Z", Task.DISARM), ("by hand", None)])
+def test_what_the_controller_had_staged_is_dropped_once_its_attempt_has_ended(step, attempt, task):
+    ended = replace(spec(step), step_began="2030-01-01T00:05:00.000000Z")
+    assert next_task(ended, host(Stage.STAGED, attempt)) is task
+
+
 def test_a_refusal_that_the_journal_could_not_hold_fails_only_its_own_attempt():
     full, bare = Trouble(attempt="2", text="no space left", final=True), Host(release="old", slot=Slot.A)
     status = report(spec(Step.STAGE), bare, full)

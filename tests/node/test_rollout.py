@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from monok8s.model.journal import Stage
 from monok8s.model.nodes import Node
 from monok8s.model.policy import Selector, Window
-from monok8s.model.resources import Step
+from monok8s.model.resources import SourceRef, Step
 from monok8s.model.world import Finding, NoCatalog, World
 from node.simulator import COMPLETE, HOP_FAILED, V32, V33, V34, V340, Cluster, catalog
 
@@ -146,6 +146,7 @@ def test_deleting_the_upgrade_leaves_no_cordon_and_no_half_hop(step, events):
     cluster.deleted = True
     cluster.run()
     assert (cluster.events, cluster.cordoned, cluster.step("cp")) == (events, [], Step.IDLE)
+    assert cluster["cp"].stage == (Stage.FINISHED if events else None)
 
 
 def test_a_node_that_is_off_is_waited_for():
@@ -216,9 +217,29 @@ def test_workers_move_together_up_to_the_limit():
     assert (most, cluster.run(1)) == (3, COMPLETE)
 
 
-def test_a_pause_lets_the_hop_end_and_begins_no_other():
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("step", [Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN])
+@pytest.mark.parametrize("reason", ["Paused", "WindowClosed"])
+def test_a_hold_that_comes_before_the_cordon_puts_the_drain_off(reason, step, seed):
+    cluster = Cluster(seed=seed, window=Window(hours="00:00-01:00"))
+    while cluster.step("cp") != step:
+        if "cp" in cluster.progress:
+            cluster.agent(cluster["cp"])
+        cluster.now += timedelta(seconds=cluster.noise.randint(1, 9))
+        cluster.controller()
+    cluster.change(**({"paused": True} if reason == "Paused" else {"window": Window(hours="05:00-06:00")}))
+    cluster.controller()
+    assert (cluster.run(), cluster.events, cluster.drains) == (("Held", reason), [], {})
+    assert (cluster.step("cp"), cluster["cp"].journal) == (Step.IDLE, None)
+    cluster.change(paused=False, window=Window())
+    assert (cluster.run(), cluster.events) == (COMPLETE, WHOLE)
+
+
+def test_a_pause_lets_a_drained_node_finish_and_begins_no_other():
     cluster = Cluster()
-    cluster.run_to("cp", Step.DRAIN)
+    cluster["cp"].pods = ["pod shop/db"]
+    cluster.run_until(lambda: cluster.cordoned)
+    cluster["cp"].pods = []
     cluster.change(paused=True)
     assert (cluster.run(), cluster.events, cluster.cordoned) == (("Held", "Paused"), WHOLE[:1], [])
 
@@ -299,6 +320,56 @@ def test_a_silent_agent_stalls_the_rollout_until_it_speaks():
     assert (cluster.run(), cluster.cordoned) == (("Stalled", "AgentSilent"), [])
     cluster["a"].agent_runs = True
     assert (cluster.run(), cluster.events) == (COMPLETE, WHOLE)
+
+
+def test_an_agent_that_dies_between_staging_and_the_drain_costs_no_drain():
+    cluster = Cluster()
+    cluster.run_until(lambda: "a" in cluster.progress and cluster.progress["a"].phase == "Staged")
+    cluster["a"].agent_runs, cluster["a"].pods = False, ["pod shop/db"]
+    cluster.run(30)
+    assert {cluster.run(1) for _ in range(300)} == {("Stalled", "AgentSilent")}
+    assert [name for name, _ in cluster.drains] == ["cp"]
+    cluster["a"].agent_runs, cluster["a"].pods = True, []
+    assert (cluster.run(), cluster.events) == (COMPLETE, WHOLE)
+
+
+def test_a_drain_that_is_interrupted_twice_halts():
+    cluster = Cluster()
+    cluster["a"].pods = ["pod shop/db"]
+    for outcome in (("Stalled", "AgentSilent"), HOP_FAILED):
+        cluster["a"].agent_runs = True
+        cluster.run_until(lambda: cluster.cordoned == ["a"])
+        cluster["a"].agent_runs = False
+        assert (cluster.run(40), cluster.cordoned) == (outcome, [])
+    assert "interrupted a second time: the agent on a has said nothing" in cluster.decision.message
+    cluster["a"].agent_runs, cluster["a"].pods = True, []
+    cluster.retry("a")
+    assert (cluster.run(), cluster.events) == (COMPLETE, WHOLE)
+
+
+def test_a_clusters_only_node_is_neither_cordoned_nor_drained():
+    cluster = Cluster(members=("cp",))
+    cluster["cp"].pods = ["pod shop/db: its budget allows no disruption"]
+    assert (cluster.run(), cluster.events, cluster.drains) == (COMPLETE, [("cp", V34), ("addons", V34)], {})
+
+
+def test_staging_may_take_long_for_as_long_as_it_has_news():
+    cluster = Cluster()
+    cluster.run_until(lambda: cluster["cp"].stage is Stage.STAGING)
+    cluster["cp"].fault = "hang"
+    for fetched in range(5):
+        cluster["cp"].note(Stage.STAGING, f"{fetched} MiB fetched")
+        assert cluster.run(150) == ("RollingOut", "Staging")
+    assert cluster.run(50) == ("Stalled", "StagingOverdue")
+
+
+def test_a_stuck_hop_of_a_deleted_upgrade_stalls_the_next():
+    cluster = Cluster(members=("cp", "a"))
+    cluster.run_until(lambda: cluster["a"].stage is Stage.COMMITTED)
+    cluster["a"].fault = "hang"
+    cluster.put(replace(cluster.progress["a"].spec, source_ref=SourceRef(name="deleted")))
+    cluster["cp"].release = cluster["cp"].annotation = V340
+    assert cluster.run() == ("Stalled", "BootOverdue")
 
 
 def test_time_before_a_controllers_start_counts_against_nobody():

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from monok8s.model.journal import Stage
 from monok8s.model.policy import Requirement, Selector, Timeouts
 from monok8s.model.resources import Step
 from monok8s.model.world import Finding, NoCatalog
@@ -49,7 +50,7 @@ def mishap(cluster):
         case 0 | 1:
             device.switch_off()
         case 2 | 3:
-            device.fault = noise.choice(["stage", "reboot", "gate", "slot"])
+            device.fault = noise.choice(["stage", "reboot", "gate", "slot", "hang", "depot"])
         case 4 if cluster.step(device.name) != Step.BOOT:
             device.pods = ["pod shop/db"]
         case 5:
@@ -83,7 +84,7 @@ def weather(cluster):
 
 def assert_nothing_left_behind(cluster):
     assert cluster.cordoned == []
-    assert [name for name, device in cluster.devices.items() if device.journal and device.journal.is_open] == []
+    assert {device.stage for device in cluster.devices.values()} <= {None, Stage.FINISHED, Stage.FAILED}
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -108,6 +109,7 @@ def test_deleting_the_upgrade_at_any_time_leaves_no_cordon_and_no_armed_trial(se
     cluster.deleted = True
     for device in cluster.devices.values():
         device.powered = device.agent_runs = True
+        device.fault = "" if device.fault == "hang" else device.fault
     cluster.now += timedelta(minutes=15)
     for _ in range(2):
         cluster.run(30)

@@ -11,10 +11,10 @@ PEM = serialization.Encoding.PEM
 
 
 class Pair:
-    def __init__(self, subject, issuer=None, left=365, key=None, addresses=()):
+    def __init__(self, subject, issuer=None, left=365, key=None, addresses=(), names=()):
         self.key = key or ec.generate_private_key(ec.SECP256R1())
         self.name, end = x509.Name.from_rfc4514_string(subject), datetime.now(UTC) + timedelta(days=left)
-        names = [x509.DNSName("localhost"), *(x509.IPAddress(ip_address(each)) for each in addresses)]
+        names = [x509.DNSName("localhost"), *names, *(x509.IPAddress(ip_address(each)) for each in addresses)]
         built = (
             x509.CertificateBuilder()
             .subject_name(self.name)

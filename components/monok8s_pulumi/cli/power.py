@@ -31,6 +31,9 @@ def _drain(api: Api, name: str) -> Node | None:
     _refuse(api, nodes, name)
     if not (node := next((node for node in nodes if node.name == name), None)):
         return None
+    if len(nodes) == 1:
+        log.info("%s is the only Node, so it is not drained: its pods are stopped with their grace periods", name)
+        return node
     log.info("draining %s", name)
     # A cordon of the operator's own stays.
     if ours := not node.cordoned or bool(node.drained_in_boot):
@@ -46,7 +49,7 @@ def _drain(api: Api, name: str) -> Node | None:
 
 
 def _prepare(stack: Stack, connection: Connection, *, force: bool) -> tuple[DeviceStatus, Api | None]:
-    """With the API, if the device has been drained."""
+    """With the API, if the device has a Node whose return can be awaited."""
     name, status = connection.host.name, connection.status()
     if force or not status.member:
         return status, None
@@ -98,7 +101,7 @@ def _await_silence(connection: Connection) -> None:
             return _boot_id(connection) and f"{connection.host.name} is shutting down"
         return None
 
-    wait(answers, 120, interval=1)
+    wait(answers, _RETURN_TIME, interval=1)
 
 
 def _in_lab(stack: Stack, name: str) -> bool:

@@ -40,7 +40,7 @@ class Agent:
         self._trouble = Trouble()
         self._last_task: tuple[Task, HopRequest] | None = None
         self._routes: Routes | None = None
-        self._heartbeat_due = self._arm_due = 0.0
+        self._heartbeat_due = self._heartbeat_pause = self._arm_due = 0.0
 
     def _work(self, task: Task, spec: ProgressSpec) -> None:
         request = HopRequest(
@@ -84,7 +84,10 @@ class Agent:
             self._home.require()
             stamped = replace(status, last_updated_at=conditions.stamp(now))
             self._own.wrote(self._api.set_progress_status(self._node, stamped))
-            self._heartbeat_due = time.monotonic() + _HEARTBEAT
+            # Each report makes a write of the controller's fail that a slow webhook is holding, so they grow rarer.
+            longer = min(2 * self._heartbeat_pause, progress.spec.heartbeat) if status == progress.status else 0
+            self._heartbeat_pause = max(_HEARTBEAT, longer)
+            self._heartbeat_due = time.monotonic() + self._heartbeat_pause
             # Its own write comes back behind any that it has missed, or shows that the watch is dead.
             if (latest := self._own.read().get(self._node)) is None or latest.spec != progress.spec:
                 self.changed.set()

@@ -28,6 +28,7 @@ from monok8s.model.resources import (
     Upgrade,
     UpgradeStatus,
 )
+from monok8s.model.workloads import SERVING_SIGNER
 
 Object = dict[str, Any]
 T = TypeVar("T")
@@ -52,9 +53,13 @@ class Listing(NamedTuple):
 
 NODES = Listing("/api/v1/nodes")
 UPGRADES = Listing(f"{_OURS}/{crds.UPGRADE[1]}")
-ADDONS = (
-    Listing("/apis/apps/v1/namespaces/kube-system/daemonsets").named("kube-proxy"),
-    Listing("/apis/apps/v1/namespaces/kube-system/deployments").named("coredns"),
+COREDNS = Listing("/apis/apps/v1/namespaces/kube-system/deployments").named("coredns")
+ADDONS = (Listing("/apis/apps/v1/namespaces/kube-system/daemonsets").named("kube-proxy"), COREDNS)
+WEBHOOKS = tuple(
+    Listing(f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations") for kind in ("validating", "mutating")
+)
+SERVING_REQUESTS = Listing(
+    "/apis/certificates.k8s.io/v1/certificatesigningrequests", f"spec.signerName={SERVING_SIGNER}"
 )
 
 
@@ -70,6 +75,13 @@ class ApiFailure(Failure):
     @property
     def is_conflict(self) -> bool:
         return self.code == HTTPStatus.CONFLICT
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether an API that works has turned the request down, itself or for an admission webhook."""
+        if "webhook" in str(self):
+            return self.code is not None
+        return self.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class ApiAway(ApiFailure, Unreachable):
@@ -192,7 +204,7 @@ class Api:
             raise _refusal(answer)
         return answer
 
-    def _list(self, listing: Listing) -> Iterator[Object]:
+    def items(self, listing: Listing) -> Iterator[Object]:
         return (item for page in self.pages(listing) for item in page["items"] or ())
 
     def _patch(self, path: str, patch: Object) -> Object:
@@ -241,10 +253,10 @@ class Api:
         return list(self.read(path, fieldSelector=named, labelSelector=selector)["items"])
 
     def nodes(self) -> list[Node]:
-        return [Node.of(node) for node in self._list(NODES)]
+        return [Node.of(node) for node in self.items(NODES)]
 
     def node_uid(self, name: str) -> str:
-        return next((node["metadata"]["uid"] for node in self._list(NODES.named(name))), "")
+        return next((node["metadata"]["uid"] for node in self.items(NODES.named(name))), "")
 
     def _cordon(self, name: str, mark: str, value: str | None) -> Object:
         patch = {"metadata": {"annotations": {mark: value}}, "spec": {"unschedulable": value is not None}}
@@ -270,12 +282,12 @@ class Api:
     def change_taints(self, name: str, dropped: list[Object], added: list[Object]) -> None:
         """Others' taints stay. A conflict, if the Node has changed meanwhile."""
         replaced = {(taint["key"], taint["effect"]) for taint in (*dropped, *added)}
-        for node in self._list(NODES.named(name)):
+        for node in self.items(NODES.named(name)):
             taints = node["spec"].get("taints", [])
             self._set_taints(node, [*(t for t in taints if (t["key"], t["effect"]) not in replaced), *added])
 
     def remove_taint(self, name: str, key: str) -> Object | None:
-        if not (node := next(self._list(NODES.named(name)), None)):
+        if not (node := next(self.items(NODES.named(name)), None)):
             return None
         return self._set_taints(node, [taint for taint in node["spec"].get("taints", []) if taint["key"] != key])
 
@@ -283,14 +295,27 @@ class Api:
         self._ask("DELETE", NODES.of(name))
 
     def pods_on(self, node: str) -> list[Object]:
-        return list(self._list(pods_of(node)))
+        return list(self.items(pods_of(node)))
+
+    def pods(self, namespace: str, selector: str) -> list[Object]:
+        return list(self.read(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)["items"])
+
+    def server_names(self) -> set[str]:
+        with _translated():
+            return self._wire.server_names()
+
+    def approve(self, request: Object, reason: str, message: str) -> Object:
+        """A conflict, if the CertificateSigningRequest is no longer as it was read."""
+        approved = {"type": "Approved", "status": "True", "reason": reason, "message": message}
+        path = f"{SERVING_REQUESTS.of(request['metadata']['name'])}/approval"
+        return self._ask("PUT", path, request | {"status": {"conditions": [approved]}})
 
     def evict(self, namespace: str, name: str) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}}
         self._ask("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
 
     def addons(self) -> list[Object]:
-        return [workload for listing in ADDONS for workload in self._list(listing)]
+        return [workload for listing in ADDONS for workload in self.items(listing)]
 
     def lease(self, name: str) -> Object | None:
         return self.get(self._leases, name)
@@ -343,7 +368,7 @@ class Api:
         self._patch(f"{self._configs.of(node)}/status", {"status": status})
 
     def upgrades(self) -> list[Upgrade]:
-        return [as_upgrade(found) for found in self._list(UPGRADES)]
+        return [as_upgrade(found) for found in self.items(UPGRADES)]
 
     def upgrade(self, name: str) -> Upgrade | None:
         found = self.get(self._upgrades, name)
@@ -357,7 +382,7 @@ class Api:
         return self._patch(path, {"metadata": {"resourceVersion": upgrade.resource_version}, "status": status})
 
     def all_progress(self) -> dict[str, Progress]:
-        return {found["metadata"]["name"]: as_progress(found) for found in self._list(self.progresses)}
+        return {found["metadata"]["name"]: as_progress(found) for found in self.items(self.progresses)}
 
     def create_progress(self, spec: ProgressSpec) -> Object:
         manifest = {"apiVersion": names.API_VERSION, "kind": crds.PROGRESS[0], "metadata": {"name": spec.node_name}}

@@ -9,19 +9,33 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from monok8s.cluster import checks, loop
-from monok8s.cluster.api import ADDONS, NODES, UPGRADES, Api, ApiAway, ApiFailure, Object, as_progress, as_upgrade
+from monok8s.cluster import checks, dns, loop
+from monok8s.cluster.api import (
+    ADDONS,
+    COREDNS,
+    NODES,
+    UPGRADES,
+    Api,
+    ApiAway,
+    ApiFailure,
+    Object,
+    as_progress,
+    as_upgrade,
+)
+from monok8s.cluster.approver import Approver
 from monok8s.cluster.catalogs import Catalogs
+from monok8s.cluster.cordons import Cordons
 from monok8s.cluster.drain import Drain
 from monok8s.cluster.home import Home
 from monok8s.cluster.lease import Lease
 from monok8s.cluster.mirror import Mirror, key_of
 from monok8s.cluster.routes import TableWriter
-from monok8s.model import crds, hop, metrics, names, rollout, selection
+from monok8s.model import crds, hop, metrics, rollout, selection
+from monok8s.model.activity import Activity
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node, images_of, is_rolled_out
-from monok8s.model.resources import Metadata, Progress, ProgressSpec, ProgressStatus, Step, Upgrade, UpgradePhase
-from monok8s.model.world import Decision, World
+from monok8s.model.resources import Metadata, Progress, ProgressSpec, Step, Upgrade, UpgradePhase
+from monok8s.model.world import Decision, Refusal, World
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +66,17 @@ class Controller:
         self._upgrades = Mirror(api, UPGRADES, as_upgrade, self.changed, key=key_of)
         self._addons: list[Mirror[Object]] = [Mirror(api, listing, dict, self.changed) for listing in ADDONS]
         self._table = TableWriter(api, self.changed)
+        self._cordons = Cordons(api, self._nodes, self._require_lead)
+        self._approver = Approver(api, self.changed)
+        # By the OSUpgrade's uid and generation.
+        self._spreads: dict[tuple[str, int], dns.DnsSpread] = {}
         # By node, and by when its drain began.
         self._drains: dict[tuple[str, str], Drain] = {}
         # The lease's term in which the mirrors were filled.
         self._term = 0
         self._watching_since: datetime | None = None
-        self._heard: dict[str, tuple[ProgressStatus, datetime]] = {}
+        self._activity = Activity()
+        self._write_refused: Refusal | None = None
         # What it last saw, for as long as it leads.
         self._seen: tuple[list[Upgrade], World] | None = None
 
@@ -73,32 +92,16 @@ class Controller:
             raise _Outdated
         self._home.require()
 
-    def _tend_cordon(self, node: Node, *, wanted: bool) -> None:
-        if (wanted and not node.cordoned) or (node.cordoned_by_us and not wanted):
-            self._require_lead()
-            self._nodes.wrote(self._api.set_cordon(node.name, cordoned=wanted))
-
-    def _tend_nodes(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> None:
-        """Cordons follow from the steps, so none is left behind whatever became of the rollout."""
-        for node in nodes.values():
-            wanted = hop.wants_cordon(progress.get(node.name))
-            self._tend_cordon(node, wanted=wanted)
-            # `monok8s shutdown` cannot wait for the node to come back.
-            if node.drained_in_boot not in ("", node.boot_id) and node.ready and not wanted:
-                self._require_lead()
-                self._nodes.wrote(self._api.end_drain(node.name))
-            # A kubelet may not change its own taints.
-            if node.bootstrap_tainted and node.release:
-                self._require_lead()
-                self._nodes.wrote(self._api.remove_taint(node.name, names.BOOTSTRAP_TAINT))
-        for name in progress.keys() - nodes.keys():
+    def _forget_deleted_nodes(self, progress: Mapping[str, Progress]) -> None:
+        for name in progress.keys() - self._nodes.read().keys():
             self._require_lead()
             self._api.delete_progress(name)
             self._progress.await_removal(name)
 
     def _staying(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> dict[str, list[str]]:
-        asked = [found.spec for found in progress.values() if found.spec.step == Step.DRAIN]
-        keys = [(s.node_name, s.step_began) for s in asked if s.node_name in nodes and nodes[s.node_name].cordoned]
+        asked = [found.spec for found in progress.values() if found.spec.step == Step.DRAIN and hop.wants_cordon(found)]
+        cordoned = {name for name, node in nodes.items() if node.cordoned and len(nodes) > 1}
+        keys = [(spec.node_name, spec.step_began) for spec in asked if spec.node_name in cordoned]
         for key in self._drains.keys() - keys:
             self._drains.pop(key).mirror.drop()
         for key in keys - self._drains.keys():
@@ -109,17 +112,20 @@ class Controller:
 
     def _look(self) -> World:
         progress = self._progress.read()
-        self._tend_nodes(self._nodes.read(), progress)
+        self._cordons.keep(progress, datetime.now(UTC))
+        self._forget_deleted_nodes(progress)
         nodes, now = self._nodes.read(), datetime.now(UTC)
         self._watching_since = self._watching_since or now
-        unchanged = {n: heard for n, heard in self._heard.items() if n in progress and progress[n].status == heard[0]}
-        self._heard = {name: unchanged.get(name, (found.status, now)) for name, found in progress.items()}
+        self._activity.update(progress, now)
         return World(
             now=now,
             watching_since=self._watching_since,
             nodes=tuple(sorted(nodes.values(), key=lambda node: node.name)),
             progress=dict(progress),
-            heard={name: when for name, (_, when) in self._heard.items()},
+            heard=self._activity.heard,
+            advanced=self._activity.advanced,
+            cordon_refused=self._cordons.refused("cordon"),
+            uncordon_refused=self._cordons.refused("uncordon"),
             staying=self._staying(nodes, progress),
         )
 
@@ -129,6 +135,8 @@ class Controller:
         upgrade, addons = claim.upgrade, [addon for mirror in self._addons for addon in mirror.read().values()]
         guests = sum(bool(node.guest_of) for node in world.nodes)
         checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in world.progress.values())
+        key = (upgrade.metadata.uid, upgrade.metadata.generation)
+        spread = self._spreads.get(key) or dns.DnsSpread(self._api)
         own = replace(
             world,
             source=upgrade.reference,
@@ -138,9 +146,15 @@ class Controller:
             completed=upgrade.completed,
             findings=tuple(checks.findings(self._api, upgrade.spec.health_checks if checking else ())),
             addon_images=tuple(image for workload in addons for image in images_of(workload["spec"]["template"])),
-            addons_rolled_out=all(is_rolled_out(addon, guests) for addon in addons),
+            addons_rolled_out=spread.is_moving or all(is_rolled_out(addon, guests) for addon in addons),
         )
-        return rollout.decide(own)
+        decision = rollout.decide(own)
+        ending = decision.reason in ("Complete", "AddonsHeld") and not upgrade.completed
+        if ending and not hop.hold(upgrade.spec, world.now):
+            self._spreads = {key: spread} | {other: kept for other, kept in self._spreads.items() if kept.is_moving}
+            if spread.step(self._addons[ADDONS.index(COREDNS)].read().values(), world.nodes, self._require_lead):
+                return decision._replace(phase=UpgradePhase.ROLLING_OUT, reason="Addons", message=dns.MESSAGE)
+        return decision
 
     def _tell(self, kind: str, about: Metadata, reason: str, message: str, *, warning: bool) -> None:
         log.info("%s %s: %s", kind, about.name, message)
@@ -158,8 +172,8 @@ class Controller:
                 return
             self._progress.wrote(self._api.set_progress_spec(spec, earlier.metadata.resource_version))
         # The node's return waits for no Event or status.
-        if not hop.wants_cordon(Progress(spec=spec)) and (node := self._nodes.read().get(spec.node_name)):
-            self._tend_cordon(node, wanted=False)
+        if hop.wants_cordon(earlier):
+            self._cordons.keep(self._progress.read(), datetime.now(UTC))
         if earlier.spec.step == Step.ADDONS:
             # The agent's word of their change may have overtaken their own watches.
             for mirror in self._addons:
@@ -167,6 +181,17 @@ class Controller:
         release = spec.path[0] if spec.path else spec.target
         message = spec.halt_reason or f"{earlier.spec.step} to {spec.step}" + (f", for {release}" if release else "")
         self._tell(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
+
+    def _try_write(self, spec: ProgressSpec | None, world: World) -> Refusal | None:
+        earlier, self._write_refused = self._write_refused, None
+        try:
+            if spec:
+                self._write(spec, world.progress.get(spec.node_name))
+        except ApiFailure as failure:
+            if not failure.is_refusal:
+                raise
+            self._write_refused = Refusal(str(failure), earlier.since if earlier else world.now)
+        return self._write_refused
 
     def _report(self, claim: selection.Claim, decision: Decision, now: datetime) -> None:
         upgrade, status = claim.upgrade, rollout.status(claim, decision, now)
@@ -201,19 +226,25 @@ class Controller:
         claims = selection.claims(upgrades, world.nodes, world.now)
         decisions = [self._decide(world, claim) for claim in claims]
         orphan = rollout.wind_down(world, [claim.upgrade.reference for claim in claims if not claim.waits_for])
-        if spec := orphan or next((decision.write for decision in decisions if decision.write), None):
-            self._write(spec, world.progress.get(spec.node_name))
+        spec = orphan or next((decision.write for decision in decisions if decision.write), None)
+        refusal = self._try_write(spec, world)
         for claim, decision in zip(claims, decisions, strict=True):
+            if spec and refusal and decision.write:
+                action = f"write the {crds.PROGRESS[0]} {spec.node_name}"
+                refused = replace(world, spec=claim.upgrade.spec).refused(action, refusal)
+                decision = refused._replace(resolved=decision.resolved, upgraded=decision.upgraded)
             self._report(claim, decision, world.now)
         self._table.keep(self._nodes.read(), self._require_lead)
-        if spec:
+        self._approver.keep(self._nodes.read(), self._require_lead)
+        if spec and not refusal:
             return 0
         phases = {decision.phase for decision in decisions}
         busy = UpgradePhase.ROLLING_OUT in phases or any(found.in_flight for found in world.progress.values())
         if busy or UpgradePhase.STALLED in phases:
             # A new leader would count every timeout from its start.
             self._require_lead()
-        longest = loop.BUSY if busy else loop.IDLE if phases - {UpgradePhase.SUCCEEDED} else loop.QUIET
+        waiting = phases - {UpgradePhase.SUCCEEDED} or self._cordons.has_refusals
+        longest = loop.BUSY if busy else loop.IDLE if waiting else loop.QUIET
         read = self._addons if any(not claim.waits_for for claim in claims) else []
         return loop.pause(longest, [self._nodes, self._progress, self._upgrades, *read])
 
@@ -228,7 +259,7 @@ class Controller:
             self.close()
             if isinstance(failure, ApiFailure) and failure.is_conflict:
                 return 0
-            if isinstance(failure, ApiAway):
+            if isinstance(failure, ApiAway) and not failure.is_refusal:
                 self._watching_since = None
             self._seen = None
             raise
@@ -238,5 +269,6 @@ class Controller:
 
     def close(self) -> None:
         mirrors: list[Mirror[Any]] = [self._nodes, self._progress, self._upgrades, self._table.mirror, *self._addons]
+        mirrors.append(self._approver.mirror)
         for mirror in mirrors + [drain.mirror for drain in self._drains.values()]:
             mirror.drop()

@@ -2,23 +2,26 @@
 
 import select
 import socket
+import ssl
 import time
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from monok8s.cluster.access import Access
 
 FAULTS = (OSError, HTTPException, zlib.error)
 _TIMEOUT = 5
+# Admission webhooks may hold a write up. The API server itself gives up on one after 34 s.
+_WRITE_TIMEOUT = 40
 _IDLE_LIMIT = 30
 # A server that has lost its power closes nothing. The kernel then ends the connection within 10 seconds.
-_KEEPALIVE = {"TCP_KEEPIDLE": 3, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 7}
+_KEEPALIVE = {"TCP_KEEPIDLE": 3, "TCP_KEEPINTVL": 1, "TCP_KEEPCNT": 7, "TCP_USER_TIMEOUT": 10_000}
 _GZIP = zlib.MAX_WBITS | 16
 
 
@@ -92,6 +95,12 @@ class Wire:
         while connection := self._kept():
             connection.close()
 
+    def server_names(self) -> set[str]:
+        """The names and addresses in the server's certificate."""
+        with closing(self._connect()) as connection:
+            certificate: Any = connection.sock.getpeercert() if isinstance(connection.sock, ssl.SSLSocket) else {}
+        return {name for _, name in certificate.get("subjectAltName", ())}
+
     def _begin(
         self, method: str, target: str, body: bytes | None, headers: dict[str, str]
     ) -> tuple[HTTPConnection, socket.socket, HTTPResponse]:
@@ -99,6 +108,7 @@ class Wire:
         connection = kept or self._connect()
         try:
             end, own = connection.sock, {"Accept": "application/json", "User-Agent": "monok8s"}
+            end.settimeout(_TIMEOUT if method == "GET" else _WRITE_TIMEOUT)
             connection.request(method, self._url.path.rstrip("/") + target, body, own | self.access.headers() | headers)
             return connection, end, connection.getresponse()
         except ValueError:

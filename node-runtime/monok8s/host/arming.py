@@ -91,7 +91,10 @@ def arm(machine: Machine, request: HopRequest) -> None:
 
 def disarm(machine: Machine, _: HopRequest) -> None:
     with files.locked(paths.HOP_LOCK):
-        if (hop := journal.at(Stage.ARMED)) and hop.armed_in_boot == machine.boot_id:
+        if journal.at(Stage.STAGING) or journal.at(Stage.STAGED):
+            # The slot keeps what was written, for the next attempt to find.
+            paths.JOURNAL.unlink()
+        elif (hop := journal.at(Stage.ARMED)) and hop.armed_in_boot == machine.boot_id:
             # The mark goes first: a trial must never start with a closed journal.
             with disks.opened(paths.DISK) as disk:
                 disk.erase_record(bootstate.TRIAL)

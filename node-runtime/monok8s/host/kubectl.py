@@ -12,12 +12,17 @@ API_PATIENCE = 600
 _COMMON = ("--request-timeout=10s", f"--cache-dir={paths.RUN / 'kubectl'}")
 
 
+def _patience(verb: str) -> tuple[str, ...]:
+    """Admission webhooks may hold a write up, until the API server gives up after 34 s."""
+    return () if verb == "get" else ("--request-timeout=40s",)
+
+
 def as_node(*arguments: str) -> str:
-    return run("kubectl", *arguments, f"--kubeconfig={paths.KUBELET_CONF}", *_COMMON)
+    return run("kubectl", *arguments, f"--kubeconfig={paths.KUBELET_CONF}", *_COMMON, *_patience(arguments[0]))
 
 
 def as_admin(*arguments: str) -> str:
-    return run("kubectl", *arguments, f"--kubeconfig={paths.ADMIN_CONF}", *_COMMON)
+    return run("kubectl", *arguments, f"--kubeconfig={paths.ADMIN_CONF}", *_COMMON, *_patience(arguments[0]))
 
 
 def own_node(machine: Machine) -> Node:

@@ -25,6 +25,8 @@ def next_move(world: World, target: ReleaseId, hold: Decision | None) -> Decisio
     appliers = [plane for plane in planes if plane.status.addons_version] or planes[:1]
     if plane := next((plane for plane in appliers if plane.status.addons_version != str(target)), None):
         spec, name, said = plane.spec, plane.spec.node_name, plane.status.message
+        if down := [node for node in world.nodes if node.name == name and not node.ready]:
+            return world.down(down)
         if not plane.status.phase:
             return world.silent(name) or rolling("WaitingForAgent", f"waiting for the agent on {name}")
         if (spec.step, spec.target) != (Step.ADDONS, str(target)):

@@ -7,7 +7,7 @@ from monok8s.model.workloads import Choices, Endpoint, Object
 
 MANAGER = "ctl"
 # Raise it with any change to these objects, other than a new field in a CRD. No release applies over a higher one.
-REVISION = 2
+REVISION = 3
 REVISION_ANNOTATION = f"{names.GROUP}/revision"
 COMPONENTS = {"agent": workloads.agent, "controller": workloads.controller}
 

@@ -45,6 +45,8 @@ class Node(Record, frozen=True, kw_only=True):
     kernel_version: str = ""
     boot_id: str = ""
     address: str = ""
+    # Every IP address that the kubelet reports.
+    addresses: tuple[str, ...] = ()
     pod_range: str = ""
 
     @classmethod
@@ -70,6 +72,7 @@ class Node(Record, frozen=True, kw_only=True):
             kernel_version=info.get("kernelVersion", ""),
             boot_id=info.get("bootID", ""),
             address=addresses[0] if addresses else "",
+            addresses=tuple(entry["address"] for entry in status.get("addresses", []) if entry["type"].endswith("IP")),
             pod_range=spec.get("podCIDR", ""),
         )
 

@@ -12,6 +12,7 @@ from monok8s.model.journal import Journal, Stage
 from monok8s.model.layout import Slot
 from monok8s.model.resources import ConfigStatus, Phase, Progress, ProgressSpec, ProgressStatus, Step
 
+_UNARMED = (Stage.STAGING, Stage.STAGED)
 _PHASES = {
     Stage.STAGING: Phase.STAGING,
     Stage.STAGED: Phase.STAGED,
@@ -54,7 +55,7 @@ def _journal(spec: ProgressSpec, host: Host) -> Journal | None:
 
 def _refused(spec: ProgressSpec, host: Host, trouble: Trouble) -> bool:
     journal = _journal(spec, host)
-    unarmed = not journal or journal.stage in (Stage.STAGING, Stage.STAGED)
+    unarmed = not journal or journal.stage in _UNARMED
     return trouble.final and trouble.attempt == spec.attempt and unarmed and spec.step in (Step.STAGE, Step.BOOT)
 
 
@@ -64,6 +65,11 @@ def next_task(spec: ProgressSpec, host: Host, trouble: Trouble) -> Task | None:
         return None
     # A trial that stayed armed would start at the next reboot, whenever that is, with no drain.
     if host.journal and host.journal.stage is Stage.ARMED and not (journal and spec.step == Step.BOOT):
+        return Task.DISARM
+    # What was staged for an attempt that has ended will never boot. A new attempt overwrites its record anyway.
+    # The controller names an attempt by its time, so one that was started by hand is left alone.
+    ended = spec.step in (Step.IDLE, Step.ADDONS, Step.HALT)
+    if ended and (left := host.journal) and left.stage in _UNARMED and left.attempt <= spec.step_began:
         return Task.DISARM
     if _refused(spec, host, trouble):
         return None

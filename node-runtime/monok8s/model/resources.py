@@ -32,8 +32,8 @@ class UpgradeSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
     max_unavailable: Annotated[
         int, Meta(ge=1), doc("How many selected nodes may be moving or down at once; the default is 1.")
     ] = 1
-    paused: Annotated[bool, doc("While true, no hop begins.")] = False
-    window: Annotated[Window, doc("When a hop may begin; the default is always.")] = Window()
+    paused: Annotated[bool, doc("While true, no node begins to stage or to drain.")] = False
+    window: Annotated[Window, doc("When a node may begin to stage or to drain; the default is always.")] = Window()
     health_checks: Annotated[
         tuple[HealthCheck, ...], Meta(max_length=32), doc("What must hold before and after each node.")
     ] = ()
@@ -100,6 +100,8 @@ class ProgressSpec(Record, frozen=True, kw_only=True):
     attempt: Annotated[str, doc("When this hop began, which also names it.")] = ""
     attempt_nonce: Annotated[str, doc("`retryNonce` as it was when this hop began.")] = ""
     retries: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
+    interrupted: Annotated[str, doc("The attempt whose drain was interrupted. A second such drain halts.")] = ""
+    heartbeat: Annotated[int, doc("The most seconds that the agent may leave between two reports in a hop.")] = 0
     halted_in: Annotated[str, doc("The step in which the hop was halted.")] = ""
     halt_reason: Annotated[str, doc("Why.")] = ""
 
@@ -134,7 +136,7 @@ class ProgressStatus(Record, frozen=True, kw_only=True):
     retry_count: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
     observed_retry_nonce: Annotated[str, doc("The `retryNonce` of this attempt.")] = ""
     started_at: Annotated[str, doc("When the first hop to this target began.")] = ""
-    last_updated_at: Annotated[str, doc("When the agent last wrote, as it does every 5 s during a hop.")] = ""
+    last_updated_at: Annotated[str, doc("When the agent last wrote, as it keeps doing during a hop.")] = ""
     completed_at: Annotated[str, doc("When the node reached the target, or failed.")] = ""
     conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
 

@@ -8,22 +8,16 @@ from msgspec.structs import replace
 
 from monok8s.model import addons, cni, conditions, health, hop, selection, window
 from monok8s.model.errors import Failure
+from monok8s.model.hop import hold as hold
 from monok8s.model.nodes import Node
 from monok8s.model.plan import Hop, plan
+from monok8s.model.policy import duration
 from monok8s.model.release import Catalog
-from monok8s.model.resources import HOP_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeSpec, UpgradeStatus
+from monok8s.model.resources import HOP_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeStatus
 from monok8s.model.versions import ReleaseId
 from monok8s.model.world import Decision, NoCatalog, World, rolling
 
-
-def hold(spec: UpgradeSpec, now: datetime) -> Decision | None:
-    opening = window.closed_until(spec.window, now)
-    if spec.paused:
-        return Decision(UpgradePhase.HELD, "Paused", "the rollout is paused until `paused` is taken off")
-    if opening:
-        when = f"{opening:%a %Y-%m-%d %H:%M} {opening.tzinfo}"
-        return Decision(UpgradePhase.HELD, "WindowClosed", f"the window is closed; the rollout goes on at {when}")
-    return None
+_LONGEST_HEARTBEAT = 60
 
 
 def _after_halt(world: World, spec: ProgressSpec, target: ReleaseId) -> Decision:
@@ -34,7 +28,10 @@ def _after_halt(world: World, spec: ProgressSpec, target: ReleaseId) -> Decision
     reached = spec.halted_in == Step.CHECK_AFTER
     if spec.attempt_nonce == spec.retry_nonce:
         outcome = "has reached" if reached else "did not reach"
-        return Decision(UpgradePhase.FAILED, "HopFailed", f"{name} {outcome} {spec.path[0]}: {spec.halt_reason}")
+        message = f"{name} {outcome} {spec.path[0]}: {spec.halt_reason}"
+        if refusal := world.uncordon_refused.get(name):
+            message += f". It is still cordoned: {refusal.text}"
+        return Decision(UpgradePhase.FAILED, "HopFailed", message)
     again = world.asking(
         spec,
         Step.CHECK_AFTER if reached else Step.IDLE,
@@ -43,6 +40,7 @@ def _after_halt(world: World, spec: ProgressSpec, target: ReleaseId) -> Decision
         attempt=spec.attempt if reached else "",
         attempt_nonce=spec.retry_nonce,
         retries=spec.retries + 1,
+        interrupted="",
         halted_in="",
         halt_reason="",
     )
@@ -67,6 +65,8 @@ def _staging(world: World, node: Node, path: list[ReleaseId], bundle_url: str) -
         attempt=conditions.precise_stamp(world.now),
         attempt_nonce=spec.retry_nonce,
         retries=spec.retries if on_the_way else 0,
+        interrupted=spec.interrupted if on_the_way else "",
+        heartbeat=min(int(duration(world.spec.timeouts.silence).total_seconds()) // 3, _LONGEST_HEARTBEAT),
     )
     return rolling("Staging", f"staging {node.name} to {path[0]}", staging)
 
@@ -124,6 +124,8 @@ def _next(world: World, chosen: set[str], selected: set[str], catalog: Catalog, 
         return next((outcome for outcome in outcomes if outcome.write), outcomes[0])
     if not world.completed and (notice := cni.notice(node for node in world.nodes if node.name in selected)):
         return Decision(UpgradePhase.HELD, "NoNetwork", notice)
+    if not world.completed and (cordoned := world.still_cordoned()):
+        return cordoned
     leaders = [name for name, progress in world.progress.items() if progress.status.etcd_leader]
     # Skew is about every node, also those without an agent.
     hops = plan(world.nodes, selected, target, catalog.ids, etcd_leaders=leaders)

@@ -9,9 +9,11 @@ Object = dict[str, Any]
 # The API's host and port, as text or as Pulumi outputs.
 Endpoint = tuple[object, object]
 _RBAC = "rbac.authorization.k8s.io"
+_ADMISSION, _CERTIFICATES = "admissionregistration.k8s.io", "certificates.k8s.io"
 AGENT_VIEW = "/host"
 PART_OF = "app.kubernetes.io/part-of"
 MANAGED_BY = "app.kubernetes.io/managed-by"
+SERVING_SIGNER = "kubernetes.io/kubelet-serving"
 # Set for an agent that was created with no endpoint. One that does not know it falls back on the Service.
 ENDPOINT_FROM_NODE = "MONOK8S_ENDPOINT_FROM_NODE"
 
@@ -220,6 +222,13 @@ def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFA
         # For the add-ons and the health checks.
         *(_rule("apps", plural, "list", "watch") for plural in ("daemonsets", "deployments")),
         _rule("apps", "statefulsets", "list"),
+        # To find the pods without which a Node could not be uncordoned.
+        *(_rule(_ADMISSION, f"{kind}webhookconfigurations", "list") for kind in ("validating", "mutating")),
+        _rule("", "services", "get"),
+        # For kubelets with `serverTLSBootstrap`.
+        _rule(_CERTIFICATES, "certificatesigningrequests", "list", "watch"),
+        _rule(_CERTIFICATES, "certificatesigningrequests/approval", "update"),
+        _rule(_CERTIFICATES, "signers", "approve") | {"resourceNames": [SERVING_SIGNER]},
         # Everywhere, to tell one in another namespace that it is ignored.
         _rule(names.GROUP, UPGRADE[1], "list", "watch"),
         _rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),

@@ -39,6 +39,13 @@ class Finding(NamedTuple):
     timeout: Duration
 
 
+class Refusal(NamedTuple):
+    """The API's answer to a write that it keeps refusing."""
+
+    text: str
+    since: datetime
+
+
 class World(Record, frozen=True, kw_only=True):
     now: datetime
     # Since when this controller has led and reached the API. Time before that counts against nobody.
@@ -47,6 +54,11 @@ class World(Record, frozen=True, kw_only=True):
     progress: dict[str, Progress] = {}
     # When each agent's status was last seen to change, by our clock: the nodes' clocks may differ.
     heard: dict[str, datetime] = {}
+    # When each agent last said something that it had not said before in this attempt.
+    advanced: dict[str, datetime] = {}
+    # By node.
+    cordon_refused: dict[str, Refusal] = {}
+    uncordon_refused: dict[str, Refusal] = {}
     # For each draining node, the pods that have still to leave, each with what holds it.
     staying: dict[str, list[str]] = {}
 
@@ -78,10 +90,26 @@ class World(Record, frozen=True, kw_only=True):
         way_round = "" if any(node.control_plane for node in nodes) else ", or leave it out with `skipWhileDown`"
         return Decision(UpgradePhase.STALLED, "NodeDown", f"{message}. Switch it on{way_round}")
 
+    def refused(self, action: str, refusal: Refusal) -> Decision:
+        message = f"could not {action}: {refusal.text}"
+        if not self.overdue(self.spec.timeouts.silence, refusal.since):
+            return rolling("WaitingForApi", message)
+        return Decision(UpgradePhase.STALLED, "WriteRefused", f"{message}. Fix or remove what refuses it")
+
+    def still_cordoned(self) -> Decision | None:
+        own = {node.name for node in self.nodes if node.release}
+        name = min(own & self.uncordon_refused.keys(), default=None)
+        return self.refused(f"uncordon {name}", self.uncordon_refused[name]) if name else None
+
     def silent(self, name: str) -> Decision | None:
-        limit = self.spec.timeouts.silence
+        spec, limit = self.progress[name].spec, self.spec.timeouts.silence
+        # The limit may have been lowered since the agent was told how often to report.
+        if self.progress[name].in_flight and duration(limit).total_seconds() < 2 * spec.heartbeat:
+            limit = f"{2 * spec.heartbeat}s"
+        # An agent reports all through a hop, so a new step gives it no more time.
+        asked = spec.attempt if self.progress[name].in_flight else spec.step_began
         returned = (node.ready_changed for node in self.nodes if node.name == name and node.ready)
-        if not self.overdue(limit, self.heard.get(name), self.progress[name].spec.step_began, *returned):
+        if not self.overdue(limit, self.heard.get(name), asked, *returned):
             return None
         pods = f"kubectl get pods -n {self.source.namespace or 'monok8s-system'} -o wide"
         message = f"the agent on {name} has said nothing for {limit}. See `{pods}`"

@@ -1,0 +1,55 @@
+"""Approves the serving certificates that kubelets ask for with `serverTLSBootstrap`. Kubernetes itself never does."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+from monok8s.cluster.api import SERVING_REQUESTS, Api, ApiFailure, Object
+from monok8s.cluster.mirror import Mirror
+from monok8s.model import serving
+from monok8s.model.nodes import Node
+
+log = logging.getLogger(__name__)
+_REFUSED_FOR = 60.0
+
+
+class Approver:
+    """Any other request stays pending, for a person or another approver to judge."""
+
+    def __init__(self, api: Api, changed: threading.Event) -> None:
+        self._api = api
+        self.mirror: Mirror[Object] = Mirror(api, SERVING_REQUESTS, dict, changed)
+        self._objections: dict[str, str] = {}
+        self._refused_until, self._said = 0.0, ""
+
+    def _judge(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+        pending = {name: found for name, found in self.mirror.read().items() if serving.is_pending(found)}
+        objections = {}
+        for name, request in pending.items():
+            if objection := serving.objection(request["spec"], nodes, self._api.server_names):
+                if objection != self._objections.get(name):
+                    log.info("the CertificateSigningRequest %s stays pending: %s", name, objection)
+                objections[name] = objection
+            else:
+                before_writing()
+                self.mirror.wrote(self._api.approve(request, "OwnAddresses", "monok8s: a node asks for its own names"))
+                log.info("approved a serving certificate for %s", request["spec"]["username"])
+        self._objections = objections
+
+    def keep(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+        """A refusal is only logged, since a rollout must go on under an earlier release's role."""
+        if time.monotonic() < self._refused_until:
+            return
+        try:
+            self._judge(nodes, before_writing)
+        except ApiFailure as failure:
+            self.mirror.drop()
+            if failure.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                return
+            if not failure.is_refusal:
+                raise
+            if str(failure) != self._said:
+                log.warning("no serving certificate is approved: %s; see `ctl create controller`", failure)
+            self._refused_until, self._said = time.monotonic() + _REFUSED_FOR, str(failure)
