@@ -60,13 +60,12 @@ def test_deleted_crds_and_a_worker_that_cannot_boot_are_named_with_their_fixes(c
     cluster.logged("pulumi", "up", "--refresh", "--yes", "--non-interactive")
     assert "crds" not in warnings(cluster)
 
-    cluster.ssh("w1", "echo MKS_CLUSTER_ROLE=control-plane >>/opt/monok8s/config/cluster.env")
-    cluster.ssh("w1", "sed -i /^MKS_CLUSTER_ROLE=.*worker/d /opt/monok8s/config/cluster.env; sync")
+    cluster.ssh("w1", "echo MKS_NODE_NAME=other >>/opt/monok8s/config/cluster.env; sync")
     cluster.run("monok8s", "lab", "power-off", "w1")
     cluster.run("monok8s", "lab", "power-on", "w1")
     eventually(lambda: cluster.device_status("w1").get("lastFailure"), "the boot has failed")
     eventually(lambda: "NotReady" in cluster.run("kubectl", "get", "node", "w1"), "the cluster has noticed")
-    eventually(lambda: "set MKS_CLUSTER_ROLE back" in warnings(cluster).get("boot", ""), "status names the cause")
+    eventually(lambda: "cluster.env calls it other" in warnings(cluster).get("boot", ""), "status names the cause")
     assert "w1: its boot" in cluster.up()
 
 

@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from monok8s.host.status import DeviceStatus
 from monok8s.host.transfer import Unreachable
 from monok8s.model import clusterenv, install, names
+from monok8s.model.changes import Profile
 from monok8s.model.discovery import Answer, fingerprint
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import Network, NodeConfig
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.steps import flash, locate
-from monok8s_pulumi.steps.requests import FlashOrder
+from monok8s_pulumi.steps import flash, locate, profile
+from monok8s_pulumi.steps.requests import FlashOrder, ProfileRequest
 from monok8s_pulumi.workstation import bundles, discovery
 from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.ssh import Host, Stranger
@@ -54,6 +55,8 @@ class Device:
         return DeviceStatus(install=self.disk)
 
     def run(self, *command, request=None, then=(), relay=False):
+        if command[0] == "cat" and not self.installer:
+            return clusterenv.render(ORDER.node).encode()
         assert self.installer
         match command:
             case ("ctl", "installer", "check"):
@@ -110,6 +113,31 @@ def test_a_finished_flash_is_recognised_and_not_repeated(flashed, installer):
     assert device.written == []
 
 
+@pytest.mark.parametrize("installer", [True, False])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"cni_plugin": "cilium"}, "was flashed for bridge"), ({"pod_subnet": "10.9.0.0/16"}, "podSubnet: cannot change")],
+)
+def test_a_device_is_not_taken_back_with_a_setting_that_it_does_not_have(flashed, installer, change, message):
+    with pytest.raises(Failure, match=message):
+        flashed(Device(installed(), installer=installer), node=replace(ORDER.node, **change))
+
+
+@pytest.mark.parametrize("disk", [None, installed()], ids=["flashed", "taken-back"])
+def test_only_a_device_that_is_taken_back_is_given_its_labels_again(flashed, monkeypatch, disk):
+    wanted, given = Profile(labels={"rack": "7"}), []
+
+    def run(*command, request=None, relay=False):
+        given.append(request)
+        return clusterenv.render(ORDER.node).encode()
+
+    device = SimpleNamespace(host=Device().host, status=lambda: DeviceStatus(takes_changes=True), run=run)
+    monkeypatch.setattr(profile, "Connection", lambda *_: device)
+    same = {"profile": wanted, "as_flashed": wanted, "kubeconfig": "", "release": ""}
+    profile.apply(ProfileRequest(keys=KEYS, device=flashed(Device(disk)), **same))
+    assert (wanted in given) == bool(disk)
+
+
 def test_an_unfinished_flash_is_done_again(flashed):
     assert flashed(Device(installed(finished=False))).install == "new"
 
@@ -148,7 +176,7 @@ def test_a_running_device_with_an_unreadable_identity_is_left_alone(flashed, mon
     labels = {names.STACK_LABEL: KEYS.stack_id, names.GENERATION_LABEL: "1"}
     files = {"cat": clusterenv.render(replace(ORDER.node, node_labels=labels)).encode()}
     status = DeviceStatus(member=True, takes_changes=True, boot_id="boot")
-    device = SimpleNamespace(status=lambda: status, run=lambda program, *_: files[program])
+    device = SimpleNamespace(host=Device().host, status=lambda: status, run=lambda program, *_: files[program])
     monkeypatch.setattr(flash.departure, "to_rescue", lambda *_: pytest.fail("it was taken out of its cluster"))
     if generation == 1:
         assert flashed(device, reinstalls=True).host.name == "w1"

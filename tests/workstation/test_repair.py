@@ -35,7 +35,7 @@ class Fleet:
     def __init__(self):
         self.statuses = dict.fromkeys(("cp1", "cp2", "cp3", "w1"), WELL)
         self.listed = {name: node_of(name) for name in self.statuses}
-        self.kept_out, self.done, self.after_boot = set(), [], {}
+        self.kept_out, self.done, self.after_boot, self.authorities = set(), [], {}, {}
 
     def status(self, connection):
         if isinstance(status := self.statuses[connection.host.name], Failure):
@@ -43,11 +43,14 @@ class Fleet:
         return status
 
     def run(self, connection, *command):
+        if command[0] == "cat":
+            return self.authorities.get(connection.host.name, b"ours")
         self.done.append(f"{command[-1]} {(name := connection.host.name)}")
         if command == ("reboot",):
             self.statuses[name], self.listed[name] = replace(WELL, boot_id="second", **self.after_boot), node_of(name)
         else:
             self.statuses[name] = replace(self.statuses[name], retired=True)
+        return b""
 
     def members(self):
         same = dict.fromkeys(("board", "endpoint", "stack_id", "install", "settings"), "")
@@ -96,6 +99,14 @@ def test_a_deleted_node_is_made_again_and_its_device_rebooted(fleet, name, made_
     if made_by_kubelet:
         fleet.listed[name] = replace(lost, release=None)
     assert fleet.members() == [f"restore {name}", f"reboot {name}"]
+
+
+def test_a_member_of_an_earlier_cluster_gets_no_node(fleet):
+    del fleet.listed["w1"]
+    fleet.authorities["w1"] = b"earlier"
+    with pytest.raises(Failure, match=r"member of an earlier cluster.*raise devices.w1.generation"):
+        fleet.members()
+    assert fleet.done == []
 
 
 def test_a_device_whose_node_was_deleted_before_it_left_the_stack_is_kept_out_too(fleet, monkeypatch):

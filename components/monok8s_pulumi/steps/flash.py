@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from monok8s.host import paths
 from monok8s.host.status import DeviceStatus
 from monok8s.host.transfer import Unreachable
-from monok8s.model import clusterenv, documents, install, names
+from monok8s.model import clusterenv, cni, documents, install, names
 from monok8s.model.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.config import ConfigError, fixed
 from monok8s_pulumi.steps import departure
 from monok8s_pulumi.steps.locate import Search
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
@@ -42,7 +43,8 @@ def _require_serial(order: FlashOrder, connection: Connection, status: DeviceSta
         )
 
 
-def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, claim: install.Claim) -> None:
+def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, claim: install.Claim) -> bool:
+    """Returns whether the disk had to be written."""
     name, keys = order.node.name, order.keys
     _require_serial(order, connection, status)
     if connection.run("ctl", "installer", "check", request=claim).decode().strip() == install.Verdict.KEEP.name:
@@ -52,7 +54,7 @@ def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, clai
                 f"To reinstall it, which erases its data, raise devices.{name}.generation"
             )
         log.info("%s: the disk already holds this device", name)
-        return
+        return False
     bundle = bundles.ensure(order.recipe, order.board, keys, order.depots)
     own = {names.STACK_LABEL: keys.stack_id, names.GENERATION_LABEL: str(order.generation)}
     node = replace(order.node, node_labels=order.node.node_labels | own)
@@ -66,6 +68,7 @@ def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, clai
     )
     log.info("%s: flashing %s", name, order.recipe.id)
     connection.run("ctl", "installer", "flash", request=request, then=bundle.images(), relay=True)
+    return True
 
 
 def _emulator(order: FlashOrder) -> str | None:
@@ -85,10 +88,22 @@ def _is_earlier(found: install.Install, order: FlashOrder) -> bool:
     return found.identity.generation < order.generation
 
 
+def _held_config(connection: Connection) -> NodeConfig:
+    stored = connection.run("cat", str(paths.CLUSTER_ENV))
+    return clusterenv.parse_stored(stored, f"the cluster.env of {connection.host.name}")
+
+
+def _require_same_settings(order: FlashOrder, connection: Connection) -> None:
+    """For a device that is taken back after a destroy or a lost state, when only it knows what it was flashed with."""
+    held = once_reachable(lambda: _held_config(connection))
+    cni.require_same(held.name, "bridge" if held.uses_bridge else held.cni_plugin, order.node.cni_plugin)
+    if mistakes := list(fixed.changed(held, order.node, (order.board, order.board), in_lab=_in_lab(order))):
+        raise ConfigError(mistakes)
+
+
 def _without_identity(order: FlashOrder, connection: Connection) -> install.Install:
     """For a running device whose identity sector is unreadable. Its cluster.env also has what it was flashed as."""
-    name = order.node.name
-    held = clusterenv.parse_stored(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {name}")
+    name, held = order.node.name, _held_config(connection)
     stack, generation = (held.node_labels.get(label, "") for label in (names.STACK_LABEL, names.GENERATION_LABEL))
     damage = f"the identity sector on the disk of {name} is unreadable, so the disk may be failing"
     if (
@@ -123,7 +138,7 @@ def flash(order: FlashOrder) -> Flashed:
     if _in_lab(order):
         seed = install.Seed(authorized_key=keys.access.public, host_key=keys.installer.private)
         lab.Lab(order.lab).plug_in(name, seed)
-    rebooted, sent_away, search = False, "", Search(order)
+    written, rebooted, sent_away, search = False, False, "", Search(order)
 
     def reach() -> tuple[Connection, DeviceStatus]:
         try:
@@ -134,7 +149,7 @@ def flash(order: FlashOrder) -> Flashed:
             return search.elsewhere(absence)
 
     def running_install() -> install.Install:
-        nonlocal rebooted, sent_away
+        nonlocal written, rebooted, sent_away
         reached, status = reach()
         if not status.installer:
             if reached is not connection:
@@ -152,7 +167,8 @@ def flash(order: FlashOrder) -> Flashed:
                 f"To flash it again, raise devices.{name}.generation"
             )
         if not rebooted:
-            _write(order, reached, status, install.Claim(identity=identity, disk=order.disk, wipe=order.wipe))
+            claim = install.Claim(identity=identity, disk=order.disk, wipe=order.wipe)
+            written |= _write(order, reached, status, claim)
             reached.run("ctl", "installer", "reboot", relay=True)
             log.info("%s: rebooting", name)
             rebooted = True
@@ -172,6 +188,8 @@ def flash(order: FlashOrder) -> Flashed:
         raise Failure(
             f"{name} is running an earlier generation, and only the installer flashes; {_installer_hint(order)}"
         )
+    if not written:
+        _require_same_settings(order, connection)
     return Flashed(
         host=host,
         role=order.node.cluster_role,
@@ -181,4 +199,5 @@ def flash(order: FlashOrder) -> Flashed:
         install=found.nonce,
         settings=settings_digest(order.node, order.disk, order.authorized_keys),
         cni=UNSET if order.node.uses_bridge else order.node.cni_plugin,
+        taken_back=UNSET if written else True,
     )

@@ -35,7 +35,7 @@ def _taint(request: ProfileRequest, connection: Connection) -> None:
 def apply(request: ProfileRequest) -> str:
     has = os.environ.get(PREVIOUS_OUTPUT, "").strip()
     if not has.startswith(f"{request.device.install} "):
-        has = _receipt(request, request.as_flashed)
+        has = "" if request.device.taken_back else _receipt(request, request.as_flashed)
     # With nothing new for it, the node may be off.
     if has == (wanted := _receipt(request, request.profile)):
         return wanted

@@ -64,6 +64,20 @@ def _require_other_planes(keys: StackKeys, device: Flashed, control_planes: Sequ
             )
 
 
+def _require_same_cluster(keys: StackKeys, connection: Connection, control_planes: Sequence[Flashed]) -> None:
+    """The stack's keys outlive a destroy, so they also open a member of a cluster that has since been made anew."""
+
+    def authority(of: Connection) -> bytes:
+        return of.run("cat", str(paths.PKI / "ca.crt")).strip()
+
+    hosts, name = [plane.host for plane in control_planes], connection.host.name
+    if hosts and authority(connection) != once_reachable(lambda: planes.ask_any(keys, hosts, authority)):
+        raise Failure(
+            f"{name} has no Node, since it is a member of an earlier cluster. Restore that one's backup, or raise "
+            f"devices.{name}.generation, which reinstalls the device and erases its data"
+        )
+
+
 def _register(api: Api, connection: Connection, before: DeviceStatus) -> None:
     """A new Node has a new pod range, which only a boot takes up. Its pods went with the old one."""
     name = connection.host.name
@@ -123,6 +137,7 @@ def _repair(api: Api, keys: StackKeys, request: MembersRequest) -> None:
         elif repair is Repair.MARK:
             restore_node(api, connection)
         elif repair is Repair.REGISTER:
+            _require_same_cluster(keys, connection, request.control_planes)
             if device.role == "control-plane":
                 _require_other_planes(keys, device, request.control_planes)
             _register(api, connection, status)

@@ -99,6 +99,8 @@ class Flashed(Record, frozen=True, kw_only=True):
     settings: str
     # Unset for the bridge, so that the requests of a stack from before this field stay as they were.
     cni: str | UnsetType = UNSET
+    # Set if the disk already held it, maybe with other labels and the like than the flash would have given it.
+    taken_back: bool | UnsetType = UNSET
 
 
 class ClusterRequest(Document, frozen=True, kw_only=True):

@@ -38,6 +38,6 @@ def require_same(name: str, flashed: str, wanted: str) -> None:
     if flashed != wanted:
         raise Failure(
             f"cluster.cni is {wanted}, and {name} was flashed for {flashed}; set it back. Nodes with different pod "
-            "networks cannot reach each other's pods, so a change needs a new cluster: run `pulumi destroy`, start "
-            "each board into its installer, and run `pulumi up` with the `wipe` that it then asks for"
+            "networks cannot reach each other's pods, so a change needs a new cluster: run `pulumi destroy`, raise "
+            "every device's `generation`, start each board into its installer, and run `pulumi up`, which erases them"
         )
