@@ -1,11 +1,15 @@
 """Lays the archive of `image.overlay` over a root. The root's links are read as a node would read them."""
 
+import re
 import shutil
 import sys
 import tarfile
 from pathlib import Path, PurePosixPath
 
 _MAX_LINKS = 40
+_LOCAL_CERTIFICATES = "usr/local/share/ca-certificates"
+_BUNDLE = "etc/ssl/certs/ca-certificates.crt"
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 def _resolve(root: Path, path: PurePosixPath) -> Path | None:
@@ -49,3 +53,15 @@ def lay_over(archive: Path, root: Path) -> None:
             else:
                 target.mkdir()
             target.chmod(member.mode)
+
+
+def trust_certificates(root: Path) -> None:
+    """Adds the local CAs to the bundle that Go, OpenSSL and Python read, without running the root's programs."""
+    folder, bundle = (_resolve(root, PurePosixPath(path)) for path in (_LOCAL_CERTIFICATES, _BUNDLE))
+    for link in sorted(folder.rglob("[!.]*.crt")) if folder else ():
+        file = _resolve(root, PurePosixPath(link.relative_to(root)))
+        if not (file and file.is_file() and bundle and bundle.is_file()):
+            sys.exit(f"error: image.overlay: /{link.relative_to(root)} or /{_BUNDLE} is a link to no file; correct it")
+        for certificate in _CERTIFICATE.findall(file.read_bytes().replace(b"\r\n", b"\n")):
+            if certificate not in (trusted := bundle.read_bytes()):
+                bundle.write_bytes(trusted.rstrip(b"\n") + b"\n" + certificate + b"\n")

@@ -84,6 +84,9 @@ def set_up_alpine(info: ReleaseInfo, root: Path) -> None:
     shutil.rmtree(root / "etc/containerd")
     (root / "etc/init.d/containerd").unlink()
     copy_source(SOURCE / "alpine", root)
+    # A boot would apply them, and their strict reverse path filter drops pods' packets.
+    for folder in ("etc", "usr/lib"):
+        (root / folder / "sysctl.d/00-alpine.conf").unlink(missing_ok=True)
     fill_in(root / "etc/crio/crio.conf", PAUSE=info.images["pause"].name)
     if info.board.shared_kernel:
         # The lab may not lower a process's OOM score, and CRI-O has no other way to leave it alone.
@@ -104,9 +107,8 @@ def lay_out_root(
         (root / "opt/cni/bin" / plugin.name).symlink_to(f"/usr/lib/cni/{plugin.name}")
     for service in SERVICES:
         (root / "etc/runlevels/default" / service).symlink_to(f"/etc/init.d/{service}")
-    for applet in ("init", "reboot", "poweroff"):
-        (root / "usr/sbin" / applet).unlink(missing_ok=True)
-        (root / "usr/sbin" / applet).symlink_to("../bin/busybox")
+    (root / "usr/sbin/init").unlink(missing_ok=True)
+    (root / "usr/sbin/init").symlink_to("../bin/busybox")
     if board.uboot:
         console.offer_login(board.uboot.console, root)
 
@@ -130,6 +132,7 @@ def lay_out_root(
     (root / "var").mkdir()
     if (archive := parts / "overlay/overlay.tar").exists():
         overlay.lay_over(archive, root)
+        overlay.trust_certificates(root)
     return info
 
 

@@ -105,6 +105,27 @@ def test_an_overlay_may_not_hold(put, name, content, words):
     assert words in mistake
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("etc/sysctl.d/90-x", b"vm.swappiness = 1", "does not end in .conf"),
+        ("lib/sysctl.d/90-x.conf", b"# a\nvm.swappiness 1", "line 2 is not NAME = VALUE"),
+        ("etc/sysctl.d/90-x.conf", b"net/../../sysrq-trigger = 1", "line 1 is not NAME = VALUE"),
+        ("etc/sysctl.conf", b"vm.overcommit_memory=2", "vm.overcommit_memory is always 1"),
+        ("etc/modules-load.d/x.conf", b"nfs vers=4", "line 1 is not one module's name"),
+        ("etc/modules-load.d/nfs", b"nfs", "does not end in .conf"),
+        ("usr/local/share/ca-certificates/x.pem", b"", "does not end in .crt"),
+        ("usr/local/share/ca-certificates/site/x.crt", b"0\x82\x01", "no certificate in PEM form"),
+    ],
+)
+def test_a_file_that_a_boot_would_ignore_is_refused(put, name, content, words):
+    put("etc/sysctl.d/README", b"Ours.")
+    put("etc/sysctl.d/10-fine.conf", b"\xef\xbb\xbfnet.ipv4.ip_forward = 1\r\n; a\r\n-net.ipv4.conf.*.rp_filter=2")
+    put(name, content)
+    (mistake,) = mistakes(overlay="files")
+    assert name in mistake and words in mistake
+
+
 def test_all_of_an_overlays_mistakes_come_at_once(put):
     os.mkfifo(put("sbin/a", b"one").with_name("pipe"))
     put("usr/sbin/a", b"two")

@@ -92,7 +92,7 @@ FULL = {
         "ntp": ["time.example.com", "192.168.1.1"],
         "authorizedKeys": [f"{PUBLIC} Zoë's laptop"],
         "scheduleOnControlPlanes": False,
-        "kubelet": {"featureGates": {"Some": True}},
+        "kubelet": {"featureGates": {"MemoryQoS": True}},
         "credentialProviders": [],
         "credentialProviderDir": "/usr/bin",
         "localDNS": None,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from config.test_parse import raw, refusal
-from monok8s.model import kubeletfields, localdns, settings
+from monok8s.model import featuregates, kubeletfields, localdns, settings
 from monok8s.model.localdns import LocalDNS
 from monok8s_pulumi import sources
 from monok8s_pulumi.config import parse_config
@@ -96,6 +96,32 @@ def test_a_field_that_the_version_lacks_is_refused():
     assert settings_for("w1", changes).kubelet
     (mistake,) = refusal(raw(changes | {"version": "1.32.3"})).mistakes
     assert "cluster.kubelet.mergeDefaultEvictionSettings: is unknown to the kubelet of v1.32.3" in str(mistake)
+
+
+@pytest.mark.parametrize(
+    ("version", "gate", "value", "words"),
+    [
+        ("1.34.3", "DevicePluginCDIDevices", True, "is unknown to the kubelet of v1.34.3"),
+        ("1.33.4", "DevicePluginCDIDevices", False, "is locked to true"),
+        ("1.33.4", "EnvFiles", True, "until the nodes run 1.34"),
+        ("1.33.4", "memoryQos", True, "did you mean MemoryQoS?"),
+    ],
+)
+def test_a_feature_gate_that_would_end_the_kubelet_is_refused(version, gate, value, words):
+    gates = {gate: value, "AllBeta": True, "SidecarContainers": True}
+    (mistake,) = refusal(raw({"version": version, "devices.w1.kubelet": {"featureGates": gates}})).mistakes
+    assert mistake.path == f"devices.w1.kubelet.featureGates.{gate}"
+    assert words in str(mistake)
+
+
+def test_every_minor_has_its_feature_gates():
+    assert all(featuregates.known(version) for version in sources.UPSTREAM_HOPS)
+
+
+def test_a_grace_that_no_shutdown_waits_for_is_refused():
+    assert settings_for("w1", {"cluster.kubelet": {"shutdownGracePeriod": "10m"}}).kubelet
+    (mistake,) = refusal(raw({"cluster.kubelet": {"shutdownGracePeriod": "10m1s"}})).mistakes
+    assert mistake.path == "cluster.kubelet.shutdownGracePeriod"
 
 
 @pytest.mark.parametrize("text", ['{"login": {"PASSWORD": "007"}}', "login:\r\n  PASSWORD: 007\r\n"])

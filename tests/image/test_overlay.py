@@ -1,11 +1,13 @@
 """From the user's folder, through its archive, onto a root."""
 
 import os
+import ssl
 
 import pytest
 
 from monok8s_pulumi.config import overlay
 from monok8s_pulumi.workstation import additions
+from support.authority import authority
 from tools import files
 
 
@@ -79,3 +81,15 @@ def test_a_file_does_not_replace_a_folder(folder, lay_over):
     files.write(folder / "usr/bin", "mine")
     with pytest.raises(SystemExit, match="/usr/bin is a folder in the root"):
         lay_over()
+
+
+def test_a_local_ca_joins_the_bundle_once(script, folder, root, lay_over):
+    shipped, own = (authority(name) for name in ("shipped", "own"))
+    bundle = root / "etc/ssl/certs/ca-certificates.crt"
+    files.write(bundle, shipped.rstrip())
+    files.write(folder / "usr/local/share/ca-certificates/site/own.crt", own.replace("\n", "\r\n"))
+    lay_over()
+    for _ in range(2):
+        script("overlay").trust_certificates(root)
+    assert bundle.read_text() == shipped + own
+    assert len(ssl.create_default_context(cafile=bundle).get_ca_certs()) == 2

@@ -41,6 +41,15 @@ def test_its_pods_reach_a_service(workstation):
     workstation.run("kubectl", "delete", "pod", "ask")
 
 
+def test_its_runtime_has_a_boards_limits_and_outlives_pods(workstation):
+    assert (
+        workstation.ssh("w1", "grep 'open files' /proc/$(pgrep -xo containerd)/limits").split()[3:5] == ["1048576"] * 2
+    )
+    scores = "cat /proc/$(pgrep -xo containerd)/oom_score_adj /proc/$(pgrep -nf 'ctl supervis[e]')/oom_score_adj"
+    assert workstation.ssh("w1", scores).split() == ["-999", "-998"]
+    assert workstation.ssh("w1", "sysctl -n fs.inotify.max_user_instances kernel.pid_max").split() == ["8192", "262144"]
+
+
 def test_with_its_clock_behind_it_waits_and_says_so(workstation):
     workstation.ssh("w1", "date -s '-400 days' && rm /run/monok8s/bootstrapped && rc-service bootstrap restart")
     eventually(lambda: "the clock is behind" in workstation.run("monok8s", "status"), "it says so", 600)

@@ -85,16 +85,43 @@ def test_drift_is_reported_and_put_right_on_a_node_with_no_settings(cluster):
     assert "drift:" not in status
 
 
-def test_an_owned_field_is_refused_at_preview(cluster):
+def test_an_owned_field_and_an_unknown_feature_gate_are_refused_at_preview(cluster):
+    cluster.configure(cluster={"kubelet": {"featureGates": {"NoSuchGate": True}}})
+    assert "cluster.kubelet.featureGates.NoSuchGate: is unknown" in cluster.logged("pulumi", "preview", fails=True)
     cluster.configure(cluster={"kubelet": {"clusterDNS": ["10.96.0.53"]}})
     assert "cluster.kubelet.clusterDNS: is monok8s's own" in cluster.logged("pulumi", "preview", fails=True)
 
 
-def set_up_local_dns(cluster):
-    """With a name server on cp1, and the kubelet's settings. Returns what `pulumi up` printed."""
+def start_name_server(cluster):
+    """On cp1. Returns its address."""
     upstream = address(cluster, "cp1")
     put(cluster, "cp1", "/tmp/nameserver.py", Path(nameserver.__file__).read_text())
     cluster.ssh("cp1", f"setsid python3 /tmp/nameserver.py {upstream} /tmp/away >/dev/null 2>&1 </dev/null &")
+    return upstream
+
+
+def test_running_pods_follow_cluster_dns_and_status_says_that_the_lab_has_no_chrony(cluster):
+    def coredns():
+        pods = cluster.get("pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns")["items"]
+        return {pod["metadata"]["uid"]: pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods}
+
+    upstream, before = start_name_server(cluster), coredns()
+    run_pod(cluster, "client")
+    eventually(lambda: in_pod(cluster, *lookup("kubernetes")) == "10.96.0.1", "the pod resolves", 120)
+    assert in_pod(cluster, *lookup("before.site.test.")) == ""
+    cluster.configure(cluster={"dns": [upstream], "ntp": [upstream]})
+    cluster.up()
+    # Enough names to reach both CoreDNS pods.
+    for number in range(8):
+        assert resolves_everywhere(cluster, f"n{number}.site.test.")
+    assert "nameserver 10.96.0.10" in in_pod(cluster, "busybox", "cat", "/etc/resolv.conf")
+    assert coredns() == before
+    assert "chrony is not started" in cluster.run("monok8s", "status")
+
+
+def set_up_local_dns(cluster):
+    """With a name server on cp1, and the kubelet's settings. Returns what `pulumi up` printed."""
+    upstream = start_name_server(cluster)
     for device in DEVICES:
         lines = f"nameserver\t127.0.0.53\r\nnameserver \t {upstream}\r\nsearch\tsite.test\r\noptions\tedns0"
         put(cluster, device, RESOLV_CONF, lines)
@@ -108,8 +135,6 @@ def set_up_local_dns(cluster):
 @pytest.fixture
 def local_dns(cluster):
     set_up_local_dns(cluster)
-    # The cluster's CoreDNS was started with the node's earlier resolv.conf.
-    cluster.run("kubectl", "delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-dns")
     run_pod(cluster, "client")
     eventually(lambda: resolves_everywhere(cluster, "www.site.test."), "the node and the pod resolve", 120)
 
@@ -176,11 +201,11 @@ def test_the_rules_the_interface_and_the_corefile_are_put_right(cluster, local_d
 
 def test_a_setting_that_breaks_the_kubelet_is_taken_back_and_reaches_no_other_node(cluster):
     kubelet = cluster.ssh("cp1", "pgrep -x kubelet")
-    cluster.configure(cluster={"kubelet": KUBELET | {"featureGates": {"NoSuchGate": True}}})
+    cluster.configure(cluster={"kubelet": KUBELET | {"tlsMinVersion": "NoSuchVersion"}})
     output = cluster.up(fails=True)
-    assert re.search(r"w1: the settings were taken back, since the kubelet exits: .*NoSuchGate", output)
+    assert re.search(r"w1: the settings were taken back, since the kubelet exits: .*NoSuchVersion", output)
     assert cluster.ssh("cp1", "pgrep -x kubelet") == kubelet
-    assert "featureGates" not in configz(cluster, "w1")
+    assert "tlsMinVersion" not in configz(cluster, "w1")
     assert "w1: took new settings back, since the kubelet exits" in cluster.run("monok8s", "status")
 
 

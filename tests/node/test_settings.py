@@ -101,6 +101,14 @@ def test_the_same_settings_another_init_and_an_idle_look_write_nothing(node):
     assert (node.written(), len(node.started_with)) == (before, starts)
 
 
+def test_a_boot_leaves_out_a_gate_that_its_kubelet_has_lost(node):
+    gates = {"DevicePluginCDIDevices": True, "MemoryQoS": True}
+    files.save(settings.STORED, settings.Order(settings=Settings(kubelet={"featureGates": gates})))
+    node.boot()
+    assert node.kubelet["featureGates"] == {"MemoryQoS": True}
+    assert "kubelet.featureGates.DevicePluginCDIDevices is unknown" in settings.status(MACHINE).fault
+
+
 def test_settings_that_end_the_kubelet_are_taken_back_with_its_own_words(node):
     with pytest.raises(Failure, match=r"taken back, since the kubelet exits: .*unrecognized feature gate: Bad"):
         settings.apply(MACHINE, BAD)

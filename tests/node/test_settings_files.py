@@ -58,10 +58,28 @@ def test_only_an_empty_map_removes_every_setting():
 
 
 def test_the_drop_in_has_the_baseline_under_the_overlay():
-    baseline, own = (json.loads(kubelet_drop_in(settings)) for settings in (Settings(), read(FILE)))
+    baseline, own = (json.loads(kubelet_drop_in(settings, {})) for settings in (Settings(), read(FILE)))
     assert baseline["rotateCertificates"]
     assert baseline["authentication"] == {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}}
     assert own == baseline | {"maxPods": 60, "serializeImagePulls": False, "clusterDNS": ["169.254.10.11"]}
+
+
+@pytest.mark.parametrize(
+    ("given", "of_cluster", "reserved"),
+    [
+        ({}, {}, {"cpu": "50m", "memory": "384Mi", "pid": "1000"}),
+        ({"systemReserved": {"memory": "0"}}, {}, {"cpu": "50m", "memory": "0", "pid": "1000"}),
+        ({"kubeReserved": {"memory": "1Gi"}}, {"systemReserved": {"cpu": "1"}}, {"pid": "1000"}),
+        ({"reservedMemory": [{"limits": {"memory": "100Mi"}}]}, {}, {"cpu": "50m", "pid": "1000"}),
+    ],
+)
+def test_what_nobody_has_reserved_is_kept_from_pods(given, of_cluster, reserved):
+    assert json.loads(kubelet_drop_in(Settings(kubelet=given), of_cluster))["systemReserved"] == reserved
+
+
+def test_a_files_unknown_feature_gate_is_refused():
+    with pytest.raises(Failure, match=r"kubelet.featureGates.DevicePluginCDIDevices: is unknown to the kubelet"):
+        read("kubelet: {featureGates: {DevicePluginCDIDevices: true}}")
 
 
 def test_a_secret_reaches_the_provider_as_it_is_and_nothing_else():

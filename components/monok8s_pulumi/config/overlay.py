@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
+from monok8s_pulumi.config import dropins
 from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
 
 KEY = "image.overlay"
@@ -134,6 +135,7 @@ def _entry(top: Path, found: _Found) -> Entry:
             "holds a private key, but a release is served to anyone who can reach a control plane",
             "remove it, and hand the key over in a Kubernetes Secret",
         )
+    dropins.check(found.path, content)
     if found.mode & stat.S_IXUSR:
         return Entry(found.path, "program", content)
     if content.startswith((b"#!", b"\x7fELF")) and found.path.rpartition("/")[0] in _PROGRAM_FOLDERS:

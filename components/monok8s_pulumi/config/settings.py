@@ -49,7 +49,7 @@ def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[s
     for path, section in sections.items():
         if stack["version"]:
             yield from mistakes(
-                f"{path}.kubelet", kubeletfields.too_new(section.get("kubelet") or {}, stack["version"])
+                f"{path}.kubelet", kubeletfields.unusable(section.get("kubelet") or {}, stack["version"])
             )
     if SECRETS not in raw:
         return

@@ -6,7 +6,20 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from monok8s.cli import create, hops, init, kubelet, networks, pods, repository, seeing, settings, shell, upkeep
+from monok8s.cli import (
+    create,
+    hops,
+    init,
+    kubelet,
+    networks,
+    pods,
+    repository,
+    seeing,
+    settings,
+    shell,
+    shutdown,
+    upkeep,
+)
 from monok8s.host import checkpoint, checkup, depot, fan, files, flash, installer, paths, status, supervisor
 from monok8s.host.machine import Machine, own_release
 from monok8s.model import install
@@ -83,6 +96,7 @@ def add_to(commands: shell.Commands) -> None:
     add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
     add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
     kubelet.add_to(commands)
+    shutdown.add_to(commands)
     hops.add_to(commands)
     repository.add_to(commands)
     networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))

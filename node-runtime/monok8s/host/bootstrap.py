@@ -11,6 +11,7 @@ from monok8s.host import (
     depot,
     files,
     forming,
+    kernel,
     kubeadm,
     kubectl,
     leds,
@@ -42,6 +43,13 @@ def _look_after_board(machine: Machine) -> None:
     care.begin(machine.release.board)
     with care.tolerating("set the console's password"):
         console.set_password(machine)
+
+
+def _set_up_forwarding(machine: Machine) -> None:
+    # Before the sysctls, since a change of ip_forward resets others.
+    network.forward(machine)
+    with care.tolerating("set the sysctls"):
+        kernel.set_sysctls(machine.release.board)
 
 
 def _start_runtime(machine: Machine) -> None:
@@ -92,7 +100,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "address": network.set_address,
     "resolver": network.set_resolver,
     "time-sync": care.sync_time,
-    "forwarding": network.forward,
+    "forwarding": _set_up_forwarding,
     "recover": trial.recover,
     "listed": forming.require_listed,
     "migrations": migrations.run,

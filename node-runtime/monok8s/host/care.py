@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from monok8s.host import clock, files, leds, paths, ports, services
+from monok8s.host import clock, files, kernel, leds, paths, ports, services
 from monok8s.host.environment import Environment
 from monok8s.host.machine import Machine
 from monok8s.model.board import Board
@@ -24,6 +24,9 @@ def tolerating(what: str) -> Iterator[None]:
 def begin(board: Board) -> None:
     """All that needs no configuration."""
     hardware = board.hardware
+    # First, since the fan or a port may need one.
+    with tolerating("load the kernel's modules"):
+        kernel.load_modules(board)
     if hardware.fan:
         with tolerating("start the fan's service"):
             services.start("fan")

@@ -1,6 +1,19 @@
 """`ctl configure`: puts a profile in force. The Node's taints are not a kubelet's to change, and so are the stack's."""
 
-from monok8s.host import bootstrap, clock, console, files, kubectl, network, paths, repair, services
+from monok8s.host import (
+    bootstrap,
+    clock,
+    console,
+    files,
+    kubectl,
+    network,
+    paths,
+    poddns,
+    rendering,
+    repair,
+    services,
+    settings,
+)
 from monok8s.host.machine import Machine, change_cluster_env
 from monok8s.host.waiting import wait
 from monok8s.model import clusterenv
@@ -24,6 +37,10 @@ def apply(before: Machine, profile: Profile) -> None:
         files.save(paths.BACKUP_SCHEDULE, profile.backups)
     console.set_password(after)
     network.set_resolver(after)
+    if before.config.network.dns_nameservers != profile.dns:
+        # LocalDNS takes its upstreams from the node's name servers.
+        settings.bring_up(after)
+        wait(lambda: poddns.follow(after, rendering.RESOLV_CONF.read_text()), 120, interval=2)
     if before.config.network.ntp_servers != profile.ntp:
         services.stop("chrony")
         clock.start_sync(after)

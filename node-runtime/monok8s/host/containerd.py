@@ -1,13 +1,22 @@
 """containerd as a `runtime.Runtime`."""
 
+import base64
+import json
 import logging
 import os
-from collections.abc import Iterable
+import re
+import signal
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from monok8s.host import services
-from monok8s.host.process import run
+from monok8s.host.process import CommandFailure, run
 from monok8s.host.waiting import wait
+from monok8s.model.containers import Container
+from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import PRELOADED, Image, ReleaseInfo
 
@@ -16,10 +25,14 @@ SERVICE = Flavor.DEBIAN.runtime
 SOCKET = Flavor.DEBIAN.cri_socket
 # The kubelet's garbage collector must leave these alone: the node cannot pull them again.
 _PINNED = "io.cri-containerd.pinned=pinned"
+# The CRI plugin's record of a container. A sandbox has none.
+_METADATA = "io.cri-containerd.container.metadata"
+# As containerd numbers it, whatever the C library.
+_SIGRTMIN = 34
 
 
-def _ctr(*arguments: str | Path) -> str:
-    return run("ctr", "--namespace=k8s.io", *arguments, timeout=900)
+def _ctr(*arguments: str | Path, timeout: float = 900) -> str:
+    return run("ctr", "--namespace=k8s.io", *arguments, timeout=timeout)
 
 
 def _table(kind: str) -> list[list[str]]:
@@ -72,6 +85,51 @@ def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     if names:
         log.info("dropping %d images of earlier releases", len(unwanted))
         _ctr("images", "delete", "--sync", *names)
+
+
+def _container(identity: str, pid: int) -> Container | None:
+    try:
+        info = json.loads(_ctr("containers", "info", identity, timeout=30))
+    except CommandFailure:
+        # It has been removed since it was listed.
+        return None
+    if not (extension := (info.get("Extensions") or {}).get(_METADATA)):
+        return None
+    record = json.loads(base64.b64decode(extension["value"]))["Metadata"]
+    return Container.of(identity, pid, record["Config"], info.get("Spec") or {}, record.get("StopSignal", ""))
+
+
+def containers(*, ended: bool = False) -> list[Container]:
+    tasks = (line.split() for line in _ctr("tasks", "list", timeout=30).splitlines()[1:])
+    pids = {row[0]: int(row[1]) for row in tasks if row[2] == "RUNNING"}
+    listed = _ctr("containers", "list", "--quiet", timeout=30).split() if ended else list(pids)
+    with ThreadPoolExecutor(4) as pool:
+        return list(filter(None, pool.map(lambda identity: _container(identity, pids.get(identity, 0)), listed)))
+
+
+def execute(container: Container, command: Sequence[str], seconds: float) -> None:
+    _ctr("tasks", "exec", f"--exec-id=monok8s-{os.getpid()}", container.id, *command, timeout=seconds)
+
+
+def _signal(name: str) -> int:
+    """An image's STOPSIGNAL, such as SIGQUIT, INT, 3 or SIGRTMIN+3."""
+    bare = name.upper().removeprefix("SIG")
+    if real_time := re.fullmatch(r"RTMIN(\+[0-9]+)?", bare):
+        return _SIGRTMIN + int(real_time[1] or 0)
+    return int(bare) if bare.isdecimal() else signal.Signals.__members__.get(f"SIG{bare}", signal.SIGTERM)
+
+
+def stop(container: Container, seconds: float) -> None:
+    """ctr can signal a task but not wait for it, so this goes by its process."""
+    assert container.pid
+    deadline = time.monotonic() + seconds
+    with suppress(ProcessLookupError):
+        os.kill(container.pid, _signal(container.stop_signal))
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            os.kill(container.pid, 0)
+        os.kill(container.pid, signal.SIGKILL)
+        raise Failure(f"it was killed after {seconds:.0f} s")
 
 
 def remove_containers() -> None:

@@ -1,14 +1,18 @@
 """CRI-O as a `runtime.Runtime`. It imports nothing itself, so skopeo writes to the store that the two share."""
 
+import json
 import logging
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from monok8s.host import services
 from monok8s.host.process import CommandFailure, run
 from monok8s.host.waiting import wait
 from monok8s.model import documents
+from monok8s.model.containers import Container
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import PRELOADED, Image, ReleaseInfo
 
@@ -86,6 +90,37 @@ def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
             # Only the store knows of a pod's pause image: the CRI lists no container for it.
             if _IN_USE not in failure.output:
                 raise
+
+
+def containers(*, ended: bool = False) -> list[Container]:
+    found = []
+    for identity in _crictl("ps", "--quiet", *["--all"] * ended, patience=30).split():
+        # It may have been removed since it was listed.
+        with suppress(CommandFailure):
+            said = json.loads(_crictl("inspect", "--output=json", identity, patience=30))
+            status, info = said["status"], said.get("info") or {}
+            pid = info.get("pid", 0) if status["state"] == "CONTAINER_RUNNING" else 0
+            found.append(Container.of(identity, pid, status, info.get("runtimeSpec") or {}))
+    return found
+
+
+def execute(container: Container, command: Sequence[str], seconds: float) -> None:
+    limit = math.ceil(seconds)
+    run(
+        "crictl",
+        f"--runtime-endpoint={SOCKET}",
+        "exec",
+        "--sync",
+        f"--timeout={limit}",
+        container.id,
+        *command,
+        timeout=limit + 2,
+    )
+
+
+def stop(container: Container, seconds: float) -> None:
+    limit = math.ceil(seconds)
+    _crictl("stop", f"--timeout={limit}", container.id, patience=limit + 10)
 
 
 def remove_containers() -> None:

@@ -80,7 +80,6 @@ WAITING = RUN / "waiting"
 CHORES = RUN / "chores"
 # The shutdown that follows is a reboot.
 REBOOTING = RUN / "rebooting"
-POWERING_OFF = RUN / "powering-off"
 COPIES_LOCK = RUN / "copies.lock"
 DATA_CHECKED = RUN / "data-checked"
 NOTICES = RUN / "notices"
@@ -97,7 +96,9 @@ ETC_MACHINE_ID = Path("/etc/machine-id")
 SHADOW = Path("/etc/shadow")
 FW_ENV_CONFIG = Path("/etc/fw_env.config")
 CHRONY_CONF = Path("/etc/chrony/chrony.conf")
+ROOT = Path("/")
 SYS = Path("/sys")
+SYSCTL = Path("/proc/sys")
 CMDLINE = Path("/proc/cmdline")
 DISK = Path("/dev/monok8s/disk")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")

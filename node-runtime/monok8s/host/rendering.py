@@ -86,7 +86,7 @@ def upstream(machine: Machine, settings: LocalDNS) -> Resolver:
 
 
 def _for_kubelet(settings: Settings) -> list[_File]:
-    own = _File(DROP_INS / "50-monok8s.conf", kubelet_drop_in(settings))
+    own = _File(DROP_INS / "50-monok8s.conf", kubelet_drop_in(settings, cluster_configuration()))
     strays = [_File(path, None) for path in sorted(DROP_INS.glob("*")) if path != own.path and _is_read(path)]
     providers = provider_config(settings) if settings.credential_providers else None
     return [own, *strays, _File(PROVIDER_CONFIG, providers, 0o600)]

@@ -1,10 +1,11 @@
 """What a node asks of its container runtime, whichever it is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from monok8s.host import containerd, crio
+from monok8s.model.containers import Container
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import Image, ReleaseInfo
 
@@ -27,6 +28,15 @@ class Runtime(Protocol):
 
     def prune(self, release: ReleaseInfo, also_kept: Iterable[str]) -> None:
         """Drops the images that other releases brought, unless a container has them."""
+
+    def containers(self, *, ended: bool = False) -> list[Container]:
+        """The pods' containers that run, and with `ended` the others too."""
+
+    def execute(self, container: Container, command: Sequence[str], seconds: float) -> None:
+        """Runs a command in the container."""
+
+    def stop(self, container: Container, seconds: float) -> None:
+        """Sends it its stop signal, and kills it if it still runs after `seconds`."""
 
     def remove_containers(self) -> None:
         """Ends every container, without waiting for it."""

@@ -1,8 +1,12 @@
 from monok8s.host.process import run, succeeds
 
 
+def is_started(name: str) -> bool:
+    return succeeds("rc-service", name, "status")
+
+
 def start(name: str) -> None:
-    if not succeeds("rc-service", name, "status"):
+    if not is_started(name):
         run("rc-service", name, "start")
 
 

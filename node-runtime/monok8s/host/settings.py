@@ -15,8 +15,9 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from monok8s.host import files, journal, localdns, paths, rendering, servicelog, vitals
+from monok8s.host import files, journal, localdns, paths, poddns, rendering, servicelog, vitals
 from monok8s.host.machine import Machine
+from monok8s.model import featuregates
 from monok8s.model.documents import Document
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Stage
@@ -64,11 +65,21 @@ def _hand_over(machine: Machine, state: Running) -> None:
     rendering.hand_over(machine, state.in_force, new_flags=moved)
 
 
+def _with_known_gates(machine: Machine, settings: Settings) -> tuple[Settings, list[str]]:
+    """An upgrade boots with the settings of the last minor, and this one's kubelet may have lost a gate."""
+    gates = settings.kubelet.get("featureGates", {})
+    if not (found := {fault.place[-1]: fault for fault in featuregates.faults(gates, machine.release.version)}):
+        return settings, []
+    kubelet = settings.kubelet | {"featureGates": {name: on for name, on in gates.items() if name not in found}}
+    return replace(settings, kubelet=kubelet), [f"{f.path('kubelet')} {f.cause}; {f.fix}" for f in found.values()]
+
+
 def _settle(machine: Machine, order: Order, *faults: str) -> None:
     """As much of the order as can be had, since a node is of more use without a part than without its kubelet."""
-    settings, lacking = order.settings, rendering.lacking_programs(order.settings)
+    settings, unknown = _with_known_gates(machine, order.settings)
+    lacking = rendering.lacking_programs(settings)
     providers = tuple(provider for provider in settings.credential_providers if provider.name not in lacking)
-    settings, faults = replace(settings, credential_providers=providers), (*faults, *lacking.values())
+    settings, faults = replace(settings, credential_providers=providers), (*faults, *unknown, *lacking.values())
     try:
         if settings.local_dns:
             rendering.start_local_dns(machine, settings.local_dns)
@@ -155,6 +166,11 @@ def apply(machine: Machine, settings: Settings, stamp: int | None = None) -> Non
         files.save(HISTORY, replace(_history(), taken_back=""))
         files.save(RUNNING, Running(order=order, in_force=settings), 0o600)
         localdns.prune()
+        if settings.local_dns != state.in_force.local_dns and rendering.kubelet_is_started():
+            try:
+                poddns.follow(machine, rendering.RESOLV_CONF.read_text())
+            except (Failure, OSError) as failure:
+                log.warning("warning: running pods keep the node's earlier name servers: %s", failure)
         log.info("the settings are in force")
 
 
@@ -238,8 +254,8 @@ def watch() -> NoReturn:
     """For the supervisor, once it has nothing else to do."""
     said, retried = "", time.monotonic()
     with suppress(Failure, OSError):
-        # A join may have brought another address of the cluster's DNS, which is no drift.
-        if (state := running()) and state.in_force.local_dns:
+        # A join may have brought another address of the cluster's DNS, or reservations. That is no drift.
+        if (state := running()) and (state.in_force.local_dns or rendering.drift(Machine.this(), state.in_force)):
             bring_up(Machine.this())
     while True:
         time.sleep(LOOK_EVERY)

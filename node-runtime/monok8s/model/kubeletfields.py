@@ -1,8 +1,9 @@
 """The fields of a KubeletConfiguration from 1.32 to 1.35. The kubelet itself passes over one that it does not know."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
-from monok8s.model import shapes
+from monok8s.model import featuregates, shapes, shutdown
 from monok8s.model.shapes import Fault, Rule, boolean, duration, list_of, map_of, one_of, quantity, record, text, whole
 from monok8s.model.versions import Version
 
@@ -124,7 +125,10 @@ FIELDS: dict[str, Rule] = {
 overlay = record(FIELDS | {name: shapes.refused("is monok8s's own to set", fix) for name, fix in OWNED.items()})
 
 
-def too_new(fields: Mapping[str, object], version: Version) -> Iterator[Fault]:
+def unusable(fields: Mapping[str, Any], version: Version) -> Iterator[Fault]:
+    """What is well formed, but cannot take effect at that version."""
+    yield from featuregates.faults(fields.get("featureGates", {}), version)
+    yield from shutdown.faults(fields)
     for name in _NEW_IN_1_33:
         if name in fields and version.series < (1, 33):
             yield Fault((name,), f"is unknown to the kubelet of {version}", "remove it until the nodes run 1.33")

@@ -21,6 +21,8 @@ Secrets = dict[str, dict[str, str]]
 PROVIDER_DIR = "/usr/local/bin"
 MAX_PROVIDERS = 16
 MAX_SECRET = 16 * 1024
+# Kept from pods, for the kernel, the runtime, the kubelet and `ctl`.
+RESERVED = {"cpu": "50m", "memory": "384Mi", "pid": "1000"}
 _KUBELET_API = "kubelet.config.k8s.io"
 
 
@@ -187,7 +189,7 @@ def parse(data: bytes, what: str, version: Version) -> Settings:
         settings = msgspec.convert(record(FIELDS)(document), Settings)
         names = [provider.name for provider in settings.credential_providers]
         found = {
-            "kubelet": kubeletfields.too_new(settings.kubelet, version),
+            "kubelet": kubeletfields.unusable(settings.kubelet, version),
             "credentialProviderSecrets": strays(settings.credential_provider_secrets, names),
         }
         if faults := [fault._replace(place=(key, *fault.place)) for key in found for fault in found[key]]:
@@ -202,7 +204,17 @@ def _as_file(document: Object) -> str:
     return json.dumps(document, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
 
 
-def kubelet_drop_in(settings: Settings) -> str:
+def _reservation(kubelet: Mapping[str, Any]) -> Object:
+    """For each resource that nobody has reserved."""
+    given = {*(kubelet.get("systemReserved") or ()), *(kubelet.get("kubeReserved") or ())}
+    if kubelet.get("reservedMemory"):
+        # The kubelet exits unless that adds up to all that is reserved.
+        given.add("memory")
+    return {"systemReserved": {name: amount for name, amount in RESERVED.items() if name not in given}}
+
+
+def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any]) -> str:
+    """`of_cluster` is the configuration that this goes over."""
     baseline = {
         "apiVersion": f"{_KUBELET_API}/v1beta1",
         "kind": "KubeletConfiguration",
@@ -213,7 +225,7 @@ def kubelet_drop_in(settings: Settings) -> str:
         "resolvConf": "/etc/resolv.conf",
     }
     dns = {"clusterDNS": [localdns.FOR_PODS]} if settings.local_dns else {}
-    return _as_file(merged(baseline | dns, settings.kubelet))
+    return _as_file(merged(baseline | dns | _reservation(merged(of_cluster, settings.kubelet)), settings.kubelet))
 
 
 def provider_config(settings: Settings) -> str:

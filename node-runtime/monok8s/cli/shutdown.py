@@ -1,0 +1,7 @@
+from monok8s.cli import shell
+from monok8s.host import shutdown
+
+
+def add_to(commands: shell.Commands) -> None:
+    text = "for the shutdown script: stop the kubelet, and give each pod its grace"
+    shell.add(commands, "stop-pods", text, lambda _: shutdown.stop_pods(), timed=True)
