@@ -9,6 +9,7 @@ from api.servers import Servers
 from monok8s.model.backups import PlaneFiles
 from monok8s.model.errors import Failure
 from monok8s.model.planefiles import Extras, File
+from monok8s_pulumi.workstation import removednodes
 from monok8s_pulumi.workstation.backupfile import Backup
 from monok8s_pulumi.workstation.restoreplan import examine
 from support import snapshots
@@ -52,6 +53,8 @@ def snapshot(tmp_path_factory):
             for (resource, name), fields in objects.items():
                 body = {"metadata": {"name": name}} | fields
                 client.http.post(f"/api/v1/namespaces/kube-system/{resource}", json=body).raise_for_status()
+            policy, _ = removednodes._objects("cp1")
+            client.http.post(removednodes._POLICIES.path, json=policy).raise_for_status()
         return snapshots.save(f"http://127.0.0.1:{started._etcd_port}", started.folder / "snapshot.db")
     finally:
         started.stop()
@@ -79,3 +82,10 @@ def test_a_backup_of_3631a2f_is_refused_unless_a_control_plane_still_has_the_key
         examine(Backup(snapshot, PKI))
     held = [PlaneFiles(pki=PKI, extras=extras("aescbc")), PlaneFiles(pki={}, extras=Extras(files=extras().files))]
     assert examine(Backup(snapshot, PKI), held).extras == extras()
+
+
+def test_a_control_plane_that_the_snapshot_keeps_out_does_not_form_the_cluster(snapshot):
+    plan = examine(Backup(snapshot, PKI, extras()))
+    assert plan.founder(["cp1", "cp2"]) == "cp2"
+    with pytest.raises(Failure, match="had removed cp1"):
+        plan.founder(["cp1"])

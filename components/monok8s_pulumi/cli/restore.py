@@ -23,7 +23,7 @@ from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.steps import depot, flash, membership, planes, profile, replacement, settings
 from monok8s_pulumi.steps.etcdnode import EtcdNode
 from monok8s_pulumi.steps.requests import BundleRequest, DepotRequest, Flashed, FlashOrder, JoinRequest, ProfileRequest
-from monok8s_pulumi.workstation import cache, restoreplan
+from monok8s_pulumi.workstation import cache, removednodes, restoreplan
 from monok8s_pulumi.workstation.backupfile import Backup
 from monok8s_pulumi.workstation.patience import once_reachable
 from monok8s_pulumi.workstation.restoreplan import Plan
@@ -98,6 +98,9 @@ class _Restore:
             plan = restoreplan.examine(backup, held)
             for release in releases:
                 plan.require_fit(order.node, release.version)
+            founder = plan.founder([plane.host.name for plane in self._planes])
+        self._planes.sort(key=lambda plane: plane.host.name != founder)
+        self._first = self._stack.connection(founder)
         return plan
 
     def flash_blanks(self) -> None:
@@ -122,6 +125,8 @@ class _Restore:
         """The other control planes join anew, and a hop of that day must not go on."""
         for node in api.nodes():
             if node.control_plane and node.name != self._first.host.name:
+                if node.name not in self._devices:
+                    removednodes.keep_out(api, node.name)
                 api.delete_node(node.name)
         for name in api.all_progress():
             api.delete_progress(name)
@@ -136,6 +141,8 @@ class _Restore:
         api = Api.of_kubeconfig(self._admin)
         for name in self._devices:
             self._set_taints(api, name)
+            if name in plan.kept_out:
+                wait(partial(removednodes.let_in, api, name), 60, quiet=True)
         if plan.configuration[0].get("controlPlaneEndpoint") != self._planes[0].endpoint:
             wait(partial(self._restart_proxies, api), 120, quiet=True)
         host, _, port = self._planes[0].endpoint.rpartition(":")

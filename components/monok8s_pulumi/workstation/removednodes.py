@@ -12,13 +12,13 @@ from monok8s.model.workloads import PART_OF
 _GROUP = "admissionregistration.k8s.io/v1"
 _POLICIES = Listing(f"/apis/{_GROUP}/validatingadmissionpolicies")
 _BINDINGS = Listing(f"/apis/{_GROUP}/validatingadmissionpolicybindings")
-_PREFIX = "monok8s-removed-"
+PREFIX = "monok8s-removed-"
 # With no Node it gets no pod and so no Secret, and with no new certificate its own expires.
 _REFUSED = {"": "nodes", "certificates.k8s.io": "certificatesigningrequests", "coordination.k8s.io": "leases"}
 
 
 def _objects(node: str) -> list[Object]:
-    name = _PREFIX + node
+    name = PREFIX + node
     head = {"apiVersion": _GROUP, "metadata": {"name": name, "labels": {PART_OF: "monok8s"}}}
     rules = [
         {"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}
@@ -45,14 +45,14 @@ def keep_out(api: Api, node: str) -> None:
 
 def kept_out(api: Api) -> set[str]:
     found = (item["metadata"]["name"] for page in api.pages(_POLICIES) for item in page["items"] or ())
-    return {name.removeprefix(_PREFIX) for name in found if name.startswith(_PREFIX)}
+    return {name.removeprefix(PREFIX) for name in found if name.startswith(PREFIX)}
 
 
 def let_in(api: Api, node: str) -> None:
     """The policy goes last, since it is how a run after one that was cut short knows what is left to do."""
     for listing in (_BINDINGS, _POLICIES):
         try:
-            api.delete(listing, _PREFIX + node)
+            api.delete(listing, PREFIX + node)
         except ApiFailure as failure:
             if failure.code != HTTPStatus.NOT_FOUND or isinstance(failure, ApiAway):
                 raise

@@ -20,11 +20,12 @@ from monok8s.model.kubeadm import Object, etcd_version
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.planefiles import Extras, File
 from monok8s.model.versions import Version
-from monok8s_pulumi.workstation import encryption
+from monok8s_pulumi.workstation import encryption, removednodes
 from monok8s_pulumi.workstation.backupfile import Backup
 
 log = logging.getLogger(__name__)
 _Values = Mapping[str, bytes]
+_REMOVED = f"/registry/validatingadmissionpolicies/{removednodes.PREFIX}"
 _CHECKSUM = hashlib.sha256().digest_size
 
 
@@ -35,6 +36,8 @@ class Plan(NamedTuple):
     # The snapshot's ClusterConfiguration, and then those of the kubelet and kube-proxy.
     configuration: list[Object]
     kube_proxy: bool
+    # The Nodes that had been removed on its day, and that it does not let register.
+    kept_out: frozenset[str]
 
     def __repr__(self) -> str:
         return "a plan"
@@ -53,6 +56,15 @@ class Plan(NamedTuple):
     def contents(self, revision: int) -> Contents:
         configuration = self.kept_configuration
         return replace(self.backup.contents, configuration=configuration, kube_proxy=self.kube_proxy, revision=revision)
+
+    def founder(self, control_planes: Sequence[str]) -> str:
+        """The one that forms the cluster. kubeadm needs its Node before anything in the cluster can be changed."""
+        if allowed := [name for name in control_planes if name not in self.kept_out]:
+            return allowed[0]
+        raise Failure(
+            f"the snapshot's cluster had removed {', '.join(control_planes)}, and keeps such a Node out; use a later "
+            "backup, or add a control plane of another name"
+        )
 
     def require_fit(self, node: NodeConfig, version: Version) -> None:
         cluster = self.configuration[0]
@@ -167,4 +179,5 @@ def examine(backup: Backup, held: Sequence[PlaneFiles] = ()) -> Plan:
         raise Failure("the snapshot is of a cluster with another CA than the keys that come with it; use another")
     extras = replace(extras, encryption=path if key else "", files=extras.files | ({path: key} if key else {}))
     has_proxy = "/registry/daemonsets/kube-system/kube-proxy" in values
-    return Plan(Backup(backup.snapshot, pki, extras), summary, _configuration(values), has_proxy)
+    kept_out = frozenset(name.removeprefix(_REMOVED) for name in values if name.startswith(_REMOVED))
+    return Plan(Backup(backup.snapshot, pki, extras), summary, _configuration(values), has_proxy, kept_out)
