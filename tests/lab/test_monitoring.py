@@ -234,7 +234,7 @@ def test_damage_is_repaired_and_status_tells_until_it_is_acknowledged(cluster):
 
 
 def test_a_device_whose_data_is_lost_stays_where_it_can_be_reinstalled(cluster):
-    cut_and_damage(cluster, "clri /config", "feature needs_recovery")
+    cut_and_damage(cluster, "clri /config", "clri /copies", "feature needs_recovery")
     cluster.run("monok8s", "lab", "power-on", "cp1")
     eventually(lambda: "in the installer" in cluster.run("monok8s", "status"), "cp1 has given up its slot", 120)
     assert cluster.logged("docker", "logs", cluster.container("cp1")).count("has lost cluster.env") == 1
