@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from monok8s.host import cilium, components, etcd, files, journal, paths, podcheck, services, trial, waiting
+from monok8s.host import cilium, components, etcd, files, journal, paths, podcheck, ports, services, trial, waiting
 from node.rig import move_paths
 
 
@@ -18,6 +18,7 @@ def gate(monkeypatch, tmp_path):
     monkeypatch.setattr(journal, "update", lambda detail, suspect: seen.append(suspect))
     monkeypatch.setattr(services, "restart", lambda name: seen.append(f"restart {name}"))
     parts = {
+        "port": (ports, "unusable"),
         "sshd": (trial, "_sshd_missing"),
         "kubelet": (trial, "_kubelet_missing"),
         "etcd": (etcd, "unready"),
@@ -33,7 +34,7 @@ def gate(monkeypatch, tmp_path):
         for name, part in parts.items():
             left = iter(answers.get(name, ()))
             monkeypatch.setattr(*part, lambda *_, left=left: next(left, None))
-        trial.gate(SimpleNamespace(config=SimpleNamespace(is_control_plane=control_plane)))
+        trial.gate(SimpleNamespace(interface="eth1", config=SimpleNamespace(is_control_plane=control_plane)))
         return seen
 
     return run
@@ -59,6 +60,10 @@ def test_it_waits_for_the_pod_network_and_on_a_control_plane_for_both_components
 
 def test_a_worker_waits_for_its_pod_network_and_for_no_component(gate):
     assert gate(control_plane=False, network=["down"], components=["down"]) == ["the pod network"]
+
+
+def test_a_control_plane_that_reaches_only_itself_is_held(gate):
+    assert gate(port=["eth1 has no link"] * 5) == ["the management port"]
 
 
 def test_a_part_that_fails_while_a_later_one_is_awaited_holds_the_gate(gate):

@@ -1,4 +1,4 @@
-"""Gives a board's network ports their names."""
+"""Gives a board's network ports their names, and tells whether one works."""
 
 import logging
 from collections.abc import Sequence
@@ -40,3 +40,11 @@ def name(wanted: Sequence[Port], sys: Path = paths.SYS) -> None:
     for old, new in ports.renames(wanted, interfaces(sys)):
         run("ip", "link", "set", "dev", old, "down")
         run("ip", "link", "set", "dev", old, "name", new)
+
+
+def unusable(interface: str, sys: Path = paths.SYS) -> str | None:
+    """Why the port carries no traffic, if so. A lone control plane reaches itself without one, and must not commit."""
+    folder = sys / "class/net" / interface
+    if sysfs.number(folder / "carrier") != 1:
+        return f"{interface} has no link" if folder.exists() else f"there is no interface {interface}"
+    return None if sysfs.number(folder / "statistics/rx_packets") else f"{interface} has received nothing"

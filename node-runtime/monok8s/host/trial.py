@@ -21,6 +21,7 @@ from monok8s.host import (
     logs,
     paths,
     podcheck,
+    ports,
     services,
     transfer,
 )
@@ -184,7 +185,11 @@ def _pass(checks: _Checks) -> None:
 def gate(machine: Machine) -> None:
     if not journal.at(Stage.TRIAL):
         return
-    checks: _Checks = {"sshd": _sshd_missing, "kubelet": _kubelet_missing}
+    checks: _Checks = {
+        "the management port": partial(ports.unusable, machine.interface),
+        "sshd": _sshd_missing,
+        "kubelet": _kubelet_missing,
+    }
     if machine.config.is_control_plane:
         checks |= {"etcd": etcd.unready, "kube-apiserver": partial(_api_server_missing, machine)}
         _pass(checks)
