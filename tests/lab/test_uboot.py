@@ -16,12 +16,14 @@ from msgspec.structs import replace
 from monok8s.model import bootstate, documents, layout, uboot
 from monok8s.model.board import Board
 from monok8s.model.bootstate import BAD, COPIES, ERASED, TRIAL, BootState, Choice, bad_mark, trial_mark
+from monok8s.model.hardware import Hardware
 from monok8s.model.layout import MIB, SECTOR, Slot
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import docker
 from support import qemu, writelog
 
 A, B = Slot.A, Slot.B
+REDUNDANT = "redundant-environment"
 RECORDS = (*COPIES, TRIAL, *BAD.values())
 ECHO = 'echo "ran FIT-of-SLOT as ${mk_slot} trial=${mk_on_trial} install=${mk_install}."\n'
 RAMDISK = random.Random(0).randbytes(4096)
@@ -114,9 +116,13 @@ class Bench(NamedTuple):
             file.write_bytes(kernel)
         format_partition(self.disk, layout.fixed("boot").start, self.folder / "boot", 48 * MIB)
 
+    def machine(self, **options) -> qemu.Machine:
+        own = self.folder / "u-boot.bin"
+        return qemu.Machine(self.board, self.disk, u_boot=own if own.exists() else None, **options)
+
     @contextmanager
     def prompt(self, **options):
-        with qemu.Machine(self.board, self.disk, **options) as machine:
+        with self.machine(**options) as machine:
             machine.stop_autoboot()
             # The tests change the disk behind U-Boot's back.
             machine.command("blkcache configure 0 0; setenv recovery echo ran the last resort")
@@ -124,11 +130,13 @@ class Bench(NamedTuple):
 
 
 def board_named(name: str) -> Board:
-    board = boards.find(name).board
-    return replace(board, uboot=replace(board.uboot, interface="virtio"))
+    board = boards.described("qemu-arm64" if name == REDUNDANT else name)
+    return replace(board, uboot=replace(board.uboot, interface="virtio", redundant_environment=name == REDUNDANT))
 
 
-@pytest.fixture(scope="module", params=["qemu", "qemu-arm64", "mono-gateway"])
+@pytest.fixture(
+    scope="module", params=["qemu", "qemu-arm64", "mono-gateway", pytest.param(REDUNDANT, marks=pytest.mark.full)]
+)
 def built(request, tmp_path_factory) -> Bench:
     bench = Bench(board_named(request.param), folder := tmp_path_factory.mktemp(request.param))
     (folder / "boot/boot").mkdir(parents=True)
@@ -140,6 +148,8 @@ def built(request, tmp_path_factory) -> Bench:
     (folder / "echo").write_text(ECHO)
     if boards.workstation_architecture() == "amd64":
         (folder / "linux").touch()
+    if request.param == REDUNDANT:
+        qemu.redundant_u_boot(folder)
     qemu.run_python(folder, MAKE_IMAGES)
     for name in bench.board.uboot.device_tree_names:
         (folder / "boot/boot" / name).write_bytes(bench.file("tree.dtb"))
@@ -216,6 +226,17 @@ class TestOnOneUBoot:
         ]
         for pair in itertools.product(copies, repeat=2):
             check_choice(bench, machine, dict(zip(COPIES, pair, strict=True)))
+
+    def test_a_record_is_read_only_in_the_form_that_this_u_boot_takes(self, bench, machine):
+        own = bench.board.uboot
+        flipped_form = replace(own, redundant_environment=not own.redundant_environment)
+        other = replace(bench.board, uboot=flipped_form, hardware=Hardware())
+        machine.command("virtio scan; virtio dev 0")
+        for board, readable in ((bench.board, True), (other, False)):
+            lines = (line.strip() for line in uboot.boot_script(board).splitlines())
+            read = next(line for line in lines if "env import" in line)
+            console = machine.command(f"setenv mk_format; {read} echo 'It is' read; fi")
+            assert ("It is read" in console) == readable, console
 
     def test_trials_bad_marks_and_fallbacks(self, bench, machine):
         states = [state(A), state(A, B), state(B), state(B, A)]
@@ -327,7 +348,7 @@ def test_a_kernel_starts(bench, source):
 
 
 def test_the_stock_boot_command_finds_the_script(bench):
-    with qemu.Machine(bench.board, bench.disk) as machine:
+    with bench.machine() as machine:
         machine.expect("ran FIT-of-A as A")
 
 
@@ -355,7 +376,7 @@ def test_what_cannot_boot_is_refused(tmp_path):
 
 
 def test_a_stored_bootcmd_starts_the_first_disk_and_not_a_second_like_it(bench):
-    if bench.board.architecture == "amd64":
+    if bench.board.architecture == "amd64" or bench.board.uboot.redundant_environment:
         pytest.skip("this U-Boot stores no environment")
     second = qemu.copy_disk(bench.disk, bench.folder / "second.img")
     bench.set_records({COPIES[0]: state(B, None, "own")})

@@ -3,14 +3,19 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from monok8s.model import uboot
 from monok8s.model.errors import Failure
+from monok8s.model.hardware import Hardware
 from monok8s_pulumi import boards
 
 MONO = boards.find("mono-gateway").board
 TEXTS = {
     "boot": uboot.boot_script(MONO),
+    "redundant": uboot.boot_script(
+        replace(MONO, hardware=Hardware(), uboot=replace(MONO.uboot, redundant_environment=True))
+    ),
     "slot": uboot.slot_script(MONO),
     "installer": uboot.installer_script(MONO),
     "bootcmd": uboot.bootcmd(MONO),

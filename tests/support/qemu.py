@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 from monok8s.model.board import Board
 from monok8s_pulumi import sources
-from monok8s_pulumi.workstation import bundles, docker, qemu
+from monok8s_pulumi.workstation import builder, bundles, docker, qemu
 
 # As the guest sees them.
 GUEST, TFTP_SERVER, HTTP_SERVER = "10.0.2.15", "10.0.2.2", "10.0.2.100"
@@ -43,6 +43,14 @@ def run_python(folder: Path, code: str) -> str:
     paths = f"--env=PYTHONPATH={sources.ROOT}/node-runtime:{sources.ROOT}/image/build"
     command = _docker_run("python3", {folder, sources.ROOT}, "--network=none", paths, f"--workdir={folder}")
     return docker.call(*command, "-B", "-", stdin=code.encode())
+
+
+def redundant_u_boot(folder: Path) -> Path:
+    """For arm64. It stores no environment, and `env import` behaves as on a board that stores two."""
+    builder.ensure()
+    context = Path(__file__).with_name("redundant-u-boot")
+    docker.build(f"--build-arg=BUILDER={builder.IMAGE}", "--network=host", f"--output={folder}", context)
+    return folder / "u-boot.bin"
 
 
 def blank_disk(path: Path, size: int = 12 << 30) -> Path:
@@ -92,6 +100,7 @@ class Machine:
     snapshot      writes last until the power is cut, and never reach `disk`
     write_log     a file that records every write and flush, for support.writelog
     environment   a file from write_environment
+    u_boot        a file to start in place of Debian's U-Boot
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
     ssh_port      the port on 127.0.0.1 that leads to the guest's 22; a free one by default
@@ -111,6 +120,7 @@ class Machine:
         write_log: Path | None = None,
         snapshot: bool = False,
         read_only: bool = False,
+        u_boot: Path | None = None,
     ) -> None:
         self.ssh_port = ssh_port or _free_port()
         self.name = f"monok8s-test-qemu-{uuid.uuid4().hex[:12]}"
@@ -125,7 +135,9 @@ class Machine:
             *(_emulator.usb_stick(board.architecture, str(usb)) if usb else ()),
             *(("-drive", f"if=pflash,index=1,format=raw,file={environment}") if environment else ()),
         ]
-        folders = {file.parent for file in (disk, usb, second_disk, environment, tftp, write_log) if file}
+        if u_boot:
+            arguments[arguments.index("-bios") + 1] = str(u_boot)
+        folders = {file.parent for file in (disk, usb, second_disk, environment, tftp, write_log, u_boot) if file}
         command = _docker_run(program, folders, f"--name={self.name}", "--network=host", "--cap-drop=ALL")
         self.log = disk.with_name(f"{disk.name}.console")
         self.console, self._position, self._ended = "", 0, False
