@@ -1,4 +1,5 @@
-# A board's kernel, cross-compiled. The targets are kernel, and config, which stops before anything is compiled.
+# A board's kernel, cross-compiled. The targets are kernel, and these, which compile no kernel: config, tree, and
+# tree-check, which gives what dtbs_check says of the tree.
 ARG BUILDER
 # A local image with the board's inputs under /additions: see components/monok8s_pulumi/workstation/kernel.py.
 ARG INPUTS
@@ -53,8 +54,28 @@ COPY kernel/rescue-init /rescue/init
 RUN --mount=type=cache,id=monok8s-ccache,target=/cache python3 /src/build.py compile
 
 FROM patched AS device-tree
+COPY kernel/devicetree.py /src/
 COPY --from=inputs /additions/device-tree /board
-RUN --mount=from=vendor,source=/vendor,target=/vendor python3 /src/build.py device-tree
+RUN --mount=from=vendor,source=/vendor,target=/vendor python3 -B /src/devicetree.py compile
+
+FROM scratch AS tree
+COPY --from=device-tree /out /kernel
+
+# Debian 13 does not package it.
+FROM patched AS dt-schema
+RUN apt-get update -qq \
+ && apt-get install -qq --no-install-recommends python3-attr python3-libfdt python3-pip python3-pyrsistent \
+        python3-rfc3987 python3-ruamel.yaml >/dev/null \
+ && pip install -q --break-system-packages --root-user-action=ignore --cert=/etc/workstation-ca.pem --no-deps \
+        dtschema==2024.11 jsonschema==4.17.3
+
+FROM dt-schema AS dtbs-check
+COPY kernel/devicetree.py /src/
+COPY --from=device-tree /out /tree
+RUN python3 -B /src/devicetree.py check
+
+FROM scratch AS tree-check
+COPY --from=dtbs-check /out /kernel
 
 FROM scratch AS kernel
 COPY --from=compile /out /kernel

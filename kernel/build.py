@@ -1,10 +1,11 @@
-"""The stages of kernel/Dockerfile: build.py gather-patches|patch|configure|compile|device-tree"""
+"""The stages of kernel/Dockerfile: build.py gather-patches|patch|configure|compile"""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 SOURCE, VENDOR, BOARD, BUILD, OUT = map(Path, ("/linux", "/vendor", "/board", "/build", "/out"))
@@ -69,6 +70,8 @@ def configure() -> None:
 
 
 def compile_() -> None:
+    # It takes every core for a long while.
+    os.nice(19)
     Path("/rescue/list").write_text(_BUILT_IN)
     shutil.copy("/config", BUILD / ".config")
     make(IMAGE, "modules")
@@ -80,21 +83,12 @@ def compile_() -> None:
     shutil.copy(BUILD / ".config", OUT / "config")
 
 
-def device_tree() -> None:
-    """The files are joined, so that a later one can change the nodes of an earlier one."""
-    if not (files := [input_file(name) for name in listed("device-tree.json")]):
-        return
-    (BUILD / "board.dts").write_text("".join(f'#include "{file}"\n' for file in files))
-    trees = SOURCE / "arch" / ARCH / "boot/dts"
-    folders = [SOURCE / "scripts/dtc/include-prefixes", *(trees / name for name in listed("device-tree-folders.json"))]
-    defines = ("-nostdinc", "-undef", "-D__DTS__", "-xassembler-with-cpp")
-    run("cpp", *defines, *(f"-I{folder}" for folder in folders), BUILD / "board.dts", BUILD / "flat.dts")
-    run("dtc", "--quiet", *(f"-i{folder}" for folder in folders), "-Odtb", "-o", OUT / "board.dtb", BUILD / "flat.dts")
+def main(stages: Mapping[str, Callable[[], None]]) -> None:
+    for folder in (BUILD, OUT):
+        folder.mkdir(exist_ok=True)
+    stages[sys.argv[1]]()
+    shutil.rmtree(BUILD)
 
 
 if __name__ == "__main__":
-    for folder in (BUILD, OUT):
-        folder.mkdir(exist_ok=True)
-    stages = {"gather-patches": gather_patches, "patch": patch, "configure": configure}
-    (stages | {"compile": compile_, "device-tree": device_tree})[sys.argv[1]]()
-    shutil.rmtree(BUILD)
+    main({"gather-patches": gather_patches, "patch": patch, "configure": configure, "compile": compile_})

@@ -9,7 +9,7 @@ from monok8s.model.flavor import Flavor
 from monok8s.model.nodes import Node
 from monok8s.model.plan import Hop, plan
 from monok8s.model.resources import UpgradeSpec
-from monok8s_pulumi import flavors
+from monok8s_pulumi import flavors, kernel_families
 from monok8s_pulumi.workstation.recipe import Recipe
 
 
@@ -59,6 +59,7 @@ def told(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime
     lines = [f"The release changes because of: {', '.join(causes)}."] if causes else []
     lines.append(f"Nodes will reboot, {pace}:")
     lines += [f"{n}. {hop.node}: {hop.source} to {hop.to}{notes.get(hop.node, '')}" for n, hop in enumerate(hops, 1)]
+    lines += kernel_families.changes((n for n in nodes if n.name in moving), lambda name: target.folder(name).board)
     if left_out := [
         node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)
     ]:

@@ -48,9 +48,10 @@ class NodeList(http.server.BaseHTTPRequestHandler):
         for name, device in DEVICES.items():
             labels = {names.NODE_CONTROL_LABEL: "true", f"node-role.kubernetes.io/{device['role']}": ""}
             labels[names.STACK_LABEL] = json.loads(KEYS_TEXT)["stackId"]
-            labels |= {names.GENERATION_LABEL: "1", names.BOARD_LABEL: device["board"]}
+            labels |= {names.GENERATION_LABEL: "1", names.BOARD_LABEL: self.server.board}
             metadata = {"name": name, "labels": labels, "annotations": annotations}
-            node = {"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+            ready, info = {"type": "Ready", "status": "True"}, {"kernelVersion": self.server.kernel}
+            node = {"metadata": metadata, "status": {"conditions": [ready], "nodeInfo": info}}
             if (change := self.server.nodes.get(name, {})) is not None:
                 nodes.append(node | change)
         self.answer(200, {"metadata": {}, "items": nodes})
@@ -68,6 +69,7 @@ class NodeList(http.server.BaseHTTPRequestHandler):
 def reset(server):
     server.release, server.nodes, server.others = None, {}, {}
     server.unserved = server.deleted = ()
+    server.board, server.kernel = "lab", ""
 
 
 class Checkout(Project):

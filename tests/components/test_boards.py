@@ -5,8 +5,10 @@ import json
 import pytest
 import yaml
 
-from components.engine import Checkout
+from components.engine import Checkout, changes, reset
+from components.mocked import KEYS_TEXT
 from monok8s_pulumi import sources
+from support import mono
 
 EXAMPLE = yaml.safe_load((sources.ROOT / "Pulumi.mono.example.yaml").read_text())["config"]
 SETTINGS = {key.removeprefix("monok8s:"): value for key, value in EXAMPLE.items()}
@@ -42,3 +44,23 @@ def test_a_board_from_a_folder_outside_the_project(checkout, tmp_path):
     (tmp_path / "board.json").write_text(json.dumps(settings))
     (tmp_path / "mine.config").write_text("CONFIG_WIREGUARD=m\n")
     assert [name for name in preview(checkout, str(tmp_path)).steps if "mine" in name]
+
+
+def test_a_flashed_mono_changes_its_kernel_by_an_upgrade_and_the_preview_says_so(tmp_path, api, request):
+    request.addfinalizer(lambda: reset(api))
+    stack = Checkout(tmp_path, api.server_port)
+    (tmp_path / mono.TREE).write_bytes(mono.compiled_tree(*mono.SDK_STRINGS))
+    devices = {name: device | {"board": "mono-gateway-sdk"} for name, device in SETTINGS["devices"].items()}
+    stack.configure(**SETTINGS | {"devices": devices})
+    stack.pulumi("config", "set", "--secret", "keys", KEYS_TEXT)
+    api.release = json.loads(stack.run("up").outputs("rollout-follow")["stdout"])["release"]
+    api.board, api.kernel = "mono-gateway", "6.18.20"
+    assert "family" not in stack.run("preview").text
+
+    stack.configure(**SETTINGS)
+    run = stack.run("preview")
+    assert "family changes on cp1, w1: from NXP's Linux 6.18 to Debian's Linux 6.12" in run.text
+    changed = changes(run)
+    assert {"release-mono-gateway-kernel", "rollout-upgrade"} <= changed.keys()
+    assert {step for steps in changed.values() for step in steps} == {"update"}
+    assert not [name for name in changed if "flash" in name]

@@ -38,7 +38,7 @@ def release(*folders):
 
 @pytest.mark.parametrize("name", boards.names())
 def test_a_built_in_board_has_its_folders_name(name):
-    assert boards.find(name).board.name == name
+    assert boards.described(name).name == name.removesuffix("-sdk")
 
 
 def test_a_folder_takes_the_rest_from_the_board_that_it_extends(folder):
@@ -83,6 +83,11 @@ def test_a_change_gives_another_id_and_stops_the_planned_build(folder, name, old
         (SETTINGS | {"extends": "lab"}, "extends 'lab', which is none of"),
         (SETTINGS | {"extends": ["qemu"]}, "which is none of"),
         (SETTINGS | {"name": "qemu"}, "name of a built-in board"),
+        (SETTINGS | {"name": "mono-gateway-sdk"}, "name of a built-in board"),
+        (SETTINGS | {"name": "mono-gateway", "machine": "other"}, "name of a built-in board"),
+        (SETTINGS | {"uboot": {"redundantEnvironment": True}}, "redundantOffset go together"),
+        (SETTINGS | {"kernel": {"fragments": ["dpaa-sdk.config"]}}, "extend mono-gateway-sdk instead"),
+        (SETTINGS | {"kernel": {"deviceTree": ["vendor:a.dts"]}}, "which no built-in board sets"),
         (SETTINGS | {"architecture": "riscv"}, "architecture"),
         (SETTINGS | {"uboot": None}, "needs `kernel` and `uboot`"),
         (SETTINGS | {"kernel": {"fragments": ["absent.config"]}}, "there is no file"),

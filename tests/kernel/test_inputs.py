@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from kernel import fetch
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import kernel
 from support import mono
@@ -30,10 +29,6 @@ def board_with(folder, fragment):
     return boards.find(str(folder))
 
 
-def stage(folder, name):
-    return {path: content for path, content in kernel.inputs(folder).items() if path.startswith(name)}
-
-
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_a_fragment_means_the_same_however_it_was_saved(content, tmp_path):
     assert kernel.inputs(board_with(tmp_path, content))["configure/fragments/11-mine.config"].decode() == TIDY
@@ -46,15 +41,23 @@ def test_a_changed_fragment_is_another_kernel_and_touches_only_its_own_stage(tmp
     assert {path for path, _ in changed} == {"configure/fragments/11-mine.config"}
 
 
-def test_the_stand_in_has_qemus_kernel_and_the_monos_all_else(tmp_path):
-    real, qemu = boards.find("mono-gateway"), boards.find("qemu-arm64")
-    with mono.stand_in(tmp_path / "board") as folder:
-        stand_in = boards.find(str(folder))
-        vendor = stand_in.board.kernel.vendor
-        fetch.from_git(vendor.git, vendor.commit, tmp_path)
-    for name in ("source", "patch", "configure"):
-        assert stage(stand_in, name) == stage(qemu, name)
-    assert stage(stand_in, "device-tree") == stage(real, "device-tree")
-    assert (stand_in.board.uboot, stand_in.board.hardware) == (real.board.uboot, real.board.hardware)
-    served = tmp_path / real.board.kernel.device_tree[0].removeprefix(boards.VENDOR)
-    assert served.read_text() == mono.DEVICE_TREE.read_text()
+def test_an_owners_tree_touches_only_its_own_stage(tmp_path):
+    def with_tree(*more):
+        (tmp_path / mono.TREE).write_bytes(mono.compiled_tree(*mono.SDK_STRINGS, *more))
+        return boards.find("mono-gateway-sdk", tmp_path)
+
+    before, after = with_tree(), with_tree("newer")
+    assert kernel.tag(before) != kernel.tag(after)
+    assert {path for path, _ in kernel.inputs(before).items() ^ kernel.inputs(after).items()} == {
+        "device-tree/compiled.dtb"
+    }
+
+
+def test_a_board_of_ones_own_may_have_a_vendor_and_patches(tmp_path):
+    vendor = {"git": "https://git.example/bsp.git", "commit": "1" * 40}
+    own = {"vendor": vendor, "patches": ["vendor:a.patch", "b.patch"], "deviceTree": ["vendor:a.dts"]}
+    (tmp_path / "board.json").write_text(json.dumps({"extends": "mono-gateway", "name": "mine", "kernel": own}))
+    (tmp_path / "b.patch").write_text("patch\n")
+    given = kernel.inputs(boards.find(str(tmp_path)))
+    assert (json.loads(given["vendor.json"]), given["patch/files/b.patch"]) == (vendor, b"patch\n")
+    assert json.loads(given["patch/patches.json"]) == own["patches"]

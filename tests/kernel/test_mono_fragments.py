@@ -1,10 +1,11 @@
-"""The Mono's fragments ask for all that Kubernetes, Cilium and the board need of NXP's 6.18."""
+"""The fragments of mono-gateway-sdk ask for all that Kubernetes, Cilium and the board need of NXP's 6.18."""
 
 import pytest
 
 from kernel import check
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import kernel
+from support import mono
 
 BUILT_IN = """
     AUTOFS_FS BLK_CGROUP BLK_DEV_LOOP BRIDGE BRIDGE_NETFILTER CFS_BANDWIDTH CGROUPS CGROUP_BPF CGROUP_DEVICE
@@ -28,11 +29,11 @@ HARDWARE = """
     MMC_SDHCI_PLTFM MMC_SDHCI_OF_ESDHC SPI SPI_FSL_QUADSPI MTD MTD_SPI_NOR MTD_OF_PARTS STAGING FSL_SDK_DPA
     FSL_SDK_FMAN FSL_SDK_DPAA_ETH FSL_XGMAC_MDIO MAXLINEAR_GPHY PHYLINK SFP I2C_IMX I2C_MUX I2C_MUX_PCA954x
     GPIO_MPC8XXX QORIQ_THERMAL CPU_THERMAL RTC_HCTOSYS IMX2_WDT USB_XHCI_HCD USB_DWC3 USB_STORAGE BLK_DEV_SD
-    POWER_RESET_GPIO EEPROM_AT24 LEDS_LP5812
+    POWER_RESET_GPIO EEPROM_AT24
 """
 MODULES = "DUMMY IP_SET TUN"
 OFF = "DMIID VHOST_XEN XEN XEN_DOM0 PREEMPT_RT FSL_FMAN FSL_DPAA"
-NOT_IN_THE_TREE = "NETFILTER_XT_TARGET_REJECT NFT_CHAIN_NAT NFT_COUNTER NF_NAT_IPV4 NF_NAT_IPV6"
+NOT_IN_THE_TREE = "NETFILTER_XT_TARGET_REJECT NFT_CHAIN_NAT NFT_COUNTER NF_NAT_IPV4 NF_NAT_IPV6 LEDS_LP5812"
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,8 @@ NOT_IN_THE_TREE = "NETFILTER_XT_TARGET_REJECT NFT_CHAIN_NAT NFT_COUNTER NF_NAT_I
 )
 def test_the_last_fragment_to_name_a_symbol_gives_it_its_value(symbols, value, tmp_path):
     asked = {}
-    for path, content in sorted(kernel.inputs(boards.find("mono-gateway")).items()):
+    (tmp_path / mono.TREE).write_bytes(mono.compiled_tree(*mono.SDK_STRINGS))
+    for path, content in sorted(kernel.inputs(boards.find("mono-gateway-sdk", tmp_path)).items()):
         if path.startswith("configure/fragments/"):
             (tmp_path / "fragment").write_bytes(content)
             asked |= check.settings(tmp_path / "fragment")

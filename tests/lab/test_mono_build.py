@@ -1,7 +1,6 @@
 """The Mono Gateway's whole build, and what can be checked on its output without the board.
 
-The stand-ins: Debian's kernel source with the mainline DPAA drivers for NXP's tree, tests/support/mono-stand-in.dts for
-the vendor's device tree, and programs that print a line for Kubernetes. docs/testing.md says what they leave unchecked.
+The kernel and the device tree are the real ones. Programs that print a line stand in for Kubernetes.
 """
 
 import gzip
@@ -23,12 +22,13 @@ from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import bundles, docker, elf, kernel, medium, recipe
 from monok8s_pulumi.workstation.keys import StackKeys
-from support import mirror, mono, qemu
+from support import mirror, qemu
 from support.bootchain import keeps_firmware, stand_in_release, with_firmware
-from support.bundles import PATH, output
+from support.bundles import output
 from support.workstation import Workstation
 
 pytestmark = pytest.mark.full
+BOARD = "mono-gateway"
 EMMC_SECTORS = 62_160_896
 LOW_RAM = range(0x80000000, 0xFBE00000)
 KEYS = StackKeys.generate()
@@ -46,15 +46,13 @@ def work(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def folder(work):
-    with mono.stand_in(work / "board") as path, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", PATH)
-        yield boards.find(str(path))
+def folder():
+    return boards.find(BOARD)
 
 
 @pytest.fixture(scope="module")
-def bundle(work, folder):
-    return bundles.ensure(stand_in_release(work, str(work / "board"), "1.34.3"), mono.NAME, KEYS)
+def bundle(work):
+    return bundles.ensure(stand_in_release(work, BOARD, "1.34.3"), BOARD, KEYS)
 
 
 @pytest.fixture(scope="module")
@@ -170,16 +168,16 @@ def test_the_kernel_has_the_boards_drivers_and_one_dpaa_set(bundle, folder, work
     assert not [symbol for symbol in built_in if symbol.startswith("FSL_SDK")]
 
 
-def test_the_device_tree_has_what_the_boards_data_names(board_itb, folder):
-    tree = shell(board_itb, "dumpimage -T flat_dt -p3 -o board.dtb board.itb >/dev/null && dtc -q board.dtb")
-    assert '"mono,gateway-dk' in tree and '"fsl,imx21-wdt"' in tree
-    nodes = dict(re.findall(r"ethernet@(\w+) \{([^{}]*)\}", tree))
-    enabled = {f"1a{address}" for address, body in nodes.items() if "disabled" not in body}
-    assert enabled == {port.address for port in folder.board.hardware.ports} and len(enabled) == 5
-    assert re.search(r'@300000 \{[^{}]*"uboot-env"', tree)
-    assert re.search(r"@2e \{[^{}]*emc230", tree) and re.search(r"@53 \{[^{}]*pcf2131", tree)
-    # These two are our own fragment's doing.
-    assert "eeprom@50" in tree and "map-fan" not in tree
+def test_the_kernel_runs_the_initramfs_until_a_trials_deadline(board_itb):
+    """QEMU has no LS1046A. So the kernel gets QEMU's tree, and the initramfs waits for an eMMC that never comes."""
+    shell(board_itb, "dumpimage -T flat_dt -p1 -o kernel.gz board.itb && dumpimage -T flat_dt -p2 -o ramdisk board.itb")
+    machine = (
+        "qemu-system-aarch64 -nodefaults -machine virt -cpu cortex-a72 -m 2G -display none -no-reboot -serial stdio"
+    )
+    line = "console=ttyAMA0 panic=1 monok8s.disk=mmcblk0 monok8s.slot=A monok8s.trial=1 monok8s.deadline=5"
+    console = shell(board_itb, f"timeout 240 {machine} -kernel kernel.gz -initrd ramdisk -append '{line}' </dev/null")
+    assert "Linux version 6.12." in console and "Run /init" in console
+    assert "reboot: Restarting system" in console and "panic -" not in console and "rebooting" not in console
 
 
 def test_the_usb_medium_holds_an_installer_that_tftp_can_carry_too(folder, bundle, tmp_path):
@@ -191,7 +189,7 @@ def test_the_usb_medium_holds_an_installer_that_tftp_can_carry_too(folder, bundl
 
 
 def test_the_u_boot_tools_are_static(folder):
-    bundles.ensure_image(build := recipe.part("uboot-tools", folder))
+    bundles.ensure_image(build := recipe.uboot_tools(folder.board.architecture))
     # The image holds no library at all.
     command = ["docker", "run", "--rm", "--network=none", build.tag, "/fw_setenv", "--version"]
     assert "U-Boot 20" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
@@ -200,7 +198,7 @@ def test_the_u_boot_tools_are_static(folder):
 def test_make_release_needs_no_stack_and_no_git(work, bundle, board_itb, tmp_path):
     workstation = Workstation(tmp_path, "unused")
     with mirror.serving(mirror.stand_ins("1.34.3")) as url:
-        options = (f"BOARD={work / 'board'}", "SOURCE=upstream", f"MIRROR={url}", f"REVISION={mirror.REVISION}")
+        options = (f"BOARD={BOARD}", "SOURCE=upstream", f"MIRROR={url}", f"REVISION={mirror.REVISION}")
         try:
             assert bundle.manifest.id in workstation.logged("make", "release", *options)
         finally:
@@ -216,7 +214,7 @@ def test_a_program_of_another_architecture_fails_the_build(work, bundle, tmp_pat
     (tmp_path / "usr/local/bin/foreign").write_bytes(elf.printing("hello\n", "amd64"))
     (tmp_path / "usr/local/bin/foreign").chmod(0o755)
     with pytest.raises(Failure, match="usr/local/bin/foreign"):
-        stand_in_release(work, str(work / "board"), "1.34.3", overlay=str(tmp_path))
+        stand_in_release(work, BOARD, "1.34.3", overlay=str(tmp_path))
 
 
 def test_a_fragment_that_cannot_take_effect_fails_with_both_values(tmp_path):

@@ -2,11 +2,22 @@
 
 import zlib
 
+from msgspec.structs import replace
+
 from monok8s.model import uboot
+from monok8s.model.hardware import Light
 from monok8s_pulumi import boards
 
-MONO = boards.find("mono-gateway").board
-HARDWARE = MONO.hardware
+_BUILT_IN = boards.find("mono-gateway").board
+# As a board of its owner's has them, with a driver for the LED.
+_LIGHTS = {
+    "installer": Light(leds={"status:red": 100, "status:green": 25}, blink=True),
+    "booting": Light(leds={"status:white": 100}, blink=True),
+    "up": Light(leds={"status:white": 100}),
+    "failed": Light(leds={"status:red": 100}),
+}
+HARDWARE = replace(_BUILT_IN.hardware, lights=_LIGHTS)
+MONO = replace(_BUILT_IN, hardware=HARDWARE)
 BOOTCMD = uboot.bootcmd(MONO)
 EMMC_ENVIRONMENT = 0x300000
 STOCK = {"bootcmd": "run emmc || run recovery", "recovery": "sf probe 0:0; bootm ${loadaddr}", "unknown": "a=b c"}

@@ -10,11 +10,13 @@ import pytest
 from msgspec.structs import replace
 
 from monok8s.host import disk as disks
-from monok8s.host import flash
+from monok8s.host import files, flash, paths
 from monok8s.model import bootstate, documents, install, layout
 from monok8s.model.errors import Failure
 from monok8s.model.layout import Slot
+from monok8s_pulumi import boards
 from support.bundles import flipped, make_bundle, output, tool
+from support.releases import VPP_BOARD
 
 MIB = 1 << 20
 SMALLEST = 10_817 * MIB
@@ -323,3 +325,41 @@ def test_a_disk_with_only_the_rescue_system_is_blank_until_it_has_another_partit
 def test_a_lone_boot_partition_of_someone_elses_is_data(disk):
     output("sfdisk", "--quiet", disk, stdin=layout.rescue_only_script().replace("label-id", "#").encode())
     assert flash.survey(disk).holds_data
+
+
+@pytest.fixture
+def installer_of(tmp_path, monkeypatch):
+    def start(name):
+        monkeypatch.setattr(paths, "INSTALLER_BOARD", tmp_path / "board.json")
+        files.save(paths.INSTALLER_BOARD, boards.described(name))
+
+    return start
+
+
+def made_for(bundle, board):
+    return bundle._replace(
+        manifest=replace(bundle.manifest, board=board.name, machine=board.machine, architecture=board.architecture)
+    )
+
+
+@pytest.mark.parametrize("changes", [{"name": "qemu-arm64", "machine": "qemu-arm64"}, {"architecture": "amd64"}])
+def test_a_bundle_for_other_hardware_is_refused_unwritten(disk, bundle, installer_of, changes):
+    installer_of("mono-gateway")
+    other = replace(boards.described("mono-gateway"), **changes)
+    said = refusal(disk, made_for(bundle, other))
+    assert f"is for the board {other.name} ({other.architecture}), and this installer is for mono-gateway" in said
+
+
+@pytest.mark.parametrize(
+    "board",
+    [
+        boards.described("mono-gateway-sdk"),
+        boards.find(VPP_BOARD).board,
+        replace(boards.described("mono-gateway"), machine=None),
+    ],
+    ids=["sdk", "vpp", "of-3631a2f"],
+)
+def test_one_installer_flashes_every_board_of_its_hardware(disk, bundle, installer_of, board):
+    installer_of("mono-gateway")
+    do_flash(disk, made_for(bundle, board))
+    assert_installed(disk, bundle)

@@ -108,7 +108,7 @@ def test_the_kubelet_expands_nothing_in_a_command():
 
 
 def test_the_vpp_board_is_the_mono_gateway_with_what_it_sets_aside():
-    plain, own = (boards.find(name).board for name in ("mono-gateway", VPP_BOARD))
+    plain, own = boards.described("mono-gateway-sdk"), boards.find(VPP_BOARD).board
     aside = own.hardware.vpp
     assert own.kernel.fragments == (*plain.kernel.fragments, "vpp.config")
     assert own.kernel.device_tree == (*plain.kernel.device_tree, "vpp.dtsi")

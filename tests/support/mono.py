@@ -1,31 +1,34 @@
-"""The Mono Gateway, with stand-ins for NXP's kernel tree and the vendor's repository."""
+"""Stand-ins for the compiled device tree that the owner of a Mono Gateway supplies."""
 
-import json
+import atexit
 import shutil
-from contextlib import contextmanager
+import struct
+import tempfile
+from functools import cache
 from pathlib import Path
 
-from monok8s_pulumi import boards
-from support import git
+from monok8s_pulumi import sources
 
-NAME = "mono-stand-in"
-DEVICE_TREE = Path(__file__).with_name("mono-stand-in.dts")
+TREE = "mono-gateway-dk.dtb"
+SDK_STRINGS = ("fsl,ls1046a", "fsl,dpa-ethernet")
+# It has the nodes that our own changes name.
+SDK_SOURCE = Path(__file__).with_name("mono-sdk-stand-in.dts")
 
 
-@contextmanager
-def stand_in(folder, port=0):
-    """Writes the board into `folder`, and serves its vendor's repository until the block ends.
+def compiled_tree(*compatible):
+    """A tree with nothing but its root's `compatible`."""
+    value, names = "".join(f"{name}\0" for name in compatible).encode(), b"compatible\0"
+    nodes = struct.pack(">5I", 1, 0, 3, len(value), 0) + value + bytes(-len(value) % 4) + struct.pack(">2I", 2, 9)
+    end = 56 + len(nodes)
+    header = struct.pack(">10I", 0xD00DFEED, end + len(names), 56, end, 40, 17, 16, 0, len(names), len(nodes))
+    return header + bytes(16) + nodes + names
 
-    The port is part of board.json, so only a fixed one gives the same release id twice.
-    """
-    real, qemu = (boards.find(name).board.kernel for name in ("mono-gateway", "qemu-arm64"))
-    (vendors_tree,) = (name for name in real.device_tree if name.startswith(boards.VENDOR))
-    folder.mkdir(parents=True, exist_ok=True)
-    # With qemu-arm64's source and fragments, the configuration resolves to that board's.
-    shutil.copy(boards.BUILT_IN / "qemu-arm64/board.config", folder)
-    with git.served(port) as repository:
-        vendor = repository.commit({vendors_tree.removeprefix(boards.VENDOR): DEVICE_TREE.read_text()})
-        kernel = {"source": qemu.source, "base": qemu.base, "fragments": qemu.fragments}
-        kernel |= {"vendor": vendor, "patches": []}
-        (folder / "board.json").write_text(json.dumps({"extends": "mono-gateway", "name": NAME, "kernel": kernel}))
-        yield folder
+
+@cache
+def vpp_board():
+    """A copy of vpp/board with a tree in it, which lasts as long as this process."""
+    top = Path(tempfile.mkdtemp(prefix="monok8s-test-"))
+    atexit.register(shutil.rmtree, top, ignore_errors=True)
+    folder = shutil.copytree(sources.ROOT / "vpp/board", top / "vpp/board")
+    (folder / TREE).write_bytes(compiled_tree(*SDK_STRINGS))
+    return folder

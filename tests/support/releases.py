@@ -1,9 +1,10 @@
 """A release as its root describes it, with no files behind it."""
 
 from monok8s.model.release import Image, ReleaseInfo
-from monok8s_pulumi import boards, sources
+from monok8s_pulumi import boards
+from support import mono
 
-VPP_BOARD = str(sources.ROOT / "vpp/board")
+VPP_BOARD = str(mono.vpp_board())
 
 
 def with_images(*names, board="lab"):

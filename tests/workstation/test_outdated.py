@@ -145,7 +145,9 @@ def test_every_file_of_pins_is_read():
     listed = pins.listed()
     tracked = subprocess.run(["git", "ls-files", "image"], cwd=sources.ROOT, capture_output=True, text=True).stdout
     holding = {name for name in tracked.split() if name.endswith(("go.mod", "requirements.txt", "versions.json"))}
-    assert holding | {"tools/requirements.txt", "image/boards/mono-gateway/board.json"} <= {pin.file for pin in listed}
+    assert holding | {"tools/requirements.txt", "image/boards/mono-gateway-sdk/board.json"} <= {
+        pin.file for pin in listed
+    }
     for pin in listed:
         assert pin.version.removeprefix("v") in (sources.ROOT / pin.file).read_text(), pin
     assert {pin.name.split("/")[2] for pin in listed if pin.source == "go"} == {

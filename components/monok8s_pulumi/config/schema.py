@@ -52,7 +52,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         rule(values.board),
         Meta(
             description="The kind of hardware: `lab` (a container), `qemu`, `qemu-arm64`, `mono-gateway`, "
-            "or the path of a [board's folder](boards.md)."
+            "`mono-gateway-sdk`, or the path of a [board's folder](boards.md)."
         ),
     ]
     address: Annotated[
