@@ -55,7 +55,7 @@ def test_a_clusters_only_node_keeps_its_pods_whatever_their_budget(cluster):
         cluster.run(manifests.pod(name, "cp1"))
     keep_one(cluster)
     # As `monok8s reboot` does.
-    assert power._drain(Api.of_kubeconfig(cluster.servers.kubeconfig()), "cp1")
+    assert power._drain(Api.of_kubeconfig(cluster.servers.kubeconfig()), "cp1", returns=True)
     cluster.upgrade(timeouts={"drain": "1s"})
     cluster.finish()
     assert (cluster["cp1"].pods_at_reboot, cluster.most_cordoned_at_once()) == ([["ledger-0", "web"]], set())

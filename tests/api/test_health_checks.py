@@ -28,7 +28,7 @@ def test_a_failing_check_halts_before_and_after_a_node(cluster, kind, by):
     cluster.upgrade(healthChecks=[{"kind": kind, "timeout": "0s"} | BY[by]])
     with pytest.raises(Failure, match=f"cp1 did not reach .* before the hop: {kind} default/shop is not Ready"):
         cluster.follow()
-    assert not cluster.most_cordoned_at_once()
+    assert cluster["cp1"].pods_at_reboot == []
 
     set_health(True)
     cluster.retry("cp1", "first")
@@ -77,7 +77,7 @@ def test_a_custom_kind_is_checked_once_the_controller_may_list_it(cluster):
     cluster.change(healthChecks=[check])
     cluster.retry("cp1")
     cluster.says("RollingOut", "Checking", containing="Till default/shop is not Ready")
-    assert not cluster.most_cordoned_at_once()
+    assert cluster["cp1"].pods_at_reboot == []
 
     cluster.admin.patch(f"{till}/status", manifests.status("Till", healthy=True))
     cluster.finish()

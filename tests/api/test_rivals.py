@@ -20,7 +20,7 @@ from monok8s.model.reporting import Task
 def test_a_second_controller_only_watches_until_the_first_dies(cluster, monkeypatch, tmp_path):
     # No pause of a loaded machine may end the first one's lease.
     monkeypatch.setattr(lease, "DURATION", waiting.LIMIT)
-    first = cluster.start("cp1")
+    first = cluster.start("cp1", "w1")
     cluster.until(lambda: cluster.leader() == first.name)
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_text(cluster.servers.kubeconfig(cluster.token(manifests.CONTROLLER, "cp1", "second")))

@@ -162,6 +162,7 @@ def test_each_setting_of_a_stack_can_be_applied_and_taken_off_again(cluster):
         server_side = {"Content-Type": "application/apply-patch+yaml"}
         return cluster.admin.ask("PATCH", f"{UPGRADES}/stack", manifest, server_side, fieldManager="pulumi")["spec"]
 
+    cluster.keep(f"{UPGRADES}/stack")
     settings = {
         "nodeSelector": {"matchLabels": {"ring": "1"}},
         "window": {"days": ["Sat"], "hours": "02:00-05:00"},

@@ -15,7 +15,8 @@ from workstation.fakes import KEYS, NEW, OLD, node
 
 OURS = {names.STACK_LABEL: "ours"}
 PLANE = node("cp1", labels=OURS | {names.CONTROL_PLANE_LABEL: ""})
-POD = {"metadata": {"namespace": "default", "name": "web", "ownerReferences": [{"kind": "Job", "controller": True}]}}
+OWNERS = [{"kind": "Job", "controller": True}]
+POD = {"metadata": {"namespace": "default", "name": "web", "uid": "1", "ownerReferences": OWNERS}}
 
 
 class Cluster:
@@ -34,6 +35,9 @@ class Cluster:
 
     def addons(self):
         return [{"spec": {"template": self.proxy}}]
+
+    def items(self, listing):
+        return []
 
     def pods_on(self, name):
         return [] if "evict web" in self.done else [POD]

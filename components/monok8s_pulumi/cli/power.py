@@ -26,7 +26,7 @@ def _refuse(api: Api, nodes: list[Node], name: str) -> None:
         quorum.require_spare(departure.health_of_planes(nodes), name)
 
 
-def _drain(api: Api, name: str) -> Node | None:
+def _drain(api: Api, name: str, *, returns: bool) -> Node | None:
     nodes = api.nodes()
     _refuse(api, nodes, name)
     if not (node := next((node for node in nodes if node.name == name), None)):
@@ -40,7 +40,7 @@ def _drain(api: Api, name: str) -> Node | None:
         api.begin_drain(name, node.boot_id)
     try:
         if node.ready:
-            departure.evict(api, name)
+            departure.evict(api, name, returns=returns)
     except (Failure, KeyboardInterrupt):
         if ours:
             api.end_drain(name)
@@ -48,14 +48,14 @@ def _drain(api: Api, name: str) -> Node | None:
     return node
 
 
-def _prepare(stack: Stack, connection: Connection, *, force: bool) -> tuple[DeviceStatus, Api | None]:
+def _prepare(stack: Stack, connection: Connection, *, force: bool, returns: bool) -> tuple[DeviceStatus, Api | None]:
     """With the API, if the device has a Node whose return can be awaited."""
     name, status = connection.host.name, connection.status()
     if force or not status.member:
         return status, None
     try:
         api = kubeconfig.connect(stack.kubeconfig)
-        return status, api if _drain(api, name) else None
+        return status, api if _drain(api, name, returns=returns) else None
     except Failure as failure:
         raise Failure(f"{name} stays up: {failure}. --force neither checks nor drains") from None
 
@@ -89,7 +89,7 @@ def _await_return(connection: Connection, api: Api | None, before: str) -> None:
 
 def _reboot(stack: Stack, arguments: Arguments) -> None:
     for connection in [stack.connection(name) for name in dict.fromkeys(arguments.names)]:
-        api, before = _prepare(stack, connection, force=arguments.force)[1], _boot_id(connection)
+        api, before = _prepare(stack, connection, force=arguments.force, returns=True)[1], _boot_id(connection)
         connection.run("reboot")
         _await_return(connection, api, before)
         print(f"{connection.host.name} is back")
@@ -115,7 +115,7 @@ def _shutdown(stack: Stack, arguments: Arguments) -> None:
     connections = [stack.connection(name) for name in dict.fromkeys(arguments.names)]
     for connection in sorted(connections, key=lambda c: stack.devices[c.host.name].role == "control-plane"):
         name = connection.host.name
-        _prepare(stack, connection, force=arguments.force)
+        _prepare(stack, connection, force=arguments.force, returns=False)
         if _in_lab(stack, name):
             stack.lab.stay_off(name)
         connection.run("poweroff")

@@ -53,10 +53,10 @@ def require_quorum(nodes: Sequence[Node], request: MembersRequest) -> None:
         quorum.require_removable(health_of_planes(nodes), leaving)
 
 
-def evict(api: Api, name: str) -> None:
+def evict(api: Api, name: str, *, returns: bool = False) -> None:
     began = datetime.now(UTC)
     try:
-        wait(lambda: "; ".join(drain.evict_from(api, name, began)), DRAIN_TIME, interval=2)
+        wait(lambda: "; ".join(drain.evict_from(api, name, began, returns=returns)), DRAIN_TIME, interval=2)
     except Failure as failure:
         raise Failure(f"the drain of {name} {failure}. Free or delete those pods") from None
 

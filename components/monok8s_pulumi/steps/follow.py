@@ -76,7 +76,8 @@ def _look(api: Api, name: str) -> Sighting:
 
 def _patience(spec: UpgradeSpec, *, at_work: bool) -> float:
     """Seconds without news. A controller that is at work gives up first, and knows more of why."""
-    limits = [spec.timeouts.reboot, spec.timeouts.drain, *(check.timeout for check in spec.health_checks)]
+    limits = [spec.timeouts.stage, spec.timeouts.reboot, spec.timeouts.drain]
+    limits += [check.timeout for check in spec.health_checks]
     longest = max(map(duration, limits if at_work else ["0s"]))
     return (longest + duration(spec.timeouts.silence)).total_seconds() + _LEASE_TIME
 
