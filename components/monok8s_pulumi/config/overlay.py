@@ -132,7 +132,7 @@ def _entry(top: Path, found: _Found) -> Entry:
     # Programs and libraries may carry keys for their self-tests.
     if not content.startswith(b"\x7fELF") and _PRIVATE_KEY.search(content):
         raise Invalid(
-            "holds a private key, but a release is served to anyone who can reach a control plane",
+            "holds a private key, but a release is stored unencrypted on every node",
             "remove it, and hand the key over in a Kubernetes Secret",
         )
     dropins.check(found.path, content)
