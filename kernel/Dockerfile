@@ -68,9 +68,10 @@ RUN apt-get update -qq \
         python3-rfc3987 python3-ruamel.yaml >/dev/null \
  && pip install -q --break-system-packages --root-user-action=ignore --cert=/etc/workstation-ca.pem --no-deps \
         dtschema==2024.11 jsonschema==4.17.3
+COPY kernel/devicetree.py /src/
+RUN python3 -B /src/devicetree.py schemas
 
 FROM dt-schema AS dtbs-check
-COPY kernel/devicetree.py /src/
 COPY --from=device-tree /out /tree
 RUN python3 -B /src/devicetree.py check
 

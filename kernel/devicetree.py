@@ -1,4 +1,4 @@
-"""The device tree's stages of kernel/Dockerfile: devicetree.py compile|check
+"""The device tree's stages of kernel/Dockerfile: devicetree.py compile|schemas|check
 
 They are apart from build.py, so that a change here compiles no kernel again.
 """
@@ -42,6 +42,16 @@ def compile_() -> None:
     run("dtc", "--quiet", *(f"-i{folder}" for folder in folders), "-Odtb", "-o", OUT / "board.dtb", BUILD / "flat.dts")
 
 
+def _make_for_check(target: str) -> str:
+    return run("make", "-s", "-C", SOURCE, "O=/check", f"ARCH={build.ARCH}", f"CROSS_COMPILE={build.CROSS}", target)
+
+
+def schemas() -> None:
+    """Reading the kernel's bindings takes most of a check's time, and is the same for every tree."""
+    _make_for_check("alldefconfig")
+    _make_for_check("dt_binding_schemas")
+
+
 def check() -> None:
     """Runs the kernel's dtbs_check on the tree alone, and keeps what it says. It fails on no finding."""
     (folder := TREES / "monok8s").mkdir()
@@ -49,10 +59,10 @@ def check() -> None:
     (TREES / "Makefile").write_text("subdir-y += monok8s\n")
     # Labels and macros are gone from the compiled tree, which is the one that Linux gets.
     run("dtc", "--quiet", "-Idtb", "-Odts", "-o", folder / "board.dts", "/tree/board.dtb")
-    build.make("alldefconfig")
-    make = ("make", "-s", "-C", SOURCE, f"O={BUILD}", f"ARCH={build.ARCH}", f"CROSS_COMPILE={build.CROSS}")
-    (OUT / "dtbs_check.txt").write_text(run(*make, "dtbs_check"))
+    said = _make_for_check("dtbs_check").splitlines(keepends=True)
+    # dtc says that of every reference in a tree that has lost its labels.
+    (OUT / "dtbs_check.txt").write_text("".join(line for line in said if "is not a phandle reference" not in line))
 
 
 if __name__ == "__main__":
-    build.main({"compile": compile_, "check": check})
+    build.main({"compile": compile_, "schemas": schemas, "check": check})

@@ -3,6 +3,7 @@
 The kernel and the device tree are the real ones. Programs that print a line stand in for Kubernetes.
 """
 
+import contextlib
 import gzip
 import io
 import json
@@ -15,17 +16,19 @@ import pytest
 
 from monok8s.host import disk as disks
 from monok8s.host import flash
+from monok8s.host.transfer import Unreachable
 from monok8s.model import bootstate, clusterenv, install, layout, uboot
 from monok8s.model.errors import Failure
 from monok8s.model.layout import MIB, SECTOR, Slot
-from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.nodeconfig import Network, NodeConfig
 from monok8s_pulumi import boards
 from monok8s_pulumi.workstation import bundles, docker, elf, kernel, medium, recipe
 from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.workstation.ssh import Connection, Host
 from support import mirror, qemu
-from support.bootchain import keeps_firmware, stand_in_release, with_firmware
+from support.bootchain import SLOW, STARTING, keeps_firmware, stand_in_release, with_firmware
 from support.bundles import output
-from support.workstation import Workstation
+from support.workstation import Workstation, eventually
 
 pytestmark = pytest.mark.full
 BOARD = "mono-gateway"
@@ -33,8 +36,7 @@ EMMC_SECTORS = 62_160_896
 LOW_RAM = range(0x80000000, 0xFBE00000)
 KEYS = StackKeys.generate()
 BUILT_IN = """
-    ARCH_LAYERSCAPE SERIAL_8250 SERIAL_8250_CONSOLE SERIAL_OF_PLATFORM QORIQ_CPUFREQ FSL_EDMA MMC MMC_BLOCK
-    MMC_SDHCI
+    ARCH_LAYERSCAPE SERIAL_8250 SERIAL_8250_CONSOLE SERIAL_OF_PLATFORM QORIQ_CPUFREQ FSL_EDMA MMC MMC_BLOCK MMC_SDHCI
     MMC_SDHCI_PLTFM MMC_SDHCI_OF_ESDHC SPI SPI_FSL_QUADSPI MTD MTD_SPI_NOR MTD_OF_PARTS FSL_XGMAC_MDIO MAXLINEAR_GPHY
     PHYLINK SFP I2C_IMX I2C_MUX I2C_MUX_PCA954x GPIO_MPC8XXX SENSORS_EMC2305 QORIQ_THERMAL CPU_THERMAL RTC_DRV_PCF2127
     RTC_HCTOSYS IMX2_WDT USB_XHCI_HCD USB_DWC3 USB_STORAGE BLK_DEV_SD POWER_RESET_GPIO"""
@@ -61,11 +63,11 @@ def board_itb(work, bundle):
     return work / "board.itb"
 
 
-def flash_onto(disk, bundle):
+def flash_onto(disk, bundle, **network):
     request = install.FlashRequest(
         claim=install.Claim(identity=install.Identity(stack="s", device="d", generation=1), disk=str(disk)),
         manifest=bundle.manifest,
-        cluster_env=clusterenv.render(NodeConfig()),
+        cluster_env=clusterenv.render(NodeConfig(cluster_role="worker", network=Network(**network))),
         host_key=KEYS.host("d").private,
         authorized_keys=(KEYS.access.public,),
         release_key=KEYS.release.public,
@@ -168,16 +170,25 @@ def test_the_kernel_has_the_boards_drivers_and_one_dpaa_set(bundle, folder, work
     assert not [symbol for symbol in built_in if symbol.startswith("FSL_SDK")]
 
 
-def test_the_kernel_runs_the_initramfs_until_a_trials_deadline(board_itb):
-    """QEMU has no LS1046A. So the kernel gets QEMU's tree, and the initramfs waits for an eMMC that never comes."""
+def test_the_kernel_starts_the_flashed_root_and_loads_its_modules(board_itb, bundle, folder, tmp_path):
+    """QEMU has no LS1046A, so the kernel gets QEMU's device tree, disk and network."""
     shell(board_itb, "dumpimage -T flat_dt -p1 -o kernel.gz board.itb && dumpimage -T flat_dt -p2 -o ramdisk board.itb")
-    machine = (
-        "qemu-system-aarch64 -nodefaults -machine virt -cpu cortex-a72 -m 2G -display none -no-reboot -serial stdio"
-    )
-    line = "console=ttyAMA0 panic=1 monok8s.disk=mmcblk0 monok8s.slot=A monok8s.trial=1 monok8s.deadline=5"
-    console = shell(board_itb, f"timeout 240 {machine} -kernel kernel.gz -initrd ramdisk -append '{line}' </dev/null")
-    assert "Linux version 6.12." in console and "Run /init" in console
-    assert "reboot: Restarting system" in console and "panic -" not in console and "rebooting" not in console
+    disk = qemu.blank_disk(tmp_path / "emmc.img", EMMC_SECTORS * SECTOR)
+    flash_onto(disk, bundle, management_iface="eth0", management_cidr=f"{qemu.GUEST}/24")
+    linux = (*map(board_itb.with_name, ("kernel.gz", "ramdisk")), "console=ttyAMA0 monok8s.disk=vda monok8s.slot=A")
+    with qemu.Machine(folder.board, disk, linux=linux) as machine:
+        assert machine.expect(STARTING, SLOW)["release"] == bundle.manifest.id
+        connection = Connection(KEYS, Host(name="d", address="127.0.0.1", port=machine.ssh_port))
+
+        def says(line):
+            with contextlib.suppress(Unreachable):
+                return connection.run("sh", "-c", line).decode().strip()
+
+        assert eventually(lambda: says("uname -r"), "the device answers SSH", SLOW).startswith("6.12.")
+        assert " verity V" in says("dmsetup status root")
+        assert "wireguard" in says("ip link add wg0 type wireguard && ip -d link show wg0")
+        last = "tail -n1 /var/log/monok8s/bootstrap.log"
+        eventually(lambda: "waiting to be told" in (says(last) or ""), "bootstrap waits", SLOW, interval=3)
 
 
 def test_the_usb_medium_holds_an_installer_that_tftp_can_carry_too(folder, bundle, tmp_path):

@@ -82,8 +82,9 @@ def test_it_has_the_other_parts_that_a_node_looks_after(tree):
 
 
 def findings(board, out):
-    said = build(board, out, "tree-check").read_text()
-    return {line.partition("board.dtb: ")[2] for line in said.splitlines() if "board.dtb: " in line}
+    """Each with its indented details, by its first line. Numbers are left out, since those of the nodes differ."""
+    said = re.findall(r"(?m)^\S*board\.dt[bs]:(.*)((?:\n\t.*)*)", build(board, out, "tree-check").read_text())
+    return {re.sub(r"\b\d+\b", "", first): first + details for first, details in said}
 
 
 def test_dtbs_check_finds_nothing_in_what_we_add_to_the_socs_files(tmp_path):
@@ -92,19 +93,15 @@ def test_dtbs_check_finds_nothing_in_what_we_add_to_the_socs_files(tmp_path):
         (folder / "other.dts").write_text(text)
         return findings(folder, tmp_path / f"{name}-out")
 
-    def subject(finding):
-        """The node and the complaint, without the values, in which the numbers of other nodes differ."""
-        return re.sub(r"\b\d+\b", "", finding)
-
-    ours = (boards.BUILT_IN / "mono-gateway/board.dts").read_text()
     reference = of("reference", '#include "fsl-ls1046a-rdb.dts"\n')
 
     def new(found):
-        known = set(map(subject, reference))
-        return [one for one in found if subject(one) not in known and not any(name in one for name in NO_BINDING)]
+        own = (whole for first, whole in found.items() if first not in reference)
+        return [whole for whole in own if not any(name in whole for name in NO_BINDING)]
 
     assert new(findings("mono-gateway", tmp_path / "ours")) == []
-    assert [one for one in new(of("wrong", ours.replace('"sgmii";', '"sgmi";'))) if "sgmi'" in one]
+    wrong = (boards.BUILT_IN / "mono-gateway/board.dts").read_text().replace('type = "sgmii"', 'type = "sgmi"')
+    assert [one for one in new(of("wrong", wrong)) if "sgmi'" in one]
 
 
 @pytest.fixture(scope="module")

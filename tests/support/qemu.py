@@ -94,6 +94,11 @@ def _disk_source(disk: Path, write_log: Path | None, snapshot: bool, read_only: 
     return f"driver=blklogwrites,file.driver=file,file.filename={disk},log-sector-size=512,{log}"
 
 
+def _without_u_boot(board: Board, kernel: Path, initramfs: Path, arguments: str) -> list[str]:
+    start = ("-kernel", str(kernel), "-initrd", str(initramfs), "-append", arguments)
+    return [*_emulator.bare(board.architecture, kvm=False), "-m", "4G", *start]
+
+
 class Machine:
     """Switched on when made, and off at the end of a `with`. It lives through its own resets.
 
@@ -101,6 +106,7 @@ class Machine:
     write_log     a file that records every write and flush, for support.writelog
     environment   a file from write_environment
     u_boot        a file to start in place of Debian's U-Boot
+    linux         a kernel, its initramfs and its arguments, to start with no U-Boot and no PCI
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
     ssh_port      the port on 127.0.0.1 that leads to the guest's 22; a free one by default
@@ -121,6 +127,7 @@ class Machine:
         snapshot: bool = False,
         read_only: bool = False,
         u_boot: Path | None = None,
+        linux: tuple[Path, Path, str] | None = None,
     ) -> None:
         self.ssh_port = ssh_port or _free_port()
         self.name = f"monok8s-test-qemu-{uuid.uuid4().hex[:12]}"
@@ -128,7 +135,7 @@ class Machine:
         network += f",tftp={tftp}" if tftp else ""
         network += f",guestfwd=tcp:{HTTP_SERVER}:80-cmd:nc -N 127.0.0.1 {http_port}" if http_port else ""
         program, *arguments = [
-            *_emulator.board(board.architecture, kvm=False),
+            *(_without_u_boot(board, *linux) if linux else _emulator.board(board.architecture, kvm=False)),
             *_emulator.disk("disk", _disk_source(disk, write_log, snapshot, read_only)),
             *(_emulator.disk("second", f"format=raw,file={second_disk}") if second_disk else ()),
             *_emulator.network(network, "52:54:00:12:34:56"),
@@ -137,7 +144,10 @@ class Machine:
         ]
         if u_boot:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
-        folders = {file.parent for file in (disk, usb, second_disk, environment, tftp, write_log, u_boot) if file}
+        if linux:
+            arguments = [re.sub(r"-pci\b", "-device", word).removesuffix(",romfile=") for word in arguments]
+        files = (disk, usb, second_disk, environment, tftp, write_log, u_boot, *(linux or ())[:2])
+        folders = {file.parent for file in files if file}
         command = _docker_run(program, folders, f"--name={self.name}", "--network=host", "--cap-drop=ALL")
         self.log = disk.with_name(f"{disk.name}.console")
         self.console, self._position, self._ended = "", 0, False
