@@ -176,7 +176,7 @@ def test_another_namespace_takes_over_and_upgrades_and_the_first_stands_down(ope
         )
         almighty = Controller(Api.of_kubeconfig(operator.servers.kubeconfig(), "default"), "b")
         cluster.namespace = "fleet"
-        cluster.start("cp1")
+        cluster.start("cp1", "w1")
         cluster["cp1"].init_report = InitReport(phase="Succeeded")
         admin.create(manifests.manifest("v1", "ServiceAccount", "default", "fleet"))
         # A user's pod in the same namespace is drained, and ours are not.
@@ -190,7 +190,7 @@ def test_another_namespace_takes_over_and_upgrades_and_the_first_stands_down(ope
         assert admin.list(NODES)["cp1"]["spec"]["unschedulable"]
         admin.delete(web)
         cluster.says("Succeeded", "Complete", upgrade)
-        assert cluster.boots() == {"cp1": [V34]}
+        assert cluster.boots() == {"cp1": [V34], "w1": [V34]}
         assert admin.get(f"{ours}/monoksconfigs/cp1")["status"]["phase"] == "Succeeded"
         assert not [
             pod
