@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from monok8s.host import paths
 from monok8s.model import names
@@ -111,7 +111,6 @@ def _request(url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
     """Asks again over TLS, on the same port, if a release repository wants to see the certificate."""
     has_certificate = _presented.get() is not None or os.access(paths.KUBELET_CLIENT, os.R_OK)
     offer = {names.CERTIFICATE_HEADER: "yes"} if has_certificate else {}
-    response: http.client.HTTPResponse
     try:
         response = _OPENER.open(urllib.request.Request(url, headers=headers | offer), timeout=STALL)
     except urllib.error.HTTPError as error:
@@ -122,7 +121,7 @@ def _request(url: str, headers: dict[str, str]) -> http.client.HTTPResponse:
         error.close()
         secure = asked._replace(scheme="https", netloc=asked.netloc if asked.port else f"{asked.netloc}:80")
         response = _CERTIFIED_OPENER.open(urllib.request.Request(secure.geturl(), headers=headers), timeout=STALL)
-    return response
+    return cast("http.client.HTTPResponse", response)
 
 
 def _open(url: str, wanted: str = "") -> http.client.HTTPResponse:
