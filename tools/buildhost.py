@@ -24,6 +24,9 @@ def _emulate() -> None:
     packages = _packages()
     install = [*debian.APT, "install", "--no-install-recommends", *packages]
     process.run("Installing arm64 emulation", install, _FIX, env={"DEBIAN_FRONTEND": "noninteractive"})
+    # The package leaves this to a service, which a machine with no init does not start.
+    if emulation.is_missing() and "binfmt-support" in packages:
+        process.run("Turning arm64 emulation on", ["update-binfmts", "--enable", "qemu-aarch64"], _FIX)
     if emulation.is_missing():
         raise SetupError(
             f"{packages[0]} is installed, but the kernel has no arm64 handler.",

@@ -51,6 +51,16 @@ def test_it_needs_root(installed, monkeypatch):
     assert installed == []
 
 
+def test_with_no_init_the_handler_is_registered_directly(installed, monkeypatch, tmp_path):
+    def run(_, command, *__, **___):
+        if command[0] == "update-binfmts":
+            (tmp_path / command[-1]).write_text(HANDLER)
+
+    monkeypatch.setattr(process, "run", run)
+    assert buildhost.prepare() == 0
+    assert not emulation.is_missing()
+
+
 def test_a_package_that_registers_no_handler_is_no_success(installed, monkeypatch):
     monkeypatch.setattr(process, "run", lambda *_, **__: None)
     with pytest.raises(SetupError, match="no arm64 handler"):
