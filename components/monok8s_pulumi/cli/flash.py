@@ -164,7 +164,7 @@ def _flash(stack: Stack, arguments: Arguments) -> None:
     bundles.built(order.recipe, order.board)
     if order.recipe.folder(order.board).board.emulator:
         _make_in_lab(order)
-    device = flash.flash(order)
+    device = flash.ensure_flashed(order)
     stack.remember(device)
     connection = Connection(order.keys, device.host)
     _require_taken(order, connection)

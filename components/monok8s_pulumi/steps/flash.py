@@ -130,7 +130,7 @@ def _send_away(order: FlashOrder, connection: Connection, status: DeviceStatus, 
     departure.to_rescue(order, connection, status)
 
 
-def flash(order: FlashOrder) -> Flashed:
+def ensure_flashed(order: FlashOrder) -> Flashed:
     name, keys = order.node.name, order.keys
     host = Host(name=name, address=str(IPv4Interface(order.node.network.management_cidr).ip))
     connection = Connection(keys, host, or_installer=True)
@@ -188,8 +188,6 @@ def flash(order: FlashOrder) -> Flashed:
         raise Failure(
             f"{name} is running an earlier generation, and only the installer flashes; {_installer_hint(order)}"
         )
-    if not written:
-        _require_same_settings(order, connection)
     return Flashed(
         host=host,
         role=order.node.cluster_role,
@@ -201,3 +199,10 @@ def flash(order: FlashOrder) -> Flashed:
         cni=UNSET if order.node.uses_bridge else order.node.cni_plugin,
         taken_back=UNSET if written else True,
     )
+
+
+def flash(order: FlashOrder) -> Flashed:
+    flashed = ensure_flashed(order)
+    if flashed.taken_back:
+        _require_same_settings(order, Connection(order.keys, flashed.host))
+    return flashed
