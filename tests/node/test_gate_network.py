@@ -55,7 +55,7 @@ def missing(monkeypatch, tmp_path, service):
     for name in ("unshare", "umount"):
         script(tmp_path / name, "#!/bin/sh\n")
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(podcheck, "PLUGINS", tmp_path)
+    monkeypatch.setattr(paths, "CNI_PLUGINS", tmp_path)
     monkeypatch.setattr(clock, "boot_time", lambda: datetime.now(UTC) - timedelta(minutes=5))
 
     def ask(*pods, bridge=True):

@@ -202,6 +202,7 @@ def unchecked() -> dict[Path, str]:
         **dict.fromkeys(markers, "only its presence counts"),
         **dict.fromkeys(of_kubeadm, "kubeadm writes it anew for each run"),
         **{Path("/var/lib") / name: "the step `runtime` says what to do if it cannot start" for name in of_runtime},
+        paths.CNI_PLUGINS: "our plugins are in the root, and a pod network installs its own at each start",
         paths.KNOWN_NODES: "the release repository ignores a damaged one, and writes it again",
         paths.PAUSE_AT: "it is ignored unless it names a step",
         paths.LOGS: "logs are only read by people",

@@ -60,6 +60,7 @@ KUBELET_CLIENT = KUBELET / "pki/kubelet-client-current.pem"
 KUBELET_SERVER = KUBELET / "pki/kubelet.crt"
 ETCD = Path("/var/lib/etcd")
 CNI_CONFIG = Path("/etc/cni/net.d/10-monok8s.conflist")
+CNI_PLUGINS = Path("/opt/cni/bin")
 
 # Gone at the next boot.
 RUN = Path("/run/monok8s")

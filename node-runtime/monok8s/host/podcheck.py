@@ -18,7 +18,6 @@ from monok8s.host.process import CommandFailure, run, succeeds
 from monok8s.model.errors import Failure
 from monok8s.model.nodes import Object, has_ended
 
-PLUGINS = Path("/opt/cni/bin")
 _CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull")
 _STEADY_FOR = timedelta(seconds=10)
@@ -28,9 +27,9 @@ _TRY_EVERY = 1.0
 def _plugin(command: str, namespace: Path, configuration: Object) -> str:
     name = configuration["type"]
     variables = {"COMMAND": command, "CONTAINERID": "monok8s-gate", "NETNS": namespace, "IFNAME": "eth0"}
-    environment = [f"CNI_{key}={value}" for key, value in (variables | {"PATH": PLUGINS}).items()]
+    environment = [f"CNI_{key}={value}" for key, value in (variables | {"PATH": paths.CNI_PLUGINS}).items()]
     try:
-        return run("env", *environment, PLUGINS / name, stdin=json.dumps(configuration), timeout=30)
+        return run("env", *environment, paths.CNI_PLUGINS / name, stdin=json.dumps(configuration), timeout=30)
     except CommandFailure as failure:
         cause = " ".join((failure.printed + failure.output).split())[:300]
         raise Failure(f"the CNI plugin {name} has failed: {cause}") from None
