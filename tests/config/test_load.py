@@ -65,6 +65,7 @@ def add_config(folder, *lines):
         file.write("config:\n" + "".join(f"  monok8s:{line}\n" for line in lines))
 
 
+@pytest.mark.slow
 def test_a_real_preview_reads_the_stack(cli, tmp_path):
     add_config(tmp_path, "version: 1.34.3", "devices: {cp1: {role: control-plane, board: lab}}", "cluster:")
     assert cli("config", "set", "--secret", "keys", "hunter2")[0] == 0
@@ -83,6 +84,7 @@ SMALLEST = ("version: 1.34.3", "devices: {cp1: {role: control-plane, board: lab}
         ("  monok8:upgrade: {paused: true}", "this project is named monok8s; write monok8s:upgrade"),
     ],
 )
+@pytest.mark.slow
 def test_a_real_preview_refuses_a_key_that_pulumi_would_drop(cli, tmp_path, line, words):
     add_config(tmp_path, *SMALLEST)
     with (tmp_path / "Pulumi.dev.yaml").open("a") as file:
@@ -107,6 +109,7 @@ def test_a_key_copied_from_the_docs_is_refused_in_another_project_and_other_peop
     assert [mistake.fix for mistake in stray.of_another_project(names, "home")] == ["write home:upgrade"]
 
 
+@pytest.mark.slow
 def test_a_real_preview_fails_with_the_mistakes_and_nothing_else(cli, tmp_path):
     add_config(tmp_path, "version: 1.30", "devices: {w1: {role: worker, board: lab}}", "imag: {}", "keys: hunter2")
     assert cli("config", "set", "--secret", "--path", "cluster.name", "Hunter_2")[0] == 0

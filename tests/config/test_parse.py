@@ -315,6 +315,7 @@ def test_keys_must_be_secret_and_stay_out_of_the_result():
     assert "hunter2" not in message
 
 
+@pytest.mark.slow
 def test_junk_gives_a_stable_config_or_a_printable_refusal():
     rng = random.Random(1)
     paths = ["version", "devices", "devices.cp1.address", *FULL]

@@ -166,6 +166,7 @@ def test_mistakes_between_keys_come_all_at_once():
     assert [path for path, words in expected.items() if words not in found[path]] == []
 
 
+@pytest.mark.slow
 def test_junk_gives_a_spec_that_the_model_takes_or_a_printable_refusal():
     rng = random.Random(1)
     atoms = [None, True, 0, 1.5, "", " ", "\0", "\ud800", "\u0663m", "-", ",", "Sat", "5m", "In", "9" * 300]

@@ -137,6 +137,7 @@ def test_a_board_has_its_kernel_and_alpine_its_own_packages_beside_the_initramfs
 
 
 @pytest.mark.parametrize("flavor", Flavor)
+@pytest.mark.slow
 def test_it_is_valid_cyclonedx(describe, flavor):
     cyclonedx.require_valid(describe("mono-gateway", flavor))
 

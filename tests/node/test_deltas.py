@@ -18,6 +18,7 @@ from support import packed
 from support.bundles import flipped, output
 from support.packed import noise, rebuilt
 
+pytestmark = pytest.mark.slow
 ROOT, PATCH = "root.img.zst", patches.file_name(ReleaseId.parse(OLD))
 # It says that the three are 1000 blocks of 4 KiB.
 SUPERBLOCK = struct.pack("<1024xI8xB23xI", 0xE0F5E1E2, 12, 1000).ljust(4096)

@@ -18,6 +18,8 @@ from monok8s.model.release import Image, ReleaseInfo
 from node.rig import BOARD, OLD, PowerCut, move_paths
 from support.etcd import Members
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(monkeypatch, tmp_path):

@@ -11,6 +11,8 @@ from monok8s.model.resources import Step
 from monok8s.model.world import Finding, NoCatalog
 from node.simulator import COMPLETE, RELEASES, V34, Cluster, catalog
 
+pytestmark = pytest.mark.slow
+
 
 def random_policy(noise, names):
     workers = [name for name in names if not name.startswith("cp")]

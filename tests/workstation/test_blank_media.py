@@ -20,10 +20,13 @@ FOLDER = boards.find("mono-gateway")
 SEED = Seed(authorized_key="ssh-ed25519 AAAA", host_key="a secret\n" * 50, address="10.0.0.9/24")
 INSTALLER = gzip.compress(random.Random(1).randbytes(9_000_001), 0, mtime=0)
 TOOLS = ("mkimage", "dtc", "cpio", "sfdisk", "mkfs.ext4")
-pytestmark = pytest.mark.skipif(
-    not all(shutil.which(name, path=PATH) for name in TOOLS),
-    reason="needs Debian's u-boot-tools, device-tree-compiler, cpio, fdisk and e2fsprogs",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not all(shutil.which(name, path=PATH) for name in TOOLS),
+        reason="needs Debian's u-boot-tools, device-tree-compiler, cpio, fdisk and e2fsprogs",
+    ),
+]
 
 
 def run(*command, **options):

@@ -100,6 +100,7 @@ def test_workers_alone_join_and_their_token_is_not_printed(imported, caplog):
     assert TOKEN not in f"{config} {caplog.text}" and "joinToken is a secret" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_stack_gets_the_token_encrypted_and_is_not_overwritten(imported, tmp_path, monkeypatch):
     (folder := tmp_path / "project").mkdir()
     for name, value in Project(folder).env.items():

@@ -24,6 +24,7 @@ from monok8s_pulumi.workstation.recipe import Recipe
 from plugins.harness import Project
 from workstation.fakes import KEYS
 
+pytestmark = pytest.mark.slow
 MONO = boards.find("mono-gateway").board
 
 

@@ -18,7 +18,7 @@ from monok8s.model.layout import GIB, MIB
 from monok8s_pulumi.workstation import recovery
 
 BUSYBOX = shutil.which("busybox")
-pytestmark = pytest.mark.skipif(not BUSYBOX, reason="needs busybox")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not BUSYBOX, reason="needs busybox")]
 TOOLS = ("sh", "cat", "dd", "gzip", "ls", "mkdir", "readlink", "rm", "sha256sum", "wc", "wget")
 EMMC = 62_160_896 * 512
 BOOT, STATE = layout.fixed("boot"), layout.fixed("bootstate")

@@ -13,6 +13,7 @@ from monok8s_pulumi.workstation import nodecontrol, releaseinputs, upstream
 from monok8s_pulumi.workstation.recipe import Recipe
 from monok8s_pulumi.workstation.releaseinputs import DOCKERFILE
 
+pytestmark = pytest.mark.slow
 RELEASES = {
     "lab": ("lab", "1.34.3", ImageConfig()),
     "older": ("lab", "1.33.4", ImageConfig()),

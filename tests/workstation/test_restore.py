@@ -202,6 +202,7 @@ def new_planes(monkeypatch, tmp_path, data):
     return lambda: Planes(monkeypatch, tmp_path / str(next(numbers)), data)
 
 
+@pytest.mark.slow
 def test_cut_short_at_any_step_and_run_again_it_loses_nothing_of_the_original(new_planes):
     for steps in count():
         planes = new_planes()

@@ -22,6 +22,7 @@ from plugins.harness import Project
 from tools.offline_plugins import values
 from workstation.fakes import KEYS
 
+pytestmark = pytest.mark.slow
 SAVED = documents.encode(KEYS).decode() + "\n"
 OTHER = documents.encode(StackKeys.generate()).decode() + "\n"
 SEED = json.loads(SAVED)["hostSeed"]
