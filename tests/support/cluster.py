@@ -4,7 +4,9 @@ import itertools
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
+from datetime import datetime
 
 from support.workstation import eventually, is_ready
 
@@ -40,14 +42,23 @@ def assert_cluster_runs(workstation, version, **slots):
 
 def eventually_runs(workstation, version, **slots):
     """For pods that a rollback or a power cut has restarted, and that no rollout waits for."""
+    deadline = time.monotonic() + 300
+    while True:
+        try:
+            assert [name for name in slots if not workstation.device_status(name).get("bootstrapped")] == []
+            return assert_cluster_runs(workstation, version, **slots)
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(1)
 
-    def settled():
-        pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
-        started = all(workstation.device_status(name).get("bootstrapped") for name in slots)
-        return started and len(pods) == expected_system_pods(slots) and all(map(is_ready, pods))
 
-    eventually(settled, "every system pod is Ready")
-    assert_cluster_runs(workstation, version, **slots)
+def pods_run_since(workstation, moment):
+    """After a boot, a pod's status is at first that of the boot before."""
+    pods = workstation.get("pods", "--all-namespaces").get("items", [])
+    states = [found["state"] for pod in pods for found in pod["status"].get("containerStatuses", [])]
+    starts = [state.get("running", {}).get("startedAt") for state in states]
+    return bool(starts) and all(start and datetime.fromisoformat(start) >= moment for start in starts)
 
 
 def progress(workstation, node):

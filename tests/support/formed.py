@@ -6,13 +6,14 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from ipaddress import IPv4Network
 from typing import NamedTuple
 
 from monok8s_pulumi import boards, sources
 from monok8s_pulumi.workstation import bundles, cache, recipe
 from monok8s_pulumi.workstation.lab import Lab
-from support.cluster import boot_ids, eventually_runs
+from support.cluster import eventually_runs, pods_run_since
 from support.workstation import ROOT, Workstation, eventually
 
 VERSION = "1.33.4"
@@ -67,7 +68,6 @@ def _form_and_save(workstation, shape, saved):
     workstation.make("up")
     found = shape.lab.devices()
     eventually_runs(workstation, f"v{VERSION}", **dict.fromkeys(found, "A"))
-    boots = boot_ids(workstation)
     for name in found:
         shape.lab.stay_off(name)
     with ThreadPoolExecutor(len(found)) as pool:
@@ -78,7 +78,7 @@ def _form_and_save(workstation, shape, saved):
         _copy_disk(workstation, name, saved, "/disk/disk.img", f"/saved/{name}.img")
         workstation.run("docker", "cp", f"{workstation.container(name)}:/medium/seed.json", saved / f"{name}.seed")
     addresses = {name: each["Config"]["Labels"]["io.monok8s.address"] for name, each in found.items()}
-    (saved / "devices.json").write_text(json.dumps({name: (addresses[name], boots[name]) for name in found}))
+    (saved / "devices.json").write_text(json.dumps(addresses))
     shutil.copytree(workstation.state, saved / "state")
     shutil.copy(workstation.stack_file, saved)
     shape.lab.remove()
@@ -99,10 +99,10 @@ def _start(workstation, shape, saved):
     shutil.copytree(saved / "state", workstation.state)
     shutil.copy(saved / workstation.stack_file.name, workstation.stack_file)
     cache.kubeconfig(shape.stack).unlink(missing_ok=True)
-    image = _create_network(shape)
+    image, began = _create_network(shape), datetime.now(UTC)
 
     def switch_on(name):
-        shape.lab.create_device(name, devices[name][0], (), image)
+        shape.lab.create_device(name, devices[name], (), image)
         workstation.run("docker", "cp", saved / f"{name}.seed", f"{workstation.container(name)}:/medium/seed.json")
         _copy_disk(workstation, name, saved, f"/saved/{name}.img", "/disk/disk.img")
         shape.lab.power_on(name)
@@ -111,8 +111,7 @@ def _start(workstation, shape, saved):
         booting = pool.map(switch_on, devices)
         workstation.select_stack()
         list(booting)
-    earlier = {boot for _, boot in devices.values()}
-    eventually(lambda: (now := boot_ids(workstation)) and not earlier & set(now.values()), "every kubelet reports")
+    eventually(lambda: pods_run_since(workstation, began), "every pod has started again")
     eventually_runs(workstation, f"v{VERSION}", **dict.fromkeys(devices, "A"))
 
 
