@@ -160,7 +160,9 @@ class Workstation:
 
     def at_console(self, device, line):
         """Needs no network and no sshd. Nothing while the device is between two boots."""
-        return self.attempt("docker", "exec", self.container(device), "sh", "-c", line).stdout.strip()
+        printed = self.attempt("docker", "exec", self.container(device), "sh", "-c", line).stdout.strip()
+        # Docker prints its own failure as if the command had.
+        return "" if printed.startswith(("OCI runtime exec failed", "cannot exec in")) else printed
 
     def set_trial_deadline(self, device, seconds):
         self.beside_disk(device, "sh", "-c", f"echo {seconds} > /disk/trial-deadline")
