@@ -34,3 +34,5 @@ for name, inputs in json.loads(Path("resources.json").read_text()).items():
     # `apply` runs only on a known value.
     result = made[name].repo_digest if kind == "image" else made[name].stdout
     result.apply(lambda _, name=name: Path("known", name).touch())
+    if kind == "command":
+        made[name].stdin.apply(lambda text, name=name: text == "" and pulumi.log.info(f"{name} has an empty stdin"))

@@ -87,6 +87,11 @@ def test_stdout_is_unknown_in_a_preview_of_a_create_or_update(life):
     assert not life.preview.known & {"no-update", "with-update", "triggered", "dependent"}
 
 
+def test_an_unknown_stdin_previews_as_empty_if_it_is_secret(life):
+    assert "ignores-unknown has an empty stdin" in life.first_preview.text
+    assert "dependent has an empty stdin" not in life.first_preview.text
+
+
 def test_an_unknown_input_previews_as_an_update(life):
     assert life.preview.steps["dependent"] == ["update"]
     assert life.change.outputs("dependent")["stdout"] == "input 2"

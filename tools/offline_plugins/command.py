@@ -62,7 +62,9 @@ class Command:
         return name + secrets.token_hex(4)
 
     def preview(self, inputs: Properties) -> Properties:
-        return inputs | dict.fromkeys(STREAMS, values.UNKNOWN)
+        # As Pulumi's own does, it calls a secret that is not known yet empty.
+        empty = {name: values.secret("") for name, value in inputs.items() if value == values.secret(values.UNKNOWN)}
+        return inputs | empty | dict.fromkeys(STREAMS, values.UNKNOWN)
 
     def apply(self, inputs: Properties, state: Properties | None, log: Log) -> Properties:
         plain = values.reveal(inputs)

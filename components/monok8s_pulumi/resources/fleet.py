@@ -112,7 +112,7 @@ class Device(pulumi.ComponentResource):
         # The generation is in the name because a replacement would be given the ignored, old request.
         flash = step(f"{name}-flash-{args.config.generation}", "flash", order, self, after=[args.release], once=True)
         self.flashed = result(flash, Flashed)
-        was = flash.stdin.apply(lambda text: documents.decode(text or "", FlashedWith, "the state of a flash"))
+        was = flash.stdin.apply(lambda text: documents.decode(str(text), FlashedWith, "the state of a flash"))
         backups = Schedule(every=args.cluster.backups.every, keep=args.cluster.backups.keep)
         self.flashed_profile = was.apply(lambda old: profile_of(old.node, old.authorized_keys, Schedule()))
         self.profile = node.apply(lambda new: profile_of(new, args.cluster.authorized_keys, backups))

@@ -49,7 +49,7 @@ def hardware(
     wanted = LabRequest(lab=lab_name(), subnet=subnet, avoid=avoid, endpoint=endpoint)
     network = step(f"{name}-lab", "lab-network", wanted, fleet, after=[built], once=True, undo="lab-remove-network")
     # From the state, since a lab keeps its name when its stack is renamed.
-    made = network.stdin.apply(lambda text: documents.decode(text, LabRequest, "the state").lab if text else lab_name())
+    made = network.stdin.apply(lambda text: documents.decode(str(text), LabRequest, "the state").lab)
 
     def request_for(device: str) -> pulumi.Output[LabDeviceRequest]:
         request = LabDeviceRequest(

@@ -52,9 +52,10 @@ def step(
             additional_secret_outputs=["stdout"] if secret_result else None,
         ),
     )
-    # `pulumi up --target` skips a new step that it does not name. Older engines then call its outputs known, and empty.
-    for output in ("stdin", "stdout"):
-        vars(command)[output] = getattr(command, output).apply(lambda text: pulumi.UNKNOWN if text is None else text)
+    # `pulumi up --target` skips a new step that it does not name. Older engines then call its outputs known, and None.
+    vars(command)["stdout"] = command.stdout.apply(lambda text: pulumi.UNKNOWN if text is None else text)
+    # No request is empty, but that is how the plugin previews a secret one that is not known yet.
+    vars(command)["stdin"] = command.stdin.apply(lambda text: text or pulumi.UNKNOWN)
     return command
 
 
