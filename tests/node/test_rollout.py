@@ -76,6 +76,15 @@ def test_a_new_target_calls_off_a_hop_unless_it_is_booting(step, finished, seed)
     assert (cluster.run(), cluster.events) == (COMPLETE, finished + WHOLE)
 
 
+@pytest.mark.parametrize("step", [Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN])
+def test_a_node_that_turns_out_to_run_the_target_is_not_rebooted(step):
+    cluster = Cluster(V34)
+    cluster["a"].annotation = V33
+    cluster.run_to("a", step)
+    cluster["a"].annotation = V34
+    assert (cluster.run(), cluster.events, cluster.cordoned) == (COMPLETE, [], [])
+
+
 def test_a_new_target_during_the_addons_is_reached():
     cluster = Cluster()
     cluster.change(desired_version=V340)

@@ -57,6 +57,11 @@ def _with_endpoint(value: Any, host: str, port: str) -> Any:
     )
 
 
+def _paused(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Until each device is back, its Node may tell of an earlier release than it runs."""
+    return manifest | {"spec": manifest["spec"] | {"paused": True}} if manifest["kind"] == "OSUpgrade" else manifest
+
+
 def _require_restorable(name: str, status: DeviceStatus, *, replacing: bool) -> None:
     if status.member and not replacing:
         raise Failure(f"{name} holds a cluster. To erase it and all that was written since, add --replace")
@@ -147,7 +152,7 @@ class _Restore:
             wait(partial(self._restart_proxies, api), 120, quiet=True)
         host, _, port = self._planes[0].endpoint.rpartition(":")
         for manifest, manager in self._stack.objects():
-            wait(partial(api.apply, _with_endpoint(manifest, host, port), manager), 120, quiet=True)
+            wait(partial(api.apply, _paused(_with_endpoint(manifest, host, port)), manager), 120, quiet=True)
         wait(partial(self._drop_the_past, api), 120, quiet=True)
         for request in self._stack.requests("depot", DepotRequest)[:1]:
             own = self._orders[self._first.host.name]
@@ -194,6 +199,12 @@ class _Restore:
                 faults.append(str(failure))
         return faults
 
+    def resume_upgrades(self) -> None:
+        api = Api.of_kubeconfig(self._admin)
+        for manifest, manager in self._stack.objects():
+            if manifest["kind"] == "OSUpgrade":
+                wait(partial(api.apply, manifest, manager), 120, quiet=True)
+
 
 def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
     restore = _Restore(stack)
@@ -205,7 +216,9 @@ def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
     log.info("applying monok8s's own objects")
     restore.mend_objects(plan)
     log.info("joining the other devices")
-    if faults := restore.bring_in_devices(plan.backup.pki["ca.crt"]):
+    faults = restore.bring_in_devices(plan.backup.pki["ca.crt"])
+    restore.resume_upgrades()
+    if faults:
         raise Failure(
             f"the cluster is restored, but not every worker is back: {'; '.join(faults)}. One that was a member of "
             "the restored cluster returns by itself; raise the `generation` of any other"

@@ -213,6 +213,9 @@ def advance(world: World, node: Node, selected: Collection[str], *, wanted: bool
     # After a retry of the last check, the status still tells of the halt.
     if progress.phase == Phase.FAILED and progress.status.observed_retry_nonce == spec.attempt_nonce:
         return _halt(world, spec, progress.status.failure_reason)
+    # After a restore, a Node tells of the backup's release until its host corrects it.
+    if spec.step in (Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN) and str(node.release) == spec.path[0]:
+        return _call_off(world, spec, f"{node.name} runs {spec.path[0]} already")
     if wanted or spec.step == Step.BOOT:
         return _STEPS[spec.step](world, node, progress, selected)
     if spec.step == Step.CHECK_AFTER:
