@@ -13,10 +13,11 @@ from urllib.parse import urlsplit
 import yaml
 
 from monok8s.host import files, paths, transfer
-from monok8s.host.process import CommandFailure, run
+from monok8s.host.process import CommandFailure, run, succeeds
 from monok8s.host.transfer import Unreachable
 from monok8s.host.waiting import wait
 from monok8s.model import staticpod
+from monok8s.model.backups import API_SERVER_PROCESS, ETCD_PROCESS
 from monok8s.model.errors import Failure
 from monok8s.model.etcddb import CONFIGURATION_KEY
 from monok8s.model.pacing import Fsyncs, fsyncs_in
@@ -51,6 +52,27 @@ def set_flags(values: Mapping[str, str]) -> bool:
 
 def forbid_new_cluster() -> bool:
     return set_flags(NO_NEW_CLUSTER)
+
+
+def runs() -> bool:
+    return succeeds("pgrep", "--full", ETCD_PROCESS)
+
+
+def _end(signal: str) -> bool:
+    found = succeeds("pkill", f"-{signal}", "--full", ETCD_PROCESS)
+    wait(lambda: "etcd does not stop" if runs() else None, 30, interval=0.2, quiet=True)
+    return found
+
+
+def stop_with_api_server() -> bool:
+    """For when the kubelet is stopped. Returns whether etcd ran, and ended in order."""
+    # Its open watches would keep it, and etcd, for a minute.
+    succeeds("pkill", "-KILL", "--full", API_SERVER_PROCESS)
+    try:
+        return _end("TERM")
+    except Failure:
+        _end("KILL")
+        return False
 
 
 def peer_url(address: str) -> str:

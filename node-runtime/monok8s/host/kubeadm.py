@@ -124,7 +124,7 @@ def _begin(machine: Machine, *, joined: bool = False) -> None:
 
 
 def _forbid_new_cluster() -> None:
-    """Only now that etcd has data can it start with that flag. The kubelet restarts it."""
+    """Only now that etcd has data can it start with that flag."""
 
     def missing() -> str | None:
         if not succeeds("pgrep", "--full", f"^etcd .*--data-dir={paths.ETCD} .*--initial-cluster-state=existing"):
@@ -134,6 +134,10 @@ def _forbid_new_cluster() -> None:
         return None
 
     if etcd.forbid_new_cluster():
+        # Left to itself, the kubelet would first wait a minute for an API server that has no etcd.
+        services.stop("kubelet")
+        etcd.stop_with_api_server()
+        services.start("kubelet")
         wait(missing, 300, quiet=True)
 
 

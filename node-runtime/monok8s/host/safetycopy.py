@@ -5,11 +5,8 @@ import os
 
 from monok8s.host import backups, etcd, files, kubeadm, paths, planefiles, services, virtualip
 from monok8s.host.machine import Machine
-from monok8s.host.process import run, succeeds
-from monok8s.host.waiting import wait
-from monok8s.model.backups import API_SERVER_PROCESS, ETCD_PROCESS
+from monok8s.host.process import run
 from monok8s.model.bolt import Damaged
-from monok8s.model.errors import Failure
 
 log = logging.getLogger(__name__)
 
@@ -21,21 +18,11 @@ def _stop_control_plane() -> bool:
         services.stop(service)
     paths.BOOTSTRAPPED.unlink(missing_ok=True)
     kubeadm.end_strays()
-    # Its open watches would keep it, and etcd, for a minute.
-    succeeds("pkill", "-KILL", "--full", API_SERVER_PROCESS)
-    if succeeds("pkill", "-TERM", "--full", ETCD_PROCESS):
+    if etcd.runs():
         stopped.unlink(missing_ok=True)
-        try:
-            wait(_etcd_runs, 30, interval=0.2, quiet=True)
-            files.write(stopped, "")
-        except Failure:
-            succeeds("pkill", "-KILL", "--full", ETCD_PROCESS)
-            wait(_etcd_runs, 30, interval=0.2, quiet=True)
+    if etcd.stop_with_api_server():
+        files.write(stopped, "")
     return stopped.exists()
-
-
-def _etcd_runs() -> str | None:
-    return "etcd does not stop" if succeeds("pgrep", "--full", ETCD_PROCESS) else None
 
 
 def keep(machine: Machine) -> str:
