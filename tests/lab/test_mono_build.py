@@ -174,7 +174,8 @@ def test_the_kernel_starts_the_flashed_root_and_loads_its_modules(board_itb, bun
     """QEMU has no LS1046A, so the kernel gets QEMU's device tree, disk and network."""
     shell(board_itb, "dumpimage -T flat_dt -p1 -o kernel.gz board.itb && dumpimage -T flat_dt -p2 -o ramdisk board.itb")
     disk = qemu.blank_disk(tmp_path / "emmc.img", EMMC_SECTORS * SECTOR)
-    flash_onto(disk, bundle, management_iface="eth0", management_cidr=f"{qemu.GUEST}/24")
+    # The board keeps the first five names for its own ports.
+    flash_onto(disk, bundle, management_iface="eth5", management_cidr=f"{qemu.GUEST}/24")
     linux = (*map(board_itb.with_name, ("kernel.gz", "ramdisk")), "console=ttyAMA0 monok8s.disk=vda monok8s.slot=A")
     with qemu.Machine(folder.board, disk, linux=linux) as machine:
         assert machine.expect(STARTING, SLOW)["release"] == bundle.manifest.id
