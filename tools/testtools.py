@@ -30,6 +30,7 @@ PACKAGES = {
     "mkenvimage": "u-boot-tools",
     "mkfs.ext4": "e2fsprogs",
     "mkimage": "u-boot-tools",
+    "nft": "nftables",
     "sfdisk": "fdisk",
     "skopeo": "skopeo",
     "sshd": "openssh-server",

@@ -4,7 +4,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from monok8s.host import cilium, components, etcd, files, journal, paths, podcheck, ports, services, trial, waiting
+from monok8s.host import (
+    apistart,
+    cilium,
+    components,
+    etcd,
+    files,
+    journal,
+    paths,
+    podcheck,
+    ports,
+    services,
+    trial,
+    waiting,
+)
 from node.rig import move_paths
 
 
@@ -22,7 +35,7 @@ def gate(monkeypatch, tmp_path):
         "sshd": (trial, "_sshd_missing"),
         "kubelet": (trial, "_kubelet_missing"),
         "etcd": (etcd, "unready"),
-        "api": (trial, "_api_server_missing"),
+        "api": (apistart, "unready"),
         "node": (trial, "_node_missing"),
         "cilium": (cilium, "unready"),
         "network": (podcheck.PodNetwork, "missing"),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from monok8s.host import (
+    apistart,
     care,
     cilium,
     console,
@@ -23,7 +24,6 @@ from monok8s.host import (
     renewal,
     repair,
     runtime,
-    services,
     settings,
     trial,
     virtualip,
@@ -115,7 +115,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "virtual-ip": virtualip.start,
     "cluster": forming.form_or_join,
     "control-plane": trial.start_new_control_plane,
-    "kubelet": lambda _: services.start("kubelet"),
+    "kubelet": apistart.start_kubelet,
     "gate": trial.gate,
     "commit": trial.commit,
     "reach-cluster": _reach_cluster,

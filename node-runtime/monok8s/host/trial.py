@@ -10,6 +10,7 @@ from functools import partial
 import yaml
 
 from monok8s.host import (
+    apistart,
     checkpoint,
     cilium,
     components,
@@ -28,7 +29,7 @@ from monok8s.host import (
 from monok8s.host import disk as disks
 from monok8s.host.machine import Machine
 from monok8s.host.waiting import wait
-from monok8s.model import etcdupgrade, names
+from monok8s.model import etcdupgrade
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Journal, Recovery, Stage, recovery
 from monok8s.model.kubeadm import etcd_version, with_release
@@ -142,16 +143,6 @@ def _kubelet_missing() -> str | None:
     return None
 
 
-def _api_server_missing(machine: Machine) -> str | None:
-    try:
-        # Each kubectl takes processor time from the server that it is waiting for.
-        socket.create_connection((machine.config.address, names.API_PORT), timeout=5).close()
-        kubectl.as_admin("get", "--raw", "/readyz", f"--server=https://{machine.config.address}:{names.API_PORT}")
-    except (Failure, OSError):
-        return "it is not ready"
-    return None
-
-
 def _node_missing(machine: Machine) -> str | None:
     try:
         node = kubectl.own_node(machine)
@@ -191,7 +182,7 @@ def gate(machine: Machine) -> None:
         "kubelet": _kubelet_missing,
     }
     if machine.config.is_control_plane:
-        checks |= {"etcd": etcd.unready, "kube-apiserver": partial(_api_server_missing, machine)}
+        checks |= {"etcd": etcd.unready, "kube-apiserver": partial(apistart.unready, machine)}
         _pass(checks)
         if _node_missing(machine) == _UNREPORTED:
             # It has called in vain while the API server started, and now waits up to half a minute between tries.
