@@ -93,8 +93,9 @@ def test_an_owned_field_and_an_unknown_feature_gate_are_refused_at_preview(clust
 
 
 def start_name_server(cluster):
-    """On cp1. Returns its address."""
-    upstream = address(cluster, "cp1")
+    """On cp1, but not at its own address, which is its name server already. Returns the address."""
+    upstream = address(cluster, "cp1").rpartition(".")[0] + ".200"
+    cluster.ssh("cp1", f"ip address replace {upstream}/32 dev lo")
     put(cluster, "cp1", "/tmp/nameserver.py", Path(nameserver.__file__).read_text())
     cluster.ssh("cp1", f"setsid python3 /tmp/nameserver.py {upstream} /tmp/away >/dev/null 2>&1 </dev/null &")
     return upstream
