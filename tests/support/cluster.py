@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import threading
-import time
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -42,15 +41,14 @@ def assert_cluster_runs(workstation, version, **slots):
 
 def eventually_runs(workstation, version, **slots):
     """For pods that a rollback or a power cut has restarted, and that no rollout waits for."""
-    deadline = time.monotonic() + 300
-    while True:
-        try:
-            assert [name for name in slots if not workstation.device_status(name).get("bootstrapped")] == []
-            return assert_cluster_runs(workstation, version, **slots)
-        except AssertionError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(1)
+
+    def settled():
+        pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
+        started = all(workstation.device_status(name).get("bootstrapped") for name in slots)
+        return started and len(pods) == expected_system_pods(slots) and all(map(is_ready, pods))
+
+    eventually(settled, "every system pod is Ready")
+    assert_cluster_runs(workstation, version, **slots)
 
 
 def pods_run_since(workstation, moment):
