@@ -4,7 +4,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from monok8s.host import checkpoint, etcd, files, journal, kubeadm, paths, trial
+from monok8s.host import apistart, checkpoint, etcd, files, journal, kubeadm, paths, services, trial
 from monok8s.model.errors import Failure
 from monok8s.model.journal import Journal, Stage
 from monok8s.model.layout import Slot
@@ -53,3 +53,15 @@ def test_a_member_that_is_too_old_fails_before_anything_is_changed(start):
 def test_any_other_goes_on(start, running, configured, several):
     with pytest.raises(Started):
         start(running, configured, several)
+
+
+def test_clients_are_held_back_from_an_api_server_that_starts_after_the_kubelet(start, rig, monkeypatch):
+    for name in ("renew_certificates", "write_etcd_manifest"):
+        monkeypatch.setattr(kubeadm, name, lambda *_: None)
+    monkeypatch.setattr(journal, "update", lambda **_: None)
+    monkeypatch.setattr(trial, "_pass", lambda _: None)
+    monkeypatch.setattr(services, "start", rig.done.append)
+    monkeypatch.setattr(apistart, "hold_clients", lambda _: rig.done.append("held"))
+    monkeypatch.setattr(kubeadm, "write_control_plane_manifests", lambda *_: rig.done.append("kube-apiserver"))
+    start("3.5.26-0", "3.5.26-0", several=False)
+    assert rig.done == ["kubelet", "held", "kube-apiserver"]

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cryptography import x509
 
-from monok8s.host import certificates, chores, clock, files, kubectl, paths, renewal, revival
+from monok8s.host import apistart, certificates, chores, clock, files, kubectl, paths, renewal, revival
 from monok8s.model import names
 from monok8s.model.certificates import clock_behind
 from monok8s.model.errors import Failure
@@ -54,6 +54,14 @@ def test_certificates_that_are_due_keep_all_but_their_dates(rig, authorities, le
         assert certificates.file_of(name).stat().st_mode & 0o777 == 0o600
     assert paths.ADMIN_CONF.read_text().endswith("\n  client-key-data: a2V5\n")
     assert rig.done == ["pkill"]
+
+
+def test_clients_are_held_back_from_the_restarted_api_server(rig, authorities, monkeypatch):
+    control_plane(authorities, 10)
+    monkeypatch.setattr(renewal, "succeeds", lambda program, *_: program == "pkill")
+    monkeypatch.setattr(apistart, "hold_clients", lambda _: rig.done.append("held"))
+    renewal.tend(rig.machine)
+    assert rig.done == ["held"]
 
 
 @pytest.mark.parametrize("left", [100, 500], ids=["fresh", "still to come"])

@@ -51,9 +51,14 @@ def _open_when_ready(machine: Machine) -> None:
     open_port()
 
 
+def hold_clients(machine: Machine) -> None:
+    """Call it just before the API server starts. The port opens once the server is ready."""
+    with care.tolerating("hold back the API server's clients"):
+        close_port(_LONGEST)
+        threading.Thread(target=_open_when_ready, args=(machine,)).start()
+
+
 def start_kubelet(machine: Machine) -> None:
     if machine.config.is_control_plane and not services.is_started("kubelet"):
-        with care.tolerating("hold back the API server's clients"):
-            close_port(_LONGEST)
-            threading.Thread(target=_open_when_ready, args=(machine,)).start()
+        hold_clients(machine)
     services.start("kubelet")

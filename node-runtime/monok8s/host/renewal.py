@@ -6,7 +6,7 @@ import ssl
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from monok8s.host import certificates, clock, files, journal, kubeadm, kubectl, paths, revival, services
+from monok8s.host import apistart, certificates, clock, files, journal, kubeadm, kubectl, paths, revival, services
 from monok8s.host.machine import Machine
 from monok8s.host.process import succeeds
 from monok8s.host.waiting import wait_openly
@@ -53,7 +53,8 @@ def _renew_control_plane(machine: Machine) -> None:
         file = certificates.file_of(leaf.name)
         certificates.put(file, certificates.signed_again(certificates.pem_in(file), authority_of(leaf.name), _DAYS))
     # The kubelet starts them again. The API server's open watches would keep it for a minute, serving nobody.
-    succeeds("pkill", "-KILL", "--full", _RESTARTED)
+    if succeeds("pkill", "-KILL", "--full", _RESTARTED):
+        apistart.hold_clients(machine)
 
 
 def _revive_kubelet(machine: Machine) -> None:

@@ -124,6 +124,8 @@ def start_new_control_plane(machine: Machine) -> None:
         services.start("kubelet")
         _pass({"kubelet": _kubelet_missing, "etcd": etcd.unready})
         journal.update(etcd_served=True)
+        # The kubelet runs already, so the API server starts as soon as its manifest is there.
+        apistart.hold_clients(machine)
     kubeadm.write_control_plane_manifests(machine, cluster)
 
 
