@@ -3,7 +3,7 @@
 # The builder holds the workstation's CA certificates, so no shipped stage may descend from it.
 # The builder's stages run on the workstation's processor, and those from `base` on ARCHITECTURE's, under emulation.
 ARG BUILDER
-# Local images with files under /additions: see components/monok8s_pulumi/workstation/additions.py.
+# Local images with files under /additions: see components/monok8s_pulumi/build/additions.py.
 ARG OVERLAY=no-additions
 ARG PRELOAD=no-additions
 ARG CLUSTER=cluster-tree

@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from monok8s.model import bootstate, layout
+from monok8s.boot.rules import bootstate, layout
+from monok8s.model.slot import Slot
 
 tree = Path(sys.argv[1])
 records = layout.fixed("bootstate").start
@@ -13,6 +14,6 @@ constants = {
     "STATE_SECTORS": " ".join(str((records + copy) // layout.SECTOR) for copy in bootstate.COPIES),
 }
 (tree / "constants").write_text("".join(f"{name}='{value}'\n" for name, value in constants.items()))
-for slot in layout.Slot:
+for slot in Slot:
     (tree / f"bad{slot}").write_bytes(bootstate.bad_mark(slot))
     (tree / f"bad{slot}.sector").write_text(str(bootstate.BAD[slot] // layout.SECTOR))

@@ -1,7 +1,7 @@
 # A board's kernel, cross-compiled. The targets are kernel, and these, which compile no kernel: config, tree, and
 # tree-check, which gives what dtbs_check says of the tree.
 ARG BUILDER
-# A local image with the board's inputs under /additions: see components/monok8s_pulumi/workstation/kernel.py.
+# A local image with the board's inputs under /additions: see components/monok8s_pulumi/build/kernel.py.
 ARG INPUTS
 
 FROM ${INPUTS} AS inputs

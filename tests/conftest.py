@@ -7,7 +7,7 @@ import pytest
 
 from tools import testtools
 
-LAB = Path(__file__).parent / "lab"
+LAB = Path(__file__).parent / "e2e"
 # A lab test may have to build a kernel first. The limit of the others is in pyproject.toml.
 LAB_SECONDS = 90 * 60
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from monok8s.host import bootstrap
+from monok8s.init import bootstrap
 from monok8s_pulumi import node_reference
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import cache
 from tools import dockercontext, engine, login, places, plugins, state
 from tools.console import SetupError
@@ -79,7 +79,7 @@ def select_kubeconfig(stack: str) -> Path:
 
 def select_keys() -> None:
     # Slow to import, and only this needs it.
-    from monok8s_pulumi.cli import keyring
+    from monok8s_pulumi.standalone import keyring
 
     # `activate` runs this in the checkout, and the shell may be anywhere.
     file = Path(os.environ.get("OLDPWD") or ".", os.environ[KEYS]).absolute()

@@ -11,8 +11,8 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import project
 from tools import files, places
 from tools.console import SetupError, say

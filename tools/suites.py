@@ -8,9 +8,7 @@ from dataclasses import dataclass
 _FAILED, _NONE_COLLECTED = 1, 5
 # Each worker starts an API server of its own.
 _MOST_WORKERS = 8
-# The rest of tests/ is made to run Pulumi, an API server or the set-up.
-_UNIT = ("config", "formats", "image", "kernel", "node", "workstation", "test_docs.py")
-_OUTSIDE_THE_LAB = ("tests", "--ignore=tests/lab")
+_OUTSIDE_THE_LAB = ("tests", "--ignore=tests/e2e")
 _RESUMABLE = ("-p", "support.results")
 
 
@@ -27,11 +25,11 @@ class Suite:
 
 
 SUITES = {
-    "test-unit": Suite("test", (Part((*(f"tests/{name}" for name in _UNIT), "-m", "not slow and not full"), True),)),
+    "test-unit": Suite("test", (Part(("tests/unit", "tests/test_docs.py", "-m", "not slow and not full"), True),)),
     "test": Suite("test", (Part((*_OUTSIDE_THE_LAB, "-m", "not full"), True),)),
-    "test-lab": Suite("everything", (Part(("tests/lab", "-m", "not full"), False),)),
+    "test-lab": Suite("everything", (Part(("tests/e2e", "-m", "not full"), False),)),
     "test-full": Suite(
-        "test-full", (Part((*_RESUMABLE, *_OUTSIDE_THE_LAB), True), Part((*_RESUMABLE, "tests/lab"), False))
+        "test-full", (Part((*_RESUMABLE, *_OUTSIDE_THE_LAB), True), Part((*_RESUMABLE, "tests/e2e"), False))
     ),
 }
 

@@ -20,8 +20,8 @@ def _checksum_in(listing: str, name: str) -> str | None:
 
 def _download(tool: str, pin: dict[str, str]) -> Path:
     # A finished set-up should not pay for these imports.
-    from monok8s.model.errors import Failure
-    from monok8s_pulumi.workstation import downloads
+    from monok8s.base.errors import Failure
+    from monok8s_pulumi.build.fetch import downloads
 
     url, fix = pin["url"], f"Check the network and run it again, or put your own {tool} on the PATH."
     say(f"Fetching {tool}")

@@ -2,7 +2,7 @@
 
 import sys
 
-from monok8s_pulumi import sources
+from monok8s_pulumi.workstation import sources
 
 
 def main() -> None:

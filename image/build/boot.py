@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fit
 
-from monok8s.model import uboot
+from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.board import Board
 
 _BLOCK = 4096

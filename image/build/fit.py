@@ -5,11 +5,11 @@ import itertools
 import tempfile
 from pathlib import Path
 
-from monok8s.host.process import Word, run
-from monok8s.model import uboot
+from monok8s.base.errors import Failure
+from monok8s.base.process import Word, run
+from monok8s.base.units import MIB
+from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.board import Board
-from monok8s.model.errors import Failure
-from monok8s.model.layout import MIB
 
 _ARCHITECTURES = {"arm64": "arm64", "amd64": "x86_64"}
 

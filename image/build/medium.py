@@ -16,9 +16,10 @@ import cpio
 import fit
 import msgspec
 
-from monok8s.model import layout, uboot
+from monok8s.base.units import MIB
+from monok8s.boot.rules import layout
+from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.board import Board
-from monok8s.model.layout import MIB
 
 KERNEL, INSTALLER = Path("/parts/kernel"), Path("/parts/installer.img")
 

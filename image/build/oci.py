@@ -1,6 +1,6 @@
 """Writes OCI archives. The same files give the same archive.
 
-monok8s_pulumi.workstation.oci is a link to this file, so it may import the standard library only.
+monok8s_pulumi.build.fetch.oci is a link to this file, so it may import the standard library only.
 """
 
 import hashlib

@@ -25,11 +25,13 @@ import sbom
 import timeless
 import wire
 
-from monok8s.model import names, uboot
+from monok8s.base.errors import Failure
+from monok8s.boot.uboot import scripts as uboot
+from monok8s.model import names
 from monok8s.model.board import Board
-from monok8s.model.errors import Failure
 from monok8s.model.flavor import Flavor
-from monok8s.model.release import Attachment, Image, Manifest, ReleaseInfo
+from monok8s.model.release import Image, ReleaseInfo
+from monok8s.release.rules.manifest import Attachment, Manifest
 
 SOURCE = Path(__file__).resolve().parents[1]
 SERVICES = ("sshd", "bootstrap")

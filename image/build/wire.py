@@ -6,8 +6,8 @@ from pathlib import Path
 
 import zstandard
 
-from monok8s.model import chunks
-from monok8s.model.release import IndexPlace, SlotImage
+from monok8s.release.rules import chunks
+from monok8s.release.rules.manifest import IndexPlace, SlotImage
 
 _LEVEL = 6
 # A frame that zstd passes over, and its size.

@@ -1,1 +1,1 @@
-"""All that runs on a node. `model` decides, `host` and `cluster` act, `cli` is `ctl`."""
+"""All that runs on a node. CONTRIBUTING.md has a map of the packages."""

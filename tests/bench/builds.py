@@ -4,7 +4,7 @@ import secrets
 
 from bench.figures import Figure
 from bench.main_job import empty_caches, timed
-from support.workstation import Workstation
+from support.lab.workstation import Workstation
 
 NEEDS_EMPTY_CACHES = True
 
@@ -17,7 +17,7 @@ def _both(folder):
         workstation.make("venv")
         workstation.run(".venv/bin/python", "-m", "tools", "run", "release", "true")
         full = timed(lambda: workstation.make("release"))
-        with (workstation.checkout / "node-runtime/monok8s/host/leds.py").open("a") as source:
+        with (workstation.checkout / "node-runtime/monok8s/hardware/leds.py").open("a") as source:
             source.write(f"CHANGE = {secrets.token_hex()!r}\n")
         return timed(lambda: workstation.make("release")), full
 

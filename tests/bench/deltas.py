@@ -12,35 +12,42 @@ import sys
 from pathlib import Path
 
 from bench.figures import Figure
-from monok8s.host import files
-from monok8s.model import layout
-from monok8s.model.release import Manifest
-from monok8s_pulumi.workstation import export, patching
+from monok8s.base import files
+from monok8s.boot.rules import layout
+from monok8s.model.slot import Slot
+from monok8s.release.rules.manifest import Manifest
+from monok8s_pulumi.build import export, patching
 from support import packed
 from support.bundles import output
 from support.depot import serving
-from support.workstation import Workstation
+from support.lab.workstation import Workstation
 
 MB = 1e6
 _BUILD = """
 import sys
 from monok8s.model.versions import Version
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import bundles, recipe
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.build import recipe
 print(bundles.built(recipe.Recipe.of(Version.parse(sys.argv[1]), ImageConfig()), "lab"))
 """
 _STAGE = r"""
 import re, sys
 from pathlib import Path
-from monok8s.host import assembly, disk, pacing, transfer
-from monok8s.host.slotwriter import SlotWriter
-from monok8s.model import documents, layout
-from monok8s.model.release import Manifest
+from monok8s.upgrade.host import assembly
+from monok8s.boot import disk
+from monok8s.upgrade.host import pacing
+from monok8s.base import http
+from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.base import documents
+from monok8s.boot.rules import layout
+from monok8s.model.slot import Slot
+from monok8s.release.rules.manifest import Manifest
 
 url, pace = sys.argv[2], pacing.Pace("fast")
-manifest = documents.decode(transfer.fetch(f"{url}/manifest.json"), Manifest, url)
+manifest = documents.decode(http.fetch(f"{url}/manifest.json"), Manifest, url)
 with disk.opened(Path(sys.argv[1])) as opened:
-    for (image, own), (_, idle) in zip(manifest.placed(layout.Slot.A), manifest.placed(layout.Slot.B)):
+    for (image, own), (_, idle) in zip(manifest.placed(Slot.A), manifest.placed(Slot.B)):
         writers = (SlotWriter(opened, partition, pace) for partition in (own, idle))
         patch = f"{url}/patch" * (image is manifest.root)
         assembly.write(image, f"{url}/{image.file}", patch, *writers, lambda chunks, _: chunks)
@@ -53,7 +60,7 @@ def _manifest(bundle):
 
 
 def _unpacked(bundle, scratch):
-    for image, partition in _manifest(bundle).placed(layout.Slot.A):
+    for image, partition in _manifest(bundle).placed(Slot.A):
         export.unpack(bundle, image, scratch / "image")
         yield scratch / "image", partition
 
@@ -97,7 +104,7 @@ def _bundles(folder):
     try:
         found = {version: built(version) for version in ("1.33.4", "1.34.0", "1.34.3")}
         # More than a block, so that all that follows it in the root moves.
-        with (workstation.checkout / "node-runtime/monok8s/host/leds.py").open("a") as source:
+        with (workstation.checkout / "node-runtime/monok8s/hardware/leds.py").open("a") as source:
             source.write(f"CHANGE = {random.Random(0).randbytes(2500).hex()!r}\n")
         return found | {"changed": built("1.34.3")}
     finally:

@@ -25,10 +25,15 @@ _ZERO = "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4M count=400 oflag=direct co
 _WRITE = """
 import os, subprocess, sys, time
 from pathlib import Path
-from monok8s.host import disk, files, pacing, paths, transfer
-from monok8s.host.slotwriter import SlotWriter
-from monok8s.model import layout
-from monok8s.model.release import Manifest
+from monok8s.boot import disk
+from monok8s.base import files
+from monok8s.upgrade.host import pacing
+from monok8s.base import paths
+from monok8s.base import http
+from monok8s.base import streams
+from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.boot.rules import layout
+from monok8s.release.rules.manifest import Manifest
 
 bundle, profile = Path(sys.argv[1]), sys.argv[2]
 root = files.load(bundle / "manifest.json", Manifest).root
@@ -40,7 +45,7 @@ for line in Path("/proc", agent, "cgroup").read_text().splitlines():
 began = time.time()
 with disk.opened(paths.DISK) as opened, (bundle / root.file).open("rb") as stream:
     writer = SlotWriter(opened, layout.fixed("rootfsB"), pacing.Pace(profile))
-    writer.write_image(root, transfer.take(stream, root.file_size))
+    writer.write_image(root, streams.take(stream, root.file_size))
 assert writer.written > root.size * 0.8
 print(began, time.time())
 """

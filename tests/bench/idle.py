@@ -8,7 +8,7 @@ import time
 
 from bench import lab
 from bench.figures import Figure
-from support.cluster import eventually_runs
+from support.lab.cluster import eventually_runs
 
 _SETTLING, _IDLE_TIME = 120, 600
 _WRITTEN = r"""

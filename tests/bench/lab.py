@@ -4,9 +4,9 @@ import json
 import time
 from contextlib import contextmanager
 
-from support import workstation as workstations
-from support.cluster import eventually_runs
-from support.workstation import eventually
+from support.lab import workstation as workstations
+from support.lab.cluster import eventually_runs
+from support.lab.workstation import eventually
 
 OLD, NEW = "1.33.4", "1.34.3"
 DEPOT = "/var/lib/monok8s-depot"

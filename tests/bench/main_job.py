@@ -11,13 +11,13 @@ from datetime import datetime
 from pathlib import Path
 
 from bench.figures import Figure
-from support.workstation import Workstation, eventually
+from support.lab.workstation import Workstation, eventually
 
 NEEDS_EMPTY_CACHES = True
 ENGINE = "monok8s-bench"
 BUILD_NEXT = (
     "from monok8s.model.versions import Version; from monok8s_pulumi.config import ImageConfig;"
-    "from monok8s_pulumi.workstation import bundles, recipe;"
+    "from monok8s_pulumi.build import bundles, recipe;"
     "bundles.ensure_image(recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root('lab'))"
 )
 

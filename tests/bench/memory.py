@@ -12,7 +12,7 @@ from bench.figures import Figure
 _SAMPLE = r"""
 import re, subprocess, sys, time
 from pathlib import Path
-from monok8s.host import paths
+from monok8s.base import paths
 
 def family(pid):
     children = (child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split())

@@ -19,9 +19,9 @@ from statistics import median
 
 from bench import lab, plot
 from bench.figures import Figure
-from support.client import Client
-from support.cluster import progress
-from support.workstation import ROOT, eventually, is_ready
+from support.lab.client import Client
+from support.lab.cluster import progress
+from support.lab.workstation import ROOT, eventually, is_ready
 
 PLOT = ROOT / "out/outage.svg"
 _EVERY = 0.1
@@ -32,8 +32,13 @@ _PROGRESS = "/apis/monok8s.io/v1alpha1/namespaces/monok8s-system/osupgradeprogre
 _PREPARE_STOCK = f"""
 import subprocess
 from pathlib import Path
-from monok8s.host import containerd, etcd, files, kubeadm, kubectl, paths
-from monok8s.model.kubeadm import with_release
+from monok8s.runtime import containerd
+from monok8s.etcd import client as etcd
+from monok8s.base import files
+from monok8s.cluster import kubeadm
+from monok8s.kube import kubectl
+from monok8s.base import paths
+from monok8s.cluster.rules.kubeadm import with_release
 from monok8s.model.release import ReleaseInfo
 import json, yaml
 

@@ -14,8 +14,8 @@ import time
 from bench import lab
 from bench.figures import Figure
 from bench.main_job import timed
-from components.engine import Checkout, NodeList
-from components.mocked import KEYS_TEXT
+from integration.components.engine import Checkout, NodeList
+from integration.components.mocked import KEYS_TEXT
 
 _BARE = """
 import importlib, json, pulumi

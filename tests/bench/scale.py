@@ -12,13 +12,13 @@ import sys
 import time
 from pathlib import Path
 
-from api import manifests
-from api.client import UPGRADES
-from api.cluster import Cluster
-from api.servers import Servers
-from api.simulated import Device, node
 from bench.figures import Figure
-from support.workstation import eventually
+from integration.api import manifests
+from integration.api.client import UPGRADES
+from integration.api.cluster import Cluster
+from integration.api.servers import Servers
+from integration.api.simulated import Device, node
+from support.lab.workstation import eventually
 
 SMALL, LARGE = 50, 500
 _MEASURES = (("Requests", ""), ("The controller's peak", "MiB"), ("The controller's processor", "s"), ("Time", "s"))

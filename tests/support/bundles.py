@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import pytest
 
-from monok8s.model import documents, names
-from monok8s.model.release import Manifest, SlotImage
+from monok8s.base import documents
+from monok8s.model import names
+from monok8s.release.rules.manifest import Manifest, SlotImage
 from tools import testtools
 
 PATH = testtools.search_path()

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
 
-from monok8s.host import paths
+from monok8s.base import paths
 
 LARGE = 1 << 20
 

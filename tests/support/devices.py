@@ -3,9 +3,10 @@
 import shlex
 import subprocess
 
-from monok8s.host import paths, rendering, settings
-from monok8s.model.errors import Failure
-from node.rig import move_paths
+from monok8s.base import paths
+from monok8s.base.errors import Failure
+from monok8s.config import rendering, settings
+from unit.node.rig import move_paths
 
 
 def move_node(monkeypatch, root):

@@ -5,8 +5,9 @@ import subprocess
 
 import yaml
 
-from monok8s.host import etcd, files, paths
-from monok8s.host.waiting import wait
+from monok8s.base import files, paths
+from monok8s.base.retry import wait
+from monok8s.etcd import client as etcd
 from support.pki import Pair
 from tools import servers
 

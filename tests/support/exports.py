@@ -2,12 +2,14 @@
 
 import pytest
 
-from monok8s.host import files
+from monok8s.base import files
 from monok8s.model import names
 from monok8s.model.versions import Version
+from monok8s_pulumi.build import bundles, images
+from monok8s_pulumi.build.media import medium
+from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import bundles, images, medium, offline
-from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.operations import offline
 from support.bundles import make_bundle
 
 

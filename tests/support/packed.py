@@ -3,9 +3,10 @@
 import importlib.util
 import random
 
-from monok8s.model import documents, names
-from monok8s.model.release import Manifest
-from monok8s_pulumi import sources
+from monok8s.base import documents
+from monok8s.model import names
+from monok8s.release.rules.manifest import Manifest
+from monok8s_pulumi.workstation import sources
 from support.bundles import Bundle, output
 
 _spec = importlib.util.spec_from_file_location("wire", sources.ROOT / "image/build/wire.py")

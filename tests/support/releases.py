@@ -1,8 +1,8 @@
 """A release as its root describes it, with no files behind it."""
 
 from monok8s.model.release import Image, ReleaseInfo
-from monok8s_pulumi import boards
-from support import mono
+from monok8s_pulumi.workstation import boards
+from support.build import mono
 
 VPP_BOARD = str(mono.vpp_board())
 

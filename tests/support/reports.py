@@ -2,11 +2,12 @@
 
 from datetime import UTC, datetime, timedelta
 
-from monok8s.model.backups import Schedule, Snapshot
-from monok8s.model.certificates import Certificate
-from monok8s.model.layout import GIB, MIB
-from monok8s.model.quorum import Member
-from monok8s.model.report import Backups, Etcd, Report, Space, Temperature, Wear
+from monok8s.base.units import GIB, MIB
+from monok8s.cluster.rules.certificates import Certificate
+from monok8s.etcd.rules.backups import Schedule, Snapshot
+from monok8s.etcd.rules.quorum import Member
+from monok8s.hardware.rules.sensors import Temperature, Wear
+from monok8s.observe.rules.report import Backups, Etcd, Report, Space
 
 NOW = datetime.now(UTC).replace(microsecond=0)
 

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 import httpx2
 import yaml
 
-from monok8s.host.process import run
-from monok8s.host.waiting import wait
-from monok8s.model.backups import PKI_FILES
+from monok8s.base.process import run
+from monok8s.base.retry import wait
+from monok8s.etcd.rules.backups import PKI_FILES
 from support.pki import Pair
 from tools import servers
 
@@ -27,7 +27,7 @@ def _field(number, content):
 
 
 def config_map(name, data):
-    """tests/api/test_encrypted_backup.py reads those of a real API server."""
+    """tests/integration/api/operations/test_encrypted_backup.py reads those of a real API server."""
     entries = b"".join(_field(2, _field(1, key.encode()) + _field(2, text.encode())) for key, text in data.items())
     return {f"/registry/configmaps/{name}": b"k8s\0" + _field(2, entries)}
 

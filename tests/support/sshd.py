@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tools import files
-from workstation.fakes import KEYS
+from unit.workstation.fakes import KEYS
 
 
 @contextmanager

@@ -5,19 +5,18 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from monok8s.host.status import DeviceStatus
-from monok8s.model.backups import Snapshot
-from monok8s.model.errors import Failure
-from monok8s_pulumi.cli import restore
+from monok8s.base.errors import Failure
+from monok8s.etcd.rules.backups import Snapshot
+from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.cli.table import aligned
-from monok8s_pulumi.steps import planes
-from monok8s_pulumi.steps.etcdnode import EtcdNode
-from monok8s_pulumi.workstation import backupfile, restoreplan
-from monok8s_pulumi.workstation.backupfile import Backup
-from monok8s_pulumi.workstation.restoreplan import Plan
-from monok8s_pulumi.workstation.ssh import Connection, Host
+from monok8s_pulumi.device import backupfile, controlplanes
+from monok8s_pulumi.device.backupfile import Backup
+from monok8s_pulumi.device.etcd import EtcdNode
+from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.operations import restore, restoreplan
+from monok8s_pulumi.operations.restoreplan import Plan
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation.table import aligned
 
 log = logging.getLogger(__name__)
 _OTHER_WAYS = (
@@ -33,13 +32,13 @@ def _hosts(stack: Stack) -> list[Host]:
 
 
 def _holders(stack: Stack) -> list[EtcdNode]:
-    return list(map(EtcdNode, planes.holders(stack.keys, _hosts(stack))))
+    return list(map(EtcdNode, controlplanes.holders(stack.keys, _hosts(stack))))
 
 
 def _stored(stack: Stack) -> list[tuple[EtcdNode, Snapshot]]:
     """Also on those that hold no cluster, as after a restore that was cut short."""
     connections = [Connection(stack.keys, host) for host in _hosts(stack)]
-    said = list(zip(connections, planes.statuses(connections), strict=True))
+    said = list(zip(connections, controlplanes.statuses(connections), strict=True))
     faults = [str(status) for _, status in said if isinstance(status, Failure)]
     if len(faults) == len(said):
         raise Failure("; ".join(faults))

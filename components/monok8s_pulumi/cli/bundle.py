@@ -5,18 +5,19 @@ import logging
 from contextlib import chdir
 from pathlib import Path
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
 from monok8s.model.flavor import Flavor
-from monok8s.model.layout import MIB
 from monok8s.model.versions import ReleaseId, Version
-from monok8s_pulumi import boards
+from monok8s_pulumi.build import aptproxy, archive
+from monok8s_pulumi.build.recipe import Recipe
+from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.cli.table import aligned
 from monok8s_pulumi.config import ConfigError, StackConfig, parse_config
-from monok8s_pulumi.workstation import aptproxy, bundlefile, kubeconfig, offline
-from monok8s_pulumi.workstation.recipe import Recipe
-from monok8s_pulumi.workstation.releaseinputs import Source
+from monok8s_pulumi.operations import offline
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation import boards, kubeconfig
+from monok8s_pulumi.workstation.table import aligned
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def _stops(stack: Stack, recipe: Recipe, given: str | None) -> list[ReleaseId]:
 
 def _export(stack: Stack, arguments: Arguments) -> None:
     file = arguments.file.resolve()
-    bundlefile.require_place(file)
+    archive.require_place(file)
     with chdir(stack.project):
         recipe, board_names = _recipe(_configuration(stack, arguments.kube_version))
         aptproxy.use(recipe.image.apt_proxy)
@@ -85,7 +86,7 @@ def _export(stack: Stack, arguments: Arguments) -> None:
 
 
 def _show(arguments: Arguments) -> None:
-    with bundlefile.opened(arguments.file) as file:
+    with archive.opened(arguments.file) as file:
         file.verify()
     index = file.index
     source = Source.read()

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
-from monok8s.model.errors import Failure
-from monok8s_pulumi.cli import keyring
-from monok8s_pulumi.cli.stack import Stack
+from monok8s.base.errors import Failure
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.standalone import keyring
 
 Arguments = argparse.Namespace
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

@@ -6,22 +6,23 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from monok8s.host import paths
-from monok8s.host.waiting import wait
-from monok8s.model import clusterenv, envfile, names
-from monok8s.model.errors import Failure
+from monok8s.base import envfile, paths
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
+from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
-from monok8s_pulumi.cli.keyring import VARIABLE, Keyring
-from monok8s_pulumi.cli.stack import Stack
 from monok8s_pulumi.config import StackConfig
-from monok8s_pulumi.nostack import buildenv, clusterconfig, layers, stackconfig
+from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.lab import addresses
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.standalone import buildenv, clusterconfig, layers, stackconfig
+from monok8s_pulumi.standalone.keyring import VARIABLE, Keyring
 from monok8s_pulumi.steps import flash, prepare
 from monok8s_pulumi.steps.requests import BuilderRequest, FlashOrder, LabDeviceRequest, LabRequest
-from monok8s_pulumi.workstation import addresses, bundles
-from monok8s_pulumi.workstation.recipe import Recipe
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 _BOOTSTRAP_TIME = 1800

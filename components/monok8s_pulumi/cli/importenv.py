@@ -10,14 +10,13 @@ from typing import Any
 
 import yaml
 
-from monok8s.host import files
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents, files
+from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.nostack import buildenv, clusterconfig, importing, layers
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.standalone import buildenv, clusterconfig, importing, layers
 
 log = logging.getLogger(__name__)
 _CONFIG = re.compile(r"^config: *(?:\{\} *)?(#.*)?\n(?=(?:\s*#.*\n|\s*\n)*( *))", re.MULTILINE)

@@ -9,15 +9,15 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from monok8s.cluster.api import Api, ApiFailure
-from monok8s.host import files
-from monok8s.model import envfile, tokens
-from monok8s.model.errors import Failure
-from monok8s.model.tokens import Stored
-from monok8s_pulumi import sources
+from monok8s.base import envfile, files
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import tokens
+from monok8s.cluster.rules.tokens import Stored
+from monok8s.kube.api import Api, ApiFailure
 from monok8s_pulumi.cli.commands import Arguments, Commands
 from monok8s_pulumi.config.mistakes import quoted
-from monok8s_pulumi.workstation import invitations, kubeconfig
+from monok8s_pulumi.kube import tokens as invitations
+from monok8s_pulumi.workstation import kubeconfig, sources
 
 log = logging.getLogger(__name__)
 _MOST_HOURS, _MOST_SECONDS = 876_000, 3600

@@ -3,26 +3,26 @@ import secrets
 import sys
 import typing
 
+from monok8s.base import files
+from monok8s.base.errors import Failure
 from monok8s.cli import shell
-from monok8s.host import files
-from monok8s.model.errors import Failure
 from monok8s.model.resources import Step
 from monok8s_pulumi.cli import (
     backup,
     bundle,
     devices,
     jointoken,
-    keys,
     media,
     new,
     nodecontrol,
+    observe,
     outdated,
     power,
-    seeing,
-    stackless,
+    standalone,
 )
 from monok8s_pulumi.cli.commands import Arguments, add, group
-from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.operations import keys
+from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps.table import STEPS
 from monok8s_pulumi.workstation import cache, kubeconfig
 
@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
 
     top = group(parser)
     new.add_to(top)
-    seeing.add_to(top)
+    observe.add_to(top)
     outdated.add_to(top)
     ssh = add(top, "ssh", "open a shell on a device, or run a command there", _ssh)
     ssh.add_argument("name", metavar="NAME")
@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: standard input or output")
 
     add(key_commands, "rotate", "make a new key to sign releases with", lambda stack, _: keys.rotate(stack))
-    stackless.add_to(top, key_commands)
+    standalone.add_to(top, key_commands)
 
     lab = group(top.add_parser("lab", help="stand in for a hand on a lab device"))
     add(lab, "power-off", "cut its power", lambda stack, a: stack.lab.power_off(a.name)).add_argument("name")

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from monok8s.host import files
-from monok8s.model import uboot
-from monok8s.model.errors import Failure
-from monok8s.model.install import Seed
-from monok8s.model.layout import MIB
-from monok8s_pulumi.boards import BoardFolder
+from monok8s.base import files
+from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
+from monok8s.boot.uboot import scripts as uboot
+from monok8s.install.rules.install import Seed
+from monok8s_pulumi.build.media import medium, recovery, stick
 from monok8s_pulumi.cli import bundle, proxy, release, seed
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.config import network
-from monok8s_pulumi.workstation import medium, recovery, stick
+from monok8s_pulumi.config.rules import network
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation.boards import BoardFolder
 
 USB_IMAGE, FIT = "installer.img", uboot.INSTALLER
 # What a stick is held to before the image is built and its size known.

@@ -6,9 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from monok8s.model.errors import Failure
-from monok8s_pulumi import sources
+from monok8s.base.errors import Failure
 from monok8s_pulumi.cli.commands import Commands
+from monok8s_pulumi.workstation import sources
 
 # The name is also a part of the lab's containers' names.
 _NAME = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", re.IGNORECASE)

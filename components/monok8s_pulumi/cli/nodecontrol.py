@@ -1,12 +1,12 @@
 """`monok8s node-control`: builds and pushes the image of the agent and the controller, with no stack."""
 
+from monok8s.base.errors import Failure
 from monok8s.model.board import Architecture
-from monok8s.model.errors import Failure
+from monok8s_pulumi.build import nodecontrol
 from monok8s_pulumi.cli import proxy
 from monok8s_pulumi.cli.commands import Arguments, Commands, group
 from monok8s_pulumi.cli.seed import option
-from monok8s_pulumi.config import building
-from monok8s_pulumi.workstation import nodecontrol
+from monok8s_pulumi.config.rules import building
 
 
 def _architectures(given: list[str]) -> list[Architecture]:

@@ -2,11 +2,11 @@
 
 import typing
 
+from monok8s.base.errors import Failure
 from monok8s.cli import shell
-from monok8s.model.errors import Failure
+from monok8s_pulumi.build.fetch import newer, pins
 from monok8s_pulumi.cli.commands import Arguments, Commands
-from monok8s_pulumi.cli.table import aligned
-from monok8s_pulumi.workstation import newer, pins
+from monok8s_pulumi.workstation.table import aligned
 
 _SOURCES = typing.get_args(pins.Source)
 

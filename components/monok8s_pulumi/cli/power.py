@@ -3,17 +3,17 @@
 import logging
 from contextlib import suppress
 
-from monok8s.cluster.api import Api
-from monok8s.host.status import DeviceStatus
-from monok8s.host.waiting import wait
-from monok8s.model import quorum
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
+from monok8s.etcd.rules import quorum
+from monok8s.kube.api import Api
 from monok8s.model.nodes import Node
+from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.steps import departure
+from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.steps import removal
 from monok8s_pulumi.workstation import kubeconfig
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 _RETURN_TIME = 900
@@ -23,7 +23,7 @@ def _refuse(api: Api, nodes: list[Node], name: str) -> None:
     if moving := [node for node, progress in api.all_progress().items() if progress.in_flight]:
         raise Failure(f"an upgrade is moving {moving[0]}; wait for it")
     if any(node.name == name and node.control_plane for node in nodes):
-        quorum.require_spare(departure.health_of_planes(nodes), name)
+        quorum.require_spare(removal.health_of_planes(nodes), name)
 
 
 def _drain(api: Api, name: str, *, returns: bool) -> Node | None:
@@ -40,7 +40,7 @@ def _drain(api: Api, name: str, *, returns: bool) -> Node | None:
         api.begin_drain(name, node.boot_id)
     try:
         if node.ready:
-            departure.evict(api, name, returns=returns)
+            removal.evict(api, name, returns=returns)
     except (Failure, KeyboardInterrupt):
         if ours:
             api.end_drain(name)

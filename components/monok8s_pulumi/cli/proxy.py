@@ -3,10 +3,10 @@
 import json
 from contextlib import suppress
 
+from monok8s_pulumi.build import aptproxy
 from monok8s_pulumi.cli.seed import option
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.config import building
-from monok8s_pulumi.workstation import aptproxy
+from monok8s_pulumi.config.rules import building
+from monok8s_pulumi.operations.stack import Stack
 
 
 def use(name: str, text: str) -> None:

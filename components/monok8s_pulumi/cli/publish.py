@@ -4,30 +4,31 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from monok8s.host import depot, signatures
+from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
 from monok8s.model import names
-from monok8s.model.errors import Failure
-from monok8s.model.layout import MIB
-from monok8s.model.release import Catalog, CatalogEntry
 from monok8s.model.versions import ReleaseId
-from monok8s_pulumi import boards
+from monok8s.release import repository, signatures
+from monok8s.release.rules.manifest import Catalog, CatalogEntry
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.build.bundles import Bundle
+from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
-from monok8s_pulumi.cli.stack import Stack
+from monok8s_pulumi.device import uploads
+from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.steps.requests import BuilderRequest
-from monok8s_pulumi.workstation import bundles, uploads
-from monok8s_pulumi.workstation.bundles import Bundle
+from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.recipe import Recipe
-from monok8s_pulumi.workstation.ssh import Connection
 
 
 def _require_own(folder: Path, keys: StackKeys) -> None:
     """A node checks each bundle, so a catalog of mixed keys would fail only in the middle of a rollout."""
     if folder.exists() and not folder.is_dir():
         raise Failure(f"{folder} is not a folder; name one")
-    for bundle in (folder / entry.url for entry in depot.catalog(folder).releases if "://" not in entry.url):
+    for bundle in (folder / entry.url for entry in repository.catalog(folder).releases if "://" not in entry.url):
         try:
             signed, signature = ((bundle / name).read_bytes() for name in (names.MANIFEST, names.SIGNATURE))
             signatures.verified(signed, signature, keys.release.public)
@@ -43,8 +44,8 @@ def _into_folder(bundle: Bundle, folder: Path, keys: StackKeys) -> None:
         if shutil.disk_usage(folder).free < size:
             raise Failure(f"{folder} has no room for {size // MIB} MiB; free some, or name another folder")
 
-    upload = depot.Upload(manifest=bundle.signed, signature=bundle.signature)
-    depot.store(folder, upload, bundle.content, keys.release.public, require_room, bundle.attached)
+    upload = repository.Upload(manifest=bundle.signed, signature=bundle.signature)
+    repository.store(folder, upload, bundle.content, keys.release.public, require_room, bundle.attached)
 
 
 def _into_depot(bundle: Bundle, connection: Connection) -> None:
@@ -73,7 +74,7 @@ def _publish(stack: Stack, arguments: Arguments) -> None:
         _require_own(arguments.folder, keys)
     recipe, board = release.recipe_of(arguments)
     catalogs = [connection.ask(Catalog, "depot", "list") for connection in connections]
-    catalogs += [depot.catalog(arguments.folder)] if arguments.folder else []
+    catalogs += [repository.catalog(arguments.folder)] if arguments.folder else []
     recipe = _with_published_boards(recipe, board, [entry for catalog in catalogs for entry in catalog.releases])
     prepare.make_builder(BuilderRequest(recipe=recipe, boards=recipe.board_names))
     for name in recipe.board_names:

@@ -4,11 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
-from monok8s_pulumi import boards
+from monok8s_pulumi.build import aptproxy, export
+from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli.commands import Arguments, Commands
-from monok8s_pulumi.nostack import buildenv, layers, stackconfig
-from monok8s_pulumi.workstation import aptproxy, export
-from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s_pulumi.standalone import buildenv, layers, stackconfig
+from monok8s_pulumi.workstation import boards
 
 log = logging.getLogger(__name__)
 OUT = Path("out")

@@ -5,15 +5,14 @@ import logging
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv4Interface
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
-from monok8s.model.install import Seed
-from monok8s_pulumi import boards
-from monok8s_pulumi.cli import keys
-from monok8s_pulumi.cli.stack import Stack
-from monok8s_pulumi.config import network, values
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.install.rules.install import Seed
 from monok8s_pulumi.config.mistakes import Invalid
-from monok8s_pulumi.workstation.keys import StackKeys
+from monok8s_pulumi.config.rules import network, values
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation import boards
+from monok8s_pulumi.workstation.keys import StackKeys, parse
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ def board(stack: Stack, given: str | None) -> boards.BoardFolder:
 def held_keys(stack: Stack) -> StackKeys | None:
     """Those that the next `pulumi up` will use: an import wins over the state, and that over a kept copy."""
     if imported := stack.setting("keys"):
-        return keys.parse(imported.encode(), "the `keys` of the stack's configuration")
+        return parse(imported.encode(), "the `keys` of the stack's configuration")
     return stack.keys if stack.results("keys") else stack.kept_keys
 
 

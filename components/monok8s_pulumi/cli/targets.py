@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from monok8s.model.errors import Failure
-from monok8s.model.layout import MIB
-from monok8s_pulumi import boards
+from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
+from monok8s_pulumi.build import emulation, export, pruning
 from monok8s_pulumi.cli import proxy, release
 from monok8s_pulumi.cli.commands import Commands
-from monok8s_pulumi.nostack import buildenv, clusterconfig
-from monok8s_pulumi.nostack.layers import Setting
-from monok8s_pulumi.workstation import emulation, export, pruning
+from monok8s_pulumi.standalone import buildenv, clusterconfig
+from monok8s_pulumi.standalone.layers import Setting
+from monok8s_pulumi.workstation import boards
 
 log = logging.getLogger(__name__)
 

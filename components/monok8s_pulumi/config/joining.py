@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from monok8s.model import tokens
-from monok8s.model.errors import Failure
-from monok8s_pulumi.config import network
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import tokens
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path
+from monok8s_pulumi.config.rules import network
 from monok8s_pulumi.workstation import kubeconfig
 
 TOKEN, KUBECONFIG = "joinToken", "joinKubeconfig"

@@ -3,7 +3,7 @@
 import pulumi
 from pulumi.runtime import config as runtime_config
 
-from monok8s_pulumi.config import stray
+from monok8s_pulumi.config.checks import stray
 from monok8s_pulumi.config.mistakes import ConfigError
 from monok8s_pulumi.config.parse import parse_config
 from monok8s_pulumi.config.schema import StackConfig

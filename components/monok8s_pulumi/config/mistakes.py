@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 
 _MAX_SHOWN = 70
 

@@ -7,12 +7,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from monok8s.model import cilium, vpp
-from monok8s.model.errors import Failure
-from monok8s_pulumi import boards
-from monok8s_pulumi.config import values
+from monok8s.addons.cilium import rules as cilium
+from monok8s.addons.vpp import rules as vpp
+from monok8s.base.errors import Failure
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, quoted
+from monok8s_pulumi.config.rules import values
+from monok8s_pulumi.workstation import boards
 
 _Section = Mapping[str, Any]
 

@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import inspect
 
-from monok8s_pulumi.config import console, joining, networks, settings
-from monok8s_pulumi.config.crosscheck import cross_check
+from monok8s_pulumi.config import joining, networks, settings
+from monok8s_pulumi.config.checks.crosscheck import cross_check
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
 from monok8s_pulumi.config.reader import Reader
+from monok8s_pulumi.config.rules import console
 from monok8s_pulumi.config.schema import SECRET_KEYS, StackConfig
 
 # Linux allows no more in the one environment variable that carries the configuration.

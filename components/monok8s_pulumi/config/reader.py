@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import inspect
 
+from monok8s.base.schema import Faults
 from monok8s.model.policy import Window
-from monok8s.model.shapes import Faults
-from monok8s_pulumi import boards
-from monok8s_pulumi.config import settings, values
+from monok8s_pulumi.config import settings
 from monok8s_pulumi.config.fields import Field, Shape, fields_of, shape_of
 from monok8s_pulumi.config.joining import JoinConfig
 from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, nearest
+from monok8s_pulumi.config.rules import values
 from monok8s_pulumi.config.scalars import described, read_scalar
 from monok8s_pulumi.config.schema import (
     SECRET_KEYS,
@@ -21,6 +21,7 @@ from monok8s_pulumi.config.schema import (
     StackConfig,
     UpgradeConfig,
 )
+from monok8s_pulumi.workstation import boards
 
 # Normalised values and defaults by key. None stands for a value whose mistake is already reported.
 Section = dict[str, Any]

@@ -6,9 +6,9 @@ import re
 from msgspec import inspect
 
 from monok8s.model import policy
-from monok8s_pulumi import sources
 from monok8s_pulumi.config import joining, schema
 from monok8s_pulumi.config.fields import Field, fields_of
+from monok8s_pulumi.workstation import sources
 
 PAGE = sources.ROOT / "docs/configuration.md"
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

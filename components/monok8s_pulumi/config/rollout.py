@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from monok8s.model.policy import Day, HealthCheck, Requirement, Selector, Timeouts, Window
-from monok8s_pulumi.config import labels, objects, schedule
 from monok8s_pulumi.config.annotations import reshaped, rule
+from monok8s_pulumi.config.rules import labels, objects, schedule
 
 LabelSelector = Annotated[Selector, reshaped(objects.selector)]
 _Duration = Annotated[str, rule(schedule.duration)]

@@ -4,9 +4,9 @@ import re
 
 from msgspec import inspect
 
-from monok8s_pulumi.config import values
 from monok8s_pulumi.config.fields import Shape
 from monok8s_pulumi.config.mistakes import Invalid, quoted
+from monok8s_pulumi.config.rules import values
 
 MAX_TEXT = 320  # Room for the longest label key.
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

@@ -9,22 +9,12 @@ from monok8s.model import names
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import (
-    building,
-    console,
-    joining,
-    labels,
-    network,
-    schedule,
-    settings,
-    software,
-    sshkeys,
-    values,
-)
+from monok8s_pulumi.config import joining, settings
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.networks import VppConfig
 from monok8s_pulumi.config.rollout import LabelSelector
+from monok8s_pulumi.config.rules import building, console, labels, network, schedule, software, sshkeys, values
 
 # Top-level keys that must be secret. They stay out of StackConfig, so that encoding it cannot leak them.
 SECRET_KEYS = {"keys": "The stack's own keys. `monok8s keys import` sets it."} | joining.SECRET_KEYS

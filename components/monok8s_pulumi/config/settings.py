@@ -6,27 +6,28 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from monok8s.model import documents, kubeletfields, localdns, settings, shapes
-from monok8s.model.errors import Failure
-from monok8s.model.localdns import LocalDNS
-from monok8s.model.settings import CredentialProvider, Secrets
+from monok8s.base import documents, schema
+from monok8s.base.errors import Failure
+from monok8s.config.rules import kubeletfields, localdns, settings
+from monok8s.config.rules.localdns import LocalDNS
+from monok8s.config.rules.settings import CredentialProvider, Secrets
 from monok8s_pulumi.config.mistakes import Mistake, child_path
 
 SECRETS = "credentialProviderSecrets"
 SECRET_KEYS = {SECRETS: "Variables for the [credential providers](node-settings.md#credential-providers), by provider."}
 
 
-def _read_by(rule: shapes.Rule, type_name: str) -> Meta:
+def _read_by(rule: schema.Rule, type_name: str) -> Meta:
     return Meta(extra={"whole": rule, "type_name": type_name})
 
 
 Overlay = Annotated[dict[str, Any], _read_by(kubeletfields.overlay, "map")]
 Providers = Annotated[tuple[CredentialProvider, ...], _read_by(settings.providers, "list, up to 16")]
-Folder = Annotated[str, _read_by(shapes.absolute_path, "text")]
+Folder = Annotated[str, _read_by(schema.absolute_path, "text")]
 LocalDNSChoice = Annotated[LocalDNS | None, _read_by(localdns.read, "boolean or map")]
 
 
-def mistakes(path: str, faults: Iterable[shapes.Fault]) -> list[Mistake]:
+def mistakes(path: str, faults: Iterable[schema.Fault]) -> list[Mistake]:
     return [Mistake(fault.path(path), fault.cause, fault.fix) for fault in faults]
 
 
@@ -38,7 +39,7 @@ def read_secrets(text: str) -> Secrets:
         try:
             given = documents.from_yaml(text.encode(), "the value", typed=False)
         except Failure:
-            raise shapes.wrong("is not YAML or JSON", "set each with `pulumi config set --secret --path`") from None
+            raise schema.wrong("is not YAML or JSON", "set each with `pulumi config set --secret --path`") from None
     return dict(settings.secrets(given or {}))
 
 
@@ -58,7 +59,7 @@ def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[s
         yield Mistake(SECRETS, "is not marked secret, so the stack's file holds it in the clear", fix)
     try:
         given = read_secrets(raw[SECRETS])
-    except shapes.Faults as found:
+    except schema.Faults as found:
         yield from mistakes(SECRETS, found.faults)
         return
     if (providers := cluster.get("credentialProviders")) is not None:

@@ -3,12 +3,12 @@ from dataclasses import dataclass
 
 import pulumi
 
-from monok8s.model import cilium
-from monok8s_pulumi import boards
+from monok8s.addons.cilium import rules as cilium
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
+from monok8s_pulumi.workstation import boards
 
 _MANAGER = "pulumi"
 # The field is absent while it is 0. Waiting for every node would let one that is off hold the stack up.

@@ -3,17 +3,17 @@ from datetime import UTC, datetime
 
 import pulumi
 
-from monok8s.host import files
-from monok8s.model.errors import Failure
+from monok8s.base import files
+from monok8s.base.errors import Failure
+from monok8s_pulumi.device import controlplanes, credential
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps import planes
 from monok8s_pulumi.steps.requests import ClusterRequest, GuestRequest
-from monok8s_pulumi.workstation import cache, credential
+from monok8s_pulumi.workstation import cache
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.ssh import Host
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +69,7 @@ class Cluster(pulumi.ComponentResource):
 
     def _renewed(self, keys: StackKeys, hosts: tuple[Host, ...], first: str, endpoint: str) -> str:
         try:
-            renewed = planes.renewed_kubeconfig(keys, hosts, first, endpoint)
+            renewed = controlplanes.renewed_kubeconfig(keys, hosts, first, endpoint)
         except Failure as failure:
             pulumi.log.warn(f"the kubeconfig cannot be renewed, since {failure}", self)
             return first

@@ -6,22 +6,26 @@ from typing import Any
 import pulumi
 from msgspec.structs import replace
 
-from monok8s.model import cni, documents, names
-from monok8s.model.backups import Schedule
-from monok8s.model.changes import Profile, profile_of
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import cni
+from monok8s.config.rules.changes import Profile, profile_of
+from monok8s.etcd.rules.backups import Schedule
+from monok8s.model import names
 from monok8s.model.nodeconfig import Network, NodeConfig
 from monok8s.model.nodes import GUEST_LABEL
-from monok8s_pulumi import boards
-from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig, console, fixed
+from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig
+from monok8s_pulumi.config.checks import fixed
+from monok8s_pulumi.config.rules import console
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.resources import lab
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.steps.requests import Flashed, FlashedWith, FlashOrder
+from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.ssh import Host
 
 _TWO_PLANES = (
     "two control planes are less safe than one: etcd stops whenever either is down, as in every upgrade, and for good "

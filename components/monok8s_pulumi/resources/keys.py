@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 import pulumi
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.steps.requests import KeepKeysRequest, KeysRequest, StackName
 from monok8s_pulumi.workstation.keys import StackKeys

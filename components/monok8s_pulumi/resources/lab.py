@@ -7,12 +7,12 @@ from typing import NamedTuple
 import pulumi
 from msgspec.structs import replace
 
-from monok8s.model import documents
-from monok8s_pulumi import boards
+from monok8s.base import documents
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
+from monok8s_pulumi.lab import lab
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.requests import LabDeviceRequest, LabRequest
-from monok8s_pulumi.workstation import lab
+from monok8s_pulumi.workstation import boards
 
 
 class Hardware(NamedTuple):

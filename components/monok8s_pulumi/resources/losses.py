@@ -5,14 +5,15 @@ from ipaddress import IPv4Interface
 
 import pulumi
 
-from monok8s.cluster.api import Api
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
+from monok8s.kube.api import Api
 from monok8s.model.nodes import Node
-from monok8s_pulumi import boards
 from monok8s_pulumi.config import DeviceConfig
-from monok8s_pulumi.workstation import staticpods, volumes
+from monok8s_pulumi.device import staticpods
+from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.kube import volumes
+from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.ssh import Connection, Host
 
 
 def _is_in_lab(node: Node, configs: Mapping[str, DeviceConfig]) -> bool:

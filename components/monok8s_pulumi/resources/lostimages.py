@@ -12,12 +12,12 @@ from collections.abc import Mapping, Sequence
 import pulumi
 from pulumi_command import local
 
-from monok8s.host.process import run
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s_pulumi.build import builder, bundles, docker
+from monok8s_pulumi.build.recipe import Build
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.steps.requests import BuilderRequest
-from monok8s_pulumi.workstation import builder, bundles, docker
-from monok8s_pulumi.workstation.recipe import Build
 
 _ONE_AT_A_TIME = threading.Lock()
 

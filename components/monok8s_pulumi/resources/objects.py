@@ -5,14 +5,14 @@ from typing import Any
 
 import pulumi
 
+from monok8s.base.errors import Failure
 from monok8s.model import crds, workloads
-from monok8s.model.errors import Failure
+from monok8s_pulumi.kube import ownership
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.providers import AdoptingProvider
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.objects import groups
 from monok8s_pulumi.steps.requests import ObjectsRequest
-from monok8s_pulumi.workstation import ownership
 
 _MANAGER = "pulumi"
 

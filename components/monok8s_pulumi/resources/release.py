@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_docker as docker
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
+from monok8s_pulumi.build import aptproxy, context, nodecontrol
+from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, uboot_tools
 from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.lab import lab
+from monok8s_pulumi.operations import offline
 from monok8s_pulumi.resources import lostimages, supply
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.push import PushRequest
 from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
-from monok8s_pulumi.workstation import aptproxy, context, lab, nodecontrol, offline
-from monok8s_pulumi.workstation.recipe import Build, Recipe, kernel_of, part, uboot_tools
 
 
 @dataclass(frozen=True, kw_only=True)

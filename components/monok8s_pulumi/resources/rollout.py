@@ -6,14 +6,19 @@ from datetime import UTC, datetime
 import pulumi
 from msgspec.structs import replace
 
-from monok8s.cluster.api import Api, ApiAway, ApiFailure
-from monok8s.model import crds, documents, names, welcome
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import join
+from monok8s.kube.api import Api, ApiAway, ApiFailure
+from monok8s.model import crds, names
 from monok8s.model.nodes import Node
 from monok8s.model.resources import CatalogSource, Upgrade, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi import etcdcheck, preview
+from monok8s_pulumi.build.bundles import depot_url
 from monok8s_pulumi.config import ConfigError, UpgradeConfig
+from monok8s_pulumi.kube import budgets
+from monok8s_pulumi.preview import etcdcheck
+from monok8s_pulumi.preview import rollout as preview
 from monok8s_pulumi.resources import losses, supply
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
@@ -22,7 +27,7 @@ from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.resources.survey import Survey, warn_of_flashes
-from monok8s_pulumi.steps import departure
+from monok8s_pulumi.steps import removal
 from monok8s_pulumi.steps.follow import unfinished_follows
 from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import (
@@ -34,8 +39,6 @@ from monok8s_pulumi.steps.requests import (
     MembersRequest,
     TrustRequest,
 )
-from monok8s_pulumi.workstation import budgets
-from monok8s_pulumi.workstation.bundles import depot_url
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.kubeconfig import connect
 
@@ -90,7 +93,7 @@ def _depots(args: RolloutArgs) -> pulumi.Output[tuple[Flashed, ...]]:
 
 def _refuse_ahead(terms: JoinTerms, version: Version) -> None:
     try:
-        welcome.refuse_ahead(version, str(connect(terms.kubeconfig).read("/version").get("gitVersion")))
+        join.refuse_ahead(version, str(connect(terms.kubeconfig).read("/version").get("gitVersion")))
     except ApiFailure:
         # The plan warns of it, and a worker looks again before it joins.
         return
@@ -100,16 +103,16 @@ def _refuse_ahead(terms: JoinTerms, version: Version) -> None:
 
 def _staying(nodes: list[Node], members: MembersRequest) -> list[Node]:
     try:
-        departure.require_quorum(nodes, members)
+        removal.require_quorum(nodes, members)
     except Failure as failure:
         raise pulumi.RunError(f"devices: {failure}") from None
-    return [node for node in nodes if not departure.has_left(node, members)]
+    return [node for node in nodes if not removal.has_left(node, members)]
 
 
 def _require_every_plane(nodes: list[Node], spec: UpgradeSpec, stack_id: str) -> None:
     """One that the rollout itself has taken down does not count."""
     own = [node for node in nodes if node.labels.get(names.STACK_LABEL) == stack_id and not node.cordoned_by_us]
-    if not spec.paused and (down := [name for name, well in departure.health_of_planes(own).items() if not well]):
+    if not spec.paused and (down := [name for name, well in removal.health_of_planes(own).items() if not well]):
         raise Failure(
             f"no upgrade starts while the control plane {' and '.join(down)} is down, since etcd has no other member "
             "to spare. Switch it on, or replace it first"

@@ -6,10 +6,11 @@ from typing import Any
 import pulumi
 from msgspec.structs import replace
 
-from monok8s.model.errors import Failure
-from monok8s.model.settings import Order, Settings, SettingsStatus, changes, merged
+from monok8s.base.errors import Failure
+from monok8s.config.rules.settings import Order, Settings, SettingsStatus, changes, merged
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.config.settings import read_secrets
+from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.joins import Joins
 from monok8s_pulumi.resources.keys import Keys
@@ -17,7 +18,6 @@ from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.rollout import Rollout
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.settings import SettingsRequest
-from monok8s_pulumi.workstation.ssh import Connection
 
 
 @dataclass(frozen=True, kw_only=True)

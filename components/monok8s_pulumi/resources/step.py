@@ -7,8 +7,8 @@ from typing import TypeVar
 import pulumi
 from pulumi_command import local
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import ownpath
 
 T = TypeVar("T")

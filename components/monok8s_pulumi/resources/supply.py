@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 import pulumi
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.plan import Hop
-from monok8s_pulumi.workstation import offline
-from monok8s_pulumi.workstation.recipe import Recipe
+from monok8s.upgrade.rules.plan import Hop
+from monok8s_pulumi.build.recipe import Recipe
+from monok8s_pulumi.operations import offline
 
 
 @contextmanager

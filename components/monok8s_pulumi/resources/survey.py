@@ -8,14 +8,14 @@ from typing import Any
 
 import pulumi
 
-from monok8s.cluster.api import Api, Listing
-from monok8s.host.status import DeviceStatus
+from monok8s.base.errors import Failure
+from monok8s.kube.api import Api, Listing
 from monok8s.model import names
-from monok8s.model.errors import Failure
 from monok8s.model.nodes import Node
 from monok8s.model.resources import UpgradeSpec
+from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.resources.fleet import Fleet
-from monok8s_pulumi.steps import departure, health, repair
+from monok8s_pulumi.steps import health, removal, repair
 from monok8s_pulumi.steps.requests import Flashed, MembersRequest
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.kubeconfig import connect
@@ -110,7 +110,7 @@ class Survey:
 
     async def _findings(self, subject: _Subject) -> Findings:
         found, repaired = self._look(subject)
-        nodes = found and [node for node in found if not departure.has_left(node, subject.members)]
+        nodes = found and [node for node in found if not removal.has_left(node, subject.members)]
         await warn_of_flashes(self.fleet, [node.name for node in found or ()], self.parent)
         said = await asyncio.to_thread(repair.statuses, subject.keys, subject.devices, nodes or ())
         answers = {name: status for name, status in said.items() if isinstance(status, DeviceStatus)}

@@ -2,10 +2,10 @@ from dataclasses import dataclass
 
 import pulumi
 
-from monok8s.model import vpp
-from monok8s_pulumi import boards
+from monok8s.addons.vpp import rules as vpp
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
+from monok8s_pulumi.workstation import boards
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,19 +7,22 @@ from ipaddress import IPv4Interface
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from monok8s.host import paths
-from monok8s.host.status import DeviceStatus
-from monok8s.host.transfer import Unreachable
-from monok8s.model import clusterenv, cni, documents, install, names
-from monok8s.model.errors import Failure
+from monok8s.base import documents, paths
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.cluster.rules import cni
+from monok8s.install.rules import install
+from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s_pulumi.config import ConfigError, fixed
-from monok8s_pulumi.steps import departure
+from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.config import ConfigError
+from monok8s_pulumi.config.checks import fixed
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection, Host, Stranger
+from monok8s_pulumi.lab import lab
+from monok8s_pulumi.steps import removal
 from monok8s_pulumi.steps.locate import Search
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
-from monok8s_pulumi.workstation import bundles, lab
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection, Host, Stranger
 
 log = logging.getLogger(__name__)
 _PATIENCE = 900
@@ -127,7 +130,7 @@ def _send_away(order: FlashOrder, connection: Connection, status: DeviceStatus, 
     # All that could stop the flash is tried while the device still works.
     _require_serial(order, connection, status)
     bundles.ensure(order.recipe, order.board, order.keys, order.depots)
-    departure.to_rescue(order, connection, status)
+    removal.to_rescue(order, connection, status)
 
 
 def ensure_flashed(order: FlashOrder) -> Flashed:

@@ -5,13 +5,14 @@ import time
 from http import HTTPStatus
 from typing import NamedTuple
 
-from monok8s.cluster.api import Api, ApiFailure
-from monok8s.model import names, selection
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
+from monok8s.kube.api import Api, ApiFailure
+from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.policy import duration
 from monok8s.model.resources import Phase, Progress, Step, Upgrade, UpgradePhase, UpgradeSpec
 from monok8s.model.versions import ReleaseId
+from monok8s.upgrade.rules import selection
 from monok8s_pulumi.steps import health
 from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import Followed, FollowRequest

@@ -4,10 +4,11 @@ from enum import Enum, auto
 from http import HTTPStatus
 from typing import NamedTuple
 
-from monok8s.cluster.api import Api, ApiFailure, Listing
-from monok8s.host.status import DeviceStatus
-from monok8s.model import cni, crds
+from monok8s.cluster.rules import cni
+from monok8s.kube.api import Api, ApiFailure, Listing
+from monok8s.model import crds
 from monok8s.model.nodes import Node
+from monok8s.observe.status import DeviceStatus
 
 _CRDS = Listing("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
 

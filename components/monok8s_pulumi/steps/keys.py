@@ -4,8 +4,8 @@ import logging
 import os
 from pathlib import Path
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import KeepKeysRequest, KeysRequest
 from monok8s_pulumi.workstation import project

@@ -3,12 +3,12 @@
 import math
 import time
 
-from monok8s.host.status import DeviceStatus
-from monok8s.host.transfer import Unreachable
-from monok8s.model.discovery import fingerprint
+from monok8s.base.errors import Unreachable
+from monok8s.install.rules.discovery import fingerprint
+from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device import discovery
+from monok8s_pulumi.device.ssh import Connection, Host, Stranger
 from monok8s_pulumi.steps.requests import FlashOrder
-from monok8s_pulumi.workstation import discovery
-from monok8s_pulumi.workstation.ssh import Connection, Host, Stranger
 
 _LOOK_EVERY = 10
 

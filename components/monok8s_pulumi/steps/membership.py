@@ -3,21 +3,23 @@
 import logging
 import os
 
-from monok8s.cluster.api import Api
-from monok8s.host import files
-from monok8s.host.status import DeviceStatus
-from monok8s.host.waiting import wait
-from monok8s.model import cni, names, selection
-from monok8s.model.errors import Failure
-from monok8s.model.membership import Enrolment
+from monok8s.base import files
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import cni
+from monok8s.cluster.rules.membership import Enrolment
+from monok8s.kube.api import Api
+from monok8s.model import names
 from monok8s.model.nodes import images_of, is_ready
 from monok8s.model.versions import ReleaseId
-from monok8s_pulumi.steps import planes
+from monok8s.observe.status import DeviceStatus
+from monok8s.upgrade.rules import selection
+from monok8s_pulumi.device import controlplanes
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest
 from monok8s_pulumi.workstation import cache
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 _READY_TIME = 600
@@ -53,10 +55,10 @@ def cluster(request: ClusterRequest) -> str:
     # Every control plane must answer, or the one that is away could be the one that holds the cluster.
     holders = [connection for connection in connections if once_reachable(connection.status).member]
     if not holders and os.environ.get(PREVIOUS_OUTPUT):
-        raise Failure(planes.NO_HOLDER)
+        raise Failure(controlplanes.NO_HOLDER)
     connection = (holders or connections)[0]
     enrol(connection, Enrolment())
-    admin = planes.admin_kubeconfig(connection)
+    admin = controlplanes.admin_kubeconfig(connection)
     wait_until_working(Api.of_kubeconfig(admin), connection.host.name, CONTROL_PLANE, first=True)
     files.write(cache.kubeconfig(request.stack), admin, 0o600)
     return admin
@@ -87,7 +89,7 @@ def _clear_way(request: JoinRequest, connection: Connection, status: DeviceStatu
     control_plane = request.device.role == "control-plane"
     if control_plane:
         hosts = [device.host for device in request.control_planes]
-        once_reachable(lambda: planes.remove_member(request.keys, hosts, connection.host))
+        once_reachable(lambda: controlplanes.remove_member(request.keys, hosts, connection.host))
     if status.retired or (control_plane and status.attempted):
         connection.run("ctl", "leave", "abandon")
 
@@ -106,7 +108,9 @@ def join(request: JoinRequest) -> None:
             [device.host for device in request.control_planes],
             ["invite", *["--control-plane"] * control_plane],
         )
-        enrolment = once_reachable(lambda: planes.ask_any(request.keys, hosts, lambda c: c.ask(Enrolment, *invite)))
+        enrolment = once_reachable(
+            lambda: controlplanes.ask_any(request.keys, hosts, lambda c: c.ask(Enrolment, *invite))
+        )
     enrol(connection, enrolment)
     if status.etcd_lost:
         # Its Node and its pods may still seem ready.

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from monok8s.cluster.api import Api, ApiFailure
-from monok8s.host.waiting import wait
+from monok8s.base.retry import wait
+from monok8s.kube.api import Api, ApiFailure
 from monok8s.model import crds, workloads
 from monok8s_pulumi.steps.requests import ObjectsRequest
 from monok8s_pulumi.workstation import kubeconfig

@@ -2,9 +2,10 @@
 
 from ipaddress import IPv4Network
 
-from monok8s_pulumi import boards
+from monok8s_pulumi.build import aptproxy, builder, bundles, docker, emulation, images, recipe
+from monok8s_pulumi.lab import lab, qemu
 from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, LabDeviceRequest, LabRequest
-from monok8s_pulumi.workstation import aptproxy, builder, bundles, docker, emulation, images, lab, qemu, recipe
+from monok8s_pulumi.workstation import boards
 
 # Where the command plugin puts what this resource printed last time.
 PREVIOUS_OUTPUT = "PULUMI_COMMAND_STDOUT"

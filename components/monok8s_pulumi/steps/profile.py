@@ -4,15 +4,16 @@ import hashlib
 import logging
 import os
 
-from monok8s.host import paths
-from monok8s.host.waiting import wait
-from monok8s.model import clusterenv, documents, kubeadm
-from monok8s.model.changes import Profile, with_profile
+from monok8s.base import documents, paths
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import kubeadm
+from monok8s.config.rules.changes import Profile, with_profile
+from monok8s.model import clusterenv
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ProfileRequest
 from monok8s_pulumi.workstation import kubeconfig
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 

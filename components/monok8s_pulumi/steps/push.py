@@ -1,7 +1,7 @@
 """The step that pushes the node-control image under `image.repository`."""
 
-from monok8s.model.documents import Document
-from monok8s_pulumi.workstation import aptproxy, nodecontrol
+from monok8s.base.documents import Document
+from monok8s_pulumi.build import aptproxy, nodecontrol
 
 
 class PushRequest(Document, frozen=True, kw_only=True):

@@ -5,23 +5,26 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from monok8s.cluster.api import Api
-from monok8s.host import paths
-from monok8s.host.status import DeviceStatus
-from monok8s.host.waiting import wait
-from monok8s.model import clusterenv, cni, documents, kubeadm, names
-from monok8s.model.errors import Failure
+from monok8s.base import documents, paths
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import cni, kubeadm
+from monok8s.kube.api import Api
+from monok8s.model import clusterenv, names
 from monok8s.model.nodes import Node
 from monok8s.model.release import ReleaseInfo
 from monok8s.model.versions import ReleaseId
-from monok8s_pulumi.steps import departure, health, membership, planes
+from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device import controlplanes
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.kube import removednodes
+from monok8s_pulumi.steps import health, membership, removal
 from monok8s_pulumi.steps.health import Repair
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import Flashed, JoinRequest, MembersRequest
-from monok8s_pulumi.workstation import kubeconfig, removednodes
+from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 # On the OSUpgrade: the `repairs` of the last request that was done, so that the next run makes the same request.
@@ -34,7 +37,7 @@ def statuses(keys: StackKeys, devices: Sequence[Flashed], nodes: Sequence[Node])
     """Of the devices whose Node is in doubt, and of the control planes, whose Nodes say nothing of etcd."""
     by_name = {node.name: node for node in nodes}
     asked = [d for d in devices if d.role == "control-plane" or health.is_doubtful(by_name.get(d.host.name), d.role)]
-    answers = planes.statuses(Connection(keys, device.host) for device in asked)
+    answers = controlplanes.statuses(Connection(keys, device.host) for device in asked)
     return {device.host.name: answer for device, answer in zip(asked, answers, strict=True)}
 
 
@@ -56,7 +59,7 @@ def restore_node(api: Api, connection: Connection) -> None:
 
 def _require_other_planes(keys: StackKeys, device: Flashed, control_planes: Sequence[Flashed]) -> None:
     others = [plane.host for plane in control_planes if plane != device]
-    for host, status in zip(others, planes.statuses(Connection(keys, host) for host in others), strict=True):
+    for host, status in zip(others, controlplanes.statuses(Connection(keys, host) for host in others), strict=True):
         if isinstance(status, Failure) or health.of_device(host.name, status):
             raise Failure(
                 f"{device.host.name} has no Node and must reboot to get one, which etcd cannot spare while "
@@ -71,7 +74,7 @@ def _require_same_cluster(keys: StackKeys, connection: Connection, control_plane
         return of.run("cat", str(paths.PKI / "ca.crt")).strip()
 
     hosts, name = [plane.host for plane in control_planes], connection.host.name
-    if hosts and authority(connection) != once_reachable(lambda: planes.ask_any(keys, hosts, authority)):
+    if hosts and authority(connection) != once_reachable(lambda: controlplanes.ask_any(keys, hosts, authority)):
         raise Failure(
             f"{name} has no Node, since it is a member of an earlier cluster. Restore that one's backup, or raise "
             f"devices.{name}.generation, which reinstalls the device and erases its data"
@@ -152,7 +155,7 @@ def _keep_out_unlisted(api: Api, request: MembersRequest) -> None:
 
 def members(request: MembersRequest) -> str:
     """Returns the devices' names, from which its next run learns who has left."""
-    departure.members(request)
+    removal.members(request)
     api = kubeconfig.connect(request.kubeconfig)
     _keep_out_unlisted(api, request)
     if request.keys:

@@ -4,13 +4,13 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from monok8s.model.changes import Profile
-from monok8s.model.documents import Document, Record
+from monok8s.base.documents import Document, Record
+from monok8s.config.rules.changes import Profile
 from monok8s.model.nodeconfig import NodeConfig, Role
 from monok8s.model.policy import Selector
+from monok8s_pulumi.build.recipe import Recipe
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.recipe import Recipe
-from monok8s_pulumi.workstation.ssh import Host
 
 
 class StackName(Record, frozen=True, kw_only=True):

@@ -4,15 +4,14 @@ import logging
 import os
 import time
 
-from monok8s.host.status import DeviceStatus
-from monok8s.host.transfer import Unreachable
-from monok8s.model.documents import Document
-from monok8s.model.errors import Failure
-from monok8s.model.settings import Order, SettingsStatus
+from monok8s.base.documents import Document
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.config.rules.settings import Order, SettingsStatus
+from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection, Host
 
 log = logging.getLogger(__name__)
 NONE = "none"

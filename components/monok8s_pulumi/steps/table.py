@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from monok8s_pulumi.steps import (
-    depot,
+    external,
     flash,
     follow,
-    guest,
     keys,
     membership,
     objects,
@@ -15,6 +14,7 @@ from monok8s_pulumi.steps import (
     profile,
     push,
     repair,
+    repository,
     settings,
     trust,
 )
@@ -34,11 +34,11 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "cluster": membership.cluster,
     "members": repair.members,
     "trust": trust.spread,
-    "depot": depot.fill,
+    "depot": repository.fill,
     "follow": follow.follow,
     "join": membership.join,
-    "join-cluster": guest.join_cluster,
-    "join-worker": guest.join_worker,
+    "join-cluster": external.join_cluster,
+    "join-worker": external.join_worker,
     "objects": objects.install,
     "profile": profile.apply,
     "settings": settings.apply,

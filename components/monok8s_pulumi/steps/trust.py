@@ -5,15 +5,15 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from monok8s.host import paths
+from monok8s.base import paths
+from monok8s.base.errors import Failure
 from monok8s.model import names
-from monok8s.model.errors import Failure
-from monok8s.model.release import Catalog
+from monok8s.release.rules.manifest import Catalog
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.device.patience import once_reachable
+from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import Flashed, TrustRequest
-from monok8s_pulumi.workstation import bundles
-from monok8s_pulumi.workstation.patience import once_reachable
-from monok8s_pulumi.workstation.ssh import Connection
 
 log = logging.getLogger(__name__)
 _REPLACE = (

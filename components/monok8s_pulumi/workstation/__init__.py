@@ -1,1 +1,1 @@
-"""What the workstation does for a stack: builds, keys, SSH and the lab. Nothing here imports Pulumi."""
+"""What every other package needs of the workstation: the source, boards, cache, project and keys."""

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from monok8s.host import files
+from monok8s.base import files
 from monok8s_pulumi.workstation import project
 
 _CHECKOUTS_PROJECT = "monok8s"

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from monok8s.host import files
-from monok8s.host.process import CommandFailure, run
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents, files
+from monok8s.base.errors import Failure
+from monok8s.base.process import CommandFailure, run
 from monok8s_pulumi.workstation import project
 from monok8s_pulumi.workstation.keys import StackKeys
 

@@ -5,14 +5,18 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Meta
 
-from monok8s.model.documents import Document
+from monok8s.base import written
+from monok8s.base.documents import Document
+from monok8s.base.errors import Failure
 
+MAX_SIZE = 16 * 1024
 _Seed = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
@@ -65,3 +69,17 @@ def in_memory(content: str) -> Iterator[str]:
         file.write(content)
         file.flush()
         yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def parse(data: bytes, what: str) -> StackKeys:
+    try:
+        if len(data) > MAX_SIZE:
+            raise Failure(f"{what} is larger than {MAX_SIZE // 1024} KiB")
+        return written.read(written.from_json(data, what), StackKeys, what, closed=False)
+    except Failure as failure:
+        raise Failure(f"{failure}. Give the file that `monok8s keys export` wrote, or `keys new`") from None
+
+
+def read(file: Path) -> StackKeys:
+    with file.open("rb") as stream:
+        return parse(stream.read(MAX_SIZE + 1), str(file))

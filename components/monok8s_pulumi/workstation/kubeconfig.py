@@ -8,9 +8,10 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monok8s.cluster.api import Api, ApiFailure
-from monok8s.model import documents, tokens, written
-from monok8s.model.errors import Failure
+from monok8s.base import documents, written
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import tokens
+from monok8s.kube.api import Api, ApiFailure
 
 Object = dict[str, Any]
 FLATTEN = "`kubectl config view --minify --flatten`"

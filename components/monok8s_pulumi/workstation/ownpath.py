@@ -9,7 +9,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 
 
 def _path_of_pulumi() -> str | None:

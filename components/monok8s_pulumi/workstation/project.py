@@ -4,9 +4,9 @@ from pathlib import Path
 
 import yaml
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
-from monok8s_pulumi import sources
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s_pulumi.workstation import sources
 
 
 def file() -> Path | None:

@@ -7,8 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from monok8s.host import transfer
-from monok8s.model import repository
+from monok8s.base import http
+from monok8s.release.rules import access as repository
 from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 
 
@@ -22,4 +22,4 @@ def context(keys: StackKeys) -> ssl.SSLContext:
     certificate = builder.sign(Ed25519PrivateKey.from_private_bytes(keys.release_seed), None)
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     with in_memory((certificate.public_bytes(pem) + private).decode()) as file:
-        return transfer.client_context(file)
+        return http.client_context(file)

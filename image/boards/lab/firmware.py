@@ -10,8 +10,8 @@ from typing import NoReturn
 
 import hardware
 
-from monok8s.host import disk as disks
-from monok8s.model import bootstate, layout
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import bootstate, layout
 
 INSTALLER = Path("/medium/installer.img")
 SEED = Path("/medium/seed.json")

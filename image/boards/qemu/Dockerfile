@@ -15,9 +15,10 @@ RUN apt-get update -qq \
         u-boot-qemu u-boot-tools >/dev/null \
  && apt-get clean
 COPY --from=probe /vmlinuz /probe/
-COPY node-runtime/monok8s/__init__.py /device/monok8s/
-COPY node-runtime/monok8s/model/__init__.py node-runtime/monok8s/model/bootstate.py \
-     node-runtime/monok8s/model/errors.py node-runtime/monok8s/model/layout.py /device/monok8s/model/
+COPY node-runtime/monok8s/__init__.py /device/monok8s/__init__.py
+COPY node-runtime/monok8s/base /device/monok8s/base
+COPY node-runtime/monok8s/boot /device/monok8s/boot
+COPY node-runtime/monok8s/model /device/monok8s/model
 COPY image/boards/qemu/*.py /device/
 WORKDIR /medium
 ENTRYPOINT ["python3", "-Bu", "/device/power.py"]

@@ -11,9 +11,10 @@ import emulator
 import kvm
 import wiring
 
-from monok8s.model import bootstate, layout
+from monok8s.base import units
+from monok8s.boot.rules import bootstate, layout
 
-DISK, DISK_SIZE = Path("/disk/disk.img"), 24 * layout.GIB
+DISK, DISK_SIZE = Path("/disk/disk.img"), 24 * units.GIB
 STICK = Path("/medium/installer.img")
 # What a person would type at U-Boot's prompt to start the stick.
 LINES = Path("/medium/lines")

@@ -1,1 +1,1 @@
-"""`ctl`, the command on a node."""
+"""`ctl`, the command on a node. These modules only parse arguments and print."""

@@ -6,25 +6,31 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
 from monok8s.cli import (
     create,
-    hops,
+    fleet,
     init,
     kubelet,
     networks,
     pods,
+    report,
     repository,
-    seeing,
     settings,
     shell,
     shutdown,
-    upkeep,
+    upgrade,
 )
-from monok8s.host import checkpoint, checkup, depot, fan, files, flash, installer, paths, status, supervisor
-from monok8s.host.machine import Machine, own_release
-from monok8s.model import install
-from monok8s.model.errors import Failure
-from monok8s.model.membership import Enrolment
+from monok8s.cluster.rules.membership import Enrolment
+from monok8s.hardware import fan
+from monok8s.init import supervisor
+from monok8s.install import flash, installer
+from monok8s.install.rules import install
+from monok8s.observe import checkup, status
+from monok8s.release import repository as depot
+from monok8s.system.machine import Machine, own_release
+from monok8s.upgrade.host import checkpoint
 
 Arguments = argparse.Namespace
 
@@ -86,7 +92,7 @@ def _depot(arguments: Arguments) -> None:
 def add_to(commands: shell.Commands) -> None:
     add = partial(shell.add, commands)
     init.add_to(commands)
-    seeing.add_to(commands)
+    report.add_to(commands)
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
     settings.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
     check = add("check", "check that this device is what its board promises", _check)
@@ -97,11 +103,11 @@ def add_to(commands: shell.Commands) -> None:
     add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
     kubelet.add_to(commands)
     shutdown.add_to(commands)
-    hops.add_to(commands)
+    upgrade.add_to(commands)
     repository.add_to(commands)
     networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
-    upkeep.add_to(commands)
+    fleet.add_to(commands)
     tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]
     add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=tasks)
     tasks = ["serve", "check", "flash", "reboot"]

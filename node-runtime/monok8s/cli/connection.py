@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import msgspec
 import yaml
 
-from monok8s.host import paths
-from monok8s.host.machine import own_config
-from monok8s.model import documents, names
-from monok8s.model.documents import Record
-from monok8s.model.errors import Failure
+from monok8s.base import documents, paths
+from monok8s.base.documents import Record
+from monok8s.base.errors import Failure
+from monok8s.model import names
+from monok8s.system.machine import own_config
 
 _MAX_SIZE = 4 << 20
 _UNUSED = (

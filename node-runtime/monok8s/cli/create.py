@@ -9,10 +9,11 @@ from pathlib import Path
 
 import yaml
 
-from monok8s.cli import connection, networks
+from monok8s.base.errors import Failure
+from monok8s.cli import connection, networks, samples
 from monok8s.cli.connection import Connection
-from monok8s.model import installation, names, samples, sshd
-from monok8s.model.errors import Failure
+from monok8s.cluster.rules import installation, sshd
+from monok8s.model import names
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.model.workloads import Choices, Object
 

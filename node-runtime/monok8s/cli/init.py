@@ -4,11 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
+from monok8s.base import paths
+from monok8s.base.errors import Failure
 from monok8s.cli import shell
-from monok8s.host import bootstrap, paths, preflight, repair, reset, services
-from monok8s.host.machine import Machine, ignored_keys, own_release
-from monok8s.model import steplist
-from monok8s.model.errors import Failure
+from monok8s.init import bootstrap, preflight, repair, reset
+from monok8s.init.rules import steplist
+from monok8s.system import services
+from monok8s.system.machine import Machine, ignored_keys, own_release
 
 
 def _machine(arguments: argparse.Namespace) -> Machine:

@@ -1,6 +1,6 @@
 from monok8s.cli import shell
-from monok8s.host import kubelet
-from monok8s.host.machine import Machine
+from monok8s.config import kubelet
+from monok8s.system.machine import Machine
 
 
 def add_to(commands: shell.Commands) -> None:

@@ -9,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from monok8s.host import files, paths
-from monok8s.host import vpp as pod
-from monok8s.model import cilium, documents, vpp
+from monok8s.addons.cilium import rules as cilium
+from monok8s.addons.vpp import node as pod
+from monok8s.addons.vpp import rules as vpp
+from monok8s.base import documents, files, paths
+from monok8s.base.errors import Failure
 from monok8s.model.board import Board
-from monok8s.model.errors import Failure
 from monok8s.model.release import ReleaseInfo
 
 Arguments = argparse.Namespace

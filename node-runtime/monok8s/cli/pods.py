@@ -4,10 +4,11 @@ import argparse
 import os
 from pathlib import Path
 
+from monok8s.base.errors import Failure
 from monok8s.cli import shell
-from monok8s.model import metrics, names, workloads
-from monok8s.model.errors import Failure
+from monok8s.model import names, workloads
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s.observe.rules import metrics
 
 
 def agent_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,13 +31,15 @@ def _require_pod(command: str) -> None:
 def _node_config(file: Path | str | None) -> NodeConfig:
     if not file:
         raise Failure("the agent needs its node's name and its cluster's endpoint; set NODE_NAME, or give --env-file")
-    from monok8s.host.machine import own_config
+    from monok8s.system.machine import own_config
 
     return own_config(Path(file))
 
 
 def agent(arguments: argparse.Namespace) -> None:
-    from monok8s.cluster import agent, api, exporter, hostlink, loop
+    from monok8s.kube import api, loop
+    from monok8s.observe import exporter
+    from monok8s.upgrade import agent, hostlink
 
     _require_pod("agent")
     # Read only if it is needed, so that a mistake in the file does not silence the agent.
@@ -49,12 +52,14 @@ def agent(arguments: argparse.Namespace) -> None:
     worker = agent.Agent(api.Api.of_pod(), node, own)
     turns = exporter.Turns(worker.turn)
     address = os.environ.get(exporter.VARIABLE) or f":{metrics.AGENT_PORT}"
-    exporter.serve(address, turns.samples, exporter.HostMetrics(node, own, hostlink.report).samples)
+    exporter.serve(address, turns.samples, exporter.HostMetrics(node, own, exporter.host_report).samples)
     loop.forever(worker, turns.turn)
 
 
 def controller(arguments: argparse.Namespace) -> None:
-    from monok8s.cluster import api, controller, exporter, loop
+    from monok8s.kube import api, loop
+    from monok8s.observe import exporter
+    from monok8s.upgrade import controller
 
     if arguments.kubeconfig:
         cluster = api.Api.of_file(arguments.kubeconfig, arguments.namespace or names.NAMESPACE)
@@ -69,7 +74,7 @@ def controller(arguments: argparse.Namespace) -> None:
     turns = exporter.Turns(own.turn)
     # On someone's workstation it opens no port unasked.
     usual = "off" if arguments.kubeconfig else f":{metrics.CONTROLLER_PORT}"
-    exporter.serve(os.environ.get(exporter.VARIABLE) or usual, turns.samples, own.samples)
+    exporter.serve(os.environ.get(exporter.VARIABLE) or usual, turns.samples, lambda: metrics.of_controller(own.seen))
     loop.forever(own, turns.turn)
 
 

@@ -1,7 +1,7 @@
 """`ctl repository`: the program of the service `depot`."""
 
 from monok8s.cli import shell
-from monok8s.host import repository_server
+from monok8s.release import server as repository_server
 
 
 def add_to(commands: shell.Commands) -> None:

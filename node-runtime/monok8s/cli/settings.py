@@ -7,11 +7,11 @@ from pathlib import Path
 
 import yaml
 
+from monok8s.base import documents
 from monok8s.cli import shell
-from monok8s.host import localdns, settings
-from monok8s.host.machine import Machine
-from monok8s.model import documents
-from monok8s.model.settings import Order, Settings, parse
+from monok8s.config import localdns, settings
+from monok8s.config.rules.settings import Order, Settings, parse
+from monok8s.system.machine import Machine
 
 
 def _try(machine: Machine, wanted: Settings, stamp: int | None = None) -> None:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias, TypeVar
 
-from monok8s.model import documents
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 
 T = TypeVar("T")
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

@@ -1,5 +1,5 @@
 from monok8s.cli import shell
-from monok8s.host import shutdown
+from monok8s.init import shutdown
 
 
 def add_to(commands: shell.Commands) -> None:

@@ -1,1 +1,1 @@
-"""The agent and the controller: the loops that run in pods and talk to the API."""
+"""Forming, joining and leaving a kubeadm cluster, and what keeps a node in it."""

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
-from monok8s.cluster.api import SERVING_REQUESTS, Api, ApiFailure, Object
-from monok8s.cluster.mirror import Mirror
-from monok8s.model import serving
+from monok8s.cluster.rules import serving
+from monok8s.kube.api import SERVING_REQUESTS, Api, ApiFailure, Object
+from monok8s.kube.informer import Mirror
 from monok8s.model.nodes import Node
 
 log = logging.getLogger(__name__)

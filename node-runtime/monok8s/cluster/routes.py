@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
-from monok8s.cluster.api import Api, ApiAway, ApiFailure, Object
-from monok8s.cluster.mirror import Mirror
-from monok8s.model import documents, names, workloads
-from monok8s.model.errors import Failure
-from monok8s.model.network import Routes
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules.routing import RouteTable
+from monok8s.kube.api import Api, ApiAway, ApiFailure, Object
+from monok8s.kube.informer import Mirror
+from monok8s.model import names, workloads
 from monok8s.model.nodes import Node
-from monok8s.model.routing import RouteTable
+from monok8s.system.rules.network import Routes
 
 log = logging.getLogger(__name__)
 _KEY = "routes.json"

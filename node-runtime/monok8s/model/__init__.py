@@ -1,1 +1,1 @@
-"""Typed values and pure decisions. Nothing here touches a process, a disk or the API."""
+"""Types that every package shares: versions, names, boards, and the custom resources. None touches the system."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from monok8s.model.documents import Document, Record
+from monok8s.base.documents import Document, Record
 from monok8s.model.hardware import Hardware
 
 Architecture = Literal["amd64", "arm64"]

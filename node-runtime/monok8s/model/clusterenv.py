@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
 
-from monok8s.model import envfile
-from monok8s.model.errors import Failure
+from monok8s.base import envfile
+from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 
 FORMAT_KEY = "MKS_FORMAT"

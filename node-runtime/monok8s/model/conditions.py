@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from monok8s.model.documents import Record
+from monok8s.base.documents import Record
 
 
 class Condition(Record, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from monok8s.model import clusterenv, documents, names
-from monok8s.model.errors import Failure
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
 
 KIND = "MonoKSConfig"

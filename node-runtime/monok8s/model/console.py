@@ -2,7 +2,7 @@
 
 import re
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 
 # SHA-256 and SHA-512 crypt, which the login of both flavors can check.
 _SALT = r"(rounds=[1-9][0-9]{3,6}\$)?[./A-Za-z0-9]{1,16}"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from monok8s.model.documents import Record
+from monok8s.base.documents import Record
 
 _Hex = Annotated[str, Meta(pattern=r"\A0x[0-9a-fA-F]{1,16}\Z")]
 # One part of a path in sysfs.

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from monok8s.model.documents import Document
+from monok8s.base.documents import Document
 from monok8s.model.nodeconfig import NodeConfig
 
 

@@ -36,8 +36,6 @@ DEPOT_PORT = 7480
 # UDP.
 DISCOVERY_PORT = 7481
 REVIVAL_PORT = 7482
-# Tells a release repository that the client has a certificate. It carries nothing of it.
-CERTIFICATE_HEADER = "Monok8s-Has-Certificate"
 CATALOG = "catalog.json"
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"

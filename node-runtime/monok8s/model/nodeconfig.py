@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from monok8s.base.documents import Record
 from monok8s.model import console, names
-from monok8s.model.documents import Record
 
 Role = Literal["control-plane", "worker"]
 

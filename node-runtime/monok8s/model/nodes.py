@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Self
 
+from monok8s.base.documents import Record
+from monok8s.base.errors import Failure
 from monok8s.model import names
-from monok8s.model.documents import Record
-from monok8s.model.errors import Failure
 from monok8s.model.versions import ReleaseId
 
 Object = Mapping[str, Any]

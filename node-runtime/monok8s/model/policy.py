@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from monok8s.model.documents import Record
+from monok8s.base.documents import Record
 
 _DURATION = r"^([0-9]{1,3}h)?([0-9]{1,4}m)?([0-9]{1,5}s)?$"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from monok8s.base.documents import Record
 from monok8s.model.conditions import Condition
-from monok8s.model.documents import Record
 from monok8s.model.initreport import InitPhase
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window, doc
 

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from monok8s.model.errors import Failure
+from monok8s.base.errors import Failure
 
 _VERSION = re.compile(r"[vV]?([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})")
 _BUILD = re.compile(r"[0-9a-f]{8}")

@@ -1,0 +1,48 @@
+"""Docker's context for `docker.Image`. Its path and its files' modes go into the state, so neither may be local."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+from monok8s.base import files
+from monok8s_pulumi.workstation import sources
+
+# In the working directory, which for the program and its plugins is the project's folder.
+COPY = Path(".monok8s/context")
+_IGNORE = Path(".dockerignore")
+
+
+def _is_current() -> bool:
+    same_rules = (COPY / _IGNORE).is_file() and (COPY / _IGNORE).read_bytes() == (sources.ROOT / _IGNORE).read_bytes()
+    return same_rules and sources.digest(root=COPY) == sources.digest()
+
+
+def _copy() -> None:
+    if COPY.exists():
+        shutil.rmtree(COPY)
+    # The rules come last, so a copy that was cut short is never current.
+    for name in (*sources.files(sources.ROOT), _IGNORE):
+        original, copy = sources.ROOT / name, COPY / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, copy, follow_symlinks=False)
+        if not copy.is_symlink():
+            copy.chmod(0o755 if original.stat().st_mode & 0o100 else 0o644)
+
+
+def for_pulumi() -> str:
+    """The checkout for a project inside it, and a copy of the source for any other."""
+    if Path.cwd().is_relative_to(sources.ROOT):
+        return os.path.relpath(sources.ROOT)
+    with files.locked(COPY.parent / "lock"):
+        files.write(COPY.parent / ".gitignore", "*\n")
+        if not _is_current():
+            _copy()
+    return str(COPY)
+
+
+def digest(context: str) -> str:
+    """Changes whenever the plugin's own digest does, which makes it build again. So it covers modes too."""
+    root = Path(context)
+    modes = [(root / name).lstat().st_mode for name in sources.files(root)]
+    return hashlib.sha256(f"{sources.digest(root=root)} {modes}".encode()).hexdigest()[:16]

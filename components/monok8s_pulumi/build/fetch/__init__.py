@@ -1,0 +1,1 @@
+"""Downloads what a build needs, and pins it."""

@@ -1,0 +1,32 @@
+"""Images that monok8s itself adds to `image.preload`. They come by digest, for each architecture apart."""
+
+import io
+import json
+import logging
+import tarfile
+from pathlib import Path
+
+from monok8s.addons.cilium import rules as cilium
+from monok8s.base.errors import Failure
+from monok8s_pulumi.build.fetch.registry import RemoteImage
+
+log = logging.getLogger(__name__)
+
+
+def save(name: str, architecture: str, mirror: str, archive: Path) -> None:
+    """Writes what `docker save` would. The engine is left out, since its tags hold one architecture each."""
+    log.info("fetching %s", name)
+    remote = RemoteImage(name, architecture, mirror)
+    try:
+        image = remote.pull(remote.within(cilium.PINS[name].digest))
+    except Failure as failure:
+        raise Failure(f"`cni: cilium` needs {name}, which cannot be fetched: {failure}") from None
+    layers = [f"{index}.layer" for index in range(len(image.layers))]
+    documents = {"config": image.config, "manifest.json": json.dumps([{"Config": "config", "Layers": layers}]).encode()}
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        for path, content in documents.items():
+            member = tarfile.TarInfo(path)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+        for path, layer in zip(layers, image.layers, strict=True):
+            tar.add(layer, path)

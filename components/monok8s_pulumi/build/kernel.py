@@ -1,0 +1,62 @@
+"""Hands a board's kernel inputs to kernel/Dockerfile, each stage's apart, so that a change reruns only its own."""
+
+import hashlib
+import re
+from pathlib import PurePosixPath
+
+from monok8s.base import documents
+from monok8s_pulumi.build import additions, docker
+from monok8s_pulumi.workstation import sources
+from monok8s_pulumi.workstation.boards import VENDOR, BoardFolder
+
+DOCKERFILE = "kernel/Dockerfile"
+_SETTING = re.compile(rb"(?im)^[ \t]*(?:CONFIG_)(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$")
+
+
+def _tidy(fragment: bytes) -> bytes:
+    """Kconfig would pass over a line with blanks in it, or a capital Y."""
+
+    def setting(match: re.Match[bytes]) -> bytes:
+        value = match[2] if match[2].startswith(b'"') else match[2].partition(b"#")[0].strip()
+        return b"CONFIG_%s=%s" % (match[1], value.lower() if value in (b"Y", b"M", b"N") else value)
+
+    return b"".join(line.strip() + b"\n" for line in _SETTING.sub(setting, fragment).splitlines())
+
+
+def inputs(folder: BoardFolder) -> dict[str, bytes]:
+    kernel = folder.board.kernel
+    assert kernel
+    lists = {
+        "source.json": kernel.source,
+        "vendor.json": kernel.vendor,
+        "patch/patches.json": kernel.patches,
+        "configure/base.json": kernel.base,
+        "device-tree/device-tree.json": kernel.device_tree,
+        "device-tree/device-tree-folders.json": kernel.device_tree_folders,
+    }
+    files = {path: documents.encode(value) for path, value in lists.items()}
+    for number, name in enumerate(kernel.fragments, 10):
+        files[f"configure/fragments/{number}-{PurePosixPath(name).name}"] = _tidy(folder.files[name])
+    for stage, names in (("patch", kernel.patches), ("device-tree", kernel.device_tree)):
+        files |= {f"{stage}/files/{name}": folder.files[name] for name in names if not name.startswith(VENDOR)}
+    if kernel.compiled_device_tree:
+        files["device-tree/compiled.dtb"] = folder.files[kernel.compiled_device_tree.file]
+    return files
+
+
+def inputs_tag(folder: BoardFolder) -> str:
+    return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(folder))).hexdigest()[:32]}"
+
+
+def tag(folder: BoardFolder) -> str:
+    """Not the release's id: a kernel serves every release until its own inputs change."""
+    recipe = [inputs_tag(folder), folder.board.architecture, sources.digest(("kernel",))]
+    return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{folder.board.name}"
+
+
+def ensure_inputs(folder: BoardFolder) -> None:
+    if not docker.inspect("image", inputs_tag(folder)):
+        with additions.imported_as(inputs_tag(folder)) as top:
+            for path, content in inputs(folder).items():
+                (top / path).parent.mkdir(parents=True, exist_ok=True)
+                (top / path).write_bytes(content)

@@ -1,0 +1,1 @@
+"""Writes the media that start a board's installer."""

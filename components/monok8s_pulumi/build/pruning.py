@@ -1,0 +1,33 @@
+"""Frees the room that builds have taken. All of it is fetched or built again when it is next needed."""
+
+import shutil
+
+from monok8s.base.process import CommandFailure
+from monok8s_pulumi.build import docker
+from monok8s_pulumi.workstation import cache
+
+_CACHED = ("downloads", "upstream", "releases")
+# The second is what 3631a2f named its images.
+_OURS = (f"{docker.LOCAL}/", "monok8s/")
+
+
+def images() -> tuple[list[str], list[str]]:
+    """Our images that were removed, and those that a container still uses."""
+    listed = docker.call("images", "--format={{.Repository}}:{{.Tag}}").split()
+    removed, kept = [], []
+    for image in sorted({name for name in listed if name.startswith(_OURS) and not name.endswith(":<none>")}):
+        try:
+            docker.call("rmi", image)
+            removed.append(image)
+        except CommandFailure:
+            kept.append(image)
+    return removed, kept
+
+
+def packages() -> int:
+    """Returns the bytes that it freed."""
+    folders = [folder for name in _CACHED if (folder := cache.folder() / name).exists()]
+    size = sum(file.lstat().st_size for folder in folders for file in folder.rglob("*") if not file.is_dir())
+    for folder in folders:
+        shutil.rmtree(folder)
+    return size

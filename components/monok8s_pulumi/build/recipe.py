@@ -1,0 +1,222 @@
+"""A release before it is built: its id, and the Docker builds that make it."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Self
+
+import msgspec
+
+from monok8s.base import documents
+from monok8s.base.documents import Record
+from monok8s.base.errors import Failure
+from monok8s.model.board import Architecture, Board
+from monok8s.model.flavor import Flavor
+from monok8s.model.versions import ReleaseId, Version
+from monok8s_pulumi.build import additions, aptproxy, builder, docker, kernel
+from monok8s_pulumi.build.fetch import alpine, upstream
+from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
+from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
+from monok8s_pulumi.config.checks import origin, overlay
+from monok8s_pulumi.config.mistakes import Invalid
+from monok8s_pulumi.config.rules import building, network, software
+from monok8s_pulumi.workstation import boards, sources
+
+# The overlay counts by its files, and the others say only where things come through or go to.
+_NOT_COUNTED = ("overlay", "mirror", "aptProxy", "repository")
+
+
+class Build(NamedTuple):
+    target: str
+    tag: str
+    arguments: dict[str, str]
+    dockerfile: str = DOCKERFILE
+    # The builds whose images the arguments name.
+    needs: tuple["Build", ...] = ()
+
+    @property
+    def platform(self) -> str:
+        """Always the workstation's: the Dockerfiles cross-build for their ARCHITECTURE argument."""
+        return f"linux/{boards.workstation_architecture()}"
+
+
+class _Inputs(NamedTuple):
+    source: Source
+    image: ImageConfig
+    boards: list[Board]
+    # Of all that is the same for every version.
+    digests: dict[str, str]
+
+    def id_at(self, version: Version) -> ReleaseId:
+        counted = [version.bare, self.source.of_version(version, self.image, self.boards), self.digests]
+        return ReleaseId(version, hashlib.sha256(documents.encode(counted)).hexdigest()[:8])
+
+
+class Recipe(Record, frozen=True, kw_only=True):
+    id: str
+    image: ImageConfig
+    # The names of the boards that share the id. One OSUpgrade moves them all, and it names one release.
+    board_names: tuple[str, ...] = ()
+    # The setting of each board that its name alone does not find: a folder, or a variant of a built-in board.
+    folders: dict[str, str] = {}
+    # Whether no board is limited to the versions that packages have.
+    all_upstream: bool = False
+
+    @classmethod
+    def of(cls, version: Version, image: ImageConfig, board_settings: Collection[str] = ("lab",)) -> Self:
+        used = {text: boards.find(text).board for text in sorted(board_settings)}
+        folders = {board.name: text for text, board in used.items() if text != board.name}
+        for text, board in used.items():
+            if board.name in folders and boards.find(text) != boards.find(folders[board.name]):
+                raise Failure(f"{text} and {folders[board.name]} are both named {board.name}; give each its own `name`")
+        recipe = cls(
+            id="",
+            image=_normal(image),
+            board_names=tuple(sorted({board.name for board in used.values()})),
+            folders=folders,
+            all_upstream=origin.all_upstream(image.source, used.values()),
+        )
+        return msgspec.structs.replace(recipe, id=str(recipe._read().id_at(version)))
+
+    def _read(self) -> "_Inputs":
+        source, used = Source.read(), [self.folder(name) for name in self.board_names]
+        return _Inputs(source, self.image, [folder.board for folder in used], _digests(source, self.image, used))
+
+    def folder(self, board: str) -> boards.BoardFolder:
+        return boards.find(self.folders.get(board, board))
+
+    @property
+    def release(self) -> ReleaseId:
+        return ReleaseId.parse(self.id)
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """A short digest of each thing that is set and goes into the id, apart from the version."""
+        return _short(self._read().digests)
+
+    def for_pinned_versions(self) -> list[ReleaseId]:
+        """The same image at each version that an upgrade may pass through. The source and the overlay are read once."""
+        inputs = self._read()
+        return list(map(inputs.id_at, sources.UPSTREAM_HOPS if self.all_upstream else sources.pinned_versions()))
+
+    def _planned_digests(self) -> dict[str, str]:
+        inputs = self._read()
+        if inputs.id_at(self.release.version) != self.release:
+            changed = " or ".join(
+                ["the source", *([overlay.KEY] if self.image.overlay else []), *self.folders.values()]
+            )
+            raise Failure(f"{changed} has changed since {self.id} was planned; run `pulumi up` again")
+        return inputs.digests
+
+    def require_current(self) -> None:
+        self._planned_digests()
+
+    def ensure_additions(self, board: str) -> None:
+        """Makes the local images that the board's builds name."""
+        aptproxy.use(self.image.apt_proxy)
+        if (folder := self.folder(board)).board.kernel:
+            kernel.ensure_inputs(folder)
+        if digest := self._planned_digests().get(overlay.KEY):
+            additions.ensure_overlay(self.image.overlay, additions.overlay_tag(digest))
+        if self.image.preload:
+            additions.ensure_preload(_normal(self.image), folder.board.architecture)
+        if origin.is_upstream(self.image.source, folder.board):
+            upstream.ensure(self.release.version, folder.board.architecture, _normal(self.image))
+        for archive in self._archives(board).values():
+            alpine.ensure(archive, _normal(self.image).mirror)
+
+    def _archives(self, board: str) -> dict[str, alpine.Archive]:
+        if Flavor(self.image.flavor) is not Flavor.ALPINE:
+            return {}
+        return alpine.archives(self.release.version, self.folder(board).board.architecture, self.image.revision)
+
+    def _cluster_arguments(self, board: Board) -> dict[str, str]:
+        version = self.release.version
+        if mistakes := list(origin.check(version, self.image.source, [board])):
+            raise ConfigError(mistakes)
+        if origin.is_upstream(self.image.source, board):
+            return {"CLUSTER": upstream.tag(version, board.architecture, self.image)}
+        return {"KUBERNETES": version.bare, "ETCD": sources.pinned_versions()[version]}
+
+    def root(self, board: str) -> Build:
+        arguments = self._cluster_arguments(self.folder(board).board) | {"RELEASE": self.id}
+        digests, image = self._planned_digests(), _normal(self.image)
+        arguments["INPUTS"] = documents.encode(_short(digests)).decode()
+        if archives := self._archives(board):
+            arguments |= {"FLAVOR": image.flavor} | {name: archive.tag for name, archive in archives.items()}
+        if image.packages:
+            arguments["PACKAGES"] = " ".join(image.packages)
+        if image.preload:
+            arguments["PRELOAD"] = additions.preload_tag(image, self.folder(board).board.architecture)
+        if overlay.KEY in digests:
+            arguments["OVERLAY"] = additions.overlay_tag(digests[overlay.KEY])
+        return _build("root", self.root_tag(board), self.folder(board), arguments)
+
+    def root_tag(self, board: str) -> str:
+        return f"{docker.LOCAL}/root:{self.release.version}-{self.release.build}-{board}"
+
+
+def _normal(image: ImageConfig) -> ImageConfig:
+    """Someone's own program hands over an ImageConfig that no reader has seen."""
+
+    def listed(key: str, items: tuple[str, ...], rule: Callable[[str], str]) -> tuple[str, ...]:
+        try:
+            return tuple(sorted(set(map(rule, items))))
+        except Invalid as invalid:
+            raise ConfigError([Mistake(key, invalid.cause, invalid.fix)]) from None
+
+    return msgspec.structs.replace(
+        image,
+        packages=listed("image.packages", image.packages, software.package),
+        preload=listed("image.preload", image.preload, software.image),
+        mirror=listed("image.mirror", (image.mirror,), network.mirror)[0] if image.mirror else "",
+        repository=listed("image.repository", (image.repository,), building.repository)[0] if image.repository else "",
+        apt_proxy=listed("image.aptProxy", (image.apt_proxy,), building.apt_proxy)[0] if image.apt_proxy else "",
+    )
+
+
+def _digests(source: Source, image: ImageConfig, used: list[boards.BoardFolder]) -> dict[str, str]:
+    defaults = msgspec.to_builtins(ImageConfig())
+    digests = {"monok8s": source.of_flavor(image.flavor)}
+    digests |= {f"board {folder.board.name}": source.of_board(folder) for folder in used}
+    # Wherever `packages` is allowed, it builds what `auto` does.
+    counted = msgspec.structs.replace(_normal(image), source="upstream" if image.source == "upstream" else "auto")
+    for key, value in msgspec.to_builtins(counted).items():
+        if key not in _NOT_COUNTED and value != defaults[key]:
+            digests[f"image.{key}"] = hashlib.sha256(documents.encode(value)).hexdigest()
+    if image.overlay and (entries := overlay.read(image.overlay)):
+        digests[overlay.KEY] = additions.overlay_digest(entries)
+    return digests
+
+
+def _short(digests: dict[str, str]) -> dict[str, str]:
+    return {key: digest[:8] for key, digest in digests.items()}
+
+
+def uboot_tools(architecture: Architecture) -> Build:
+    tag = f"{docker.LOCAL}/uboot-tools:{Source.read().common[:8]}-{architecture}"
+    return Build("uboot-tools", tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+
+
+def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
+    tools = uboot_tools(architecture)
+    return Build(target, tag, tools.arguments | {"UBOOT_TOOLS": tools.tag}, needs=(tools,))
+
+
+def _build(target: str, tag: str, folder: boards.BoardFolder, arguments: dict[str, str]) -> Build:
+    build = for_architecture(target, tag, folder.board.architecture)
+    common, needs = build.arguments | {"BOARD": documents.encode(folder.board).decode()}, build.needs
+    if folder.board.kernel and target in ("root", "medium"):
+        common |= {"BOOT": "u-boot", "KERNEL": kernel.tag(folder)}
+        needs += (kernel_of(folder),)
+    return build._replace(arguments=common | arguments, needs=needs)
+
+
+def part(target: str, folder: boards.BoardFolder) -> Build:
+    """A build that is the same for every Kubernetes version."""
+    digest = Source.read().of_parts(folder)
+    return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{folder.board.name}", folder, {})
+
+
+def kernel_of(folder: boards.BoardFolder) -> Build:
+    arguments = {"ARCHITECTURE": folder.board.architecture, "INPUTS": kernel.inputs_tag(folder)}
+    return Build("kernel", kernel.tag(folder), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)

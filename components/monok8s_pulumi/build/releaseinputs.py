@@ -1,0 +1,124 @@
+"""Which parts of the source go into which releases, so that an id changes with its own parts and no others."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple, Self
+
+from monok8s.base import documents
+from monok8s.model.board import Board
+from monok8s.model.flavor import Flavor
+from monok8s.model.versions import Version
+from monok8s_pulumi.build import kernel
+from monok8s_pulumi.build.fetch import upstream
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.config.checks import origin
+from monok8s_pulumi.workstation import sources
+from monok8s_pulumi.workstation.boards import BoardFolder
+
+DOCKERFILE = "image/Dockerfile"
+COMMON = "common"
+# In a kernel's fragment, an empty line or a comment that Kconfig does not read.
+_REMARK = re.compile(rb"(?im)^(#(?!\s*CONFIG_\w+\s+is\s+not\s+set).*)?\n")
+
+
+def _stages(*names: str) -> list[str]:
+    return [f"{DOCKERFILE}#{name}" for name in names]
+
+
+# The first group with a matching pattern takes a file or stage. All else is COMMON, so nothing new is ever missed.
+_GROUPS = {
+    # In no release.
+    "lab and media": ["image/boards/lab/*.py", "image/build/medium.py", "image/*.in", *_stages("lab", "medium")],
+    # These count by what a release takes from them: its boards' files, and its version's pins.
+    "selected": ["image/boards/*", "kernel/fragments/*", "image/versions.json", "image/alpine-versions.json"],
+    "debian": ["image/root/etc/containerd/*", "image/root/etc/init.d/containerd", *_stages("debian-*")],
+    "alpine": [
+        "image/alpine/*",
+        *(f"image/build/{name}.py" for name in ("alpine", "apk", "fitness", "glibc", "usrmerge")),
+        *_stages("alpine-*", "crio-archive", "glibc"),
+    ],
+    "u-boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", "u-boot")],
+    "etcd-3.5": ["image/go/etcd-3.5/*"],
+    "etcd-3.6": ["image/go/etcd-3.6/*"],
+    "packages": [
+        *("image/go/*", "image/pause.c", "image/build/conda.py"),
+        *_stages("conda", "kubernetes", "go", "etcd", "coredns", "pause", "cluster-tree"),
+    ],
+}
+
+
+def group_of(part: str) -> str:
+    """`part` is a file's path, or the Dockerfile's with `#` and a stage's name."""
+    return next((group for group, found in _GROUPS.items() if any(fnmatchcase(part, one) for one in found)), COMMON)
+
+
+def stages() -> Iterator[tuple[str, str]]:
+    """Each stage's name and instructions. What comes before the first has an empty name."""
+    lines = (sources.ROOT / DOCKERFILE).read_text().splitlines()
+    text = "".join(f"{line}\n" for line in lines if line and not line.startswith("#"))
+    for stage in re.split(r"(?m)^(?=FROM )", text):
+        yield named[1] if (named := re.match(r"FROM .* AS (\S+)", stage)) else "", stage
+
+
+def _parts() -> Iterator[tuple[str, bytes]]:
+    for path in sources.files(sources.ROOT):
+        if path.as_posix() != DOCKERFILE:
+            yield path.as_posix(), sources.checksum(sources.ROOT / path)
+    for name, text in stages():
+        yield f"{DOCKERFILE}#{name}", hashlib.sha256(text.encode()).digest()
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(documents.encode(values)).hexdigest()
+
+
+class Source(NamedTuple):
+    """The source as it was when it was read."""
+
+    # A digest of each group's names and contents.
+    groups: dict[str, str]
+
+    @classmethod
+    def read(cls) -> Self:
+        found = defaultdict(list)
+        for part, checksum in _parts():
+            found[group_of(part)].append((part, checksum))
+        return cls({group: _digest(found[group]) for group in (COMMON, *_GROUPS)})
+
+    @property
+    def common(self) -> str:
+        return self.groups[COMMON]
+
+    def of_flavor(self, flavor: str) -> str:
+        return _digest(self.common, self.groups[Flavor(flavor).value])
+
+    def of_board(self, folder: BoardFolder) -> str:
+        if not (own := folder.board.kernel):
+            return folder.digest
+        # All the boards of a stack share its id, so a remark about one would reboot the others too.
+        built = {
+            path: _REMARK.sub(b"", content) if path.startswith("configure/fragments/") else content
+            for path, content in kernel.inputs(folder).items()
+        }
+        others = {name: content for name, content in folder.files.items() if name not in own.fragments}
+        return _digest(folder.board, built, others, self.groups["u-boot"])
+
+    def of_parts(self, folder: BoardFolder) -> str:
+        """For the images that are the same in every version and flavor: initramfs, media and lab devices."""
+        return _digest(self.common, self.of_board(folder), self.groups["u-boot"], self.groups["lab and media"])
+
+    def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
+        """What the version selects: Kubernetes, etcd, CoreDNS and CRI-O."""
+        from_upstream = {origin.is_upstream(image.source, board) for board in boards}
+        pins: list[object] = [upstream.pins(version)] if True in from_upstream else []
+        if False in from_upstream:
+            pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
+            own = pinned["kubernetes"].get(version.bare, {})
+            pins += [pinned["go"], own, self.groups["packages"], self.groups.get(f"etcd-{own.get('etcd')}")]
+        if Flavor(image.flavor) is Flavor.ALPINE:
+            pins.append(sources.alpine_versions(version))
+        return _digest(pins)

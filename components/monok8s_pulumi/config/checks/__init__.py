@@ -1,0 +1,1 @@
+"""Checks between keys, and of the files that keys name."""

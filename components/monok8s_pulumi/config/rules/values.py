@@ -1,0 +1,69 @@
+"""Rules for versions and hardware. Each returns the normal value or raises Invalid."""
+
+import re
+from collections.abc import Collection
+
+from monok8s.base.errors import Failure
+from monok8s.model.versions import Version
+from monok8s_pulumi.config.mistakes import Invalid, nearest, quoted
+from monok8s_pulumi.workstation import boards, sources
+
+
+def one_of(text: str, choices: Collection[str]) -> str:
+    for choice in choices:
+        if choice.lower() == text.lower():
+            return choice
+    near = nearest(text, choices)
+    raise Invalid(f"{quoted(text)} is not a known value", f"write {near or ' or '.join(choices)}")
+
+
+def version_advice() -> str:
+    return f"use one of the pinned versions: {', '.join(pin.bare for pin in sorted(sources.pinned_versions()))}"
+
+
+def version(text: str) -> Version:
+    try:
+        return Version.parse(text)
+    except Failure:
+        trap = " (YAML reads an unquoted 1.30 as 1.3)" if re.fullmatch(r"[0-9]+\.[0-9]", text) else ""
+        raise Invalid(f"{quoted(text)} is not a version with three parts{trap}", version_advice()) from None
+
+
+def board(text: str) -> str:
+    if not boards.is_path(text):
+        text = one_of(text, boards.names())
+    try:
+        boards.find(text)
+    except Failure as failure:
+        raise Invalid(str(failure), "correct the board's files, as docs/boards.md describes") from None
+    return text
+
+
+def interface(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,14}", text):
+        raise Invalid(f"{quoted(text)} is not an interface's name", "use up to 15 characters, as in eth0")
+    return text
+
+
+def disk(text: str) -> str:
+    if not re.fullmatch(r"/dev(/[A-Za-z0-9][A-Za-z0-9._:+@-]*)+", text):
+        raise Invalid(f"{quoted(text)} is not a disk's path", "use a path under /dev, as in /dev/mmcblk0")
+    return text
+
+
+def serial(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}", text):
+        raise Invalid(f"{quoted(text)} is not a board's serial", "copy it from `monok8s discover`")
+    return text.upper()
+
+
+def fingerprint(text: str) -> str:
+    if re.fullmatch(r"disk-[0-9a-f]{12}", text.lower()):
+        return text.lower()
+    is_switch = text.lower() in ("true", "false", "yes", "no", "on", "off")
+    raise Invalid(
+        "is not a switch, since one left on would let a lost state file erase the device"
+        if is_switch
+        else f"{quoted(text)} is not a disk's fingerprint",
+        "remove it, or give the fingerprint that the refused flash printed (disk- and 12 hex digits)",
+    )

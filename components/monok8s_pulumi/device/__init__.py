@@ -1,0 +1,1 @@
+"""Reaches devices over SSH."""

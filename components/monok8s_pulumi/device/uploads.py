@@ -1,0 +1,67 @@
+"""Sends a device's depot what it lacks. An earlier release's depot knows only whole bundles."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.units import MIB
+from monok8s.model.versions import ReleaseId
+from monok8s.release import repository
+from monok8s.release.rules import patches
+from monok8s.release.rules.chunks import Span
+from monok8s.release.rules.manifest import Attachment, Catalog
+from monok8s_pulumi.build import archive, patching
+from monok8s_pulumi.build.bundles import Bundle
+from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.workstation import cache
+
+log = logging.getLogger(__name__)
+
+
+def _lacking(bundle: Bundle, lacks: dict[str, list[Span]]) -> Iterator[bytes]:
+    for image in bundle.manifest.files:
+        for span in lacks[image.file]:
+            yield from repository.read(bundle.folder / image.file, span)
+    if bundle.manifest.sbom:
+        yield bundle.attached(bundle.manifest.sbom)
+
+
+def send_bundle(bundle: Bundle, connection: Connection) -> None:
+    tables = {i.file: repository.table_of(bundle.folder, i) for i in bundle.manifest.files if i.index}
+    if tables:
+        offer = repository.Upload(manifest=bundle.signed, signature=bundle.signature, indexes=tables)
+        try:
+            lacks = connection.ask(dict[str, list[Span]], "depot", "lacks", request=offer)
+            size = sum(span.size for spans in lacks.values() for span in spans)
+            log.info("%s: its depot lacks %.1f MiB of %s", connection.host.name, size / MIB, bundle.manifest.id)
+            connection.ask(Catalog, "depot", "add", request=offer, then=_lacking(bundle, lacks))
+            return
+        except Unreachable:
+            raise
+        except Failure as failure:
+            log.debug("sending the whole bundle: %s", failure)
+    whole = repository.Upload(manifest=bundle.signed, signature=bundle.signature)
+    connection.ask(Catalog, "depot", "add", request=whole, then=bundle.images())
+
+
+def send_patch(old: Bundle, new: Bundle, connection: Connection) -> None:
+    """The patch is kept in the cache, beside the bundle that it makes."""
+    if not (old.manifest.root.index and new.manifest.root.index):
+        raise Failure(f"{old.manifest.id} is from a monok8s that applies none")
+    name = patches.file_name(ReleaseId.parse(old.manifest.id))
+    if f"{repository.entry_of(new.manifest).url}/{name}" in connection.ask(list[str], "depot", "patches"):
+        return
+
+    def make(folder: Path) -> None:
+        log.info("making the patch from %s to %s, which takes minutes", old.manifest.id, new.manifest.id)
+        patching.write(old.folder, old.manifest.root, new.folder, new.manifest.root, folder / name)
+
+    file = cache.made(new.folder.with_name(f"{new.folder.name}.{name}"), make) / name
+    described = archive.describe(file)
+    upload = repository.PatchUpload(
+        release=repository.entry_of(new.manifest),
+        patch=Attachment(file=name, file_size=described.size, file_sha256=described.sha256),
+    )
+    log.info("%s: adding a patch of %.1f MiB to the depot", connection.host.name, described.size / MIB)
+    connection.ask(Catalog, "depot", "add-patch", request=upload, then=repository.read(file, Span(0, described.size)))

@@ -1,0 +1,1 @@
+"""What the workstation reads and changes through a cluster's API."""

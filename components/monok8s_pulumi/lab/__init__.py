@@ -1,0 +1,1 @@
+"""The lab: devices in containers and in QEMU."""

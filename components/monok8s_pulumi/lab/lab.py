@@ -1,0 +1,248 @@
+"""The lab: a bridge with no way out, and containers that each hold a blank disk.
+
+Everything is found by name and label, never through the state, so a lab outlives a lost state as a board would.
+"""
+
+import io
+import json
+import socket
+import sys
+import tarfile
+from collections.abc import Collection
+from ipaddress import IPv4Interface, IPv4Network
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from monok8s.base import documents, files
+from monok8s.base.errors import Failure
+from monok8s.base.process import CommandFailure
+from monok8s.install.rules.install import Seed
+from monok8s_pulumi.build import docker
+from monok8s_pulumi.lab import addresses, qemu
+from monok8s_pulumi.workstation import boards, cache
+
+BOARD = "lab"
+_LAB_LABEL, _ADDRESS_LABEL, _BOARD_LABEL = "io.monok8s.lab", "io.monok8s.address", "io.monok8s.board"
+# The clock and the modules are the host's. Some hosts cannot grant SYS_RESOURCE, and a device does without it.
+_CAPABILITIES = ("--cap-add=ALL", "--cap-drop=SYS_TIME", "--cap-drop=SYS_MODULE", "--cap-drop=SYS_RESOURCE")
+# Fedora's engine labels each container, and its policy denies mounts, loop devices and /dev/net/tun.
+_NO_SELINUX = "--security-opt=label=disable"
+_UNCONFINED = tuple(f"--security-opt={kind}=unconfined" for kind in ("seccomp", "apparmor", "systempaths"))
+
+
+def _host_networks() -> list[IPv4Network]:
+    def address(field: str) -> str:
+        return socket.inet_ntoa(int(field, 16).to_bytes(4, sys.byteorder))
+
+    rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+    routed = [IPv4Network(f"{address(row[1])}/{address(row[7])}") for row in rows]
+    networks = json.loads(docker.call("network", "inspect", *docker.call("network", "ls", "--quiet").split()))
+    subnets = [entry.get("Subnet", "") for network in networks for entry in network["IPAM"]["Config"] or []]
+    # A default route, or a VPN's two halves of one, claims no network.
+    return [net for net in routed if net.prefixlen >= 8] + [IPv4Network(text) for text in subnets if "." in text]
+
+
+def _inspected(kind: str, *listing: str) -> list[dict[str, Any]]:
+    ids = docker.call(kind, "ls", "--quiet", *listing).split()
+    return list(json.loads(docker.call(kind, "inspect", *ids))) if ids else []
+
+
+def _lab_networks() -> dict[IPv4Network, str]:
+    found = _inspected("network", f"--filter=label={_LAB_LABEL}")
+    return {IPv4Network(network["IPAM"]["Config"][0]["Subnet"]): network["Name"] for network in found}
+
+
+def _addresses_on(network: str) -> list[str]:
+    """Of every lab's devices, also those that are switched off."""
+    columns = '--format={{.Networks}} {{.Label "' + _ADDRESS_LABEL + '"}}'
+    listing = docker.call("ps", "--all", f"--filter=label={_ADDRESS_LABEL}", columns)
+    rows = (line.partition(" ") for line in listing.splitlines())
+    return [address for name, _, address in rows if name == network]
+
+
+def _release(network: str) -> None:
+    """Labs may share a network, and the last to leave removes it."""
+    if not _addresses_on(network) and network in _lab_networks().values():
+        docker.call("network", "rm", network)
+
+
+def in_qemu(board: str) -> bool:
+    return boards.find(board).board.emulator == "qemu"
+
+
+def _board_of(container: dict[str, Any]) -> str:
+    return str(container["Config"]["Labels"].get(_BOARD_LABEL, BOARD))
+
+
+def _create_arguments(board: str, address: IPv4Interface, image: str) -> list[str]:
+    if in_qemu(board):
+        return [_NO_SELINUX, *qemu.create_arguments(boards.find(board).board, address, image)]
+    return [_NO_SELINUX, *_CAPABILITIES, *_UNCONFINED, "--cgroupns=private", "--device-cgroup-rule=a *:* rwm", image]
+
+
+class Lab(NamedTuple):
+    name: str
+
+    @classmethod
+    def of(cls, project: str, stack: str) -> Self:
+        return cls(f"{project}-{stack}")
+
+    @property
+    def _filter(self) -> str:
+        return f"--filter=label={_LAB_LABEL}={self.name}"
+
+    @property
+    def _label(self) -> str:
+        return f"--label={_LAB_LABEL}={self.name}"
+
+    def container(self, device: str) -> str:
+        return f"{self.name}.{device}"
+
+    def devices(self) -> dict[str, dict[str, Any]]:
+        found = _inspected("container", "--all", self._filter)
+        return {container["Name"].rpartition(".")[2]: container for container in found}
+
+    def _require(self, device: str) -> str:
+        if device not in (devices := self.devices()):
+            raise Failure(f"the lab {self.name} has no device {device}; it has {', '.join(sorted(devices)) or 'none'}")
+        return self.container(device)
+
+    def _subnet(self) -> IPv4Network | None:
+        network = docker.inspect("network", self.name)
+        return IPv4Network(network["IPAM"]["Config"][0]["Subnet"]) if network else None
+
+    def _firewall_drops_pod_traffic(self, image: str) -> bool:
+        """Docker walls an internal network in by address. Where the host filters bridges, that stops pods too."""
+        filtering = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+        if not filtering.exists() or filtering.read_text().strip() == "0":
+            return False
+        bridge = "br-" + docker.call("network", "inspect", "--format={{.Id}}", self.name)[:12]
+        options = ("--rm", "--network=host", "--cap-add=NET_ADMIN", _NO_SELINUX, "--entrypoint=sh", self._label)
+        rules = docker.call("run", *options, image, "-c", "iptables-nft-save; iptables-legacy-save; true")
+        return any(bridge in rule and ("! -s" in rule or "! -d" in rule) for rule in rules.splitlines())
+
+    def create_network(self, wanted: IPv4Network | None, avoid: Collection[IPv4Network], image: str) -> IPv4Network:
+        with files.locked(cache.lock("lab")):
+            if subnet := self._subnet():
+                return subnet
+            subnet = addresses.free_subnet(wanted, [*_host_networks(), *avoid])
+            no_nat = "--opt=com.docker.network.bridge.enable_ip_masquerade=false"
+            create = ("network", "create", self._label, f"--subnet={subnet}", no_nat)
+            docker.call(*create, "--internal", self.name)
+            if self._firewall_drops_pod_traffic(image):
+                # There is still no way out: no NAT, and no default route on any device.
+                docker.call("network", "rm", self.name)
+                docker.call(*create, self.name)
+            return subnet
+
+    def network_to_join(self, endpoint: str, wanted: IPv4Network | None) -> IPv4Network | None:
+        """That of the lab which holds the endpoint. None if a new network, `wanted`, will hold it."""
+        running = _lab_networks()
+        subnet = next((subnet for subnet in (*running, wanted) if subnet and addresses.holds(subnet, endpoint)), None)
+        if not subnet:
+            labs = ", ".join(f"{name} has {subnet}" for subnet, name in running.items()) or "none is running"
+            raise Failure(
+                f"the API server at {endpoint} is unreachable from a lab, which has no way out; correct "
+                f"`join.endpoint` to an address in the network of another stack's lab ({labs})"
+            )
+        if wanted not in (None, subnet):
+            raise Failure(f"{endpoint} is in the lab network {subnet}; give the lab devices addresses there, or none")
+        return subnet if subnet in running else None
+
+    def create_device(
+        self,
+        device: str,
+        address: str,
+        reserved: Collection[str],
+        image: str,
+        board: str = BOARD,
+        subnet: IPv4Network | None = None,
+    ) -> str:
+        """Leaves it switched off, and returns its address. A device that is already there is left as it is.
+
+        `subnet` may be that of another lab.
+        """
+        with files.locked(cache.lock("lab")):
+            existing = {name: str(found["Config"]["Labels"][_ADDRESS_LABEL]) for name, found in self.devices().items()}
+            if device in existing:
+                return existing[device]
+            if not (subnet := subnet or self._subnet()) or not (network := _lab_networks().get(subnet)):
+                raise Failure(f"the network of the lab {self.name} is gone; run `make down`, then `make up`")
+            in_use = _addresses_on(network)
+            taken = {IPv4Interface(text).ip for text in (*in_use, *reserved)}
+            # A guest keeps clear of the addresses that the network's own lab is likely to want.
+            guest = network != self.name
+            chosen = IPv4Interface(address) if address else addresses.free_address(subnet, taken, from_top=guest)
+            if chosen.network != subnet or str(chosen) in in_use:
+                raise Failure(
+                    f"{chosen} is not a free address of the running lab, {subnet}; give {device} one, or none"
+                )
+            name = self.container(device)
+            own = _create_arguments(board, chosen, image)
+            docker.call("volume", "create", self._label, name)
+            docker.call(
+                *("create", f"--name={name}", self._label, f"--label={_ADDRESS_LABEL}={chosen}", "--tty"),
+                *(f"--network={network}", f"--ip={chosen.ip}", "--dns=127.0.0.1", f"--volume={name}:/disk"),
+                # A reboot ends the container, and the engine starts it again.
+                *("--restart=unless-stopped", "--stop-signal=KILL", f"--label={_BOARD_LABEL}={board}", *own),
+            )
+            return str(chosen)
+
+    def _put_on_medium(self, device: str, name: str, content: bytes) -> None:
+        archive, member = io.BytesIO(), tarfile.TarInfo(name)
+        member.size, member.mode = len(content), 0o600
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.addfile(member, io.BytesIO(content))
+        docker.call("cp", "-", f"{self._require(device)}:/medium", stdin=archive.getvalue())
+
+    def _read(self, device: str, path: str) -> str | None:
+        try:
+            return docker.call("exec", self.container(device), "cat", path)
+        except CommandFailure:
+            return None
+
+    def plug_in(self, device: str, seed: Seed) -> None:
+        """What a person does for a board: insert the stack's medium and switch on. A running system is left alone."""
+        container = self._require(device)
+        if in_qemu(board := _board_of(self.devices()[device])):
+            qemu.insert_stick(container, boards.find(board), seed)
+            key = self._read(device, qemu.RUNNING_KEY)
+        else:
+            self._put_on_medium(device, "seed.json", documents.encode(seed))
+            running = self._read(device, "/seed.json")
+            key = running and documents.decode(running, Seed, "the seed").authorized_key
+        # An installer that is running with another stack's key would never let this one in.
+        self.power_on(device, installer=key is not None and key.strip() != seed.authorized_key.strip())
+
+    def power_off(self, device: str) -> None:
+        docker.call("stop", "-t0", self._require(device))
+
+    def power_on(self, device: str, *, installer: bool = False) -> None:
+        if installer:
+            self.power_off(device)
+            self._put_on_medium(device, "boot-installer", b"")
+        docker.call("update", "--restart=unless-stopped", self._require(device))
+        docker.call("start", self.container(device))
+
+    def stay_off(self, device: str) -> None:
+        """The engine cannot tell a power-off from a reboot."""
+        docker.call("update", "--restart=no", self._require(device))
+
+    def remove_device(self, device: str) -> None:
+        name = self.container(device)
+        if found := docker.inspect("container", name):
+            docker.call("rm", "--force", name)
+            if (network := found["HostConfig"]["NetworkMode"]) != self.name:
+                with files.locked(cache.lock("lab")):
+                    _release(network)
+        docker.call("volume", "rm", "--force", name)
+
+    def remove(self) -> None:
+        for device in self.devices():
+            self.remove_device(device)
+        for container in docker.call("ps", "--all", "--quiet", self._filter).split():
+            docker.call("rm", "--force", container)
+        for name in docker.call("volume", "ls", "--quiet", self._filter).split():
+            docker.call("volume", "rm", name)
+        with files.locked(cache.lock("lab")):
+            _release(self.name)

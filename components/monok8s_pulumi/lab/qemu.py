@@ -1,0 +1,42 @@
+"""The container of a `qemu` device: see image/boards/qemu/power.py."""
+
+import tempfile
+from ipaddress import IPv4Interface
+from pathlib import Path
+
+from monok8s.base.errors import Failure
+from monok8s.boot.uboot import scripts as uboot
+from monok8s.install.rules.install import Seed
+from monok8s.model.board import Board
+from monok8s_pulumi.build import builder, docker
+from monok8s_pulumi.build.media import medium
+from monok8s_pulumi.build.recipe import Build
+from monok8s_pulumi.workstation import boards, sources
+
+RUNNING_KEY = "/installer-key"
+_FOLDER = "image/boards/qemu"
+_TUN, _KVM = Path("/dev/net/tun"), Path("/dev/kvm")
+
+
+def build() -> Build:
+    """One image serves every board and release."""
+    digest = sources.digest((_FOLDER, *(f"node-runtime/monok8s/{name}" for name in ("base", "boot", "model"))))
+    return Build("qemu", f"{docker.LOCAL}/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_FOLDER}/Dockerfile")
+
+
+def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[str]:
+    """The end of a `docker create`."""
+    if not _TUN.exists():
+        raise Failure(f"a {board.name} device needs {_TUN}, which this machine lacks; run `sudo modprobe tun`")
+    devices = [f"--device={path}" for path in (_TUN, _KVM) if path.exists()]
+    return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, board.architecture, str(address)]
+
+
+def insert_stick(container: str, folder: boards.BoardFolder, seed: Seed) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "medium")
+        out.mkdir()
+        medium.write(folder, seed, "usb", out)
+        (out / "lines").write_text("\n".join(uboot.usb_lines(folder.board)))
+        (out / "authorized-key").write_text(seed.authorized_key)
+        docker.call("cp", f"{out}/.", f"{container}:/medium")

@@ -1,1 +1,0 @@
-"""What takes the place of a stack's configuration: cluster.env and build.env, with their layers."""

@@ -1,0 +1,1 @@
+"""What a preview says about a rollout, and what it refuses."""

@@ -1,0 +1,41 @@
+"""Refuses a rollout that would take etcd to a new minor from a patch that is too old."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from monok8s.base.errors import Failure
+from monok8s.cluster.rules import etcd_upgrade
+from monok8s.cluster.rules.kubeadm import etcd_version
+from monok8s.kube.api import Api
+from monok8s.model.nodes import Node
+from monok8s.model.versions import ReleaseId, Version
+from monok8s.upgrade.rules.plan import Hop
+from monok8s_pulumi.workstation import sources
+
+
+def _series(release: ReleaseId) -> tuple[int, int]:
+    """The same for every `image.source`."""
+    return etcd_version(sources.UPSTREAM_ETCD.get(release.version.series, "0.0.0")).series
+
+
+def _running(api: Api) -> dict[str, Version]:
+    found = {}
+    pods = api.read("/api/v1/namespaces/kube-system/pods", labelSelector="component=etcd,tier=control-plane")
+    for pod in pods["items"]:
+        # An image that someone has named by digest tells no version.
+        with suppress(Failure, KeyError):
+            found[pod["spec"]["nodeName"]] = etcd_version(pod["spec"]["containers"][0]["image"].rpartition(":")[2])
+    return found
+
+
+def require_ready(api: Api, hops: Sequence[Hop], nodes: Sequence[Node]) -> None:
+    """Only a node's first upgrade matters: after it the node runs one of our releases, whose etcd is new enough."""
+    planes = {node.name for node in nodes if node.control_plane}
+    first = {hop.node: hop for hop in reversed(hops) if hop.node in planes}
+    crossing = [hop for hop in first.values() if _series(hop.to) > _series(hop.source)]
+    if len(planes) > 1 and crossing:
+        wanted = _series(crossing[0].to)
+        # A member that stops at an earlier release on its way gets a newer patch there.
+        stopping = {name for name, hop in first.items() if _series(hop.to) < wanted}
+        running = {name: version for name, version in _running(api).items() if name not in stopping}
+        etcd_upgrade.require_ready(running, wanted)

@@ -1,0 +1,75 @@
+"""The plan of a rollout, as `pulumi preview` tells it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from monok8s.model.flavor import Flavor
+from monok8s.model.nodes import Node
+from monok8s.model.resources import UpgradeSpec
+from monok8s.upgrade.rules import rollout, selection
+from monok8s.upgrade.rules.plan import Hop, plan
+from monok8s_pulumi.build.recipe import Recipe
+from monok8s_pulumi.preview import flavors, kernel_families
+
+
+def hops_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[Hop]:
+    """With those of nodes that are down, which will catch up."""
+    return plan(
+        selection.seen_by(spec, nodes), selection.chosen(spec, nodes), target.release, target.for_pinned_versions()
+    )
+
+
+def _built_from(node: Node) -> dict[str, str] | None:
+    try:
+        inputs = json.loads(node.inputs)
+    except ValueError:
+        return None
+    return inputs if inputs and isinstance(inputs, dict) else None
+
+
+def _causes(moving: Sequence[Node], target: Recipe, inputs: Mapping[str, str]) -> list[str]:
+    causes = {"version" for node in moving if node.release and node.release.version != target.release.version}
+    for node in moving:
+        # A release that does not say what it was built from came from another monok8s.
+        before = _built_from(node) or {**inputs, "monok8s": ""}
+        if not any(key.startswith("board ") for key in before):
+            # 3631a2f counted the built-in boards as part of its own source.
+            before |= {key: digest for key, digest in inputs.items() if key.startswith("board ")}
+        causes |= {key for key in {*before, *inputs} if before.get(key) != inputs.get(key)}
+    # A version's own pins are in the id, but not among the inputs.
+    causes = causes or {"monok8s"}
+    return ["monok8s itself" if cause == "monok8s" else cause for cause in sorted(causes, reverse=True)]
+
+
+def told(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime) -> list[str]:
+    """Nothing if no node moves. Raises a Failure for a plan that would break version skew."""
+    if not (hops := hops_to(target, nodes, spec)):
+        return []
+    moving = {hop.node for hop in hops}
+    flavors.require_same((node for node in nodes if node.name in moving), Flavor(target.image.flavor))
+    nodes = selection.seen_by(spec, nodes)
+    chosen, skipped = selection.chosen(spec, nodes), selection.skipped(spec, nodes)
+    planes = [node.name for node in nodes if node.control_plane]
+    notes = dict.fromkeys(skipped, "; it is down, and catches up when it returns")
+    if len(planes) < 3:
+        notes |= dict.fromkeys(planes, "; the API is away meanwhile")
+    causes = _causes([node for node in nodes if node.name in moving], target, target.inputs)
+    pace = "one at a time" if spec.max_unavailable == 1 else f"up to {spec.max_unavailable} workers at a time"
+    lines = [f"The release changes because of: {', '.join(causes)}."] if causes else []
+    lines.append(f"Nodes will reboot, {pace}:")
+    lines += [f"{n}. {hop.node}: {hop.source} to {hop.to}{notes.get(hop.node, '')}" for n, hop in enumerate(hops, 1)]
+    lines += kernel_families.changes((n for n in nodes if n.name in moving), lambda name: target.folder(name).board)
+    if left_out := [
+        node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)
+    ]:
+        addons = " kube-proxy and CoreDNS stay as they are until they have moved."
+        lines.append(f"Left out: {', '.join(left_out)}.{'' if selection.guest_stack(spec, nodes) else addons}")
+    if down := [node.name for node in nodes if node.name in chosen - skipped and not node.ready]:
+        lines.append(
+            f"Not Ready, and counted against upgrade.maxUnavailable: {', '.join(down)}. "
+            "A worker can be left out with upgrade.skipWhileDown."
+        )
+    if held := rollout.hold(spec, now):
+        lines.append(f"For now, {held.message}.")
+    return lines

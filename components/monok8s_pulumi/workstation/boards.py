@@ -1,0 +1,173 @@
+"""Boards are folders: those in image/boards, by name, and anyone's own, by path."""
+
+import codecs
+import hashlib
+import os
+import platform
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from monok8s.base import documents, written
+from monok8s.base.errors import Failure
+from monok8s.model.board import Architecture, Board, CompiledTree, Kernel
+from monok8s_pulumi.workstation import sources
+
+BUILT_IN = sources.ROOT / "image/boards"
+_FRAGMENTS = sources.ROOT / "kernel/fragments"
+MAX_FILE = 4 << 20
+VENDOR = "vendor:"
+_TREE_MAGIC, _TREE_HEADER = b"\xd0\x0d\xfe\xed", 40
+_TREE_DOCS = "docs/boards.md#a-compiled-device-tree"
+_EXTEND_SDK = "extend mono-gateway-sdk instead (docs/mono-gateway.md#the-two-kernels)"
+
+
+class BoardFolder(NamedTuple):
+    board: Board
+    # What `kernel` names outside the vendor's repository, by that name.
+    files: dict[str, bytes]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(documents.encode([self.board, self.files])).hexdigest()
+
+
+def workstation_architecture() -> Architecture:
+    return "arm64" if platform.machine().lower() in ("aarch64", "arm64") else "amd64"
+
+
+def is_path(text: str) -> bool:
+    return "/" in text or text.startswith((".", "~"))
+
+
+def names() -> list[str]:
+    return sorted(file.parent.name for file in BUILT_IN.glob("*/board.json"))
+
+
+def _read_bytes(file: Path) -> bytes:
+    try:
+        if not file.is_file():
+            raise Failure(f"there is no file {file}")
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE + 1)
+    except OSError as error:
+        raise Failure(f"{file} cannot be read ({error.strerror})") from None
+    if len(content) > MAX_FILE:
+        raise Failure(f"{file} is larger than {MAX_FILE >> 20} MiB")
+    return content
+
+
+def _read(file: Path) -> bytes:
+    """As UTF-8 with Unix line ends, however it was saved."""
+    content = _read_bytes(file)
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", "replace").encode()
+    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
+    return own
+
+
+def _layers(folder: Path) -> tuple[dict[str, Any], list[Path]]:
+    """The settings, and the folders to look for a file in."""
+    file = folder / "board.json"
+    settings = written.from_json(_read(file), str(file))
+    if not isinstance(settings, dict):
+        raise Failure(f"{file} is not a JSON object")
+    base = settings.pop(next((key for key in settings if key.strip().lower() == "extends"), "extends"), None)
+    # A node passes over keys that it does not know, but in a file that a person wrote they are mistakes.
+    settings = written.respelt(settings, Board, str(file), closed=True)
+    if base is None:
+        return settings, [folder]
+    base = base.strip().lower() if isinstance(base, str) else base
+    if base not in (real := [name for name in names() if name != "lab"]):
+        raise Failure(f"{file} extends {base!r}, which is none of {', '.join(real)}")
+    inherited, folders = _layers(BUILT_IN / base)
+    return _merged(inherited, settings), [folder, *folders]
+
+
+def _owners_tree(wanted: CompiledTree, folders: list[Path]) -> bytes:
+    if not (file := next((folder / wanted.file for folder in folders if (folder / wanted.file).exists()), None)):
+        raise Failure(
+            f"this board needs a compiled device tree from its owner, and there is no {wanted.file}; "
+            f"put it in {folders[-1].absolute()} ({_TREE_DOCS} says where to find one)"
+        )
+    content = _read_bytes(file)
+    size = int.from_bytes(content[4:8], "big")
+    if not content.startswith(_TREE_MAGIC) or not _TREE_HEADER <= size <= len(content):
+        raise Failure(f"{file} is not a whole compiled device tree; copy it again, as {_TREE_DOCS} describes")
+    # A copy of a flash partition has padding behind the tree.
+    tree = content[:size]
+    if lacking := [name for name in wanted.compatible if f"{name}\0".encode() not in tree]:
+        raise Failure(
+            f"{file} is for another board or other drivers: nothing in it is compatible with {' or '.join(lacking)}; "
+            f"take the one that {_TREE_DOCS} describes"
+        )
+    return tree
+
+
+def _named_files(kernel: Kernel, folders: list[Path], project: Path) -> dict[str, bytes]:
+    files = {}
+    if kernel.source == "debian" and "dpaa-sdk.config" in kernel.fragments:
+        raise Failure(f"dpaa-sdk.config needs NXP's kernel tree, and `kernel.source` is Debian's; {_EXTEND_SDK}")
+    for name in (*kernel.fragments, *kernel.patches, *kernel.device_tree):
+        is_vendors = name.startswith(VENDOR)
+        if ".." in (path := Path(name.removeprefix(VENDOR))).parts or path.is_absolute() or '"' in name:
+            raise Failure(f"{name!r} is not a path inside the board's folder or the vendor's repository")
+        if is_vendors and (not kernel.vendor or name in kernel.fragments):
+            raise Failure(f"{name!r} needs `kernel.vendor`, which no built-in board sets, and cannot be a fragment")
+        if not is_vendors:
+            places = [folder / name for folder in (*folders, _FRAGMENTS)]
+            files[name] = _read(next((file for file in places if file.exists()), places[0]))
+    if tree := kernel.compiled_device_tree:
+        files[tree.file] = _owners_tree(tree, [*folders, project])
+    return files
+
+
+def _described(folder: Path) -> tuple[Board, list[Path]]:
+    settings, folders = _layers(folder)
+    if settings.get("emulator") == "container":
+        settings["architecture"] = workstation_architecture()
+    return written.read(settings, Board, str(folder / "board.json"), closed=True), folders
+
+
+def _load(folder: Path, project: Path) -> BoardFolder:
+    board, folders = _described(folder)
+    return BoardFolder(board, _named_files(board.kernel, folders, project) if board.kernel else {})
+
+
+@cache
+def described(name: str) -> Board:
+    """A built-in board's settings, which need no file of its owner's."""
+    return _described(BUILT_IN / name)[0]
+
+
+@cache
+def _built_in(name: str) -> BoardFolder:
+    return _load(BUILT_IN / name, Path())
+
+
+def _require_own_name(board: Board, text: str) -> None:
+    """A folder may stand in for a built-in board on that board's hardware, so that its devices move by an upgrade."""
+    if board.name in names():
+        taken = described(board.name)
+        if taken.emulator or board.emulator or (taken.name, taken.machine) != (board.name, board.machine):
+            raise Failure(f"{text}/board.json has the name of a built-in board, {board.name}, and needs its own")
+
+
+def find(text: str, project: Path = Path()) -> BoardFolder:
+    """`project` is where a relative path starts. For the program and its steps, that is the working directory."""
+    if not is_path(text):
+        if text not in names():
+            raise Failure(f"there is no board {text}; name {', '.join(names())}, or a folder as in ./{text}")
+        kernel = described(text).kernel
+        return _load(BUILT_IN / text, project) if kernel and kernel.compiled_device_tree else _built_in(text)
+    found = _load(project / os.path.expanduser(text), project)  # noqa: PTH111 (Path's own raises for an unknown user)
+    board = found.board
+    _require_own_name(board, text)
+    if not (board.kernel and board.uboot) or board.shared_kernel or board.emulator == "container":
+        raise Failure(f"{text}/board.json needs `kernel` and `uboot`: only the board `lab` does without")
+    return found

@@ -1,1 +1,0 @@
-../../../image/build/oci.py

@@ -1,0 +1,1 @@
+"""Optional programs that a release carries."""

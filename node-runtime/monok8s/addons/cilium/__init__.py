@@ -1,0 +1,1 @@
+"""Cilium, as the pod network."""

@@ -1,0 +1,1 @@
+"""U-Boot: its scripts and its environment."""

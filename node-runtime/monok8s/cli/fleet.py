@@ -1,0 +1,70 @@
+"""The commands with which a stack changes its fleet, and backs its cluster up."""
+
+import argparse
+import sys
+
+from monok8s.cli import shell
+from monok8s.cluster import kubeadm, leave, restore, safetycopy, virtualip
+from monok8s.config import changes
+from monok8s.config.rules.changes import Profile
+from monok8s.etcd import backups
+from monok8s.etcd import client as etcd
+from monok8s.etcd.rules.backups import Contents
+from monok8s.init import reset
+from monok8s.system.machine import Machine
+
+Arguments = argparse.Namespace
+
+
+def _invite(arguments: Arguments) -> None:
+    shell.answer(kubeadm.invite_control_plane(Machine.this()) if arguments.control_plane else kubeadm.invite())
+
+
+def _etcd(arguments: Arguments) -> None:
+    if arguments.task == "remove":
+        etcd.remove(*shell.request(tuple[str, str]))
+    else:
+        shell.answer(etcd.members())
+
+
+def _backup(arguments: Arguments) -> None:
+    match arguments.task:
+        case "list":
+            shell.answer(backups.listed())
+        case "send":
+            backups.send(shell.request(str), sys.stdout.buffer)
+        case "send-own-data":
+            backups.send_own_data(sys.stdout.buffer)
+        case "facts":
+            shell.answer(backups.facts())
+        case "stage":
+            restore.stage(Machine.this(), shell.request(Contents), sys.stdin.buffer)
+        case "before-restore":
+            print(safetycopy.keep(Machine.this()))
+
+
+def _leave(arguments: Arguments) -> None:
+    match arguments.task:
+        case "retire":
+            leave.retire(Machine.this())
+        case "rescue":
+            leave.to_rescue(Machine.this())
+        case "abandon":
+            reset.run_reset(Machine.this(), erase_etcd=True, abandon=True)
+
+
+def add_to(commands: shell.Commands) -> None:
+    def add(name: str, text: str, action: object, *tasks: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.set_defaults(action=action)
+        if tasks:
+            command.add_argument("task", choices=tasks)
+        return command
+
+    add("virtual-ip", "for OpenRC: run keepalived", lambda _: virtualip.serve(Machine.this()))
+    add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
+    add("configure", "for the stack: change labels", lambda _: changes.apply(Machine.this(), shell.request(Profile)))
+    add("etcd", "for the stack: list or remove etcd's members", _etcd, "members", "remove")
+    tasks = ("list", "send", "send-own-data", "facts", "stage", "before-restore")
+    add("backup", "for the stack: move snapshots of etcd", _backup, *tasks)
+    add("leave", "for the stack: take this node out of its cluster", _leave, "retire", "rescue", "abandon")

@@ -1,0 +1,92 @@
+"""The certificates that this node holds."""
+
+import base64
+import hashlib
+import re
+import secrets
+import ssl
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.cluster.rules.certificates import BACKDATED, Certificate
+
+AUTHORITIES = ("ca", "front-proxy-ca", "etcd/ca")
+# What `kubeadm certs renew all` covers.
+_LEAVES = (
+    *("apiserver", "apiserver-etcd-client", "apiserver-kubelet-client", "front-proxy-client"),
+    *("etcd/server", "etcd/peer", "etcd/healthcheck-client"),
+)
+_KUBECONFIGS = ("admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf")
+_EMBEDDED = re.compile(rb"(?<=client-certificate-data: )\S+")
+_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
+
+
+@lru_cache(maxsize=32)  # A boot asks twice about each, and each answer costs a process.
+def read(name: str, pem: bytes | str) -> Certificate:
+    dates = run("openssl", "x509", "-noout", "-startdate", "-enddate", stdin=pem).splitlines()
+    start, end = (datetime.fromtimestamp(ssl.cert_time_to_seconds(line.partition("=")[2]), UTC) for line in dates)
+    return Certificate(name=name, not_before=start, not_after=end, authority=name in AUTHORITIES)
+
+
+def pem_in(file: Path) -> bytes:
+    """The file may be a kubeconfig, or also hold the key."""
+    content = file.read_bytes()
+    if embedded := _EMBEDDED.search(content):
+        return base64.b64decode(embedded[0])
+    if not (found := _BLOCK.search(content)):
+        raise Failure(f"{file} holds no certificate")
+    return found[0]
+
+
+def put(file: Path, pem: bytes) -> None:
+    """In place of the file's certificate. The key stays, so a power cut cannot part the two."""
+    file, content = file.resolve(), file.read_bytes()
+    pattern, new = (_EMBEDDED, base64.b64encode(pem)) if _EMBEDDED.search(content) else (_BLOCK, pem)
+    files.write(file, pattern.sub(lambda _: new, content, count=1), file.stat().st_mode & 0o777)
+
+
+def key_digest(pem: bytes) -> str:
+    return hashlib.sha256(run("openssl", "x509", "-noout", "-pubkey", stdin=pem).encode()).hexdigest()
+
+
+def _period(days: int) -> list[str]:
+    start = datetime.now(UTC) - BACKDATED
+    return ["-not_before", f"{start:%Y%m%d%H%M%SZ}", "-days", str(days)]
+
+
+def signed_again(pem: bytes, authority: str, days: int) -> bytes:
+    """The same key, names and uses, from now on."""
+    signer = ("-CA", file_of(authority), "-CAkey", paths.PKI / f"{authority}.key")
+    return run("openssl", "x509", *signer, "-set_serial", str(secrets.randbits(63)), *_period(days), stdin=pem).encode()
+
+
+def of_file(name: str, file: Path) -> Certificate | None:
+    with suppress(FileNotFoundError, Failure):
+        return read(name, pem_in(file))
+    return None
+
+
+def _found(names: Iterable[str]) -> list[Certificate]:
+    return [found for name in names if (found := of_file(name, file_of(name)))]
+
+
+def file_of(name: str) -> Path:
+    return paths.KUBERNETES / name if name in _KUBECONFIGS else paths.PKI / f"{name}.crt"
+
+
+def of_control_plane() -> list[Certificate]:
+    return _found([*_LEAVES, *_KUBECONFIGS])
+
+
+def of_kubelet() -> Certificate | None:
+    return of_file("kubelet", paths.KUBELET_CLIENT)
+
+
+def listed() -> list[Certificate]:
+    return [*_found(AUTHORITIES), *of_control_plane(), *filter(None, [of_kubelet()])]

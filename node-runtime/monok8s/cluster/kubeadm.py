@@ -1,0 +1,269 @@
+"""Runs kubeadm."""
+
+import json
+import logging
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import yaml
+from msgspec.structs import replace
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import CommandFailure, run, run_logged, succeeds
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import kubeadm
+from monok8s.cluster.rules.membership import Enrolment, Membership
+from monok8s.etcd import client as etcd
+from monok8s.etcd import controlplane_files
+from monok8s.etcd.rules.controlplane_files import for_another_plane
+from monok8s.kube import kubectl
+from monok8s.runtime import runtimes
+from monok8s.system import services
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+# Longer than all of kubeadm's own waits together, so that its message is the one that is seen.
+_TIMEOUT = 1800
+# The control plane already runs the new version, and the add-ons move last of all. The plan and the gate have done
+# preflight's work; its test Job would wait in vain on a worker that lacks the new pause image.
+_SKIPPED_IN_UPGRADE = "preflight,control-plane,addon"
+# Twice the time in which a cluster notices that a kubelet has gone.
+_NAMESAKE_PATIENCE = 100
+_CONFIGURATION = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
+
+
+def _kubeadm(*arguments: str) -> None:
+    run_logged("kubeadm", *arguments, timeout=_TIMEOUT)
+
+
+def _kubeadm_as_node(machine: Machine, *arguments: str) -> None:
+    """Some releases of kubeadm before 1.35 take the host name for the Node's, so it is shown that one."""
+    if machine.config.name == machine.config.network.hostname:
+        _kubeadm(*arguments)
+    else:
+        rename = ("unshare", "--uts", "sh", "-c", 'busybox hostname "$0" && exec kubeadm "$@"', machine.config.name)
+        run_logged(*rename, *arguments, timeout=_TIMEOUT)
+
+
+@contextmanager
+def _configured(documents: list[kubeadm.Object]) -> Iterator[str]:
+    """In memory and for root only, since it may hold a token."""
+    with tempfile.NamedTemporaryFile("w", dir=paths.RUN, suffix=".yaml") as file:
+        yaml.safe_dump_all(documents, file)
+        file.flush()
+        # kubeadm itself only warns of a field that it does not know.
+        run("kubeadm", "config", "validate", "--config", file.name)
+        yield f"--config={file.name}"
+
+
+def validate(documents: list[kubeadm.Object]) -> None:
+    with _configured(documents):
+        pass
+
+
+def membership() -> Membership | None:
+    return files.load(paths.MEMBERSHIP, Membership)
+
+
+def _record(**releases: str) -> None:
+    current = membership()
+    assert current
+    # kubeadm does not sync its files, and the record must not reach the disk before them.
+    os.sync()
+    files.save(paths.MEMBERSHIP, replace(current, **releases))
+
+
+def has_cluster_files() -> bool:
+    return paths.KUBELET_CONF.exists() or (paths.ETCD / "member").exists()
+
+
+def end_strays() -> None:
+    """A kubeadm outlives a `ctl init` that was killed, and so does its file."""
+    succeeds("pkill", "-KILL", "-x", "kubeadm")
+    for file in paths.RUN.glob("tmp*.yaml"):
+        file.unlink()
+
+
+def leave_etcd(machine: Machine) -> None:
+    _kubeadm_as_node(machine, "reset", "phase", "remove-etcd-member")
+    # kubeadm only warns when it cannot, and empties the folder when it has.
+    if (paths.ETCD / "member").exists() and not etcd.unready() and etcd.member_count() > 1:
+        raise Failure("kubeadm has not removed this node's etcd member; see that the other control planes are up")
+
+
+def _clear_attempt(machine: Machine, attempt: Membership) -> None:
+    end_strays()
+    if attempt.joined and (paths.ETCD / "member").exists():
+        # A second member that just went away would take the first one's quorum with it.
+        services.start("kubelet")
+        try:
+            wait(etcd.unready, 120)
+        except Failure:
+            raise Failure(
+                "an earlier join was cut short, and its etcd member does not start. Remove that member with "
+                "`etcdctl member remove` on another control plane, and run `ctl reset --erase-etcd` here"
+            ) from None
+        leave_etcd(machine)
+    services.stop("kubelet")
+    runtimes.of(machine.release).remove_containers()
+    socket = kubeadm.cri_socket(machine.config, machine.release)
+    _kubeadm("reset", "--force", f"--cri-socket={socket}", "--skip-phases=remove-etcd-member")
+    shutil.rmtree(paths.ETCD, ignore_errors=True)
+
+
+def _begin(machine: Machine, *, joined: bool = False) -> None:
+    # An earlier attempt was cut short. A cluster that it formed was never handed to anyone.
+    if attempt := membership():
+        _clear_attempt(machine, attempt)
+    config = machine.config
+    files.save(paths.MEMBERSHIP, Membership(role=config.cluster_role, node_name=config.name, joined=joined))
+    paths.MANIFESTS.mkdir(exist_ok=True)
+
+
+def _forbid_new_cluster() -> None:
+    """Only now that etcd has data can it start with that flag."""
+
+    def missing() -> str | None:
+        if not succeeds("pgrep", "--full", f"^etcd .*--data-dir={paths.ETCD} .*--initial-cluster-state=existing"):
+            return "etcd has not restarted"
+        kubectl.as_admin("get", "--raw", _CONFIGURATION)
+        kubectl.as_admin("get", "--raw", "/readyz")
+        return None
+
+    if etcd.forbid_new_cluster():
+        # Left to itself, the kubelet would first wait a minute for an API server that has no etcd.
+        services.stop("kubelet")
+        etcd.stop_with_api_server()
+        services.start("kubelet")
+        wait(missing, 300, quiet=True)
+
+
+def init(machine: Machine) -> None:
+    _begin(machine)
+    with _configured(kubeadm.init_documents(machine.config, machine.release)) as config:
+        _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command")
+    _forbid_new_cluster()
+    _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
+
+
+def init_on(
+    machine: Machine, documents: list[kubeadm.Object], place_data: Callable[[], object], *, kube_proxy: bool
+) -> None:
+    """On the keys and the etcd of an earlier cluster."""
+    _begin(machine)
+    place_data()
+    skipped = ["show-join-command", "addon/coredns", *["addon/kube-proxy"] * (not kube_proxy)]
+    documents[0]["nodeRegistration"]["ignorePreflightErrors"].append("DirAvailable--var-lib-etcd")
+    with _configured(documents) as config:
+        _kubeadm("init", config, "--skip-token-print", f"--skip-phases={','.join(skipped)}")
+    _forbid_new_cluster()
+    wait(lambda: _move_coredns(machine), 60)
+    _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
+
+
+def join(machine: Machine, enrolment: Enrolment) -> None:
+    deadline = time.monotonic() + _NAMESAKE_PATIENCE
+    while True:
+        _begin(machine, joined=machine.config.is_control_plane)
+        controlplane_files.place(enrolment.extras)
+        try:
+            with _configured(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
+                _kubeadm("join", config)
+            break
+        except CommandFailure as failure:
+            # After a reset or an attempt that was cut short, the Node is this node's own and about to turn NotReady.
+            if "already exists in the cluster" not in failure.output:
+                raise
+            if time.monotonic() > deadline:
+                raise Failure(
+                    f"the cluster has another Node {machine.config.name}, which is Ready; give this node another name"
+                ) from None
+            log.info("waiting: the cluster still takes an earlier %s for Ready", machine.config.name)
+            time.sleep(10)
+    _record(kubeadm_release=machine.release.id)
+
+
+def invite() -> Enrolment:
+    command = run("kubeadm", "token", "create", "--ttl=30m", "--print-join-command")
+    if not (match := re.search(r"--token (\S+) --discovery-token-ca-cert-hash (\S+)", command)):
+        raise Failure("kubeadm printed no join command")
+    return Enrolment(token=match[1], ca_cert_hash=match[2])
+
+
+def invite_control_plane(machine: Machine) -> Enrolment:
+    """The cluster keeps its CAs' keys for the newcomer for two hours, encrypted. A later call replaces them."""
+    key = secrets.token_hex(32)
+    own, cluster = _with_cluster(machine, live_configuration())
+    with _configured([own | {"certificateKey": key}, cluster]) as config:
+        run("kubeadm", "init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print", config)
+    return replace(invite(), certificate_key=key, extras=for_another_plane(controlplane_files.extras()))
+
+
+def live_configuration() -> kubeadm.Object:
+    stored = json.loads(kubectl.as_admin("get", "--raw", _CONFIGURATION))
+    configuration: dict[str, Any] = yaml.safe_load(stored["data"]["ClusterConfiguration"])
+    return configuration
+
+
+def _with_cluster(machine: Machine, cluster: kubeadm.Object) -> list[kubeadm.Object]:
+    return [kubeadm.init_configuration(machine.config, machine.release), cluster]
+
+
+def write_etcd_manifest(machine: Machine, cluster: kubeadm.Object) -> None:
+    # kubeadm writes that of a new cluster with this member alone.
+    members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("init", "phase", "etcd", "local", config)
+    etcd.set_flags(members | etcd.NO_NEW_CLUSTER)
+
+
+def write_control_plane_manifests(machine: Machine, cluster: kubeadm.Object) -> None:
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("init", "phase", "control-plane", "all", config)
+
+
+def renew_certificates(machine: Machine, cluster: kubeadm.Object) -> None:
+    with _configured(_with_cluster(machine, cluster)) as config:
+        _kubeadm("certs", "renew", "all", config)
+
+
+def finish_upgrade(machine: Machine) -> None:
+    current, release = membership(), machine.release
+    assert current
+    if current.kubeadm_release == release.id:
+        return
+    if machine.config.is_control_plane:
+        cluster = kubeadm.with_release(live_configuration(), release, etcd.manifest_tag())
+        with _configured(_with_cluster(machine, cluster)) as config:
+            _kubeadm("init", "phase", "upload-config", "kubeadm", config)
+    if not current.kubeadm_release.startswith(f"{release.version}+"):
+        command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
+        _kubeadm_as_node(machine, "upgrade", *command, f"--skip-phases={_SKIPPED_IN_UPGRADE}")
+        shutil.rmtree(paths.KUBERNETES / "tmp", ignore_errors=True)
+        services.restart("kubelet")
+    _record(kubeadm_release=release.id)
+
+
+def _move_coredns(machine: Machine) -> None:
+    # kubeadm would migrate the Corefile, which it refuses for any CoreDNS that is newer than itself.
+    coredns = ("deployment/coredns", "--namespace=kube-system")
+    if kubectl.as_admin("get", *coredns, "--ignore-not-found", "--output=name"):
+        kubectl.as_admin("set", "image", *coredns, f"coredns={machine.release.images['coredns'].name}")
+
+
+def move_addons(machine: Machine) -> None:
+    # kubeadm would make it again, though the user has deleted it for a pod network that does its work.
+    if kubectl.as_admin(
+        "get", "daemonset/kube-proxy", "--namespace=kube-system", "--ignore-not-found", "--output=name"
+    ):
+        _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
+    _move_coredns(machine)
+    _record(addons_release=machine.release.id)

@@ -1,0 +1,46 @@
+"""The ways in which a stack takes a running node away."""
+
+import logging
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import bootstate
+from monok8s.cluster import kubeadm, virtualip
+from monok8s.runtime import runtimes
+from monok8s.system import services
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+
+
+def retire(machine: Machine) -> None:
+    """Erases nothing. Without the mark, its kubelet would bring the Node back at the next boot."""
+    files.write(paths.RETIRED, "")
+    for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
+        services.stop(service)
+    paths.BOOTSTRAPPED.unlink(missing_ok=True)
+    containers = runtimes.of(machine.release)
+    containers.start()
+    containers.remove_containers()
+    services.start("bootstrap")
+
+
+def to_rescue(machine: Machine) -> None:
+    """With no slot left to start, the firmware starts the rescue system."""
+    try:
+        membership = kubeadm.membership()
+    except Failure:
+        # A damaged record must not stand in the way of a reinstall. Without one, etcd's data counts as a cluster's.
+        membership = None
+    if (paths.ETCD / "member").exists() and not paths.RETIRED.exists() and (not membership or membership.formed):
+        raise Failure(
+            "it holds etcd's data, and no other control plane has taken its place. Set its `generation` back, or "
+            "start it into the installer to erase it even so"
+        )
+    with disks.opened(paths.DISK) as disk:
+        disk.erase_record(bootstate.TRIAL)
+        for slot in (machine.slot.other, machine.slot):
+            disk.write_record(bootstate.BAD[slot], bootstate.bad_mark(slot))
+    run("reboot")

@@ -1,0 +1,87 @@
+"""The host's name, addresses and routes, and its part of the pod network."""
+
+import json
+import logging
+from contextlib import suppress
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import CommandFailure, run, succeeds
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import join
+from monok8s.kube import kubectl
+from monok8s.system.machine import Machine
+from monok8s.system.network import bring_up
+from monok8s.system.rules import network
+
+log = logging.getLogger(__name__)
+# Marks the routes that are ours to remove.
+_ROUTE_PROTOCOL = "77"
+
+
+def set_address(machine: Machine) -> None:
+    settings, interface = machine.config.network, machine.interface
+    bring_up(interface, settings.management_cidr, settings.management_gateway)
+    # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
+    if not join.is_unsettled(machine.config):
+        run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
+
+
+def _masquerade(*match: str) -> None:
+    rule = ("POSTROUTING", *match, "--jump", "MASQUERADE")
+    if not succeeds("iptables", "--wait", "--table", "nat", "--check", *rule):
+        run("iptables", "--wait", "--table", "nat", "--append", *rule)
+
+
+def forward(machine: Machine) -> None:
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    bridged = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+    if bridged.exists():
+        bridged.write_text("1")
+    if not machine.config.uses_bridge or join.is_unsettled(machine.config):
+        paths.CNI_CONFIG.unlink(missing_ok=True)
+        return
+    pods = machine.config.pod_subnet
+    _masquerade("--source", pods, "!", "--destination", pods)
+    if not bridged.exists():
+        # A lab's host may lack br_netfilter. A Service's answer would then cross the bridge untranslated.
+        _masquerade("--source", pods, "--out-interface", network.BRIDGE, "--match", "conntrack", "--ctstate", "DNAT")
+    # The routes of the last boot carry pods' traffic until the agent has reached the API.
+    set_routes(_last_routes())
+
+
+def _last_routes() -> network.Routes:
+    with suppress(Failure):
+        return files.load(paths.ROUTES, network.Routes) or network.Routes()
+    return network.Routes()
+
+
+def set_routes(routes: network.Routes) -> None:
+    for route in json.loads(run("ip", "-json", "route", "show", "protocol", _ROUTE_PROTOCOL)):
+        if route["dst"] not in routes.via:
+            run("ip", "route", "delete", route["dst"], "protocol", _ROUTE_PROTOCOL)
+    for pods, address in routes.via.items():
+        try:
+            run("ip", "route", "replace", str(IPv4Network(pods)), "via", address, "protocol", _ROUTE_PROTOCOL)
+        except (CommandFailure, ValueError) as error:
+            log.warning("no route to the pods of %s, which must share a link with this node: %s", address, error)
+    files.save(paths.ROUTES, routes)
+
+
+def route_to_pods(machine: Machine, routes: network.Routes) -> None:
+    """Any other pod network has routes of its own."""
+    set_routes(routes if machine.config.uses_bridge else network.Routes())
+
+
+def set_up_pod_network(machine: Machine) -> None:
+    def configure() -> str | None:
+        if not (pod_range := kubectl.own_node(machine).pod_range):
+            return "the Node has no pod range"
+        mtu = int(Path("/sys/class/net", machine.interface, "mtu").read_text())
+        files.write(paths.CNI_CONFIG, json.dumps(network.bridge_cni(pod_range, mtu), indent=2))
+        return None
+
+    if machine.config.uses_bridge:
+        wait(configure, kubectl.API_PATIENCE, quiet=True)

@@ -1,0 +1,57 @@
+"""The step of `ctl init` that gives a cluster with no stack its CRDs, agent and controller."""
+
+import json
+import logging
+import tempfile
+
+from monok8s.base.retry import wait
+from monok8s.cluster.rules import installation
+from monok8s.kube import kubectl
+from monok8s.model import names, workloads
+from monok8s.model.workloads import Object
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+_PATIENCE = 120
+_KINDS = (
+    "customresourcedefinitions,serviceaccounts,clusterroles,clusterrolebindings,roles,rolebindings,"
+    "validatingadmissionpolicies,validatingadmissionpolicybindings,daemonsets,deployments"
+)
+
+
+def _apply(manifests: list[Object]) -> None:
+    """On the client's side, as a user's `kubectl apply` does, so that each takes over cleanly from the other."""
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump({"apiVersion": "v1", "kind": "List", "items": manifests}, file)
+        file.flush()
+        for line in kubectl.as_admin("apply", f"--filename={file.name}").splitlines():
+            log.info("%s", line)
+
+
+def _make_namespace() -> None:
+    found = kubectl.as_admin("get", "namespace", names.NAMESPACE, "--ignore-not-found", "--output=json")
+    if not found.strip():
+        _apply([installation.namespace()])
+        return
+    # `kubectl apply` would take away the labels that someone else has applied.
+    labels = workloads.namespace()["metadata"]["labels"]
+    if missing := labels.items() - json.loads(found)["metadata"].get("labels", {}).items():
+        kubectl.as_admin("label", "namespace", names.NAMESPACE, "--overwrite", *map("=".join, sorted(missing)))
+
+
+def _reconcile(endpoint: str) -> None:
+    ours = f"--selector={workloads.PART_OF}=monok8s"
+    live = json.loads(kubectl.as_admin("get", _KINDS, "--all-namespaces", ours, "--output=json"))["items"]
+    if installation.has_stack(live):
+        log.info("a Pulumi stack owns the agent and the controller")
+        return
+    host, _, port = endpoint.rpartition(":")
+    _make_namespace()
+    if manifests := installation.due(live, (host, port)):
+        _apply(manifests)
+
+
+def apply(machine: Machine) -> None:
+    config = machine.config
+    if config.is_control_plane and config.init_control_plane and config.enable_node_control:
+        wait(lambda: _reconcile(config.endpoint), _PATIENCE, interval=2)

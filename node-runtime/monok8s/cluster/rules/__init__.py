@@ -1,0 +1,1 @@
+"""Types and decisions that touch no process, file or API."""

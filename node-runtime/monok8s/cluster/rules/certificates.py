@@ -1,0 +1,45 @@
+"""When a certificate is renewed."""
+
+import zlib
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from monok8s.base.documents import Record
+
+# A node renews its own with about this much left.
+MARGIN = timedelta(days=90)
+# As kubeadm does, for clocks that differ a little.
+BACKDATED = timedelta(minutes=5)
+_SPREAD_HOURS = 7 * 24
+
+
+class Certificate(Record, frozen=True, kw_only=True):
+    name: str
+    not_before: datetime
+    not_after: datetime
+    # A CA, which nothing renews.
+    authority: bool = False
+
+    def is_valid(self, now: datetime) -> bool:
+        return self.not_before <= now < self.not_after
+
+    def is_due(self, now: datetime, node: str) -> bool:
+        """Control planes are made within minutes of each other, and must not restart their API servers together."""
+        margin = MARGIN + timedelta(hours=zlib.crc32(node.encode()) % _SPREAD_HOURS)
+        return self.not_after - now < margin
+
+
+def authority_of(leaf: str) -> str:
+    if "etcd" in leaf:
+        return "etcd/ca"
+    return "front-proxy-ca" if leaf.startswith("front-proxy") else "ca"
+
+
+def clock_behind(certificates: Iterable[Certificate], now: datetime) -> str | None:
+    latest = max(certificates, key=lambda certificate: certificate.not_before, default=None)
+    if not latest or latest.not_before <= now:
+        return None
+    return (
+        f"the clock is behind: it says {now:%Y-%m-%d}, and the certificate {latest.name} is valid from "
+        f"{latest.not_before:%Y-%m-%d %H:%M} UTC. Give the node a time server with `cluster.ntp`, or set it with `date`"
+    )

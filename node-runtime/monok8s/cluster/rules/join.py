@@ -1,0 +1,100 @@
+"""What a cluster tells the holder of a join token, and what a worker of another stack makes of it."""
+
+import re
+from ipaddress import IPv4Interface, IPv4Network
+from typing import Any, Self
+
+import yaml
+
+from monok8s.base.documents import Record
+from monok8s.base.errors import Failure
+from monok8s.model import names
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.nodes import GUEST_LABEL, Node
+from monok8s.model.versions import Version
+
+
+def _ipv4(subnets: object) -> str:
+    """A dual-stack cluster lists two."""
+    for text in str(subnets).split(","):
+        try:
+            return str(IPv4Network(text.strip(), strict=False))
+        except ValueError:
+            continue
+    return ""
+
+
+def refuse_ahead(version: Version, api_server: str) -> None:
+    """`api_server` is a gitVersion, which may have a vendor's suffix."""
+    if (match := re.match(r"v?(\d+)\.(\d+)", api_server)) and version.series > (int(match[1]), int(match[2])):
+        raise Failure(
+            f"{version} is ahead of the cluster's API server, which runs {api_server}; "
+            f"choose a version of {match[1]}.{match[2]} or earlier, or have that cluster upgraded first"
+        )
+
+
+def is_unsettled(config: NodeConfig) -> bool:
+    """A guest is flashed with no endpoint, and knows its cluster's subnets only once it has been given one."""
+    return GUEST_LABEL in config.node_labels and not config.api_server_endpoint
+
+
+class Welcome(Record, frozen=True, kw_only=True):
+    """What the cluster does not say is empty."""
+
+    version: str = ""
+    pod_subnet: str = ""
+    service_subnet: str = ""
+    domain: str = ""
+    # Without monok8s there, nobody would take the bootstrap taint off: a kubelet may not.
+    has_monok8s: bool = False
+    # The Node that already has this node's name.
+    namesake: Node | None = None
+
+    @classmethod
+    def of(
+        cls, kubeadm_config: dict[str, Any], *, version: str, has_monok8s: bool, namesake: dict[str, Any] | None
+    ) -> Self:
+        try:
+            networking = dict(yaml.safe_load(kubeadm_config["data"]["ClusterConfiguration"])["networking"])
+        except (LookupError, TypeError, ValueError, yaml.YAMLError):
+            networking = {}
+        domain = str(networking.get("dnsDomain") or "").lower().removesuffix(".")
+        return cls(
+            version=version,
+            pod_subnet=_ipv4(networking.get("podSubnet")),
+            service_subnet=_ipv4(networking.get("serviceSubnet")),
+            domain=domain if re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", domain) else "",
+            has_monok8s=has_monok8s,
+            namesake=Node.of(namesake) if namesake else None,
+        )
+
+    def refuse_misfit(self, config: NodeConfig, version: Version) -> None:
+        reflash = "raise the device's `generation` to flash it again"
+        try:
+            refuse_ahead(version, self.version)
+        except Failure as failure:
+            raise Failure(f"{failure}. After a change of `version`, {reflash}") from None
+        if config.uses_bridge and not self.pod_subnet:
+            raise Failure(
+                f"the cluster has no IPv4 podSubnet, which the bridge needs; set `cluster.cni` to none, and {reflash}"
+            )
+        # kubeadm refuses only a Node that is Ready, and would take over one that is switched off.
+        if self.namesake and self.namesake.labels.get(names.STACK_LABEL) != config.node_labels.get(names.STACK_LABEL):
+            raise Failure(
+                f"the cluster has a Node {config.name} that is not this stack's; give the device another name, "
+                f"or have `kubectl delete node {config.name}` run if that machine is gone"
+            )
+        own = IPv4Interface(config.network.management_cidr).network
+        for kind, subnet in (("pod", self.pod_subnet), ("service", self.service_subnet)):
+            if subnet and own.overlaps(IPv4Network(subnet)):
+                raise Failure(f"the cluster's {kind} subnet {subnet} overlaps this node's network {own}; move the node")
+
+    def settings(self, endpoint: str) -> dict[str, str]:
+        """The keys of cluster.env that the cluster decides."""
+        values = {
+            "MKS_API_SERVER_ENDPOINT": endpoint,
+            "MKS_POD_SUBNET": self.pod_subnet,
+            "MKS_SERVICE_SUBNET": self.service_subnet,
+            "MKS_CLUSTER_DOMAIN": self.domain,
+        }
+        return {key: value for key, value in values.items() if value}

@@ -1,0 +1,49 @@
+"""Learns the cluster's version, and holds this node's against it."""
+
+import json
+import logging
+import ssl
+from contextlib import closing
+from http.client import HTTPException, HTTPSConnection
+
+from monok8s.base.errors import Failure
+from monok8s.cluster import kubeadm
+from monok8s.cluster.rules import skew
+from monok8s.model.versions import ReleaseId, Version
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+
+
+def cluster_version(endpoint: str) -> Version | None:
+    """From an API server that is not verified, as a fresh node has no CA yet. It is sent nothing."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        with closing(HTTPSConnection(endpoint, timeout=3, context=context)) as connection:
+            connection.request("GET", "/version")
+            told = str(json.loads(connection.getresponse().read(4096))["gitVersion"])
+        # Distributions add their own mark, as in v1.34.3+k3s1.
+        return Version.parse(told.partition("+")[0].partition("-")[0])
+    except (OSError, HTTPException, ValueError, LookupError, TypeError, Failure):
+        return None
+
+
+def fault(machine: Machine) -> str | None:
+    config, member = machine.config, kubeadm.membership()
+    if config.is_control_plane and member and member.formed:
+        # Its own API server is not up yet, and another's may be a minor ahead in the middle of a rollout.
+        cluster = ReleaseId.parse(member.kubeadm_release).version
+    elif told := cluster_version(config.endpoint):
+        cluster = told
+    else:
+        return f"the API server at {config.endpoint} does not tell its version"
+    return skew.fault(machine.release.version, cluster, control_plane=config.is_control_plane)
+
+
+def check(machine: Machine) -> None:
+    """A worker only warns, so that it still comes up and can be given another release."""
+    if found := fault(machine):
+        if machine.config.is_control_plane:
+            raise Failure(found)
+        log.warning("warning: %s", found)

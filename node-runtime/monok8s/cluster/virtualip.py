@@ -1,0 +1,73 @@
+"""Runs keepalived, and tells it whether this node's API server is fit to be the endpoint."""
+
+import logging
+import signal
+import ssl
+import subprocess
+import sys
+import time
+from http import HTTPStatus
+from http.client import HTTPException, HTTPSConnection
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import succeeds
+from monok8s.cluster.rules import virtualip
+from monok8s.model import names
+from monok8s.system import services
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+SERVICE = "virtual-ip"
+_LOOK_EVERY = 0.5
+# A busy etcd fails a check now and then, and on every control plane at once.
+_GRACE = 5
+
+
+def start(machine: Machine) -> None:
+    if machine.config.is_control_plane and machine.config.virtual_ip:
+        services.start(SERVICE)
+
+
+class _Probe:
+    def __init__(self) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        self._connection = HTTPSConnection("127.0.0.1", names.API_PORT, timeout=3, context=context)
+        self._fit_until = 0.0
+
+    def is_fit(self) -> bool:
+        try:
+            self._connection.request("GET", "/readyz")
+            response = self._connection.getresponse()
+            response.read()
+        except ConnectionRefusedError:
+            self._connection.close()
+            self._fit_until = 0
+        except (OSError, HTTPException):
+            self._connection.close()
+        else:
+            if response.status == HTTPStatus.OK:
+                self._fit_until = time.monotonic() + _GRACE
+        return time.monotonic() < self._fit_until
+
+
+def serve(machine: Machine) -> None:
+    folder = paths.RUN / SERVICE
+    unfit, conf, probe = folder / "unfit", folder / "keepalived.conf", _Probe()
+    # One that outlived us would hold the address whatever became of the API server.
+    succeeds("pkill", "-x", "keepalived")
+    succeeds("pidwait", "-x", "keepalived")
+    files.write(unfit, "1\n")
+    files.write(conf, virtualip.keepalived_conf(machine.config.virtual_ip, machine.interface, unfit))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    options = ("--dont-fork", "--log-console", "--no-syslog", "--vrrp", f"--use-file={conf}")
+    with subprocess.Popen(["keepalived", *options]) as keepalived:
+        try:
+            while keepalived.poll() is None:
+                files.write(unfit, "0\n" if probe.is_fit() else "1\n")
+                time.sleep(_LOOK_EVERY)
+        finally:
+            # It hands the address over as it ends.
+            keepalived.terminate()
+    raise Failure(f"keepalived has ended with exit code {keepalived.returncode}")

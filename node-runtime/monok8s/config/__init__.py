@@ -1,0 +1,1 @@
+"""All that can change on a running node."""

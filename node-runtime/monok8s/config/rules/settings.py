@@ -1,0 +1,238 @@
+"""What can be changed on a running node: the kubelet's overlay, its credential providers, and LocalDNS."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from monok8s.base import documents, schema
+from monok8s.base.documents import Document, Record
+from monok8s.base.errors import Failure
+from monok8s.base.schema import Fault, Faults, list_of, map_of, matching, record, text, wrong
+from monok8s.config.rules import kubeletfields, localdns
+from monok8s.config.rules.localdns import LocalDNS
+from monok8s.model.versions import Version
+
+Object = dict[str, Any]
+# By provider, then by the name of the variable.
+Secrets = dict[str, dict[str, str]]
+PROVIDER_DIR = "/usr/local/bin"
+MAX_PROVIDERS = 16
+MAX_SECRET = 16 * 1024
+# Kept from pods, for the kernel, the runtime, the kubelet and `ctl`.
+RESERVED = {"cpu": "50m", "memory": "384Mi", "pid": "1000"}
+_KUBELET_API = "kubelet.config.k8s.io"
+
+
+class CredentialProvider(Record, frozen=True, kw_only=True):
+    name: str
+    match_images: tuple[str, ...]
+    default_cache_duration: str = "5m"
+    api_version: str = "credentialprovider.kubelet.k8s.io/v1"
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+
+class Settings(Document, frozen=True, kw_only=True):
+    kubelet: Object = {}
+    credential_providers: tuple[CredentialProvider, ...] = ()
+    credential_provider_dir: str = PROVIDER_DIR
+    credential_provider_secrets: Secrets = {}
+    local_dns: LocalDNS | None = msgspec.field(default=None, name="localDNS")
+
+    @property
+    def digest(self) -> str:
+        """Of what differs from the defaults, so that it is the same to a release with more fields. Empty for none."""
+        given = json.dumps(_given(self), sort_keys=True)
+        return hashlib.sha256(given.encode()).hexdigest()[:16] if given != "{}" else ""
+
+    @property
+    def public(self) -> Object:
+        """As a file would give them, without the secrets' values."""
+        hidden = {name: dict.fromkeys(found, "[secret]") for name, found in self.credential_provider_secrets.items()}
+        return dict(_given(replace(self, credential_provider_secrets=hidden)))
+
+    def masked(self, said: str) -> str:
+        for secret in (value for values in self.credential_provider_secrets.values() for value in values.values()):
+            said = said.replace(secret, "[secret]")
+        return said
+
+
+class Order(Document, frozen=True, kw_only=True):
+    """Settings as a node is given them and keeps them."""
+
+    settings: Settings = Settings()
+    # A stack raises it to run its step again for a node that has other settings than it should.
+    stamp: int = 0
+
+
+class Repair(Record, frozen=True, kw_only=True):
+    time: str
+    what: str
+
+
+class History(Document, frozen=True, kw_only=True):
+    # Why the last settings that were tried did not stay.
+    taken_back: str = ""
+    repairs: tuple[Repair, ...] = ()
+
+
+class SettingsStatus(Record, frozen=True, kw_only=True):
+    digest: str = ""
+    stamp: int = 0
+    given: Object = {}
+    trying: bool = False
+    # Why a part of the settings is not in force.
+    fault: str = ""
+    drift: tuple[str, ...] = ()
+    history: History = History()
+
+
+def _given(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_given(item) for item in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    fields = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
+    given = {field.encode_name: _given(item) for field, item in fields if item not in (field.default, {})}
+    return given or (True if isinstance(value, LocalDNS) else {})
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if path == "credentialProviders":
+        value = {provider["name"]: {k: v for k, v in provider.items() if k != "name"} for provider in value}
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, Fault((key,), "", "").path(path))
+    else:
+        yield path, json.dumps(value, ensure_ascii=False)
+
+
+def changes(before: Object, after: Object) -> list[str]:
+    """Between two of `Settings.public`, one line for each value."""
+    # LocalDNS is on whether it is true or a map.
+    old, new = (dict(_leaves(s, "")) | ({"localDNS": "true"} if "localDNS" in s else {}) for s in (before, after))
+    differing = sorted(key for key in old | new if old.get(key) != new.get(key))
+    return [f"{key}: {old.get(key, 'unset')} to {new.get(key, 'unset')}" for key in differing]
+
+
+def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> Object:
+    """As the kubelet merges its files: maps key by key, and a list whole."""
+    both = {key for key in above if isinstance(below.get(key), dict) and isinstance(above[key], dict)}
+    return {**below, **above, **{key: merged(below[key], above[key]) for key in both}}
+
+
+_variable = matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name", "REGISTRY_USER")
+_provider_name = matching(r"[A-Za-z0-9][\w.+-]{0,99}", "a program's file name", "ecr-credential-provider")
+_pairs = list_of(record({"name": _variable, "value": text}, "name"))
+
+
+def _environment(value: object) -> dict[str, str]:
+    """A map, or the list that the kubelet's own file has."""
+    if isinstance(value, list):
+        return {pair["name"]: pair.get("value", "") for pair in _pairs(value)}
+    return dict(map_of(text, _variable)(value))
+
+
+def _secret(value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong("is not text", "put it in quotes")
+    if not 0 < len(value) <= MAX_SECRET or not value.translate(dict.fromkeys(b"\t\r\n")).isprintable():
+        raise wrong("is empty or too long, or holds an invisible character", f"use 1 to {MAX_SECRET} characters")
+    return value
+
+
+PROVIDER_FIELDS = {
+    "name": _provider_name,
+    "matchImages": list_of(
+        matching(r"[\w*.-]+(:[0-9]{1,5})?(/[\w./-]*)?", "a registry with no scheme", '"*.example.com:5000/team"')
+    ),
+    "defaultCacheDuration": schema.duration,
+    "apiVersion": schema.one_of(*(f"credentialprovider.kubelet.k8s.io/{v}" for v in ("v1", "v1beta1", "v1alpha1"))),
+    "args": list_of(text),
+    "env": _environment,
+}
+secrets = map_of(map_of(_secret, _variable), _provider_name)
+
+
+def providers(value: object) -> list[Object]:
+    found: list[Object] = list_of(record(PROVIDER_FIELDS, "name", "matchImages"), MAX_PROVIDERS)(value)
+    for index, provider in enumerate(found):
+        if any(earlier["name"] == provider["name"] for earlier in found[:index]):
+            raise wrong("is that of an earlier provider", "put their matchImages into one", index, "name")
+    return found
+
+
+FIELDS = {
+    "format": schema.whole(documents.FORMAT, documents.FORMAT),
+    "kubelet": kubeletfields.overlay,
+    "credentialProviders": providers,
+    "credentialProviderDir": schema.absolute_path,
+    "credentialProviderSecrets": secrets,
+    "localDNS": localdns.read,
+}
+
+
+def strays(given: Secrets, names: list[str]) -> Iterator[Fault]:
+    for name in given:
+        if name not in names:
+            yield Fault((name,), "is the name of no credential provider", "list that provider, or remove its secrets")
+
+
+def parse(data: bytes, what: str, version: Version) -> Settings:
+    """A file that a user wrote."""
+    if (document := documents.from_yaml(data, what)) is None:
+        raise Failure(f"{what} is empty; write {{}} in it to remove every setting")
+    try:
+        settings = msgspec.convert(record(FIELDS)(document), Settings)
+        names = [provider.name for provider in settings.credential_providers]
+        found = {
+            "kubelet": kubeletfields.unusable(settings.kubelet, version),
+            "credentialProviderSecrets": strays(settings.credential_provider_secrets, names),
+        }
+        if faults := [fault._replace(place=(key, *fault.place)) for key in found for fault in found[key]]:
+            raise Faults(faults)
+    except Faults as mistakes:
+        raise Failure(f"{what} has mistakes:\n{mistakes}") from None
+    return settings
+
+
+def _as_file(document: Object) -> str:
+    # JSON, since Go's YAML takes more words for booleans and numbers than ours would quote.
+    return json.dumps(document, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+
+
+def _reservation(kubelet: Mapping[str, Any]) -> Object:
+    """For each resource that nobody has reserved."""
+    given = {*(kubelet.get("systemReserved") or ()), *(kubelet.get("kubeReserved") or ())}
+    if kubelet.get("reservedMemory"):
+        # The kubelet exits unless that adds up to all that is reserved.
+        given.add("memory")
+    return {"systemReserved": {name: amount for name, amount in RESERVED.items() if name not in given}}
+
+
+def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any]) -> str:
+    """`of_cluster` is the configuration that this goes over."""
+    baseline = {
+        "apiVersion": f"{_KUBELET_API}/v1beta1",
+        "kind": "KubeletConfiguration",
+        "rotateCertificates": True,
+        "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}},
+        # Someone else's cluster hands out a configuration that may be meant for systemd.
+        "cgroupDriver": "cgroupfs",
+        "resolvConf": "/etc/resolv.conf",
+    }
+    dns = {"clusterDNS": [localdns.FOR_PODS]} if settings.local_dns else {}
+    return _as_file(merged(baseline | dns | _reservation(merged(of_cluster, settings.kubelet)), settings.kubelet))
+
+
+def provider_config(settings: Settings) -> str:
+    def entry(provider: CredentialProvider) -> Object:
+        variables = provider.env | settings.credential_provider_secrets.get(provider.name, {})
+        return {**msgspec.to_builtins(provider), "env": [{"name": k, "value": v} for k, v in sorted(variables.items())]}
+
+    listed = [entry(provider) for provider in settings.credential_providers]
+    return _as_file({"apiVersion": f"{_KUBELET_API}/v1", "kind": "CredentialProviderConfig", "providers": listed})

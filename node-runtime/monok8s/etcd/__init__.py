@@ -1,0 +1,1 @@
+"""This control plane's etcd member, its quorum and its snapshots."""

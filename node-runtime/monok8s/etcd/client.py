@@ -1,0 +1,203 @@
+"""This control plane's own etcd member."""
+
+import json
+import logging
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from monok8s.base import files, http, paths
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.process import CommandFailure, run, succeeds
+from monok8s.base.retry import wait
+from monok8s.etcd.rules.backups import API_SERVER_PROCESS, ETCD_PROCESS
+from monok8s.etcd.rules.database import CONFIGURATION_KEY
+from monok8s.etcd.rules.pacing import Fsyncs, fsyncs_in
+from monok8s.etcd.rules.quorum import Member, require_removable, voters
+from monok8s.kube.rules import staticpod
+
+log = logging.getLogger(__name__)
+
+MANIFEST = paths.MANIFESTS / "etcd.yaml"
+# With this and no data, etcd exits. Without it, it would form a new and empty cluster.
+NO_NEW_CLUSTER = {"initial-cluster-state": "existing"}
+
+
+def manifest_tag() -> str:
+    image: str = yaml.safe_load(MANIFEST.read_text())["spec"]["containers"][0]["image"]
+    return image.rpartition(":")[2]
+
+
+def flags() -> dict[str, str]:
+    try:
+        return staticpod.flags(yaml.safe_load(MANIFEST.read_bytes()))
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Failure(f"{MANIFEST} is no pod's manifest; correct it") from None
+
+
+def set_flags(values: Mapping[str, str]) -> bool:
+    """Returns whether the manifest changed, which makes a running kubelet restart etcd."""
+    if changed := not values.items() <= flags().items():
+        pod = staticpod.with_flags(yaml.safe_load(MANIFEST.read_bytes()), values)
+        files.write(MANIFEST, yaml.safe_dump(pod, width=1 << 16), 0o600)
+    return changed
+
+
+def forbid_new_cluster() -> bool:
+    return set_flags(NO_NEW_CLUSTER)
+
+
+def runs() -> bool:
+    return succeeds("pgrep", "--full", ETCD_PROCESS)
+
+
+def _end(signal: str) -> bool:
+    found = succeeds("pkill", f"-{signal}", "--full", ETCD_PROCESS)
+    wait(lambda: "etcd does not stop" if runs() else None, 30, interval=0.2, quiet=True)
+    return found
+
+
+def stop_with_api_server() -> bool:
+    """For when the kubelet is stopped. Returns whether etcd ran, and ended in order."""
+    # Its open watches would keep it, and etcd, for a minute.
+    succeeds("pkill", "-KILL", "--full", API_SERVER_PROCESS)
+    try:
+        return _end("TERM")
+    except Failure:
+        _end("KILL")
+        return False
+
+
+def peer_url(address: str) -> str:
+    return f"https://{address}:2380"
+
+
+def unready() -> str | None:
+    try:
+        healthy = json.loads(http.fetch("http://127.0.0.1:2381/health")).get("health") == "true"
+    except (Failure, ValueError):
+        healthy = False
+    return None if healthy else "it is not healthy"
+
+
+def _metrics() -> bytes:
+    try:
+        with closing(HTTPConnection("127.0.0.1", 2381, timeout=2)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read()
+    except (OSError, HTTPException):
+        return b""
+
+
+def leads() -> bool:
+    return b"\netcd_server_is_leader 1\n" in _metrics()
+
+
+def fsyncs() -> Fsyncs | None:
+    return fsyncs_in(_metrics())
+
+
+def database() -> Path:
+    return paths.ETCD / "member/snap/db"
+
+
+def database_size() -> int:
+    """That of a snapshot. The directory also has the log, of some hundred MiB."""
+    with suppress(FileNotFoundError):
+        return database().stat().st_size
+    return 0
+
+
+def size() -> int:
+    total = 0
+    for file in paths.ETCD.rglob("*"):
+        # etcd deletes files as it runs.
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
+
+
+def _etcdctl(*arguments: str | Path, timeout: float, at: str = "127.0.0.1") -> str:
+    client = paths.PKI / "etcd/healthcheck-client"
+    access = (f"--cacert={paths.PKI / 'etcd/ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
+    return run("etcdctl", *arguments, f"--endpoints=https://{at}:2379", *access, timeout=timeout)
+
+
+def listed(at: str = "127.0.0.1") -> list[dict[str, Any]]:
+    return list(json.loads(_etcdctl("member", "list", "--write-out=json", timeout=30, at=at))["members"])
+
+
+def holds_cluster(at: str = "127.0.0.1") -> bool:
+    """Fails if that member has no quorum."""
+    return bool(_etcdctl("get", CONFIGURATION_KEY, "--keys-only", timeout=30, at=at).strip())
+
+
+def member_count() -> int:
+    return len(listed())
+
+
+def _examined(entry: dict[str, Any]) -> Member:
+    address, status = urlsplit(entry["peerURLs"][0]).hostname or "", {}
+    with suppress(Failure):
+        answer = _etcdctl("endpoint", "status", "--write-out=json", "--command-timeout=3s", timeout=30, at=address)
+        status = json.loads(answer)[0]["Status"]
+    return Member(
+        name=entry.get("name", ""),
+        id=f"{entry['ID']:x}",
+        address=address,
+        # Another cluster's member may have come to that address.
+        healthy=status.get("header", {}).get("member_id") == entry["ID"] and not status.get("errors"),
+        leader=status.get("leader") == entry["ID"],
+        learner=entry.get("isLearner", False),
+        version=status.get("version", ""),
+        database_bytes=status.get("dbSize", 0),
+    )
+
+
+def members() -> list[Member]:
+    """As this node sees them. Fails if its own member does not answer, or has no quorum."""
+    try:
+        found = listed()
+    except CommandFailure:
+        raise Failure("its etcd member does not answer, or has no quorum") from None
+    with ThreadPoolExecutor(len(found)) as pool:
+        return sorted(pool.map(_examined, found), key=lambda member: member.name)
+
+
+def remove_by_id(member: str, at: str = "127.0.0.1") -> None:
+    _etcdctl("member", "remove", member, timeout=60, at=at)
+
+
+def add(name: str, url: str, at: str) -> None:
+    def added() -> None:
+        # The answer to an earlier try may have been lost.
+        if not any(url in member["peerURLs"] for member in listed(at)):
+            _etcdctl("member", "add", name, f"--peer-urls={url}", timeout=60, at=at)
+
+    # etcd refuses until its members have been connected for five seconds.
+    wait(added, 20, interval=1, quiet=True)
+
+
+def remove(name: str, address: str) -> None:
+    """Another node's member, if it has one. One whose join was cut short has only an address."""
+    known = members()
+    for member in (m for m in known if m.name == name or (not m.name and m.address == address)):
+        require_removable(voters(known), [member.name or member.address])
+        log.info("removing the etcd member of %s", name)
+        try:
+            remove_by_id(member.id)
+        except CommandFailure as failure:
+            # etcd refuses until its members have been connected for five seconds, and during an election.
+            raise Unreachable(f"etcd has not removed {name}: {failure.output[-200:]}") from None
+
+
+def snapshot(file: Path) -> None:
+    if not holds_cluster():
+        raise Failure("its etcd is empty, so no snapshot is taken; restore the cluster as docs/backups.md describes")
+    _etcdctl("snapshot", "save", file, timeout=600)

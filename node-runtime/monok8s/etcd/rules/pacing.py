@@ -1,0 +1,76 @@
+"""How hard a slot's writer may use the disk that etcd is on."""
+
+import re
+from typing import NamedTuple
+
+from monok8s.base.units import MIB
+
+BLOCK = 4096
+_KIB = 1024
+# Fewer syncs than these say too little of the disk.
+_ENOUGH_SYNCS = 5
+_FSYNC = re.compile(rb"^etcd_disk_wal_fsync_duration_seconds_(sum|count) (\S+)$", re.MULTILINE)
+
+
+class Gait(NamedTuple):
+    # An fsync of etcd's waits behind one piece at most.
+    piece: int
+    # The disk is then left alone for this many times as long as the piece took.
+    rest: float
+
+
+class Profile(NamedTuple):
+    quickest: Gait
+    # There is a floor, or an etcd that is slow for another reason would hold the upgrade up for ever.
+    slowest: Gait
+    # How many times as long as usual etcd's fsyncs may take.
+    tolerated: float
+
+    def next(self, gait: Gait, slowdown: float) -> Gait:
+        """It backs off faster than it recovers."""
+        if slowdown > self.tolerated:
+            return Gait(max(gait.piece // 2, self.slowest.piece), min(gait.rest * 2, self.slowest.rest))
+        return Gait(min(gait.piece + 4 * BLOCK, self.quickest.piece), max(gait.rest * 0.9, self.quickest.rest))
+
+
+PROFILES = {
+    "fast": Profile(Gait(MIB, 0), Gait(MIB, 0), float("inf")),
+    "balanced": Profile(Gait(256 * _KIB, 0.5), Gait(64 * _KIB, 4), 1.5),
+    "safe": Profile(Gait(64 * _KIB, 4), Gait(32 * _KIB, 16), 1.15),
+}
+
+
+def profile(name: str) -> Profile:
+    """A later release's controller may name one that this release lacks."""
+    return PROFILES.get(name, PROFILES["balanced"])
+
+
+class Fsyncs(NamedTuple):
+    """The syncs of etcd's log since it started."""
+
+    seconds: float
+    number: float
+
+    def mean_since(self, earlier: "Fsyncs") -> float | None:
+        number = self.number - earlier.number
+        return (self.seconds - earlier.seconds) / number if number >= _ENOUGH_SYNCS else None
+
+
+def fsyncs_in(metrics: bytes) -> Fsyncs | None:
+    found = dict(_FSYNC.findall(metrics))
+    try:
+        return Fsyncs(float(found[b"sum"]), float(found[b"count"]))
+    except (KeyError, ValueError):
+        return None
+
+
+def differing(held: bytes, wanted: bytes) -> list[tuple[int, int]]:
+    """The start and end of each run of blocks in which the two differ."""
+    runs: list[tuple[int, int]] = []
+    if held == wanted:
+        return runs
+    for start in range(0, len(wanted), BLOCK):
+        end = min(start + BLOCK, len(wanted))
+        if held[start:end] != wanted[start:end]:
+            runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, end))
+    return runs

@@ -1,0 +1,1 @@
+"""A board's fan, LEDs, ports, sensors and clock."""

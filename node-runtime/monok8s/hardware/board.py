@@ -1,0 +1,46 @@
+"""Looks after the board. A node is of use without its fan, LED or time server, so trouble here only warns."""
+
+import logging
+
+from monok8s.base import files, paths
+from monok8s.base.errors import tolerating
+from monok8s.boot.uboot.environment import Environment
+from monok8s.hardware import clock, leds, ports
+from monok8s.model.board import Board
+from monok8s.system import kernel, services
+from monok8s.system.machine import Machine
+
+log = logging.getLogger(__name__)
+
+
+def begin(board: Board) -> None:
+    """All that needs no configuration."""
+    hardware = board.hardware
+    # First, since the fan or a port may need one.
+    with tolerating("load the kernel's modules"):
+        kernel.load_modules(board)
+    if hardware.fan:
+        with tolerating("start the fan's service"):
+            services.start("fan")
+    leds.show(hardware, "booting")
+    with tolerating("set the clock"):
+        clock.raise_to_floor(board)
+    if hardware.environment:
+        with tolerating(f"write {paths.FW_ENV_CONFIG}"):
+            files.write(paths.FW_ENV_CONFIG, Environment.find(hardware.environment[0]).config)
+
+
+def name_ports(board: Board) -> None:
+    with tolerating("name the ports"):
+        ports.name(board.hardware.ports)
+
+
+def sync_time(machine: Machine) -> None:
+    with tolerating("start the time sync"):
+        clock.start_sync(machine)
+
+
+def finish(board: Board) -> None:
+    leds.show(board.hardware, "up")
+    with tolerating("save the time"):
+        clock.save()

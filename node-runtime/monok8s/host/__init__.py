@@ -1,1 +1,0 @@
-"""The thin layer that touches a node's processes, files and disk."""

@@ -1,0 +1,172 @@
+"""`ctl init`: the steps from a booted slot to a working node. Each can be run again."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from monok8s.addons.cilium import node as cilium
+from monok8s.addons.vpp import node as vpp
+from monok8s.base import errors, files, paths
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
+from monok8s.cluster import apiserver, join, kubeadm, network, objects, renewal, virtualip
+from monok8s.cluster.node import describe
+from monok8s.config import console, rendering, settings
+from monok8s.hardware import board as boards
+from monok8s.hardware import leds
+from monok8s.init import repair
+from monok8s.kube import kubectl
+from monok8s.model.initreport import InitPhase, InitReport
+from monok8s.release import repository
+from monok8s.runtime import runtimes
+from monok8s.system import kernel, pause
+from monok8s.system.machine import Machine
+from monok8s.system.network import require_local_address, set_hostname
+from monok8s.upgrade.host import migrations, trial
+
+log = logging.getLogger(__name__)
+
+
+def _look_after_board(machine: Machine) -> None:
+    boards.begin(machine.release.board)
+    with errors.tolerating("set the console's password"):
+        console.set_password(machine)
+
+
+def _set_up_forwarding(machine: Machine) -> None:
+    # Before the sysctls, since a change of ip_forward resets others.
+    network.forward(machine)
+    with errors.tolerating("set the sysctls"):
+        kernel.set_sysctls(machine.release.board)
+
+
+def _start_runtime(machine: Machine) -> None:
+    try:
+        runtimes.of(machine.release).start()
+    except Failure as failure:
+        raise Failure(
+            f"{failure}. Read the runtime's log in {paths.LOGS}. If its store is damaged, remove /var/lib/containerd "
+            "(for CRI-O, /var/lib/containers) and reboot: the release's images are loaded again"
+        ) from None
+
+
+def _load_images(machine: Machine) -> None:
+    runtimes.of(machine.release).load(machine.release, Path("/"))
+    runtimes.of(machine.release).tag(list(machine.release.images.values()))
+    cilium.tag_images(machine)
+    vpp.tag_image(machine)
+
+
+def _check_images(machine: Machine) -> None:
+    wanted = [image.name for image in machine.release.images.values()]
+    if not machine.config.skip_image_check and (missing := runtimes.of(machine.release).missing(wanted)):
+        raise Failure(f"the runtime lacks {', '.join(missing)}; run the step images, or set MKS_SKIP_IMAGE_CHECK")
+
+
+def _reach_cluster(machine: Machine) -> None:
+    wait(lambda: None if kubectl.own_node(machine) else "the Node", kubectl.API_PATIENCE, quiet=True)
+
+
+STEPS: dict[str, Callable[[Machine], None]] = {
+    "hold-agent": lambda _: paths.CONTROL_GATE.touch(),
+    "board": _look_after_board,
+    "ports": lambda machine: boards.name_ports(machine.release.board),
+    "hostname": set_hostname,
+    "address": network.set_address,
+    "resolver": rendering.set_resolver,
+    "time-sync": boards.sync_time,
+    "forwarding": _set_up_forwarding,
+    "recover": trial.recover,
+    "listed": join.require_listed,
+    "migrations": migrations.run,
+    "settings": settings.bring_up,
+    "depot": lambda _: repository.serve(),
+    "runtime": _start_runtime,
+    "images": _load_images,
+    "image-check": _check_images,
+    "node-ip": require_local_address,
+    "clock": renewal.await_clock,
+    "certificates": renewal.at_boot,
+    "virtual-ip": virtualip.start,
+    "cluster": join.form_or_join,
+    "control-plane": trial.start_new_control_plane,
+    "kubelet": apiserver.start_kubelet,
+    "gate": trial.gate,
+    "commit": trial.commit,
+    "reach-cluster": _reach_cluster,
+    "pod-network": network.set_up_pod_network,
+    "cilium": cilium.install,
+    "upgrade": kubeadm.finish_upgrade,
+    "node": lambda machine: wait(lambda: describe(machine), 60),
+    "close-hop": trial.close,
+    "objects": objects.apply,
+    "release-agent": lambda _: paths.CONTROL_GATE.unlink(missing_ok=True),
+}
+
+
+def number(step: str) -> int:
+    return list(STEPS).index(step) + 1
+
+
+def _report(machine: Machine, phase: InitPhase, applied: Sequence[str], failure: str = "") -> None:
+    config = machine.config.without_secrets()
+    files.save(paths.INIT_REPORT, InitReport(phase=phase, applied_steps=tuple(applied), failure=failure, config=config))
+
+
+def _step(machine: Machine, name: str) -> None:
+    log.info("step %d (%s)", number(name), name)
+    trial.note_step(machine, name)
+    pause.before(name)
+    try:
+        STEPS[name](machine)
+    except join.Uninvited as waiting:
+        raise join.Uninvited(f"step {number(name)} ({name}): {waiting}") from None
+    # A file of another program's may be damaged in any way, and status must still say where the boot stopped.
+    except Exception as cause:
+        log.debug("the step's traceback", exc_info=True)
+        # A parser's later lines quote the file, which may hold a key.
+        said = str(cause) if isinstance(cause, Failure | OSError) else f"{type(cause).__name__}: {cause}".split("\n")[0]
+        failure = Failure(f"step {number(name)} ({name}): {said}")
+        trial.note_failure(machine, failure)
+        raise failure from None
+
+
+def _all_steps(machine: Machine) -> None:
+    applied: list[str] = []
+    try:
+        for name in STEPS:
+            _report(machine, InitPhase.RUNNING, applied)
+            _step(machine, name)
+            applied.append(name)
+    except join.Uninvited:
+        _report(machine, InitPhase.WAITING, applied)
+        raise
+    except Failure as failure:
+        _report(machine, InitPhase.FAILED, applied, str(failure))
+        leds.show(machine.release.board.hardware, "failed")
+        raise
+    _report(machine, InitPhase.SUCCEEDED, applied)
+
+
+def run(machine: Machine, chosen: Sequence[str] = ()) -> None:
+    """Only a run of all the steps changes what the node says of its bootstrap."""
+    with files.locked(paths.BOOTSTRAP_LOCK):
+        if paths.BOOTSTRAPPED.exists():
+            # A working node stays as it is. A boot goes on to its network, so that someone can log in to correct it.
+            try:
+                join.action(machine)
+            except Failure as cause:
+                raise Failure(f"step {number('cluster')} (cluster): {cause}") from None
+        if 0 < len(chosen) < len(STEPS):
+            trial.refuse_selection(chosen)
+            for name in chosen:
+                _step(machine, name)
+            return
+        paths.BOOTSTRAPPED.unlink(missing_ok=True)
+        _all_steps(machine)
+        # What the steps have just written gets its copy.
+        repair.run()
+        boards.finish(machine.release.board)
+        paths.BOOTSTRAPPED.touch()
+        paths.LAST_FAILURE.unlink(missing_ok=True)
+        log.info("bootstrap has finished")

@@ -1,0 +1,96 @@
+"""What a node does by itself from time to time. Where all is well, none writes to the disk."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.cluster import etcd_recovery, kubelet_recovery, renewal
+from monok8s.etcd import backups
+from monok8s.init import repair
+from monok8s.system import logrotation
+from monok8s.system.machine import Machine
+from monok8s.upgrade.host import journal
+
+log = logging.getLogger(__name__)
+_MINUTE, _HOUR = 60, 3600
+_TICK = 5
+
+
+@dataclass
+class Chore:
+    name: str
+    every: float
+    do: Callable[[], object]
+    # It is also due whenever this gives another value, and never while it gives None.
+    cue: Callable[[], object] = lambda: True
+    _due: float = 0
+    _cued: object = None
+    _fault: str = ""
+
+    def turn(self) -> None:
+        try:
+            if (cue := self.cue()) is None or (cue == self._cued and time.monotonic() < self._due):
+                return
+            self._cued, self._due = cue, time.monotonic() + _MINUTE
+            self.do()
+        # One chore's fault must not end the others for the rest of the boot.
+        except Exception as error:
+            fault = str(error) if isinstance(error, Failure | OSError) else repr(error)
+            if fault != self._fault:
+                log.warning("warning: the chore %s fails: %s", self.name, fault)
+                self._fault = fault
+                files.write(paths.CHORES / self.name, fault)
+        else:
+            self._due, self._fault = time.monotonic() + self.every, ""
+            (paths.CHORES / self.name).unlink(missing_ok=True)
+
+
+def _once_up() -> object:
+    """A second `ctl init` is a cue too."""
+    with suppress(FileNotFoundError):
+        return paths.BOOTSTRAPPED.stat().st_mtime_ns
+    return None
+
+
+def _kubelet_key() -> object:
+    return (up, paths.KUBELET_CLIENT.resolve()) if (up := _once_up()) and paths.KUBELET_CLIENT.exists() else None
+
+
+def _serve_revival() -> None:
+    if Machine.this().config.is_control_plane and "revival" not in [thread.name for thread in threading.enumerate()]:
+        threading.Thread(
+            target=kubelet_recovery.server().serve_forever, args=(_HOUR,), name="revival", daemon=True
+        ).start()
+
+
+def _renew_certificates() -> None:
+    # A rollback would put the old files back.
+    if not ((upgrade := journal.read()) and upgrade.is_open):
+        renewal.renew(Machine.this())
+
+
+def _forever() -> NoReturn:
+    chores = [
+        Chore("logs", _MINUTE, logrotation.rotate),
+        Chore("data", _MINUTE, repair.run),
+        Chore("certificates", _HOUR, _renew_certificates, _once_up),
+        Chore("revival", _HOUR, _serve_revival, _once_up),
+        Chore("kubelet-key", _HOUR, lambda: kubelet_recovery.prepare(Machine.this()), _kubelet_key),
+        Chore("etcd", _MINUTE, lambda: etcd_recovery.tend(Machine.this()), _once_up),
+        Chore("backups", _MINUTE, lambda: backups.tend(Machine.this()), _once_up),
+    ]
+    while True:
+        for chore in chores:
+            with suppress(OSError):
+                chore.turn()
+        time.sleep(_TICK)
+
+
+def begin() -> None:
+    threading.Thread(target=_forever, name="chores", daemon=True).start()

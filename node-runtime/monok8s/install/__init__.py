@@ -1,0 +1,1 @@
+"""The installer, which flashes a disk."""

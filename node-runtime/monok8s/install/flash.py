@@ -1,0 +1,121 @@
+"""Turns a disk into a device: what the installer does."""
+
+import hashlib
+import logging
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from monok8s.base import files, paths, streams
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.base.units import MIB
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import bootstate, layout
+from monok8s.install.rules import install
+from monok8s.model import clusterenv
+from monok8s.model.board import Board
+from monok8s.model.slot import Slot
+from monok8s.release import images
+
+log = logging.getLogger(__name__)
+DATA_FORMAT = "1"
+
+
+def survey(path: Path) -> install.Survey:
+    if not path.exists():
+        raise Failure(f"the device has no disk {path}; set its `disk`")
+    if re.fullmatch(r"mmcblk\d+(boot\d|rpmb)", path.resolve().name):
+        raise Failure(f"{path} is a hardware area of an eMMC, not its disk; set `disk` to the whole one")
+    if path.is_block_device() and (sector := int(run("blockdev", "--getss", path))) != layout.SECTOR:
+        raise Failure(f"{path} has sectors of {sector} bytes and monok8s needs {layout.SECTOR}; use another disk")
+    with disks.opened(path) as disk:
+        layout.data(disk.size)
+        # A board's firmware is no user's data, so its area is left to wipefs, which knows a filesystem from code.
+        samples = [
+            disk.read(0, layout.TABLE_END),
+            disk.read(layout.FIRST_USABLE, MIB),
+            disk.read_record(bootstate.IDENTITY),
+            disk.read(disk.size - MIB, MIB),
+        ]
+        found = install.find_install(disk.read_record)
+    signatures = run("wipefs", "--no-act", "--noheadings", "--output", "OFFSET,TYPE,UUID", path).strip()
+    # Erased flash reads as all zeros or all ones.
+    holds_data = bool(signatures) or any(sample.strip(b"\0") and sample.strip(b"\xff") for sample in samples)
+    if layout.is_rescue_only(samples[0]):
+        found, holds_data = None, False
+    fingerprint = hashlib.sha256(b"".join([*samples, signatures.encode()])).hexdigest()
+    return install.Survey(install=found, holds_data=holds_data, fingerprint=f"disk-{fingerprint[:12]}")
+
+
+def _make_filesystem(path: Path, partition: layout.Partition, content: Path, *features: str) -> None:
+    # A discard would go to the whole disk.
+    options = f"offset={partition.start},nodiscard,root_owner=0:0"
+    size = f"{partition.size // 1024}k"
+    settings = ("-qF", "-b4096", *features, "-L", partition.name, "-E", options)
+    run("mkfs.ext4", *settings, "-d", content, path, size, timeout=600)
+
+
+def _lay_out_boot(folder: Path, request: install.FlashRequest, stream: IO[bytes]) -> None:
+    if not (image := request.manifest.boot):
+        return
+    with tempfile.NamedTemporaryFile() as archive:
+        images.unpack(image, streams.take(stream, image.file_size), archive.write)
+        archive.flush()
+        run("tar", "--extract", "--touch", "--file", archive.name, "--directory", folder)
+    # The rescue system must answer as this device even when the data partition is lost.
+    network = clusterenv.parse(request.cluster_env.encode(), "cluster.env").network
+    seed = install.Seed(
+        authorized_key="\n".join(request.authorized_keys),
+        host_key=request.host_key,
+        address=network.management_cidr,
+        gateway=network.management_gateway,
+        interface=network.management_iface,
+    )
+    files.save(folder / "boot/seed.json", seed, 0o600)
+
+
+def _lay_out_data(folder: Path, request: install.FlashRequest) -> None:
+    files.write(folder / "format", DATA_FORMAT + "\n")
+    files.write(folder / "machine-id", secrets.token_hex(16) + "\n")
+    files.write(folder / "config/cluster.env", request.cluster_env, 0o600)
+    files.write(folder / "config/release.pub", request.release_key + "\n")
+    files.write(folder / "ssh/host_key", request.host_key, 0o600)
+    files.write(folder / "ssh/authorized_keys", "".join(f"{key}\n" for key in request.authorized_keys), 0o600)
+
+
+def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:
+    path = Path(request.claim.disk)
+    if own := files.load(paths.INSTALLER_BOARD, Board):
+        request.manifest.require_hardware(own)
+    placed = request.manifest.placed(Slot.A)
+    if install.judge(request.claim, survey(path)) is install.Verdict.KEEP:
+        log.info("the disk already holds this device")
+        return
+    mark = install.Install(identity=request.claim.identity, nonce=secrets.token_hex(8))
+    with disks.opened(path) as disk, tempfile.TemporaryDirectory() as boot, tempfile.TemporaryDirectory() as data:
+        # An earlier install must not boot under the new claim, or it would pass for this one.
+        for offset in bootstate.COPIES:
+            disk.erase_record(offset)
+        # The claim comes first and the boot state last: a cut in between leaves a disk that we may write again.
+        disk.write_record(bootstate.IDENTITY, mark.pack())
+        for offset in (bootstate.TRIAL, *bootstate.BAD.values(), bootstate.INSTALLED):
+            disk.erase_record(offset)
+        quiet = ("--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never")
+        run("sfdisk", *quiet, path, stdin=layout.sfdisk_script(disk.size))
+        for image, partition in placed:
+            log.info("writing %s (%d MiB) and reading it back", partition.name, image.size // MIB)
+            images.write(disk, image, partition, streams.take(stream, image.file_size))
+        for name in ("kernelB", "rootfsB"):
+            disk.write(layout.fixed(name).start, bytes(MIB))
+        log.info("making the filesystems")
+        _lay_out_boot(Path(boot), request, stream)
+        _make_filesystem(path, layout.fixed("boot"), Path(boot), *layout.FOR_UBOOT)
+        _lay_out_data(Path(data), request)
+        _make_filesystem(path, layout.data(disk.size), Path(data))
+        os.sync()
+        disk.set_boot_state(bootstate.BootState(Slot.A, None, mark.nonce))
+        disk.write_record(bootstate.INSTALLED, bootstate.pack(install=mark.nonce))

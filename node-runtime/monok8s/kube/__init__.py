@@ -1,0 +1,1 @@
+"""A small Kubernetes client, with informers, a lease and the drain."""

@@ -1,0 +1,112 @@
+"""Evicts the pods of a node."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import datetime
+from http import HTTPStatus
+
+from monok8s.kube.api import COREDNS, WEBHOOKS, Api, ApiFailure, Listing, Object, pods_of
+from monok8s.kube.informer import Mirror, key_of
+from monok8s.kube.rules import essential
+from monok8s.kube.rules.essential import Group, Verdict
+from monok8s.model.nodes import came_back, must_leave
+from monok8s.model.policy import Selector
+from monok8s.model.workloads import PART_OF
+
+_ENDING = "it is still ending"
+_ASK_EVERY = 0.5
+# A slow admission webhook delays each eviction, and the delays must not add up to the drain's deadline.
+_AT_ONCE = 16
+
+
+def _is_ours(pod: Object, namespace: str) -> bool:
+    """By its label too, since a user's pods may share the namespace."""
+    return (pod["metadata"]["namespace"], pod["metadata"].get("labels", {}).get(PART_OF)) == (namespace, "monok8s")
+
+
+def _leaving(api: Api, pods: Iterable[Object], began: datetime) -> list[Object]:
+    return [pod for pod in pods if must_leave(pod) and not came_back(pod, began) and not _is_ours(pod, api.namespace)]
+
+
+@contextmanager
+def _if_allowed() -> Iterator[None]:
+    """The role may be an earlier release's, or that of a guest in someone else's cluster."""
+    try:
+        yield
+    except ApiFailure as failure:
+        if failure.code != HTTPStatus.FORBIDDEN:
+            raise
+
+
+def _essential_groups(api: Api) -> list[Group]:
+    groups: list[Group] = []
+    with _if_allowed():
+        groups += filter(None, map(essential.of_coredns, api.items(COREDNS)))
+    with _if_allowed():
+        for name, service in essential.node_webhooks(found for listing in WEBHOOKS for found in api.items(listing)):
+            found = api.get(Listing(f"/api/v1/namespaces/{service['namespace']}/services"), service["name"])
+            if labels := found and found["spec"].get("selector"):
+                groups.append(Group(f"the webhook {name}", service["namespace"], Selector(match_labels=labels)))
+    return groups
+
+
+def _evict(api: Api, pod: Object, group: Group | None = None, *, returns: bool = True) -> str | None:
+    """What holds it. None if it is gone, or stays through the reboot."""
+    try:
+        if "deletionTimestamp" in pod["metadata"]:
+            return _ENDING
+        if group:
+            verdict = essential.verdict(pod, group, api.pods(group.namespace, group.selector.text))
+            if verdict is Verdict.WAIT:
+                return f"no other pod of {group.title} is ready"
+            if verdict is Verdict.STAY and returns:
+                return None
+        api.evict(pod["metadata"]["namespace"], pod["metadata"]["name"])
+    except ApiFailure as failure:
+        return None if failure.code == HTTPStatus.NOT_FOUND else str(failure)
+    return _ENDING
+
+
+def _evict_all(api: Api, pods: Sequence[Object], groups: Sequence[Group], *, returns: bool) -> dict[str, str | None]:
+    """By each pod's uid. Essential pods go one after the other, so that each verdict sees the eviction before it."""
+    grouped = [(pod, next((group for group in groups if group.has(pod)), None)) for pod in pods]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        asked = {pod["metadata"]["uid"]: pool.submit(_evict, api, pod) for pod, group in grouped if not group}
+        causes = {pod["metadata"]["uid"]: _evict(api, pod, group, returns=returns) for pod, group in grouped if group}
+    return causes | {uid: answer.result() for uid, answer in asked.items()}
+
+
+def _described(pods: Iterable[Object], causes: dict[str, str | None]) -> list[str]:
+    return sorted(f"pod {key_of(pod)}: {cause}" for pod in pods if (cause := causes[pod["metadata"]["uid"]]))
+
+
+def evict_from(api: Api, node: str, began: datetime, *, returns: bool = False) -> list[str]:
+    """Asks each pod to leave once. Returns those that are still there, each with what holds it.
+
+    An essential pod with nowhere to go stays only on a node that `returns` at once, as from a reboot.
+    """
+    pods = _leaving(api, api.pods_on(node), began)
+    return _described(pods, _evict_all(api, pods, _essential_groups(api) if pods else [], returns=returns))
+
+
+class Drain:
+    """As `evict_from`, from a watch of one node's pods. Make it once the node is cordoned."""
+
+    def __init__(self, api: Api, node: str, changed: threading.Event) -> None:
+        self._api, self.mirror = api, Mirror(api, pods_of(node), dict, changed, key=key_of)
+        self._groups = _essential_groups(api)
+        # By uid: the last answer, and when to ask the pod again.
+        self._causes: dict[str, str | None] = {}
+        self._due: dict[str, float] = {}
+
+    def staying(self, began: datetime) -> list[str]:
+        pods, now = _leaving(self._api, self.mirror.read().values(), began), time.monotonic()
+        due = [pod for pod in pods if now >= self._due.get(pod["metadata"]["uid"], 0)]
+        answers = _evict_all(self._api, due, self._groups, returns=True)
+        self._causes |= answers
+        # A pod that may stay is judged again at once, since the reboot follows.
+        self._due |= {uid: time.monotonic() + _ASK_EVERY for uid, cause in answers.items() if cause}
+        return _described(pods, self._causes)

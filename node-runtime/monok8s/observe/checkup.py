@@ -1,0 +1,198 @@
+"""`ctl check`: whether a device is what its board's data promises. It changes nothing."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from monok8s.base import paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import bootstate
+from monok8s.boot.uboot import scripts as uboot
+from monok8s.boot.uboot.environment import Environment
+from monok8s.hardware import fan, ports, sensors, serial
+from monok8s.hardware.rules import timesync
+from monok8s.hardware.rules.checkup import Checkup, Finding, by_hand
+from monok8s.hardware.rules.ports import present_name
+from monok8s.model.hardware import Port
+from monok8s.system import sysfs
+from monok8s.system.machine import Machine
+from monok8s.system.rules import cmdline
+
+# chrony leaves the kernel to set the RTC, which it does every 11 minutes.
+_RTC_TOLERANCE = 60
+
+
+class _NotApplicable(Exception):
+    pass
+
+
+def _needs(promise: object, otherwise: str) -> None:
+    if not promise:
+        raise _NotApplicable(otherwise)
+
+
+def _date(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+class _Checks:
+    """Each returns what it saw, or raises what is wrong."""
+
+    def __init__(self, machine: Machine, root: Path) -> None:
+        self._machine, self._root, self._sys = machine, root, root / "sys"
+        self._board = machine.release.board
+        self._hardware = self._board.hardware
+
+    def _at(self, path: Path) -> Path:
+        return self._root / path.relative_to("/")
+
+    def interface(self, name: str) -> str:
+        folder = self._sys / "class/net" / name
+        if not folder.exists():
+            raise Failure(f"there is no interface {name}")
+        link = sysfs.number(folder / "carrier") == 1
+        state = "link up" if link else "no link"
+        if not sysfs.read(folder / "carrier"):
+            state = f"not in use (`ip link set {name} up` to try it)"
+        received, sent = (sysfs.number(folder / f"statistics/{way}_packets") or 0 for way in ("rx", "tx"))
+        seen = f"{sysfs.read(folder / 'address')}, {state}, {received} packets in, {sent} out"
+        if name == self._machine.interface and not (link and received and sent):
+            raise Failure(f"the management port carries no traffic: {seen}")
+        return seen
+
+    def port(self, port: Port) -> str:
+        if (found := present_name(port, ports.interfaces(self._sys))) != port.name:
+            cause = f"is named {found}" if found else "has no interface; look for its driver in `dmesg`"
+            raise Failure(f"the device at {port.address} {cause}")
+        return f"{port.position or port.address}: {self.interface(port.name)}"
+
+    def environment(self) -> str:
+        _needs(self._hardware.environment, "the board describes none")
+        seen, ours = [], False
+        for copy in self._hardware.environment:
+            try:
+                found = Environment.find(copy, self._root)
+                ours |= (right := found.has_bootcmd(uboot.bootcmd(self._board)))
+                seen.append(f"{found.device} has {'our' if right else 'another'} bootcmd")
+            except Failure as failure:
+                if copy.label and not seen:
+                    # A board that boots from its second copy must still find the first by its label.
+                    Environment.find(copy, self._root)
+                seen.append(str(failure))
+        if not ours:
+            raise Failure("; ".join(seen))
+        return "; ".join(seen)
+
+    def fan(self) -> str:
+        if not (own := self._hardware.fan):
+            raise _NotApplicable("the board has none")
+        rpm, celsius = fan.rpm(own, self._sys), fan.celsius(own, self._sys)
+        if not rpm:
+            raise Failure(f"no hwmon device {own.controller} answers" if rpm is None else "it stands still")
+        if celsius is None:
+            raise Failure(f"{rpm} rpm, but no sensor {' or '.join(own.sensors)} answers")
+        run("rc-service", "fan", "status")
+        return f"{rpm} rpm at {celsius:.0f} C"
+
+    def clock(self) -> str:
+        _needs(not self._board.shared_kernel, "it is the host's")
+        if time.time() < (built := sysfs.number(self._at(paths.BUILT)) or 0):
+            raise Failure(f"{_date(time.time())} is before the build, {_date(built)}")
+        return _date(time.time())
+
+    def rtc(self) -> str:
+        _needs(self._hardware.rtc, "the board promises none")
+        if (seconds := sysfs.number(self._sys / "class/rtc/rtc0/since_epoch")) is None:
+            raise Failure("rtc0 is missing or has lost the time; check its battery")
+        if abs(seconds - time.time()) > _RTC_TOLERANCE:
+            raise Failure(f"rtc0 says {_date(seconds)}; if that outlasts 11 minutes of time sync, check its battery")
+        return f"rtc0 says {_date(seconds)}"
+
+    def time_sync(self) -> str:
+        _needs(timesync.sources(self._board, self._machine.config.network), "there is no time server")
+        tracking = run("chronyc", "-n", "-c", "tracking").strip().split(",")
+        if len(tracking) < 5 or tracking[-1] == "Not synchronised":
+            raise Failure("no time server has answered; check `cluster.ntp` and the gateway")
+        return f"{tracking[4]} s from {tracking[1]}"
+
+    def watchdog(self) -> str:
+        _needs(self._hardware.watchdog, "the board promises none")
+        if not (folder := self._sys / "class/watchdog/watchdog0").exists():
+            raise Failure("there is no watchdog0, so a trial boot that hangs needs a person")
+        return f"watchdog0 {sysfs.read(folder / 'identity')}".strip()
+
+    def leds(self) -> str:
+        _needs(self._hardware.leds, "the board has none")
+        if missing := [name for name in self._hardware.leds if not (self._sys / "class/leds" / name).exists()]:
+            raise Failure(f"there is no {', '.join(missing)}; the kernel may lack the driver")
+        return ", ".join(self._hardware.leds)
+
+    def self_test(self) -> str:
+        _needs(failure := self._hardware.self_test_failure, "the firmware has none")
+        if failure in sysfs.read(self._at(paths.CMDLINE)).split():
+            raise Failure(f"the firmware passed {failure}; its console says which part")
+        return "the firmware reports no failure"
+
+    def root(self) -> str:
+        _needs(self._board.uboot, "this board's root has no dm-verity")
+        status = run("dmsetup", "status", "root").split()
+        if status[2:4] != ["verity", "V"]:
+            raise Failure(f"it is corrupted, or not on dm-verity: {' '.join(status)}")
+        return "on dm-verity, with no corruption seen"
+
+    def boot_state(self) -> str:
+        with disks.opened(self._at(paths.DISK)) as disk:
+            records = [disk.read_record(offset) for offset in bootstate.COPIES]
+        states = [bootstate.state(dict.fromkeys(bootstate.COPIES, record).__getitem__) for record in records]
+        if damaged := [str(number) for number, state in enumerate(states, 1) if not state]:
+            raise Failure(f"copy {' and '.join(damaged)} is damaged; an upgrade repairs one copy from the other")
+        return "both copies are valid"
+
+    def serial(self) -> str:
+        if (eeprom := self._hardware.eeprom) and not serial.in_eeprom(eeprom, self._sys):
+            raise Failure(f"no EEPROM at {eeprom.address} holds one, so the rescue system may give another serial")
+        if not (found := serial.read(self._hardware, self._machine.interface, self._sys, self._at(paths.CMDLINE))):
+            raise Failure("neither the firmware nor the management port gives one")
+        return found
+
+    def emmc(self) -> str:
+        name = cmdline.argument(sysfs.read(self._at(paths.CMDLINE)), "monok8s.disk")
+        if not (wear := sensors.wear(self._sys / "class/block" / name / "device")):
+            raise _NotApplicable("the disk gives no estimate")
+        if wear.is_worn_out:
+            raise Failure("it is near the end of its life; replace the device")
+        return f"up to {wear.used_percent} % of its life is used"
+
+
+def _finding(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name=name, outcome="ok", detail=check())
+    except _NotApplicable as reason:
+        return Finding(name=name, outcome="not applicable", detail=str(reason))
+    except (Failure, OSError, ValueError) as fault:
+        return Finding(name=name, outcome="failed", detail=" ".join(str(fault).split()))
+
+
+def examine(machine: Machine, root: Path = Path("/")) -> Checkup:
+    board, own = machine.release.board, _Checks(machine, root)
+    checks: dict[str, Callable[[], str]] = {
+        f"port {machine.interface}": partial(own.interface, machine.interface),
+        **{f"port {port.name}": partial(own.port, port) for port in board.hardware.ports},
+        "environment": own.environment,
+        "fan": own.fan,
+        "clock": own.clock,
+        "RTC": own.rtc,
+        "time sync": own.time_sync,
+        "watchdog": own.watchdog,
+        "LEDs": own.leds,
+        "self-test": own.self_test,
+        "root": own.root,
+        "boot state": own.boot_state,
+        "serial": own.serial,
+        "eMMC": own.emmc,
+    }
+    return Checkup(findings=tuple(_finding(name, check) for name, check in checks.items()), by_hand=by_hand(board))

@@ -1,0 +1,119 @@
+"""What a device says of itself to the workstation, from the installer or from a slot."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from monok8s.base import files, paths
+from monok8s.base.documents import Document
+from monok8s.base.errors import Failure
+from monok8s.boot import disk as disks
+from monok8s.cluster import etcd_recovery
+from monok8s.cluster.rules.membership import Membership
+from monok8s.config import settings
+from monok8s.config.rules.settings import SettingsStatus
+from monok8s.hardware import serial
+from monok8s.init import repair
+from monok8s.install.rules.install import Install, find_install
+from monok8s.model.release import ReleaseInfo
+from monok8s.system import notices, sysfs
+from monok8s.system.machine import Machine, ignored_keys
+from monok8s.upgrade.host import journal
+from monok8s.upgrade.rules.journal import Journal
+
+T = TypeVar("T")
+
+
+class DeviceStatus(Document, frozen=True, kw_only=True):
+    installer: bool = False
+    # An installer that a device started from its own disk, in place of a slot.
+    rescue: bool = False
+    serial: str = ""
+    install: Install | None = None
+    release: str = ""
+    slot: str = ""
+    member: bool = False
+    # kubeadm has begun here, whether or not it has finished.
+    attempted: bool = False
+    bootstrapped: bool = False
+    boot_id: str = ""
+    # False from a release that has none of `ctl configure`, `etcd`, `backup` and `leave`.
+    takes_changes: bool = False
+    last_failure: str = ""
+    # What a step of the boot is waiting for.
+    waiting: str = ""
+    # What the renewal of certificates, the backups and the other chores last failed at.
+    chore_faults: dict[str, str] = {}
+    # Its stack has removed it from the cluster.
+    retired: bool = False
+    # Of a control plane whose etcd has no data: the cause and the fix.
+    etcd_lost: str = ""
+    hop: Journal | None = None
+    # None from a release that knows no settings.
+    settings: SettingsStatus | None = None
+    # Files on `data` that are or were damaged, each with its fix.
+    damage: tuple[str, ...] = ()
+    # What the node was given and has not put in force, each with its fix.
+    not_in_force: tuple[str, ...] = ()
+
+
+def _serial(release: ReleaseInfo) -> str:
+    try:
+        interface = Machine.this().interface
+    except (Failure, OSError):
+        interface = release.board.interface
+    return serial.read(release.board.hardware, interface)
+
+
+def _settings() -> SettingsStatus:
+    try:
+        return settings.status(Machine.this())
+    except (Failure, OSError) as failure:
+        return SettingsStatus(fault=str(failure))
+
+
+def _membership() -> tuple[bool, bool]:
+    """Whether kubeadm has finished here, and whether it has begun."""
+    try:
+        membership = files.load(paths.MEMBERSHIP, Membership)
+    except (Failure, OSError):
+        return paths.KUBELET_CONF.exists(), True
+    return bool(membership and membership.formed), membership is not None
+
+
+def _unless_damaged(read: Callable[[], T]) -> T | None:
+    """A damaged file must not cost the whole status, which is what names it."""
+    with suppress(Exception):
+        return read()
+    return None
+
+
+def current() -> DeviceStatus:
+    release = files.load(paths.RELEASE, ReleaseInfo)
+    if not release:
+        return DeviceStatus(
+            installer=paths.INSTALLER.exists(), rescue=paths.RESCUE.exists(), serial=sysfs.read(paths.INSTALLER_SERIAL)
+        )
+    with disks.opened(paths.DISK) as disk:
+        install = find_install(disk.read_record)
+    member, attempted = _membership()
+    return DeviceStatus(
+        serial=_serial(release),
+        install=install,
+        release=release.id,
+        slot=paths.SLOT.read_text().strip(),
+        member=member,
+        attempted=attempted,
+        boot_id=sysfs.read(paths.BOOT_ID),
+        takes_changes=True,
+        bootstrapped=paths.BOOTSTRAPPED.exists(),
+        last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
+        waiting=sysfs.read(paths.WAITING),
+        chore_faults={file.name: sysfs.read(file) for file in paths.CHORES.glob("[!.]*")},
+        retired=paths.RETIRED.exists(),
+        etcd_lost=_unless_damaged(etcd_recovery.fault) or "",
+        hop=_unless_damaged(journal.read),
+        settings=_settings(),
+        damage=tuple(repair.warnings()),
+        not_in_force=(*ignored_keys(), *notices.current()),
+    )

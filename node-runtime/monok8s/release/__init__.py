@@ -1,0 +1,1 @@
+"""Release bundles, and the release repository that serves them."""

@@ -1,0 +1,1 @@
+"""The container runtimes: containerd and CRI-O."""

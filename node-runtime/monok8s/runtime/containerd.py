@@ -1,0 +1,141 @@
+"""containerd as a `runtime.Runtime`."""
+
+import base64
+import json
+import logging
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from monok8s.base.errors import Failure
+from monok8s.base.process import CommandFailure, run
+from monok8s.base.retry import wait
+from monok8s.model.flavor import Flavor
+from monok8s.model.release import PRELOADED, Image, ReleaseInfo
+from monok8s.runtime.rules.containers import Container
+from monok8s.system import services
+
+log = logging.getLogger(__name__)
+SERVICE = Flavor.DEBIAN.runtime
+SOCKET = Flavor.DEBIAN.cri_socket
+# The kubelet's garbage collector must leave these alone: the node cannot pull them again.
+_PINNED = "io.cri-containerd.pinned=pinned"
+# The CRI plugin's record of a container. A sandbox has none.
+_METADATA = "io.cri-containerd.container.metadata"
+# As containerd numbers it, whatever the C library.
+_SIGRTMIN = 34
+
+
+def _ctr(*arguments: str | Path, timeout: float = 900) -> str:
+    return run("ctr", "--namespace=k8s.io", *arguments, timeout=timeout)
+
+
+def _table(kind: str) -> list[list[str]]:
+    return [line.split() for line in _ctr(kind, "list").splitlines()[1:]]
+
+
+def _digests() -> dict[str, str]:
+    return {row[0]: row[2] for row in _table("images")}
+
+
+def start() -> None:
+    services.start(SERVICE)
+    wait(lambda: None if _ctr("version") else "containerd", 60, interval=0.1, quiet=True)
+
+
+def load(release: ReleaseInfo, root: Path) -> None:
+    wanted = {image.content_name: image for image in release.images.values()}
+    absent = [wanted[name] for name in missing(wanted)]
+    for image in absent:
+        log.info("loading %s", image.name)
+        _ctr("images", "import", root / image.archive)
+    if absent:
+        # containerd records a layer as unpacked before its files are on the disk.
+        os.sync()
+    pinned = {row[0] for row in _table("images") if _PINNED in row[-1].split(",")}
+    for name in wanted.keys() - pinned:
+        _ctr("images", "label", name, _PINNED)
+
+
+def tag(images: list[Image]) -> None:
+    digests = _digests()
+    for image in images:
+        if image.name not in digests or digests[image.name] != digests.get(image.content_name):
+            _ctr("images", "tag", "--force", image.content_name, image.name)
+
+
+def missing(names: Iterable[str]) -> list[str]:
+    present = _ctr("images", "check", "--quiet").split()
+    return [name for name in names if name not in present]
+
+
+def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
+    """Drops the images that earlier releases brought. A slot that boots again loads its own anew."""
+    digests = _digests()
+    in_use = [*(image.content_name for image in release.images.values()), *(row[1] for row in _table("containers"))]
+    kept = {digests.get(name) for name in (*in_use, *also_kept)}
+    unwanted = {digest for name, digest in digests.items() if name.startswith(PRELOADED)} - kept
+    # The content's name goes last, since it is how the others are found.
+    names = sorted((name for name in digests if digests[name] in unwanted), key=lambda n: n.startswith(PRELOADED))
+    if names:
+        log.info("dropping %d images of earlier releases", len(unwanted))
+        _ctr("images", "delete", "--sync", *names)
+
+
+def _container(identity: str, pid: int) -> Container | None:
+    try:
+        info = json.loads(_ctr("containers", "info", identity, timeout=30))
+    except CommandFailure:
+        # It has been removed since it was listed.
+        return None
+    if not (extension := (info.get("Extensions") or {}).get(_METADATA)):
+        return None
+    record = json.loads(base64.b64decode(extension["value"]))["Metadata"]
+    return Container.of(identity, pid, record["Config"], info.get("Spec") or {}, record.get("StopSignal", ""))
+
+
+def containers(*, ended: bool = False) -> list[Container]:
+    tasks = (line.split() for line in _ctr("tasks", "list", timeout=30).splitlines()[1:])
+    pids = {row[0]: int(row[1]) for row in tasks if row[2] == "RUNNING"}
+    listed = _ctr("containers", "list", "--quiet", timeout=30).split() if ended else list(pids)
+    with ThreadPoolExecutor(4) as pool:
+        return list(filter(None, pool.map(lambda identity: _container(identity, pids.get(identity, 0)), listed)))
+
+
+def execute(container: Container, command: Sequence[str], seconds: float) -> None:
+    _ctr("tasks", "exec", f"--exec-id=monok8s-{os.getpid()}", container.id, *command, timeout=seconds)
+
+
+def _signal(name: str) -> int:
+    """An image's STOPSIGNAL, such as SIGQUIT, INT, 3 or SIGRTMIN+3."""
+    bare = name.upper().removeprefix("SIG")
+    if real_time := re.fullmatch(r"RTMIN(\+[0-9]+)?", bare):
+        return _SIGRTMIN + int(real_time[1] or 0)
+    return int(bare) if bare.isdecimal() else signal.Signals.__members__.get(f"SIG{bare}", signal.SIGTERM)
+
+
+def stop(container: Container, seconds: float) -> None:
+    """ctr can signal a task but not wait for it, so this goes by its process."""
+    assert container.pid
+    deadline = time.monotonic() + seconds
+    with suppress(ProcessLookupError):
+        os.kill(container.pid, _signal(container.stop_signal))
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            os.kill(container.pid, 0)
+        os.kill(container.pid, signal.SIGKILL)
+        raise Failure(f"it was killed after {seconds:.0f} s")
+
+
+def remove_containers() -> None:
+    def delete_all() -> None:
+        for task in _ctr("tasks", "list", "--quiet").split():
+            _ctr("tasks", "delete", "--force", task)
+
+    # The CRI plugin also deletes a task that has ended, and ctr fails whenever it comes second.
+    wait(delete_all, 120, quiet=True)

@@ -1,0 +1,1 @@
+"""The node's own operating system: this boot, its services, logs, kernel settings and address."""

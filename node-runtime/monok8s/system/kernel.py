@@ -1,0 +1,88 @@
+"""Applies modules-load.d and sysctl.d. What fails becomes a notice, and stops no boot."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from monok8s.base import paths
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.model.board import Board
+from monok8s.system import notices
+from monok8s.system.rules import sysctl
+from monok8s.system.rules.sysctl import Setting
+
+T = TypeVar("T")
+_HOSTS_KERNEL = "a lab device shares its host's kernel; it acts on real boards and in QEMU"
+
+
+def _files(kind: str) -> list[Path]:
+    by_name = {file.name: file for top in sysctl.FOLDERS for file in (paths.ROOT / top / kind).glob("[!.]*.conf")}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def _read(files: list[Path], parse: Callable[[bytes], Iterator[T]], faults: list[str]) -> Iterator[T]:
+    for file in files:
+        try:
+            # A link to /dev/null hides a file of the same name.
+            yield from parse(file.read_bytes() if file.is_file() else b"")
+        except (Failure, OSError) as failure:
+            faults.append(f"{file} is not in force from where {failure}; correct it in image.overlay")
+
+
+def load_modules(board: Board) -> None:
+    faults: list[str] = []
+    for name in dict.fromkeys(_read(_files("modules-load.d"), sysctl.modules, faults)):
+        if board.shared_kernel:
+            if not (paths.SYS / "module" / name.replace("-", "_")).exists():
+                faults.append(f"the module {name} is not loaded, since {_HOSTS_KERNEL}")
+            continue
+        try:
+            run("modprobe", name, timeout=30)
+        except Failure as failure:
+            faults.append(f"the module {name} is not loaded: {failure}; correct its name, or build it")
+    notices.replace("modules", faults)
+
+
+def _expanded(settings: list[Setting]) -> dict[str, Setting]:
+    """By path. A setting that names a path goes over any pattern."""
+    matched, named = {}, {}
+    for setting in settings:
+        if set(setting.path) & set("*?["):
+            for file in sorted(paths.SYSCTL.glob(setting.path.replace("**", "*"))):
+                matched[file.relative_to(paths.SYSCTL).as_posix()] = setting
+        else:
+            named[setting.path] = setting
+    return matched | named
+
+
+def _is_stand_in(file: Path) -> bool:
+    """The lab's firmware mounts plain files over some of its host's settings."""
+    return file.stat().st_dev != paths.SYSCTL.stat().st_dev
+
+
+def _set(board: Board, path: str, value: str) -> str | None:
+    """Returns why it is not set."""
+    if not (file := paths.SYSCTL / path).is_file():
+        return "the kernel has no such setting; correct its name, or list its module in modules-load.d"
+    if board.shared_kernel and not (sysctl.is_namespaced(path) or _is_stand_in(file)):
+        return _HOSTS_KERNEL
+    try:
+        file.write_text(value + "\n")
+    except OSError as error:
+        refused = f"the kernel refuses {value!r} ({error.strerror}); correct it in image.overlay"
+        return _HOSTS_KERNEL if board.shared_kernel and isinstance(error, PermissionError) else refused
+    return None
+
+
+def set_sysctls(board: Board) -> None:
+    faults: list[str] = []
+    given = list(_read([*_files("sysctl.d"), paths.ROOT / "etc/sysctl.conf"], sysctl.settings, faults))
+    defaults = {path: Setting(path, value, optional=True) for path, value in sysctl.DEFAULTS.items()}
+    for path, setting in (defaults | _expanded(given)).items():
+        if setting.value is None:
+            continue
+        cause = sysctl.overruled(setting._replace(path=path)) or _set(board, path, setting.value)
+        if cause and not setting.optional:
+            faults.append(f"the sysctl {sysctl.name_of(path)} is not set, since {cause}")
+    notices.replace("sysctls", faults)

@@ -1,0 +1,19 @@
+"""Stops a hop or a boot before a named step, once: to look around there, or to test what a fault there does."""
+
+import logging
+import time
+
+from monok8s.base import files, paths
+
+log = logging.getLogger(__name__)
+
+
+def before(step: str) -> None:
+    if not paths.PAUSE_AT.is_file() or paths.PAUSE_AT.read_text("utf-8-sig", "replace").strip().lower() != step:
+        return
+    paths.PAUSE_AT.unlink()
+    files.sync_folder(paths.PAUSE_AT.parent)
+    files.write(paths.PAUSED, step)
+    log.info("paused before %s; remove %s to go on", step, paths.PAUSED)
+    while paths.PAUSED.exists():
+        time.sleep(0.1)

@@ -1,0 +1,43 @@
+"""The files that set a node's network up."""
+
+from typing import Any
+
+from monok8s.base.documents import Document
+from monok8s.model.nodeconfig import NodeConfig
+
+BRIDGE = "cni0"
+
+
+class Routes(Document, frozen=True, kw_only=True):
+    """Each other node's pod range, with that node's address."""
+
+    via: dict[str, str] = {}
+
+
+def resolv_conf(config: NodeConfig) -> str:
+    network = config.network
+    # CoreDNS does not start without an upstream. With no way out, the node itself refuses such queries at once.
+    servers = network.dns_nameservers or (network.management_gateway or config.address,)
+    search = [f"search {' '.join(network.dns_search_domains)}\n"] if network.dns_search_domains else []
+    return "".join([*(f"nameserver {server}\n" for server in servers), *search])
+
+
+def hosts(config: NodeConfig) -> str:
+    own = " ".join(dict.fromkeys((config.network.hostname, config.name)))
+    return f"127.0.0.1 localhost\n::1 localhost\n{config.address} {own}\n"
+
+
+def bridge_cni(pod_range: str, mtu: int) -> dict[str, Any]:
+    bridge = {
+        "type": "bridge",
+        "bridge": BRIDGE,
+        "mtu": mtu,
+        "isDefaultGateway": True,
+        "hairpinMode": True,
+        # The plugin would also rewrite what goes to other nodes' pods, so the node has a rule of its own.
+        "ipMasq": False,
+        # Leases are kept under /run, because no pod outlives a boot.
+        "ipam": {"type": "host-local", "ranges": [[{"subnet": pod_range}]], "dataDir": "/run/cni/networks"},
+    }
+    ports = {"type": "portmap", "capabilities": {"portMappings": True}}
+    return {"cniVersion": "1.0.0", "name": "monok8s", "plugins": [bridge, ports]}

@@ -1,0 +1,19 @@
+"""Checks the free space on the data partition."""
+
+import shutil
+
+from monok8s.base import paths
+from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
+
+_EVICTION_SHARE = 0.15
+
+
+def require_free(size: int, purpose: str) -> None:
+    """Short of where the kubelet would begin to evict."""
+    usage = shutil.disk_usage(paths.STATE)
+    needed = size + int(usage.total * _EVICTION_SHARE)
+    if usage.free < needed:
+        raise Failure(
+            f"the data partition has {usage.free // MIB} MiB free and needs {needed // MIB}, for {purpose}; free some"
+        )

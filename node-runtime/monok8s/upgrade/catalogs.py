@@ -1,0 +1,54 @@
+"""Reads an OSUpgrade's catalog from wherever it says."""
+
+import time
+from urllib.parse import urljoin
+
+from msgspec.structs import replace
+
+from monok8s.base import http
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.kube.api import Api
+from monok8s.model.resources import CatalogSource, Upgrade
+from monok8s.release.rules.manifest import Catalog, parse_catalog
+from monok8s.upgrade.rules.state import NoCatalog
+
+_KEPT_FOR = 3
+# The node that is down may be the depot, and its return must not wait for a request to time out.
+_KEPT_IN_AN_OUTAGE = 60
+
+
+def _text(api: Api, source: CatalogSource) -> bytes:
+    if sum(map(bool, (source.url, source.inline, source.config_map_ref))) != 1:
+        raise Failure("spec.catalog needs exactly one of url, inline and configMapRef")
+    if not source.config_map_ref:
+        return http.fetch(source.url) if source.url else source.inline.encode()
+    values = list((api.config_map(source.config_map_ref) or {}).values())
+    if len(values) != 1:
+        raise Failure(f"there is no ConfigMap {api.namespace}/{source.config_map_ref} with exactly one value")
+    return values[0].encode()
+
+
+def _read(api: Api, source: CatalogSource) -> Catalog | NoCatalog:
+    try:
+        entries = parse_catalog(_text(api, source)).releases
+        return Catalog(releases=tuple(replace(entry, url=urljoin(source.url, entry.url)) for entry in entries))
+    except (Failure, ValueError) as failure:
+        return NoCatalog(cause=str(failure), may_return=isinstance(failure, Unreachable))
+
+
+class Catalogs:
+    """Keeps each for a moment, so that a slow depot does not slow every turn."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._kept: dict[tuple[str, int], tuple[float, Catalog | NoCatalog]] = {}
+
+    def of(self, upgrade: Upgrade, *, in_outage: bool) -> Catalog | NoCatalog:
+        oldest = time.monotonic() - (_KEPT_IN_AN_OUTAGE if in_outage else _KEPT_FOR)
+        self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > oldest}
+        # A new generation may name a release that was listed a moment ago.
+        key = (upgrade.metadata.uid, upgrade.metadata.generation)
+        if key not in self._kept:
+            catalog = _read(self._api, upgrade.spec.catalog)
+            self._kept[key] = (time.monotonic(), catalog)
+        return self._kept[key][1]

@@ -1,0 +1,77 @@
+"""What a trial may change on the data partition, saved so that the old slot finds it as it left it."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from monok8s.base import files, paths
+from monok8s.base.process import run
+from monok8s.etcd import client as etcd
+from monok8s.system.space import require_free
+
+log = logging.getLogger(__name__)
+# Not the kubelet's own certificates: it may have rotated them since.
+_KUBELET_FILES = ("config.yaml", "kubeadm-flags.env", "instance-config.yaml")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """The target appears whole or not at all."""
+    partial = target.with_name(target.name + ".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    run("cp", "-a", source, partial, timeout=1800)
+    os.sync()
+    shutil.rmtree(target, ignore_errors=True)
+    partial.rename(target)
+    files.sync_folder(target.parent)
+
+
+def _mirror(source: Path, target: Path, names: set[Path]) -> None:
+    for name in names:
+        if (source / name).is_file():
+            files.write(target / name, (source / name).read_bytes(), (source / name).stat().st_mode & 0o777)
+        else:
+            (target / name).unlink(missing_ok=True)
+
+
+def _files_under(*folders: Path) -> set[Path]:
+    return {file.relative_to(folder) for folder in folders for file in folder.rglob("*") if file.is_file()}
+
+
+def require_room(besides: int = 0) -> None:
+    """For etcd once as a snapshot and once as a copy."""
+    require_free(besides + 2 * etcd.size(), "the release and etcd's snapshot")
+
+
+def save() -> None:
+    _copy(paths.KUBERNETES, paths.HOP / "kubernetes")
+    _mirror(paths.KUBELET, paths.HOP / "kubelet", set(map(Path, _KUBELET_FILES)))
+
+
+def save_etcd() -> None:
+    """Only while etcd is stopped, and only once: a later copy could hold what the new etcd has made of the data."""
+    if not (paths.HOP / "etcd").exists():
+        _copy(paths.ETCD, paths.HOP / "etcd")
+
+
+def drop_etcd_copy() -> None:
+    shutil.rmtree(paths.HOP / "etcd", ignore_errors=True)
+
+
+def restore(*, etcd_served: bool) -> None:
+    """May be cut short and run again."""
+    saved = paths.HOP / "kubernetes"
+    if not saved.is_dir():
+        # Mirroring nothing would delete the cluster's keys.
+        log.warning("the checkpoint in %s is gone, so the files stay as the trial left them", paths.HOP)
+        return
+    names = _files_under(saved, paths.KUBERNETES)
+    if etcd_served:
+        names.discard(etcd.MANIFEST.relative_to(paths.KUBERNETES))
+    elif (paths.HOP / "etcd").exists():
+        # Removed first, as staging has kept room for one copy only.
+        shutil.rmtree(paths.ETCD, ignore_errors=True)
+        _copy(paths.HOP / "etcd", paths.ETCD)
+    _mirror(saved, paths.KUBERNETES, names)
+    _mirror(paths.HOP / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))
+    os.sync()

@@ -1,0 +1,46 @@
+"""Whether the objects that a health check names are as it wants them."""
+
+from collections.abc import Sequence
+
+from monok8s.base.errors import Failure
+from monok8s.model.nodes import Object, has_ended, is_rolled_out
+from monok8s.model.policy import CHECKED_KINDS, HealthCheck, Selector
+
+
+def described(check: HealthCheck) -> str:
+    place = "" if check.kind == "Node" else f" in {check.namespace or 'default'}"
+    return f"{check.kind} {check.name or check.selector.text}{place}"
+
+
+def validate(check: HealthCheck) -> None:
+    if bool(check.name) == (check.selector != Selector()):
+        raise Failure(f"the health check of {described(check)} needs exactly one of `name` and `selector`")
+    if not check.api_version and check.kind not in CHECKED_KINDS:
+        raise Failure(
+            f"the health check of {described(check)} needs `apiVersion`, or one of {', '.join(CHECKED_KINDS)}"
+        )
+
+
+def _unmet(check: HealthCheck, found: Object) -> str | None:
+    # A custom kind's status may have any shape.
+    status = found.get("status")
+    listed = status.get("conditions") if isinstance(status, dict) else None
+    conditions = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    condition = next((c for c in conditions if str(c.get("type")).lower() == check.condition.lower()), None)
+    if condition:
+        cause = condition.get("message") or condition.get("reason") or "it gives no reason"
+        return None if condition.get("status") == "True" else str(cause)[:300]
+    # These kinds have no such condition of their own.
+    if CHECKED_KINDS.get(check.kind) == "apps/v1" and check.condition.lower() in ("ready", "available"):
+        return None if is_rolled_out(found) else "not all its pods are up to date and available"
+    return "it has no such condition"
+
+
+def finding(check: HealthCheck, objects: Sequence[Object]) -> str | None:
+    if check.kind == "Pod" and not check.name:
+        objects = [pod for pod in objects if not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]]
+    for found in objects:
+        if cause := _unmet(check, found):
+            place = "/".join(filter(None, (found["metadata"].get("namespace"), found["metadata"]["name"])))
+            return f"{check.kind} {place} is not {check.condition} ({cause})"
+    return None if objects else f"there is no {described(check)}"

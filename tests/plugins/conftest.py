@@ -1,8 +1,0 @@
-import pytest
-
-from plugins.harness import Project
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path)

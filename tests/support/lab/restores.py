@@ -1,0 +1,67 @@
+"""What an administrator does by hand to a lab cluster's control plane, around a backup."""
+
+import base64
+import json
+import re
+import secrets
+
+import yaml
+
+from support.lab.workstation import eventually
+
+ETCDCTL = "cd /etc/kubernetes && etcdctl --cacert=pki/etcd/ca.crt --cert=pki/etcd/server.crt --key=pki/etcd/server.key"
+_KEY = "/etc/kubernetes/pki/encryption.yaml"
+_API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+
+
+def power_cycle(workstation, *devices):
+    for power in ("power-off", "power-on"):
+        for device in devices:
+            workstation.run("monok8s", "lab", power, device)
+
+
+def snapshots(workstation, cause):
+    """Oldest first."""
+    return re.findall(rf"\S+-{cause}-\S+", workstation.run("monok8s", "backup", "--list"))
+
+
+def write(workstation, name):
+    """Makes a ConfigMap, and returns etcd's revision."""
+    made = workstation.run("kubectl", "create", "configmap", name, "--output=json")
+    return int(json.loads(made)["metadata"]["resourceVersion"])
+
+
+def written(workstation):
+    listed = eventually(lambda: workstation.get("configmaps"), "the API answers")["items"]
+    return {item["metadata"]["name"] for item in listed} - {"kube-root-ca.crt"}
+
+
+def encrypt_a_secret(workstation, *planes):
+    """The key is on the control planes alone, and only their manifests name it."""
+    key = {"name": "key1", "secret": base64.b64encode(secrets.token_bytes(32)).decode()}
+    entry = {"resources": ["secrets"], "providers": [{"aescbc": {"keys": [key]}}, {"identity": {}}]}
+    head = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
+    flag = f"--encryption-provider-config={_KEY}"
+    edit = f"sed 's|^    - kube-apiserver$|&\\n    - {flag}|' {_API_SERVER} >/etc/kubernetes/.edited"
+    for plane in planes:
+        line = f"cat >{_KEY} && {edit} && mv /etc/kubernetes/.edited {_API_SERVER}"
+        workstation.run("monok8s", "ssh", plane, "--", line, stdin=yaml.safe_dump(head | {"resources": [entry]}))
+    eventually(lambda: all(encrypts(workstation, plane) for plane in planes), "each API server has the key")
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "stringData": {"word": "precious"}}
+    apply = ("kubectl", "apply", "--filename=-", "--request-timeout=10s")
+    eventually(lambda: not workstation.attempt(*apply, stdin=json.dumps(secret)).returncode, "the Secret is stored")
+    workstation.ssh(planes[0], f"{ETCDCTL} get /registry/secrets/default/kept | grep -aq k8s:enc:aescbc")
+
+
+def encrypts(workstation, plane):
+    return bool(workstation.at_console(plane, f"pgrep --full '^kube-apiserver .*--encryption-provider-config={_KEY}'"))
+
+
+def secret_word(workstation):
+    return base64.b64decode(workstation.run("kubectl", "get", "secret", "kept", "--output=jsonpath={.data.word}"))
+
+
+def plain_copy(workstation, folder="."):
+    """snapshot.db and pki/, as from any kubeadm cluster."""
+    save = f"{ETCDCTL} snapshot save /tmp/snapshot.db >&2 && tar -c pki -C /tmp snapshot.db"
+    workstation.run("sh", "-c", 'monok8s ssh cp1 -- "$0" | tar -x -C "$1"', save, str(folder))

@@ -1,0 +1,231 @@
+"""Trials and drift on real files. OpenRC, the kubelet and the clock are stood in for; tests/e2e has the real ones."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from monok8s.base import files, paths
+from monok8s.base.errors import Failure
+from monok8s.config import coredns, localdns, rendering, settings, vitals
+from monok8s.config.rules.localdns import LocalDNS
+from monok8s.config.rules.localdns import plugins as needed_plugins
+from monok8s.config.rules.settings import CredentialProvider, Settings
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.slot import Slot
+from monok8s.system import cgroups, services
+from monok8s.system.machine import Machine
+from monok8s.upgrade.rules.journal import Journal, Stage
+from monok8s_pulumi.build.fetch import oci
+from unit.node.rig import BOARD, NEW, PowerCut, move_paths
+
+MACHINE = Machine(NodeConfig(), ReleaseInfo(id=NEW, board=BOARD, images={}), Slot.A, "boot")
+GOOD, BETTER = Settings(kubelet={"maxPods": 50}), Settings(kubelet={"maxPods": 60})
+BAD = Settings(kubelet={"featureGates": {"Bad": True}})
+
+
+class Node:
+    def __init__(self, monkeypatch, root):
+        self.root, self.now, self.started_with, self.cut = root, 0, [], None
+        move_paths(monkeypatch, root)
+        for module in (settings, rendering, localdns):
+            for name, path in list(vars(module).items()):
+                if isinstance(path, Path):
+                    monkeypatch.setattr(module, name, root / path.relative_to("/"))
+        monkeypatch.setattr(services, "restart", lambda _: self._start_kubelet())
+        monkeypatch.setattr(rendering, "kubelet_is_started", lambda: bool(self.started_with))
+        monkeypatch.setattr(vitals, "_kubelet_answers", self._kubelet_answers)
+        monkeypatch.setattr(vitals, "_view", lambda _: None)
+        monkeypatch.setattr(vitals.dns, "answers", lambda *_: False)
+        monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self._sleep))
+        self.boot()
+
+    def _sleep(self, seconds):
+        self.now += seconds
+        if self.cut:
+            raise self.cut
+
+    def _start_kubelet(self):
+        self.started_with.append(json.loads(self.drop_in.read_text()))
+
+    def _kubelet_answers(self):
+        if "featureGates" not in self.kubelet:
+            return True
+        paths.LOGS.mkdir(parents=True, exist_ok=True)
+        with (paths.LOGS / "kubelet.log").open("a") as log:
+            print('E1225 run.go:72] "command failed" err="unrecognized feature gate: Bad"', file=log)
+        return False
+
+    @property
+    def drop_in(self):
+        return rendering.DROP_INS / "50-monok8s.conf"
+
+    @property
+    def kubelet(self):
+        return self.started_with[-1]
+
+    def boot(self):
+        for folder in (paths.RUN, self.root / "etc"):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.started_with, self.cut = [], None
+        rendering.set_resolver(MACHINE)
+        settings.bring_up(MACHINE)
+        self._start_kubelet()
+        paths.BOOTSTRAPPED.touch()
+
+    def written(self):
+        return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in self.root.rglob("*")}
+
+
+@pytest.fixture
+def node(monkeypatch, tmp_path):
+    node = Node(monkeypatch, tmp_path)
+    settings.apply(MACHINE, GOOD)
+    return node
+
+
+def test_settings_that_prove_good_last_through_a_boot(node):
+    assert node.now >= vitals.STEADY
+    node.boot()
+    assert node.kubelet["maxPods"] == 50
+    assert settings.STORED.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_same_settings_another_init_and_an_idle_look_write_nothing(node):
+    before, starts = node.written(), len(node.started_with)
+    settings.apply(MACHINE, GOOD)
+    rendering.set_resolver(MACHINE)
+    settings.bring_up(MACHINE)
+    settings.tend(MACHINE, retry=True)
+    assert (node.written(), len(node.started_with)) == (before, starts)
+
+
+def test_a_boot_leaves_out_a_gate_that_its_kubelet_has_lost(node):
+    gates = {"DevicePluginCDIDevices": True, "MemoryQoS": True}
+    files.save(settings.STORED, settings.Order(settings=Settings(kubelet={"featureGates": gates})))
+    node.boot()
+    assert node.kubelet["featureGates"] == {"MemoryQoS": True}
+    assert "kubelet.featureGates.DevicePluginCDIDevices is unknown" in settings.status(MACHINE).fault
+
+
+def test_settings_that_end_the_kubelet_are_taken_back_with_its_own_words(node):
+    with pytest.raises(Failure, match=r"taken back, since the kubelet exits: .*unrecognized feature gate: Bad"):
+        settings.apply(MACHINE, BAD)
+    status = settings.status(MACHINE)
+    assert (node.kubelet["maxPods"], status.digest, status.drift) == (50, GOOD.digest, ())
+    assert "feature gate" in status.history.taken_back
+    settings.apply(MACHINE, BETTER)
+    assert not settings.status(MACHINE).history.taken_back
+
+
+@pytest.mark.parametrize("then", [Node.boot, lambda _: settings.tend(MACHINE)], ids=["power cut", "kill"])
+def test_a_trial_that_is_cut_short_is_taken_back(node, then):
+    node.cut = PowerCut
+    with pytest.raises(PowerCut):
+        settings.apply(MACHINE, BETTER)
+    assert node.kubelet["maxPods"] == 60
+    then(node)
+    status = settings.status(MACHINE)
+    assert (node.kubelet["maxPods"], status.digest, status.trying) == (50, GOOD.digest, False)
+    assert "cut short" in status.history.taken_back
+
+
+def test_no_trial_begins_during_a_hop(node):
+    files.save(paths.JOURNAL, Journal(stage=Stage.ARMED, attempt="a", release=NEW, slot=Slot.B, from_release=NEW))
+    with pytest.raises(Failure, match="once it has arrived"):
+        settings.apply(MACHINE, BETTER)
+    assert node.kubelet["maxPods"] == 50
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda node: node.drop_in.write_text("maxPods: 1"), "50-monok8s.conf was changed"),
+        (lambda node: node.drop_in.chmod(0o666), "50-monok8s.conf was changed"),
+        (lambda _: shutil.rmtree(rendering.FOLDER), "50-monok8s.conf was removed"),
+        (lambda _: (rendering.DROP_INS / "99.conf").touch(), "99.conf was added"),
+        (lambda _: (rendering.RESOLV_CONF.unlink(), rendering.RESOLV_CONF.mkdir()), "resolv.conf was changed"),
+        (lambda _: settings.STORED.write_text("{"), "settings.json was changed"),
+    ],
+)
+def test_drift_is_reported_and_put_right_once_no_hold_exists(node, edit, words):
+    files.write(paths.HOLD, "")
+    edit(node)
+    settings.tend(MACHINE)
+    (drift,) = settings.status(MACHINE).drift
+    assert drift.endswith(words)
+    paths.HOLD.unlink()
+    settings.tend(MACHINE)
+    status = settings.status(MACHINE)
+    assert (status.drift, [repair.what for repair in status.history.repairs]) == ((), [drift])
+    node.boot()
+    assert (node.kubelet["maxPods"], settings.status(MACHINE).history) == (50, status.history)
+
+
+def test_a_boot_goes_on_without_a_provider_that_is_gone_and_takes_it_up_again(node):
+    program = node.root / "bin/login"
+    provider = CredentialProvider(name="login", match_images=("example.com",))
+    wanted = Settings(credential_providers=(provider,), credential_provider_dir=str(program.parent))
+    with pytest.raises(Failure, match="is no program on the node"):
+        settings.apply(MACHINE, wanted)
+    files.write(program, "", 0o755)
+    settings.apply(MACHINE, wanted)
+    program.unlink()
+    node.boot()
+    assert not settings.running().in_force.credential_providers
+    assert "is no program" in settings.status(MACHINE).fault
+    with pytest.raises(Failure, match="is no program"):
+        settings.preflight(MACHINE)
+    files.write(program, "", 0o755)
+    settings.tend(MACHINE, retry=True)
+    assert (rendering.PROVIDER_CONFIG.stat().st_mode & 0o777, settings.status(MACHINE).fault) == (0o600, "")
+
+
+@pytest.mark.parametrize(
+    ("stored", "words"),
+    [('{"format": 2}', "has format 2"), ('{"settings": {"localDNS": {"resolvConf": "/absent"}}}', "is no file")],
+)
+def test_stored_settings_that_cannot_be_had_fail_no_boot_and_are_kept(node, stored, words):
+    settings.STORED.write_text(stored)
+    node.boot()
+    settings.tend(MACHINE)
+    assert words in settings.status(MACHINE).fault
+    assert ("clusterDNS" in node.kubelet, rendering.RESOLV_CONF.read_text()) == (False, "nameserver 10.0.0.10\n")
+    assert settings.STORED.read_text() == stored
+
+
+def test_coredns_is_taken_from_its_image_and_must_have_the_version_and_the_plugins(tmp_path, monkeypatch):
+    listed = " ".join(f"dns.{name}" for name in needed_plugins(LocalDNS(metrics=False)))
+    files.write(tmp_path / "tree/coredns", f"#!/bin/sh\necho CoreDNS-1.11.3 {listed}\n", 0o755)
+    entry = oci.pack(tmp_path / "tree", "example.com/coredns:v1.11.3", "/coredns", "amd64", tmp_path)
+    image = Image(name=entry["name"], content_name=entry["contentName"], archive=entry["archive"])
+    monkeypatch.setattr(coredns, "SLOT", tmp_path)
+    program = coredns.fetch(LocalDNS(), ReleaseInfo(id=NEW, board=BOARD, images={"coredns": image}), tmp_path / "out")
+    assert str(coredns.examine(LocalDNS(metrics=False), program)) == "v1.11.3"
+    with pytest.raises(Failure, match="lacks the plugins prometheus"):
+        coredns.examine(LocalDNS(), program)
+    with pytest.raises(Failure, match=r"is v1.11.3 and not v1.12.0"):
+        coredns.examine(LocalDNS(version="v1.12.0"), program)
+
+
+@pytest.mark.parametrize(
+    ("mounts", "expected"),
+    [
+        (["c {}/v2 cgroup2 rw"], {"v2/dns/cpu.max": "50000 100000", "v2/dns/memory.max": "4096"}),
+        (
+            ["c {}/v2 cgroup2 rw", "c {}/cpu cgroup rw,cpu,cpuacct", "c {}/memory cgroup rw,memory"],
+            {"cpu/dns/cpu.cfs_quota_us": "50000", "memory/dns/memory.limit_in_bytes": "4096"},
+        ),
+    ],
+    ids=["v2", "hybrid"],
+)
+def test_limits_go_where_the_controllers_are(tmp_path, monkeypatch, mounts, expected):
+    for folder in ("v2", "cpu", "memory"):
+        (tmp_path / folder).mkdir()
+    files.write(tmp_path / "mounts", "".join(f"{line.format(tmp_path)} 0 0\n" for line in mounts))
+    monkeypatch.setattr(cgroups, "MOUNTS", tmp_path / "mounts")
+    cgroups.enter("dns", cpus=0.5, memory=4096)
+    assert {name: (tmp_path / name).read_text() for name in expected} == expected

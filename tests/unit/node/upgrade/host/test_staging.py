@@ -1,0 +1,182 @@
+import itertools
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from monok8s.base import http, paths
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import bootstate, layout
+from monok8s.model import names
+from monok8s.model.flavor import Flavor
+from monok8s.model.slot import Slot
+from monok8s.upgrade.host import pacing
+from monok8s.upgrade.host import stage as staging
+from monok8s.upgrade.rules.journal import Stage
+from support.bundles import flipped
+from unit.node.rig import DATA_SIZE, NEW, OLD, PowerCut
+
+IMAGES = ["kernel.zst", "root.zst"]
+SIGNED = [names.MANIFEST, names.SIGNATURE]
+
+
+def assert_refused(rig, cause, *, before_writing):
+    idle = rig.contents(Slot.B)
+    with pytest.raises(Failure, match=cause) as refusal:
+        rig.stage()
+    assert (rig.journal.stage, rig.journal.detail) == (Stage.FAILED, str(refusal.value))
+    if before_writing:
+        assert (rig.contents(Slot.B), rig.boot_state.fallback, rig.depot.asked) == (idle, Slot.B, SIGNED)
+    else:
+        assert rig.boot_state.fallback is None
+    with pytest.raises(Failure, match="is not staged"):
+        rig.arm()
+    rig.assert_safe_at_home()
+
+
+@pytest.mark.parametrize("rig", Slot, indirect=True)
+def test_a_release_lands_in_the_idle_slot_and_nothing_boots_it_yet(rig, new_bundle):
+    rig.stage(keep_images=("coredns:1",))
+    assert rig.holds(new_bundle)
+    assert (rig.journal.stage, rig.journal.slot, rig.journal.from_release) == (Stage.STAGED, rig.home.other, OLD)
+    assert rig.done == [("prune", "coredns:1", "etcd:3.6"), ("load", NEW)]
+    rig.assert_safe_at_home()
+    assert (rig.boot_state.fallback, rig.reboot()) == (None, rig.home)
+
+
+def test_a_node_on_its_fallback_commits_that_before_it_overwrites_the_bad_slot(rig):
+    with disks.opened(paths.DISK) as disk:
+        disk.set_boot_state(bootstate.BootState(Slot.B, Slot.A, "install"))
+        disk.write_record(bootstate.BAD[Slot.B], bootstate.bad_mark(Slot.B))
+    rig.stage()
+    rig.assert_safe_at_home()
+    with disks.opened(paths.DISK) as disk:
+        assert disk.read_record(bootstate.BAD[Slot.B]) == bootstate.ERASED
+
+
+@pytest.mark.parametrize("file", SIGNED + IMAGES)
+@pytest.mark.parametrize("harm", ["changed", "cut off"])
+def test_a_damaged_file_is_refused(rig, file, harm):
+    data = rig.depot.files[file]
+    rig.depot.files[file] = flipped(data, len(data) // 2) if harm == "changed" else data[: len(data) // 2]
+    cause = "not signed with this cluster's release key" if file in SIGNED else f"{file} is cut off or changed"
+    assert_refused(rig, cause, before_writing=file in SIGNED)
+
+
+def test_a_missing_file_is_refused(rig):
+    del rig.depot.files["root.zst"]
+    assert_refused(rig, "root.zst answers 404", before_writing=False)
+
+
+def test_another_key_is_refused(rig, new_bundle, other_key):
+    rig.publish(new_bundle, key=other_key)
+    assert_refused(rig, "not signed with this cluster's release key", before_writing=True)
+
+
+@pytest.mark.parametrize(("field", "value"), [("board", "qemu"), ("architecture", "arm64"), ("id", "v1.34.3+22222222")])
+def test_a_bundle_for_something_else_is_refused(rig, new_bundle, field, value):
+    rig.publish(new_bundle, replace(new_bundle.manifest, **{field: value}))
+    assert_refused(rig, f"the bundle is .*{value[-4:]}.*, not ", before_writing=True)
+
+
+@pytest.mark.parametrize(("part", "partition"), [("kernel", "kernelB"), ("root", "rootfsB")])
+def test_an_image_larger_than_its_partition_is_refused(rig, new_bundle, part, partition):
+    image = replace(getattr(new_bundle.manifest, part), size=layout.fixed(partition).size + 1)
+    rig.publish(new_bundle, replace(new_bundle.manifest, **{part: image}))
+    assert_refused(rig, f"{partition} holds", before_writing=True)
+
+
+def test_a_data_partition_one_byte_too_full_is_refused(rig, new_bundle):
+    etcd = sum(file.stat().st_size for file in paths.ETCD.rglob("*"))
+    rig.free = int(DATA_SIZE * 0.15) + 2 * etcd + new_bundle.manifest.root.size - 1
+    assert_refused(rig, "the data partition has 614 MiB free", before_writing=True)
+    rig.free += 1
+    rig.stage(attempt="2")
+    assert rig.journal.stage is Stage.STAGED
+
+
+def test_a_slot_that_reads_back_wrong_is_not_armed(rig, monkeypatch):
+    write, root = disks.Disk.write, layout.fixed("rootfsB").start
+    monkeypatch.setattr(disks.Disk, "write", lambda d, at, data: write(d, at, flipped(data, 7) if at == root else data))
+    assert_refused(rig, "rootfsB does not read back", before_writing=False)
+
+
+def test_a_refused_attempt_is_not_made_again(rig, new_bundle):
+    del rig.depot.files["root.zst"]
+    with pytest.raises(Failure):
+        rig.stage()
+    rig.publish(new_bundle)
+    rig.stage()
+    assert rig.journal.stage is Stage.FAILED
+
+
+@pytest.mark.parametrize("file", SIGNED + IMAGES)
+@pytest.mark.parametrize(("fault", "ranges"), [("drop", True), ("drop", False), ("stall", True)])
+def test_a_bad_connection_only_delays(rig, new_bundle, monkeypatch, file, fault, ranges):
+    if fault == "stall":
+        monkeypatch.setattr(http, "STALL", 0.2)
+    rig.depot.faults[file], rig.depot.ranges = fault, ranges
+    # The agent asks again after such an end.
+    with suppress(Unreachable):
+        rig.stage()
+    monkeypatch.setattr(http, "STALL", 20)
+    rig.stage()
+    assert (rig.journal.stage, rig.holds(new_bundle), rig.depot.faults) == (Stage.STAGED, True, {})
+
+
+@pytest.mark.parametrize("step", staging.STEPS)
+def test_a_stage_that_is_cut_short_resumes_and_fetches_no_image_twice(rig, new_bundle, cut_before, step):
+    cut_before(step, rig.stage)
+    rig.assert_safe_at_home()
+    assert (rig.reboot(), rig.journal.stage) == (Slot.A, Stage.STAGING)
+    with pytest.raises(Failure, match="is not staged"):
+        rig.arm()
+    rig.stage()
+    assert (rig.journal.stage, rig.holds(new_bundle)) == (Stage.STAGED, True)
+    assert [file for file in rig.depot.asked if file in IMAGES] == IMAGES
+
+
+def test_a_half_written_slot_is_no_fallback_and_only_its_unfinished_image_is_fetched_again(
+    rig, new_bundle, monkeypatch
+):
+    write, middle = disks.Disk.write, layout.fixed("rootfsB").start + 32_768
+
+    def cut(disk, offset, data):
+        if offset == middle:
+            raise PowerCut
+        write(disk, offset, data)
+
+    with monkeypatch.context() as patch, pytest.raises(PowerCut):
+        patch.setattr(disks, "PIECE", 16_384)
+        patch.setattr(disks.Disk, "write", cut)
+        rig.stage()
+    assert (rig.boot_state.fallback, rig.reboot(), rig.holds(new_bundle)) == (None, Slot.A, False)
+    rig.depot.asked.clear()
+    rig.stage()
+    assert (rig.depot.asked, rig.holds(new_bundle)) == ([*SIGNED, "root.zst"], True)
+
+
+def test_nothing_is_staged_over_an_open_hop(rig):
+    rig.stage()
+    rig.arm()
+    armed = rig.journal
+    with pytest.raises(Unreachable, match="has not ended"):
+        rig.stage(attempt="2")
+    assert (rig.journal, rig.marked) == (armed, True)
+
+
+@pytest.mark.parametrize(("profile", "rest"), [("fast", 0), ("balanced", 1), ("safe", 2), ("of-a-later-release", 1)])
+def test_each_piece_is_followed_by_its_profiles_rest(rig, monkeypatch, profile, rest):
+    rests = []
+    # Each write seems to take two seconds, which is also the longest rest.
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=itertools.count(0, 2).__next__, sleep=rests.append))
+    monkeypatch.setattr(disks, "PIECE", 32_768)
+    rig.stage(flash_profile=profile)
+    assert rests == ([rest] * 4 if rest else [])
+
+
+def test_another_flavor_is_refused_before_anything_is_written(rig, new_bundle):
+    rig.publish(new_bundle, replace(new_bundle.manifest, flavor=Flavor.ALPINE))
+    assert_refused(rig, "runs debian, and an upgrade to alpine", before_writing=True)

@@ -1,0 +1,20 @@
+import pytest
+
+from monok8s.base import retry
+from monok8s_pulumi.device import patience
+from monok8s_pulumi.steps import follow
+from unit.workstation import stackless
+from unit.workstation.fakes import Clock
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    for module in (follow, patience, retry):
+        monkeypatch.setattr(module, "time", clock)
+    return clock
+
+
+@pytest.fixture
+def stackless_run(tmp_path, monkeypatch):
+    return stackless.runner(tmp_path, monkeypatch)

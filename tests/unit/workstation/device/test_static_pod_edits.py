@@ -1,0 +1,71 @@
+"""The search for edited static pods, with the real kubeadm. A local shell takes the place of SSH."""
+
+import os
+import subprocess
+
+import pytest
+import yaml
+
+import tools.servers
+from monok8s.base.errors import Failure
+from monok8s.model.versions import Version
+from monok8s_pulumi.device import staticpods
+from unit.workstation.fakes import node
+
+NODE, VERSION = node("cp1", address="192.0.2.10"), Version.parse("1.34.3")
+CLUSTER = {
+    "apiVersion": "kubeadm.k8s.io/v1beta4",
+    "kind": "ClusterConfiguration",
+    "kubernetesVersion": "v1.34.3",
+    "scheduler": {"extraArgs": [{"name": "v", "value": "2"}]},
+}
+
+
+class Shell:
+    def __init__(self, **variables):
+        programs = tools.servers.program("kubeadm").parent
+        self.environment = {"PATH": f"{programs}{os.pathsep}{os.defpath}"} | variables
+
+    def run(self, *command, then=()):
+        return subprocess.run(command, input=b"".join(then), env=self.environment, stdout=-1, check=True).stdout
+
+
+@pytest.fixture
+def manifests(tmp_path):
+    if not tools.servers.are_pinned():
+        pytest.skip("tools/conda-pins.json has no kubeadm for this processor")
+    own = {"apiVersion": CLUSTER["apiVersion"], "kind": "InitConfiguration"}
+    own |= {"localAPIEndpoint": {"advertiseAddress": NODE.address}}
+    own |= {"nodeRegistration": {"name": "cp1", "criSocket": "unix:///run/containerd/containerd.sock"}}
+    (tmp_path / "config").write_text(yaml.safe_dump_all([own, CLUSTER]))
+    for phase in (("control-plane", "all"), ("etcd", "local")):
+        command = ("kubeadm", "init", "phase", *phase, "--dry-run", f"--config={tmp_path / 'config'}")
+        Shell(KUBEADM_INIT_DRYRUN_DIR=str(tmp_path)).run(*command)
+    return tmp_path
+
+
+def edit(folder, component, *words, mount=None):
+    (file,) = folder.rglob(f"{component}.yaml")
+    (container,) = (pod := yaml.safe_load(file.read_text()))["spec"]["containers"]
+    container["command"] += words
+    container["volumeMounts"] += [{"name": "own", "mountPath": mount}] if mount else []
+    file.write_text(yaml.safe_dump(pod))
+
+
+def test_only_what_kubeadm_would_not_write_is_named_and_never_with_its_value(manifests):
+    edit(manifests, "etcd", "--initial-cluster-state=existing", "--initial-cluster=cp2=https://192.0.2.11:2380")
+    ahead = CLUSTER | {"kubernetesVersion": "v1.35.0", "etcd": {"local": {"imageTag": "3.5.21-0"}}}
+    assert staticpods.edits(Shell(), NODE, VERSION, ahead, manifests) == {}
+
+    edit(manifests, "kube-apiserver", "--oidc-client-id", "secret", "--authorization-mode=AlwaysAllow", mount="/audit")
+    edit(manifests, "etcd", "--quota-backend-bytes=8589934592")
+    assert staticpods.edits(Shell(), NODE, VERSION, CLUSTER, manifests) == {
+        "etcd": ["--quota-backend-bytes"],
+        "kube-apiserver": ["--authorization-mode", "--oidc-client-id", "the mount /audit"],
+    }
+
+
+def test_a_manifest_that_is_no_pod_is_not_quoted(manifests):
+    next(manifests.rglob("etcd.yaml")).write_text("secret: [")
+    with pytest.raises(Failure, match=r"^a static pod's manifest is not a Pod in YAML$"):
+        staticpods.edits(Shell(), NODE, VERSION, CLUSTER, manifests)
