@@ -7,7 +7,7 @@ from pathlib import Path
 
 from monok8s.model.versions import Version
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the source inside the package, laid out as in a checkout. tools/wheel.py puts it there.
 IS_INSTALLED = (_PACKAGE / "_source").is_dir()
 ROOT = _PACKAGE / "_source" if IS_INSTALLED else _PACKAGE.parents[1]

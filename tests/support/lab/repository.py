@@ -1,8 +1,8 @@
 """Asking a lab's release repository as a node, a pod or another host would."""
 
-import http.client
 import json
 from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 from monok8s.base import paths
 from monok8s.model import names
@@ -40,7 +40,7 @@ class Repository:
 
     def answer_to_another_host(self):
         """The workstation is on the lab's link."""
-        with closing(http.client.HTTPConnection(self.address, names.DEPOT_PORT, timeout=20)) as connection:
+        with closing(HTTPConnection(self.address, names.DEPOT_PORT, timeout=20)) as connection:
             connection.request("HEAD", self.path)
             return connection.getresponse().status
 

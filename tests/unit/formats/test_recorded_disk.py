@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import os
-import pkgutil
 
 import pytest
 from msgspec.structs import replace
@@ -13,10 +12,21 @@ from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
+from monok8s.cluster.kubelet_recovery import ControlPlanes
+from monok8s.cluster.rules.membership import Membership
+from monok8s.config.rules.changes import Profile
+from monok8s.config.rules.settings import History, Order
+from monok8s.etcd.rules.backups import Schedule
 from monok8s.install import flash
 from monok8s.install.rules import install
+from monok8s.install.rules.install import Seed
 from monok8s.model import clusterenv
+from monok8s.model.initreport import InitReport
+from monok8s.model.release import ReleaseInfo
 from monok8s.model.slot import Slot
+from monok8s.system.rules.network import Routes
+from monok8s.upgrade.host.migrations import Done
+from monok8s.upgrade.rules.journal import Journal
 from monok8s_pulumi.workstation.keys import StackKeys
 from support.bundles import PATH, make_bundle, output, tool
 from support.recorded import lost, of_each_release, recorded
@@ -112,11 +122,30 @@ def test_its_cluster_env_means_the_same(noted):
     assert lost(noted["node"], json.loads(documents.encode(node))) == []
 
 
+# By the name of the type that wrote the document.
+READERS = {
+    kind.__name__: kind
+    for kind in (
+        Journal,
+        Membership,
+        Routes,
+        ReleaseInfo,
+        Seed,
+        StackKeys,
+        Order,
+        History,
+        InitReport,
+        Done,
+        Schedule,
+        Profile,
+        ControlPlanes,
+    )
+}
+
+
 def test_no_field_of_its_documents_is_lost(commit):
     stored = {name: fields for name, fields in recorded(commit, "documents").items() if ":" in name}
-    read = {
-        name: documents.decode(json.dumps(fields), pkgutil.resolve_name(name), name) for name, fields in stored.items()
-    }
+    read = {name: documents.decode(json.dumps(stored[name]), READERS[name.partition(":")[2]], name) for name in stored}
     assert len(read) >= 6 and lost(stored, json.loads(documents.encode(read))) == []
 
 

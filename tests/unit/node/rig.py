@@ -1,10 +1,10 @@
 """A node on a sparse disk file, and a depot on loopback. Only containerd, mount, etcd and reboot are stood in for."""
 
-import http.server
 import os
 import shutil
 import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,7 +38,7 @@ class PowerCut(BaseException):
     """Nothing of the product may handle it."""
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         depot, file = self.server, self.path.rpartition("/")[2]
         asked = self.headers["Range"] if depot.ranges else None
@@ -64,7 +64,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as depot:
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as depot:
         vars(depot).update(files={}, faults={}, asked=[], sent=[], ranges=True)
         threading.Thread(target=depot.serve_forever, args=(0.01,), daemon=True).start()
         yield depot

@@ -3,7 +3,7 @@ import random
 import ssl
 import subprocess
 import threading
-from http import server as httpserver
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +14,7 @@ from monok8s.base.errors import Failure, Unreachable
 DATA = random.Random(1).randbytes(10_000)
 
 
-class Handler(httpserver.BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         depot = self.server
         asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -38,7 +38,7 @@ def depot(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     clock.sleep = lambda _: setattr(clock, "now", clock.now + 100)
     monkeypatch.setattr(http, "time", clock)
-    with httpserver.HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(data=DATA, ranges=True, lengths=True, drops=iter(()), errors=iter(()), offsets=[])
         server.url = f"http://127.0.0.1:{server.server_port}/file"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -124,7 +124,7 @@ def test_https_is_verified_with_authorities_that_are_loaded_once(tmp_path, monke
     subprocess.run([*request, *subject], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with httpserver.HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
         vars(server).update(data=DATA, ranges=True, lengths=True, drops=iter(()), errors=iter(()), offsets=[])
         server.socket = tls.wrap_socket(server.socket, server_side=True)
         url = f"https://127.0.0.1:{server.server_port}/file"

@@ -42,8 +42,8 @@ def test_only_the_node_itself_reaches_an_api_server_that_is_not_ready():
     on_the_node("""
 ready = threading.Event()
 services.is_started = services.start = lambda name: False
-apistart.unready = lambda machine: None if ready.is_set() else "it is not ready"
-apistart.start_kubelet(types.SimpleNamespace(config=types.SimpleNamespace(is_control_plane=True)))
+apiserver.unready = lambda machine: None if ready.is_set() else "it is not ready"
+apiserver.start_kubelet(types.SimpleNamespace(config=types.SimpleNamespace(is_control_plane=True)))
 seen = (others_connect(), succeeds(*CONNECT))
 ready.set()
 assert seen == (False, True)
@@ -52,4 +52,4 @@ await_open()
 
 
 def test_the_port_opens_by_itself_after_a_boot_that_was_killed():
-    on_the_node("apistart.close_port(1); await_open()")
+    on_the_node("apiserver.close_port(1); await_open()")

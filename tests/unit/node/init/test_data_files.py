@@ -104,7 +104,7 @@ class Node:
         monkeypatch.setattr(bootstrap, "_report", lambda *_: None)
         monkeypatch.setattr(periodic, "begin", lambda: None)
         monkeypatch.setattr(console, "set_password", lambda _: None)
-        monkeypatch.setattr(supervisor.care, "begin", lambda _: None)
+        monkeypatch.setattr(supervisor.boards, "begin", lambda _: None)
         monkeypatch.setattr(settings, "watch", end)
         monkeypatch.setattr(supervisor, "time", SimpleNamespace(sleep=end, monotonic=lambda: 0))
         for name in bootstrap.STEPS.keys() - {"address", "recover", "migrations"}:

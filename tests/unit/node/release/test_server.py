@@ -1,6 +1,5 @@
 """The real server, client and OpenSSL on loopback. The API is stood in for; tests/integration/api has the real one."""
 
-import http.client
 import json
 import os
 import pwd
@@ -10,6 +9,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -88,7 +88,7 @@ def download(url):
 
 
 def ask(url, path=FILE, method="GET", **headers):
-    with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
         connection.request(method, f"/{path}", headers=headers)
         response = connection.getresponse()
         return response.status, response.read()

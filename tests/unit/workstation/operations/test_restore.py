@@ -202,7 +202,7 @@ class Planes:
 @pytest.fixture
 def new_planes(monkeypatch, tmp_path, data):
     # Threads would see each other's paths.
-    monkeypatch.setattr(command.planes, "statuses", lambda connections: [each.status() for each in connections])
+    monkeypatch.setattr(command.controlplanes, "statuses", lambda connections: [each.status() for each in connections])
     numbers = count()
     return lambda: Planes(monkeypatch, tmp_path / str(next(numbers)), data)
 

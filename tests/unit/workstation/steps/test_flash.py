@@ -178,7 +178,7 @@ def test_a_running_device_with_an_unreadable_identity_is_left_alone(flashed, mon
     files = {"cat": clusterenv.render(replace(ORDER.node, node_labels=labels)).encode()}
     status = DeviceStatus(member=True, takes_changes=True, boot_id="boot")
     device = SimpleNamespace(host=Device().host, status=lambda: status, run=lambda program, *_: files[program])
-    monkeypatch.setattr(flash.departure, "to_rescue", lambda *_: pytest.fail("it was taken out of its cluster"))
+    monkeypatch.setattr(flash.removal, "to_rescue", lambda *_: pytest.fail("it was taken out of its cluster"))
     if generation == 1:
         assert flashed(device, reinstalls=True).host.name == "w1"
     else:
