@@ -16,6 +16,7 @@ from monok8s.cluster.rules import kubeadm
 from monok8s.config.rules.changes import with_profile
 from monok8s.etcd.rules.backups import PlaneFiles
 from monok8s.kube.api import Api
+from monok8s.model import crds
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.journal import Stage
@@ -62,7 +63,7 @@ def _with_endpoint(value: Any, host: str, port: str) -> Any:
 
 def _paused(manifest: dict[str, Any]) -> dict[str, Any]:
     """Until each device is back, its Node may tell of an earlier release than it runs."""
-    return manifest | {"spec": manifest["spec"] | {"paused": True}} if manifest["kind"] == "OSUpgrade" else manifest
+    return manifest | {"spec": manifest["spec"] | {"paused": True}} if manifest["kind"] == crds.UPGRADE[0] else manifest
 
 
 def _require_restorable(name: str, status: DeviceStatus, *, replacing: bool) -> None:
@@ -205,7 +206,7 @@ class _Restore:
     def resume_upgrades(self) -> None:
         api = Api.of_kubeconfig(self._admin)
         for manifest, manager in self._stack.objects():
-            if manifest["kind"] == "OSUpgrade":
+            if manifest["kind"] == crds.UPGRADE[0]:
                 wait(partial(api.apply, manifest, manager), 120, quiet=True)
 
 

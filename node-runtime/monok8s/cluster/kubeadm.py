@@ -25,6 +25,7 @@ from monok8s.etcd import client as etcd
 from monok8s.etcd import controlplane_files
 from monok8s.etcd.rules.controlplane_files import for_another_plane
 from monok8s.kube import kubectl
+from monok8s.model import crds, names
 from monok8s.runtime import runtimes
 from monok8s.system import services
 from monok8s.system.machine import Machine
@@ -154,6 +155,14 @@ def init(machine: Machine) -> None:
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
+def _drop_restored_rollout() -> None:
+    """The snapshot's OSUpgrade names the release of its day, and nodes would stage that over their fallback."""
+    for (_, plural), which in ((crds.UPGRADE, names.STACK_UPGRADE), (crds.PROGRESS, "--all")):
+        kind = f"{plural}.{names.GROUP}"
+        if kubectl.as_admin("get", "crd", kind, "--ignore-not-found", "--output=name"):
+            kubectl.as_admin("delete", kind, which, f"--namespace={names.NAMESPACE}", "--ignore-not-found")
+
+
 def init_on(
     machine: Machine, documents: list[kubeadm.Object], place_data: Callable[[], object], *, kube_proxy: bool
 ) -> None:
@@ -165,6 +174,7 @@ def init_on(
     with _configured(documents) as config:
         _kubeadm("init", config, "--skip-token-print", f"--skip-phases={','.join(skipped)}")
     _forbid_new_cluster()
+    wait(_drop_restored_rollout, 60)
     wait(lambda: _move_coredns(machine), 60)
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
