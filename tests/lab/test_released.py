@@ -119,10 +119,13 @@ def test_once_all_are_upgraded_another_host_and_a_pod_are_refused(workstation):
 
 def test_the_old_backup_is_restored(workstation, released):
     workstation.run("kubectl", "delete", "secret", "backed-up")
+    last_upgrade = workstation.device_status("w1")["hop"]
     workstation.logged("monok8s", "restore", str(released / "cluster.backup"), "--replace")
     workstation.up()
     eventually_runs(workstation, VERSION, cp1="B", w1="B")
     assert workstation.get("secret", "backed-up")["data"] == {"a": "Yg=="}
+    # The snapshot's OSUpgrade names the old release, which no node may begin to stage.
+    assert [workstation.device_status(name)["hop"] for name in ("cp1", "w1")] == [None, last_upgrade]
     # The snapshot says that the Nodes run the old release.
     assert Repository(workstation, "cp1").answer_to_a_pod_on("w1") == 403
 

@@ -13,7 +13,7 @@ from monok8s.cluster.api import Api
 from monok8s.host import files, paths
 from monok8s.host.status import DeviceStatus
 from monok8s.host.waiting import wait
-from monok8s.model import kubeadm
+from monok8s.model import crds, kubeadm
 from monok8s.model.backups import PlaneFiles
 from monok8s.model.changes import with_profile
 from monok8s.model.errors import Failure
@@ -59,7 +59,7 @@ def _with_endpoint(value: Any, host: str, port: str) -> Any:
 
 def _paused(manifest: dict[str, Any]) -> dict[str, Any]:
     """Until each device is back, its Node may tell of an earlier release than it runs."""
-    return manifest | {"spec": manifest["spec"] | {"paused": True}} if manifest["kind"] == "OSUpgrade" else manifest
+    return manifest | {"spec": manifest["spec"] | {"paused": True}} if manifest["kind"] == crds.UPGRADE[0] else manifest
 
 
 def _require_restorable(name: str, status: DeviceStatus, *, replacing: bool) -> None:
@@ -202,7 +202,7 @@ class _Restore:
     def resume_upgrades(self) -> None:
         api = Api.of_kubeconfig(self._admin)
         for manifest, manager in self._stack.objects():
-            if manifest["kind"] == "OSUpgrade":
+            if manifest["kind"] == crds.UPGRADE[0]:
                 wait(partial(api.apply, manifest, manager), 120, quiet=True)
 
 

@@ -39,7 +39,6 @@ from monok8s_pulumi.workstation.bundles import depot_url
 from monok8s_pulumi.workstation.keys import StackKeys
 from monok8s_pulumi.workstation.kubeconfig import connect
 
-UPGRADE = "monok8s"
 _CANNOT_UPGRADE = (
     "with joinToken alone this stack cannot upgrade its workers or remove their Nodes: each keeps the release that it "
     "was flashed with, whatever `version` and `image` say. Set joinKubeconfig for that"
@@ -146,7 +145,7 @@ class Rollout(pulumi.ComponentResource):
         )
         chosen = args.upgrade.spec(recipe.id, CatalogSource())
         policy: pulumi.Input[UpgradeSpec] = chosen
-        title: pulumi.Input[str] = UPGRADE
+        title: pulumi.Input[str] = names.STACK_UPGRADE
         allowed = None
         if join := args.fleet.join:
             policy = args.cluster.stack_id.apply(lambda stack_id: _for_guests(chosen, stack_id))

@@ -19,7 +19,7 @@ from monok8s.host import etcd, files, kubectl, paths, planefiles, runtime, servi
 from monok8s.host.machine import Machine
 from monok8s.host.process import CommandFailure, run, run_logged, succeeds
 from monok8s.host.waiting import wait
-from monok8s.model import kubeadm
+from monok8s.model import crds, kubeadm, names
 from monok8s.model.errors import Failure
 from monok8s.model.membership import Enrolment, Membership
 from monok8s.model.planefiles import for_another_plane
@@ -149,6 +149,14 @@ def init(machine: Machine) -> None:
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
+def _drop_restored_rollout() -> None:
+    """The snapshot's OSUpgrade names the release of its day, and nodes would stage that over their fallback."""
+    for (_, plural), which in ((crds.UPGRADE, names.STACK_UPGRADE), (crds.PROGRESS, "--all")):
+        kind = f"{plural}.{names.GROUP}"
+        if kubectl.as_admin("get", "crd", kind, "--ignore-not-found", "--output=name"):
+            kubectl.as_admin("delete", kind, which, f"--namespace={names.NAMESPACE}", "--ignore-not-found")
+
+
 def init_on(
     machine: Machine, documents: list[kubeadm.Object], place_data: Callable[[], object], *, kube_proxy: bool
 ) -> None:
@@ -160,6 +168,7 @@ def init_on(
     with _configured(documents) as config:
         _kubeadm("init", config, "--skip-token-print", f"--skip-phases={','.join(skipped)}")
     _forbid_new_cluster()
+    wait(_drop_restored_rollout, 60)
     wait(lambda: _move_coredns(machine), 60)
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 

@@ -23,6 +23,8 @@ CORDON_ANNOTATION = f"{GROUP}/cordoned"
 DRAIN_ANNOTATION = f"{GROUP}/drained-in-boot"
 # The SHA-256 of the public key that the node's kubelet logs in with.
 KUBELET_KEY_ANNOTATION = f"{GROUP}/kubelet-key"
+# The OSUpgrade of the stack that formed the cluster.
+STACK_UPGRADE = "monok8s"
 CONTROLLER_LEASE = "monok8s-controller"
 # A ConfigMap.
 ROUTE_TABLE = "monok8s-routes"
