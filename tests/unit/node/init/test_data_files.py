@@ -109,7 +109,7 @@ class Node:
         monkeypatch.setattr(supervisor, "time", SimpleNamespace(sleep=end, monotonic=lambda: 0))
         for name in bootstrap.STEPS.keys() - {"address", "recover", "migrations"}:
             monkeypatch.setitem(bootstrap.STEPS, name, lambda _: None)
-        monkeypatch.setitem(bootstrap.STEPS, "cluster", bootstrap.forming.action)
+        monkeypatch.setitem(bootstrap.STEPS, "cluster", bootstrap.join.action)
         self._flash()
         self._form()
         self.boot()
