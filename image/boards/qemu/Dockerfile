@@ -11,8 +11,8 @@ RUN apt-get update -qq \
 FROM ${BUILDER} AS qemu
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends device-tree-compiler dnsmasq-base \
-        iproute2 iptables netcat-openbsd python3 python3-msgspec python3-yaml qemu-system-arm qemu-system-x86 \
-        u-boot-qemu u-boot-tools >/dev/null \
+        iproute2 iptables netcat-openbsd python3 python3-msgspec python3-webencodings python3-yaml \
+        qemu-system-arm qemu-system-x86 u-boot-qemu u-boot-tools >/dev/null \
  && apt-get clean
 COPY --from=probe /vmlinuz /probe/
 COPY node-runtime/monok8s/__init__.py /device/monok8s/__init__.py
