@@ -57,7 +57,7 @@ def usb(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
     size = (stick / "installer.itb").stat().st_size // MIB + 16
     image = _empty(out / "installer.img", (1 + size) * MIB)
     run("sfdisk", "--quiet", image, stdin=f"label: dos\nstart={MIB // layout.SECTOR}, type=83, bootable\n")
-    run("mkfs.ext4", "-qF", *layout.FOR_UBOOT, "-Lmonok8s", f"-Eoffset={MIB}", "-d", stick, image, f"{size}m")
+    run("mkfs.ext4", "-qF", *layout.PLAIN_EXT4, "-Lmonok8s", f"-Eoffset={MIB}", "-d", stick, image, f"{size}m")
 
 
 def recovery(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
@@ -69,7 +69,7 @@ def recovery(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
     with disk.open("rb") as stream:
         (out / "table.img").write_bytes(stream.read(layout.TABLE_END))
     image = _empty(scratch / "boot.img", partition.size)
-    run("mkfs.ext4", "-qF", *layout.FOR_UBOOT, "-Lboot", "-d", scratch / "partition", image)
+    run("mkfs.ext4", "-qF", *layout.PLAIN_EXT4, "-Lboot", "-d", scratch / "partition", image)
     (out / "boot.img.gz").write_bytes(gzip.compress(image.read_bytes(), 1, mtime=0))
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from monok8s.addons.cilium import rules as cilium
+from monok8s.addons import registry as addons
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build import docker
@@ -89,8 +89,8 @@ def ensure_preload(image: ImageConfig, architecture: str) -> None:
     with imported_as(tag) as additions:
         saved = {name: f"{index}.tar" for index, name in enumerate(image.preload)}
         for name, file in saved.items():
-            if name in cilium.PINS:
-                pinned.save(name, architecture, image.mirror, additions / file)
+            if addon := addons.pinning(name):
+                pinned.save(addon, name, architecture, image.mirror, additions / file)
             else:
                 preload.save(name, architecture, additions / file)
         (additions / "saved.json").write_text(json.dumps(saved))

@@ -14,8 +14,9 @@ from monok8s.base.errors import Failure
 from monok8s.model import names
 from monok8s.release.rules.manifest import Manifest, SlotImage
 from monok8s_pulumi.build import aptproxy, bundles, docker
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium
-from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, uboot_tools
+from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, tools_of
 from monok8s_pulumi.workstation.boards import BoardFolder
 
 
@@ -43,17 +44,18 @@ def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
         raise Failure(f"the cached {image.file} is damaged; delete {bundle} and run this again")
 
 
-def write_uboot_tools(folder: BoardFolder, out: Path) -> None:
+def write_tools(loader: loaders.BootBuild, folder: BoardFolder, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    _copy_out(uboot_tools(folder.board.architecture), ["/fw_printenv", "/fw_setenv"], out)
+    _copy_out(tools_of(loader, folder.board.architecture), [f"/{name}" for name in loader.PROGRAMS], out)
 
 
 def _write_boot_files(folder: BoardFolder, bundle: Path, out: Path) -> None:
     manifest = documents.decode((bundle / names.MANIFEST).read_bytes(), Manifest, str(bundle / names.MANIFEST))
-    unpack(bundle, manifest.kernel, out / "board.itb")
+    loader = loaders.of(folder.board)
+    unpack(bundle, manifest.kernel, out / loader.SLOT_IMAGE)
     bundles.ensure_kernel(folder)
     _copy_out(kernel_of(folder), ["/kernel"], out)
-    write_uboot_tools(folder, out / "uboot-tools")
+    write_tools(loader, folder, out / loader.TOOLS)
     medium.write(folder, None, "usb", out)
     medium.write(folder, None, "tftp", out)
     for file in out.glob("installer.*"):
@@ -69,7 +71,7 @@ def write(recipe: Recipe, board: str, out: Path) -> list[str]:
         new = Path(scratch)
         bundle = bundles.built(recipe, board)
         shutil.copytree(bundle, new / "bundle")
-        if folder.board.uboot:
+        if folder.board.has_bootloader:
             _write_boot_files(folder, bundle, new)
         made = sorted(path.name for path in new.iterdir())
         for name in made:

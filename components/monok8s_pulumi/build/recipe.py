@@ -9,10 +9,12 @@ import msgspec
 from monok8s.base import documents
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
+from monok8s.model import minors
 from monok8s.model.board import Architecture, Board
 from monok8s.model.flavor import Flavor
 from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi.build import additions, aptproxy, builder, docker, kernel
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.fetch import alpine, upstream
 from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
@@ -96,7 +98,8 @@ class Recipe(Record, frozen=True, kw_only=True):
     def for_pinned_versions(self) -> list[ReleaseId]:
         """The same image at each version that an upgrade may pass through. The source and the overlay are read once."""
         inputs = self._read()
-        return list(map(inputs.id_at, sources.UPSTREAM_HOPS if self.all_upstream else sources.pinned_versions()))
+        versions = [minor.patch for minor in minors.ALL] if self.all_upstream else sources.pinned_versions()
+        return list(map(inputs.id_at, versions))
 
     def _planned_digests(self) -> dict[str, str]:
         inputs = self._read()
@@ -192,21 +195,22 @@ def _short(digests: dict[str, str]) -> dict[str, str]:
     return {key: digest[:8] for key, digest in digests.items()}
 
 
-def uboot_tools(architecture: Architecture) -> Build:
-    tag = f"{docker.LOCAL}/uboot-tools:{Source.read().common[:8]}-{architecture}"
-    return Build("uboot-tools", tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:
+    tag = f"{docker.LOCAL}/{loader.TOOLS}:{Source.read().common[:8]}-{architecture}"
+    return Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
 
 
 def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
-    tools = uboot_tools(architecture)
-    return Build(target, tag, tools.arguments | {"UBOOT_TOOLS": tools.tag}, needs=(tools,))
+    tools = {loader.TOOLS_ARGUMENT: tools_of(loader, architecture) for loader in loaders.ALL}
+    arguments = {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture} | {k: v.tag for k, v in tools.items()}
+    return Build(target, tag, arguments, needs=tuple(tools.values()))
 
 
 def _build(target: str, tag: str, folder: boards.BoardFolder, arguments: dict[str, str]) -> Build:
     build = for_architecture(target, tag, folder.board.architecture)
     common, needs = build.arguments | {"BOARD": documents.encode(folder.board).decode()}, build.needs
     if folder.board.kernel and target in ("root", "medium"):
-        common |= {"BOOT": "u-boot", "KERNEL": kernel.tag(folder)}
+        common |= {"BOOT": loaders.of(folder.board).STAGE, "KERNEL": kernel.tag(folder)}
         needs += (kernel_of(folder),)
     return build._replace(arguments=common | arguments, needs=needs)
 

@@ -13,6 +13,7 @@ from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import kernel
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.fetch import upstream
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.config.checks import origin
@@ -41,7 +42,7 @@ _GROUPS = {
         *(f"image/build/{name}.py" for name in ("alpine", "apk", "fitness", "glibc", "usrmerge")),
         *_stages("alpine-*", "crio-archive", "glibc"),
     ],
-    "u-boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", "u-boot")],
+    "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],
     "etcd-3.5": ["image/go/etcd-3.5/*"],
     "etcd-3.6": ["image/go/etcd-3.6/*"],
     "packages": [
@@ -105,11 +106,11 @@ class Source(NamedTuple):
             for path, content in kernel.inputs(folder).items()
         }
         others = {name: content for name, content in folder.files.items() if name not in own.fragments}
-        return _digest(folder.board, built, others, self.groups["u-boot"])
+        return _digest(folder.board, built, others, self.groups["boot"])
 
     def of_parts(self, folder: BoardFolder) -> str:
         """For the images that are the same in every version and flavor: initramfs, media and lab devices."""
-        return _digest(self.common, self.of_board(folder), self.groups["u-boot"], self.groups["lab and media"])
+        return _digest(self.common, self.of_board(folder), self.groups["boot"], self.groups["lab and media"])
 
     def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
         """What the version selects: Kubernetes, etcd, CoreDNS and CRI-O."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from monok8s.addons import registry as addons
 from monok8s.base import envfile, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
@@ -68,8 +69,8 @@ def _as_a_stack(node: NodeConfig, recipe: Recipe, board: str, arguments: Argumen
 
 def _build_settings(node: NodeConfig, arguments: Arguments) -> buildenv.Settings:
     settings = buildenv.read(release.options_of(arguments))
-    if node.cni_plugin == "cilium":
-        settings["CNI"] = layers.Setting("cilium", str(arguments.file))
+    if addons.pod_network(node.cni_plugin):
+        settings["CNI"] = layers.Setting(node.cni_plugin, str(arguments.file))
     if not (wanted := node.kubernetes_version):
         return settings
     built = settings.setdefault("KUBE_VERSION", layers.Setting(wanted, str(arguments.file)))

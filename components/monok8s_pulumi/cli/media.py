@@ -11,19 +11,18 @@ from pathlib import Path
 from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s.base.units import MIB
-from monok8s.boot.uboot import scripts as uboot
 from monok8s.install.rules.install import Seed
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium, recovery, stick
+from monok8s_pulumi.build.media.blanks import USB_IMAGE
 from monok8s_pulumi.cli import bundle, proxy, release, seed
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
 from monok8s_pulumi.config.rules import network
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation.boards import BoardFolder
 
-USB_IMAGE, FIT = "installer.img", uboot.INSTALLER
 # What a stick is held to before the image is built and its size known.
 SMALLEST_STICK = 256 * MIB
-_AT_THE_PROMPT = "Switch the board on, press a key at U-Boot's countdown, and type:"
 
 
 def _seed(stack: Stack, arguments: Arguments) -> Seed:
@@ -92,23 +91,26 @@ def _usb(stack: Stack, arguments: Arguments) -> None:
         else:
             _publish(built / USB_IMAGE, output, 0o600)
     print(f"Wrote {disk} and read it back." if disk else f"Wrote {output}, an image of a whole stick.")
-    _show(f"Plug the stick in. {_AT_THE_PROMPT}", uboot.usb_lines(folder.board))
+    loader = loaders.of(folder.board)
+    _show(f"Plug the stick in. {loader.PROMPT}", loader.usb_lines(folder.board))
     _warn_of_key("The stick" if disk else output, "keep it safe")
 
 
 def _tftp(stack: Stack, arguments: Arguments) -> None:
     server = seed.option("--server", arguments.server or " ", network.host_address)
     address = seed.option("--address", arguments.address, network.device_address)
-    path = f"{arguments.prefix.rstrip('/')}/{FIT}" if arguments.prefix else FIT
-    _require_writable(arguments.folder, FIT)
+    _require_writable(arguments.folder)
     folder = seed.board(stack, arguments.board)
-    lines = uboot.tftp_lines(folder.board, server=server, address=address, path=path)
+    name = (loader := loaders.of(folder.board)).INSTALLER
+    path = f"{arguments.prefix.rstrip('/')}/{name}" if arguments.prefix else name
+    _require_writable(arguments.folder, name)
+    lines = loader.tftp_lines(folder.board, server=server, address=address, path=path)
     with _built(folder, _seed(stack, arguments), "tftp") as built:
         # A TFTP server runs as another user, and most serve only what anyone may read.
-        _publish(built / FIT, arguments.folder / FIT, 0o644)
-    print(f"Wrote {arguments.folder / FIT}.")
-    _show(_AT_THE_PROMPT, lines)
-    _warn_of_key(arguments.folder / FIT, "delete it once the boards are flashed")
+        _publish(built / name, arguments.folder / name, 0o644)
+    print(f"Wrote {arguments.folder / name}.")
+    _show(loader.PROMPT, lines)
+    _warn_of_key(arguments.folder / name, "delete it once the boards are flashed")
 
 
 def _recovery(stack: Stack, arguments: Arguments) -> None:
@@ -125,10 +127,8 @@ def _recovery(stack: Stack, arguments: Arguments) -> None:
     interface = carried.interface or board.interface
     lines = [*recovery.network_lines(interface, carried.address, carried.gateway), *recovery.script_lines(url, script)]
     _show(f"In the vendor's recovery Linux, which may have another name for the port {interface}, type:", lines)
-    _show(
-        "Then reboot. If the board ends in recovery again, type at U-Boot's prompt:",
-        [f"setenv bootcmd '{uboot.bootcmd(board)}'", "run bootcmd"],
-    )
+    where, lines = loaders.of(board).activation(board)
+    _show(f"Then reboot. If the board ends in recovery again, {where}", lines)
     _warn_of_key(arguments.folder / recovery.BOOT, "delete it once the boards are flashed")
 
 

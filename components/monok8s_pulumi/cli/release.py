@@ -16,7 +16,7 @@ OUT = Path("out")
 _OPTIONS = {
     "board": ("BOARD", "devices.any.board", "BOARD", f"a name or a folder; default: {buildenv.DEFAULT_BOARD}"),
     "kube-version": ("KUBE_VERSION", "version", "VERSION", "default: the newest pinned one"),
-    "cni": ("CNI", "cluster.cni", "NAME", "cilium puts its images into the release"),
+    "cni": ("CNI", "cluster.cni", "NAME", "the pod network, whose images go into the release"),
     "flavor": ("FLAVOR", "image.flavor", "NAME", "as image.flavor"),
     "source": ("SOURCE", "image.source", "SOURCE", "as image.source"),
     "mirror": ("MIRROR", "image.mirror", "URL", "as image.mirror"),
@@ -60,7 +60,7 @@ def recipe_of(arguments: Arguments) -> tuple[Recipe, str]:
 def build(recipe: Recipe, board: str) -> None:
     made = export.write(recipe, board, OUT)
     print(f"{recipe.id} for {board} is in {OUT}/: {', '.join(made)}")
-    if recipe.folder(board).board.uboot:
+    if recipe.folder(board).board.has_bootloader:
         print("This installer has no seed and serves no SSH. `monok8s media` makes one that can be flashed through.")
 
 

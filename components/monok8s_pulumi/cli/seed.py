@@ -31,13 +31,13 @@ def _listed_boards(stack: Stack) -> list[boards.BoardFolder]:
         raise Failure("not every device of the stack has a board; see `pulumi preview`, or give --board") from None
     # In a stack's file, a path starts at the project's folder.
     found = (boards.find(text, stack.project) for text in settings)
-    return list({folder.board.name: folder for folder in found if folder.board.uboot}.values())
+    return list({folder.board.name: folder for folder in found if folder.board.has_bootloader}.values())
 
 
 def board(stack: Stack, given: str | None) -> boards.BoardFolder:
     if given:
-        if not (folder := boards.find(given)).board.uboot:
-            raise Failure(f"the board {given} has no U-Boot and needs no medium; name another")
+        if not (folder := boards.find(given)).board.has_bootloader:
+            raise Failure(f"the board {given} has no bootloader and needs no medium; name another")
         return folder
     listed = _listed_boards(stack)
     real = [folder for folder in listed if not folder.board.emulator] or listed

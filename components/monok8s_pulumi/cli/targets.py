@@ -4,11 +4,13 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from monok8s.base.errors import Failure
 from monok8s.base.units import MIB
 from monok8s_pulumi.build import emulation, export, pruning
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.cli import proxy, release
 from monok8s_pulumi.cli.commands import Commands
 from monok8s_pulumi.standalone import buildenv, clusterconfig
@@ -48,14 +50,14 @@ def _say_unused(settings: buildenv.Settings, *keys: str) -> None:
         log.warning("%s", notice)
 
 
-def _uboot_tools() -> None:
+def _tools(loader: loaders.BootBuild) -> None:
     settings = _settings()
     _say_unused(settings, "UBOOT_VERSION")
     folder = boards.find(buildenv.board(settings))
     proxy.use("APT_PROXY", buildenv.value(settings, "APT_PROXY"))
     emulation.require(folder.board.architecture)
-    export.write_uboot_tools(folder, out := release.OUT / "uboot-tools")
-    print(f"fw_printenv and fw_setenv for {folder.board.architecture} are in {out}/")
+    export.write_tools(loader, folder, out := release.OUT / loader.TOOLS)
+    print(f"{' and '.join(loader.PROGRAMS)} for {folder.board.architecture} are in {out}/")
 
 
 def _become(*command: str, **options: str) -> NoReturn:
@@ -90,7 +92,7 @@ TARGETS: dict[str, Callable[[], object]] = {
     "cluster-config": _cluster_config,
     "cluster-defconfig": _cluster_defconfig,
     "release": lambda: release.build(*release.plan(_settings())),
-    "uboot-tools": _uboot_tools,
+    **{loader.TOOLS: partial(_tools, loader) for loader in loaders.ALL},
     "build-agent": lambda: _agent("build"),
     "push-agent": lambda: _agent("push"),
     "vpp": _vpp,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from monok8s.addons import registry as addons
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules import tokens
 from monok8s_pulumi.config.annotations import rule
@@ -117,6 +118,6 @@ def check(
         if cluster.get(key) not in (None, defaults[key]):
             fix = "use join.endpoint" if key == "endpoint" else "remove it, since the workers need not be told"
             yield Mistake(f"cluster.{key}", "is for the cluster in `join` to decide", fix)
-    if cluster.get("cni") == "cilium":
-        fix = "set it to none, and see `ctl create cilium-node-config`"
-        yield Mistake("cluster.cni", "is cilium, but under `join` the network is the other cluster's", fix)
+    if addon := addons.pod_network(cluster.get("cni") or ""):
+        fix = f"set it to none, and see `ctl create {addon.name}-node-config`"
+        yield Mistake("cluster.cni", f"is {addon.name}, but under `join` the network is the other cluster's", fix)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from monok8s.addons.cilium import rules as cilium
+from monok8s.addons import registry as addons
 from monok8s.addons.vpp import rules as vpp
 from monok8s.base.errors import Failure
 from monok8s_pulumi.config.annotations import rule
@@ -65,6 +65,6 @@ def check(stack: _Section) -> Iterator[Mistake]:
 
 def with_images(stack: _Section) -> _Section:
     """A checked configuration, whose `image.preload` also has what its networks need."""
-    needed = [*cilium.PINS] if stack["cluster"]["cni"] == "cilium" else []
+    needed = network.pins if (network := addons.pod_network(stack["cluster"]["cni"])) else ()
     preload = [*stack["image"]["preload"], *(name for name in needed if name not in stack["image"]["preload"])]
     return {**stack, "image": {**stack["image"], "preload": preload}}

@@ -5,10 +5,10 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from monok8s.base.errors import Failure
-from monok8s.boot.uboot import scripts as uboot
 from monok8s.install.rules.install import Seed
 from monok8s.model.board import Board
 from monok8s_pulumi.build import builder, docker
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build
 from monok8s_pulumi.workstation import boards, sources
@@ -37,6 +37,6 @@ def insert_stick(container: str, folder: boards.BoardFolder, seed: Seed) -> None
         out = Path(scratch, "medium")
         out.mkdir()
         medium.write(folder, seed, "usb", out)
-        (out / "lines").write_text("\n".join(uboot.usb_lines(folder.board)))
+        (out / "lines").write_text("\n".join(loaders.of(folder.board).usb_lines(folder.board)))
         (out / "authorized-key").write_text(seed.authorized_key)
         docker.call("cp", f"{out}/.", f"{container}:/medium")

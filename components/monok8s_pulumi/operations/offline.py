@@ -68,7 +68,7 @@ def _needs(recipe: Recipe, board_names: Iterable[str], hops: Sequence[ReleaseId]
     for name in sorted(board_names):
         folder = recipe.folder(name)
         found += [_release(recipe, release, name) for release in (*hops, recipe.release)]
-        if folder.board.uboot:
+        if folder.board.has_bootloader:
             found.append(_media(folder))
         if emulator := folder.board.emulator:
             found.append(_image(qemu.build() if emulator == "qemu" else part("lab", folder)))

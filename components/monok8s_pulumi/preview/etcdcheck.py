@@ -7,15 +7,15 @@ from monok8s.base.errors import Failure
 from monok8s.cluster.rules import etcd_upgrade
 from monok8s.cluster.rules.kubeadm import etcd_version
 from monok8s.kube.api import Api
+from monok8s.model import minors
 from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.upgrade.rules.plan import Hop
-from monok8s_pulumi.workstation import sources
 
 
 def _series(release: ReleaseId) -> tuple[int, int]:
     """The same for every `image.source`."""
-    return etcd_version(sources.UPSTREAM_ETCD.get(release.version.series, "0.0.0")).series
+    return etcd_version(minor.etcd_tag if (minor := minors.of(release.version)) else "0.0.0").series
 
 
 def _running(api: Api) -> dict[str, Version]:

@@ -7,7 +7,8 @@ import pulumi_docker as docker
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import aptproxy, context, nodecontrol
-from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, uboot_tools
+from monok8s_pulumi.build.boot import loaders
+from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, tools_of
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.operations import offline
@@ -77,8 +78,8 @@ class Release(pulumi.ComponentResource):
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
         folder = self.recipe.folder(board)
-        tools = self._image(name, uboot_tools(folder.board.architecture), [])
-        parts = [self._image(name, part(target, folder), [tools]) for target in ("initramfs", "node-control")]
+        tools = [self._image(name, tools_of(loader, folder.board.architecture), []) for loader in loaders.ALL]
+        parts = [self._image(name, part(target, folder), tools) for target in ("initramfs", "node-control")]
         if folder.board.kernel:
             parts.append(self._image(name, kernel_of(folder), []))
         root = self._image(name, self.recipe.root(board), parts)

@@ -66,7 +66,7 @@ def image(settings: Settings) -> dict[str, str]:
 
 def require_device_tree(settings: Settings, built: Board) -> None:
     wanted = value(settings, "DEVICE_TREE_TARGET").rpartition("/")[2].removesuffix(".dtb").removesuffix(".dts")
-    own = [name.removesuffix(".dtb") for name in built.uboot.device_tree_names] if built.uboot else []
+    own = [name.removesuffix(".dtb") for name in built.device_tree_names]
     if wanted and own and wanted not in own:
         raise Failure(
             f"{settings['DEVICE_TREE_TARGET'].origin}: DEVICE_TREE_TARGET is {quoted(wanted)}, and the board "

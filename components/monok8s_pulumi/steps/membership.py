@@ -31,7 +31,7 @@ def enrol(connection: Connection, enrolment: Enrolment) -> None:
 
 
 def wait_until_working(api: Api, name: str, daemons: set[str], *, first: bool = False) -> None:
-    """The first node is up before any object is installed, Cilium too."""
+    """The first node is up before any object is installed, the pod network's too."""
     excused = cni.awaits_network if first else cni.awaits_user
 
     def missing() -> str | None:

@@ -15,11 +15,6 @@ ROOT = _PACKAGE / "_source" if IS_INSTALLED else _PACKAGE.parents[1]
 WORK = Path() if IS_INSTALLED else ROOT
 # Keep in step with .dockerignore and tools/wheel.py.
 BUILD_FOLDERS = ("image", "initramfs", "kernel", "node-runtime")
-# A released patch of each minor that `image.source: upstream` supports, for an upgrade to pass through.
-UPSTREAM_HOPS = tuple(map(Version.parse, ("1.32.3", "1.33.6", "1.34.3", "1.35.3")))
-# The oldest etcd that `upstream` takes, by Kubernetes' minor. The images that kubeadm names may lack etcdutl, or be
-# unsafe to upgrade to the next minor of etcd.
-UPSTREAM_ETCD = {(1, 32): "3.5.33-0", (1, 33): "3.5.33-0", (1, 34): "3.6.14-0", (1, 35): "3.6.14-0"}
 
 
 @cache

@@ -95,7 +95,6 @@ INSTALLED = RUN / "installed"
 CLOCK_CHECKED = RUN / "clock-checked"
 ETC_MACHINE_ID = Path("/etc/machine-id")
 SHADOW = Path("/etc/shadow")
-FW_ENV_CONFIG = Path("/etc/fw_env.config")
 CHRONY_CONF = Path("/etc/chrony/chrony.conf")
 ROOT = Path("/")
 SYS = Path("/sys")

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from monok8s.addons import registry as addons
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.cli import (
@@ -13,7 +14,6 @@ from monok8s.cli import (
     fleet,
     init,
     kubelet,
-    networks,
     pods,
     report,
     repository,
@@ -105,7 +105,8 @@ def add_to(commands: shell.Commands) -> None:
     shutdown.add_to(commands)
     upgrade.add_to(commands)
     repository.add_to(commands)
-    networks.vpp_flags(add("vpp", "for the VPP pod: check this node and write VPP's files", networks.prepare_vpp))
+    for addon in addons.ALL:
+        addon.add_commands(add)
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
     fleet.add_to(commands)
     tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]

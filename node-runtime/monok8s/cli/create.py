@@ -9,8 +9,11 @@ from pathlib import Path
 
 import yaml
 
+from monok8s.addons import options
+from monok8s.addons import registry as addons
+from monok8s.addons.addon import Target
 from monok8s.base.errors import Failure
-from monok8s.cli import connection, networks, samples
+from monok8s.cli import connection, samples
 from monok8s.cli.connection import Connection
 from monok8s.cluster.rules import installation, sshd
 from monok8s.model import names
@@ -23,13 +26,13 @@ _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _IMAGE = r"(?!.*://)[\w\[][-\w.:/@\]]{0,500}"
 _WORKLOADS = ("agent", "controller", "sshd")
-# The flags that only some take.
+_OF_ADDONS = {what: entry for addon in addons.ALL for what, entry in addon.objects.items()}
+# The options that only some take, besides those of add-ons.
 _FOR = {
-    **networks.FLAGS_FOR,
-    "image": (*_WORKLOADS, "vpp"),
+    "image": _WORKLOADS,
     "image_pull_secret": _WORKLOADS,
     "authorized_keys": ("sshd",),
-    "node": ("sshd", "vpp"),
+    "node": ("sshd",),
     "port": ("sshd",),
     "version": ("osupgrade",),
     "catalog": ("osupgrade",),
@@ -110,9 +113,14 @@ def _upgrade(arguments: Arguments, cluster: Connection) -> list[Object]:
     return [samples.upgrade(cluster.namespace, version, catalog, endpoint[0] if endpoint else "")]
 
 
-def _vpp(arguments: Arguments, cluster: Connection) -> list[Object]:
+def _of_addon(arguments: Arguments, cluster: Connection) -> list[Object]:
     node = _name(arguments.node, "node") if arguments.node else ""
-    return networks.vpp_objects(arguments, node, _choices(arguments, cluster).image, cluster.namespace)
+    image, (make, _) = _choices(arguments, cluster).image, _OF_ADDONS[arguments.what]
+    return make(arguments, Target(cluster.namespace, node, image, lambda: connection.endpoint(cluster.server)))
+
+
+def _takers(flag: str) -> list[str]:
+    return [*_FOR.get(flag, ()), *(what for what, (_, flags) in _OF_ADDONS.items() if flag in flags)]
 
 
 _MAKERS: dict[str, Callable[[Arguments, Connection], list[Object]]] = {
@@ -120,9 +128,7 @@ _MAKERS: dict[str, Callable[[Arguments, Connection], list[Object]]] = {
     "agent": _component,
     "controller": _component,
     "sshd": _sshd,
-    "cilium": lambda arguments, cluster: networks.cilium_objects(arguments, connection.endpoint(cluster.server)),
-    "cilium-node-config": lambda arguments, _: networks.node_config(arguments),
-    "vpp": _vpp,
+    **dict.fromkeys(_OF_ADDONS, _of_addon),
     "config": lambda _, cluster: [samples.config(cluster.namespace)],
     "monoksconfig": lambda _, cluster: [samples.config(cluster.namespace)],
     "osupgrade": _upgrade,
@@ -141,13 +147,15 @@ def flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("osupgrade")
     group.add_argument("--version", help="a version or a release id; without it the sample is paused")
     group.add_argument("--catalog", metavar="URL", help="default: the depot at the cluster's endpoint")
-    networks.create_flags(parser)
+    options.add_to(parser, " and ".join(_takers("board")))
+    for addon in addons.ALL:
+        addon.add_options(parser)
     connection.flags(parser)
 
 
 def run(arguments: Arguments) -> None:
-    for flag, takers in _FOR.items():
-        if getattr(arguments, flag) is not None and arguments.what not in takers:
+    for flag, value in vars(arguments).items():
+        if value is not None and (takers := _takers(flag)) and arguments.what not in takers:
             raise Failure(f"--{flag.replace('_', '-')} is only for {', '.join(takers)}; leave it out")
     cluster = connection.of(arguments)
     _name(cluster.namespace, "namespace", _LABEL)

@@ -5,8 +5,7 @@ import logging
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
-from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
+from monok8s.boot import loaders
 from monok8s.cluster import kubeadm, virtualip
 from monok8s.runtime import runtimes
 from monok8s.system import services
@@ -39,8 +38,5 @@ def to_rescue(machine: Machine) -> None:
             "it holds etcd's data, and no other control plane has taken its place. Set its `generation` back, or "
             "start it into the installer to erase it even so"
         )
-    with disks.opened(paths.DISK) as disk:
-        disk.erase_record(bootstate.TRIAL)
-        for slot in (machine.slot.other, machine.slot):
-            disk.write_record(bootstate.BAD[slot], bootstate.bad_mark(slot))
+    loaders.of(machine.release.board).disable_all(machine.slot)
     run("reboot")

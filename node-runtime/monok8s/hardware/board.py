@@ -2,9 +2,8 @@
 
 import logging
 
-from monok8s.base import files, paths
 from monok8s.base.errors import tolerating
-from monok8s.boot.uboot.environment import Environment
+from monok8s.boot import loaders
 from monok8s.hardware import clock, leds, ports
 from monok8s.model.board import Board
 from monok8s.system import kernel, services
@@ -25,9 +24,7 @@ def begin(board: Board) -> None:
     leds.show(hardware, "booting")
     with tolerating("set the clock"):
         clock.raise_to_floor(board)
-    if hardware.environment:
-        with tolerating(f"write {paths.FW_ENV_CONFIG}"):
-            files.write(paths.FW_ENV_CONFIG, Environment.find(hardware.environment[0]).config)
+    loaders.of(board).on_boot()
 
 
 def name_ports(board: Board) -> None:

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from monok8s.addons.cilium import node as cilium
-from monok8s.addons.vpp import node as vpp
+from monok8s.addons import registry as addons
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
@@ -53,8 +52,7 @@ def _start_runtime(machine: Machine) -> None:
 def _load_images(machine: Machine) -> None:
     runtimes.of(machine.release).load(machine.release, Path("/"))
     runtimes.of(machine.release).tag(list(machine.release.images.values()))
-    cilium.tag_images(machine)
-    vpp.tag_image(machine)
+    runtimes.of(machine.release).tag(addons.images(machine.config, machine.release))
 
 
 def _check_images(machine: Machine) -> None:
@@ -95,7 +93,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "commit": trial.commit,
     "reach-cluster": _reach_cluster,
     "pod-network": network.set_up_pod_network,
-    "cilium": cilium.install,
+    **{addon.name: addon.on_boot for addon in addons.ALL if addon.on_boot},
     "upgrade": kubeadm.finish_upgrade,
     "node": lambda machine: wait(lambda: describe(machine), 60),
     "close-hop": trial.close,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from monok8s.addons.cilium import node as cilium
+from monok8s.addons import registry as addons
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run, succeeds
@@ -85,10 +85,13 @@ def _empty(folders: tuple[Path, ...]) -> None:
 
 def _clear_network(machine: Machine) -> None:
     run("nft", "flush", "ruleset")
-    for link in cleanup.pod_links(json.loads(run("ip", "-json", "-details", "link", "show")), machine.interface):
+    links = json.loads(run("ip", "-json", "-details", "link", "show"))
+    prefixes = tuple(addon.link_prefix for addon in addons.ALL if addon.link_prefix)
+    for link in cleanup.pod_links(links, machine.interface, prefixes):
         succeeds("ip", "link", "delete", "dev", link)
     network.set_routes(Routes())
-    cilium.remove()
+    for addon in addons.ALL:
+        addon.remove()
     succeeds("ip", "route", "delete", machine.config.service_subnet, "dev", machine.interface)
 
 

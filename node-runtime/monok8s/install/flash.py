@@ -14,6 +14,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
+from monok8s.boot import loaders
 from monok8s.boot.rules import bootstate, layout
 from monok8s.install.rules import install
 from monok8s.model import clusterenv
@@ -96,14 +97,13 @@ def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:
         log.info("the disk already holds this device")
         return
     mark = install.Install(identity=request.claim.identity, nonce=secrets.token_hex(8))
+    loader = loaders.of(own, path)
     with disks.opened(path) as disk, tempfile.TemporaryDirectory() as boot, tempfile.TemporaryDirectory() as data:
         # An earlier install must not boot under the new claim, or it would pass for this one.
-        for offset in bootstate.COPIES:
-            disk.erase_record(offset)
+        loader.erase()
         # The claim comes first and the boot state last: a cut in between leaves a disk that we may write again.
         disk.write_record(bootstate.IDENTITY, mark.pack())
-        for offset in (bootstate.TRIAL, *bootstate.BAD.values(), bootstate.INSTALLED):
-            disk.erase_record(offset)
+        disk.erase_record(bootstate.INSTALLED)
         quiet = ("--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never")
         run("sfdisk", *quiet, path, stdin=layout.sfdisk_script(disk.size))
         for image, partition in placed:
@@ -113,9 +113,9 @@ def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:
             disk.write(layout.fixed(name).start, bytes(MIB))
         log.info("making the filesystems")
         _lay_out_boot(Path(boot), request, stream)
-        _make_filesystem(path, layout.fixed("boot"), Path(boot), *layout.FOR_UBOOT)
+        _make_filesystem(path, layout.fixed("boot"), Path(boot), *layout.PLAIN_EXT4)
         _lay_out_data(Path(data), request)
         _make_filesystem(path, layout.data(disk.size), Path(data))
         os.sync()
-        disk.set_boot_state(bootstate.BootState(Slot.A, None, mark.nonce))
+        loader.install(mark.nonce)
         disk.write_record(bootstate.INSTALLED, bootstate.pack(install=mark.nonce))

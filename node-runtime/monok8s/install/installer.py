@@ -11,9 +11,7 @@ from typing import NoReturn
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
-from monok8s.boot.uboot import environment
-from monok8s.boot.uboot import scripts as uboot
+from monok8s.boot import loaders
 from monok8s.hardware import board as boards
 from monok8s.hardware import clock, fan, leds, serial
 from monok8s.install import discovery, uplink
@@ -38,26 +36,24 @@ def own_board() -> Board:
     raise Failure(f"the installer has no {paths.INSTALLER_BOARD}; make its medium again")
 
 
-def _holds_install(disk_path: str) -> tuple[bool, bool]:
+def _holds_install(board: Board, disk_path: str) -> tuple[bool, bool]:
     """Whether a flash has finished on it, and whether its boot state is valid."""
     with errors.tolerating(f"read {disk_path}"), disks.opened(Path(disk_path)) as disk:
         found = find_install(disk.read_record)
-        return bool(found and found.finished), bootstate.state(disk.read_record) is not None
+        return bool(found and found.finished), loaders.of(board, Path(disk_path)).has_state()
     return False, False
 
 
-def mends_boot(board: Board, command_line: str) -> bool:
-    """Notes whether this is a rescue system. True if it has set bootcmd, so that a reboot reaches a slot."""
+def repairs_boot(board: Board, command_line: str) -> bool:
+    """Notes whether this is a rescue system. True if it has repaired the firmware, so that a reboot reaches a slot."""
     if not (disk := cmdline.rescue_disk(command_line)):
         return False
-    finished, has_state = _holds_install(disk)
+    finished, has_state = _holds_install(board, disk)
     by_our_script = cmdline.no_slot_boots(command_line)
     # A disk that was only prepared for its first flash starts this same system, as an installer.
     if finished or by_our_script:
         files.write(paths.RESCUE, "")
-    if by_our_script or not (finished and has_state and board.hardware.environment):
-        return False
-    return environment.after_stock_boot(board.hardware.environment, uboot.bootcmd(board))
+    return not by_our_script and finished and has_state and loaders.of(board).reactivate()
 
 
 class _Installer:
@@ -102,7 +98,7 @@ class _Installer:
         leds.show(board.hardware, "installer")
         with errors.tolerating("set the clock"):
             clock.raise_to_floor(board)
-        if mends_boot(board, sysfs.read(paths.CMDLINE)):
+        if repairs_boot(board, sysfs.read(paths.CMDLINE)):
             log.info("the stock boot command started the rescue system; rebooting with ours")
             self.reboot()
         boards.name_ports(board)
@@ -167,7 +163,6 @@ def note_installed(*, written: bool) -> None:
 def reboot() -> None:
     with files.locked(FLASH_LOCK):
         if paths.INSTALLED.exists():
-            with errors.tolerating("set bootcmd"):
-                if (board := own_board()).hardware.environment:
-                    environment.after_flash(board.hardware.environment, uboot.bootcmd(board))
+            with errors.tolerating("tell the firmware to boot the disk"):
+                loaders.of(own_board()).activate()
         os.kill(1, signal.SIGTERM)

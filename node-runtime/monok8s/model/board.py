@@ -82,6 +82,15 @@ class Board(Document, frozen=True, kw_only=True):
     uboot: UBoot | None = None
     hardware: Hardware = Hardware()
 
+    @property
+    def has_bootloader(self) -> bool:
+        """False only for a container in the lab, which needs no boot files and no installer's medium."""
+        return self.uboot is not None
+
+    @property
+    def device_tree_names(self) -> tuple[str, ...]:
+        return self.uboot.device_tree_names if self.uboot else ()
+
     def __post_init__(self) -> None:
         redundant = bool(self.uboot and self.uboot.redundant_environment)
         if any(bool(copy.redundant_offset) != redundant for copy in self.hardware.environment):

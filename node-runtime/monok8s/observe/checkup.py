@@ -9,10 +9,7 @@ from pathlib import Path
 from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
-from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
-from monok8s.boot.uboot import scripts as uboot
-from monok8s.boot.uboot.environment import Environment
+from monok8s.boot import loaders
 from monok8s.hardware import fan, ports, sensors, serial
 from monok8s.hardware.rules import timesync
 from monok8s.hardware.rules.checkup import Checkup, Finding, by_hand
@@ -46,6 +43,7 @@ class _Checks:
         self._machine, self._root, self._sys = machine, root, root / "sys"
         self._board = machine.release.board
         self._hardware = self._board.hardware
+        self.loader = loaders.of(self._board, self._at(paths.DISK), root)
 
     def _at(self, path: Path) -> Path:
         return self._root / path.relative_to("/")
@@ -71,21 +69,9 @@ class _Checks:
         return f"{port.position or port.address}: {self.interface(port.name)}"
 
     def environment(self) -> str:
-        _needs(self._hardware.environment, "the board describes none")
-        seen, ours = [], False
-        for copy in self._hardware.environment:
-            try:
-                found = Environment.find(copy, self._root)
-                ours |= (right := found.has_bootcmd(uboot.bootcmd(self._board)))
-                seen.append(f"{found.device} has {'our' if right else 'another'} bootcmd")
-            except Failure as failure:
-                if copy.label and not seen:
-                    # A board that boots from its second copy must still find the first by its label.
-                    Environment.find(copy, self._root)
-                seen.append(str(failure))
-        if not ours:
-            raise Failure("; ".join(seen))
-        return "; ".join(seen)
+        if not (seen := self.loader.check_firmware()):
+            raise _NotApplicable("the board describes none")
+        return seen
 
     def fan(self) -> str:
         if not (own := self._hardware.fan):
@@ -138,19 +124,11 @@ class _Checks:
         return "the firmware reports no failure"
 
     def root(self) -> str:
-        _needs(self._board.uboot, "this board's root has no dm-verity")
+        _needs(self._board.has_bootloader, "this board's root has no dm-verity")
         status = run("dmsetup", "status", "root").split()
         if status[2:4] != ["verity", "V"]:
             raise Failure(f"it is corrupted, or not on dm-verity: {' '.join(status)}")
         return "on dm-verity, with no corruption seen"
-
-    def boot_state(self) -> str:
-        with disks.opened(self._at(paths.DISK)) as disk:
-            records = [disk.read_record(offset) for offset in bootstate.COPIES]
-        states = [bootstate.state(dict.fromkeys(bootstate.COPIES, record).__getitem__) for record in records]
-        if damaged := [str(number) for number, state in enumerate(states, 1) if not state]:
-            raise Failure(f"copy {' and '.join(damaged)} is damaged; an upgrade repairs one copy from the other")
-        return "both copies are valid"
 
     def serial(self) -> str:
         if (eeprom := self._hardware.eeprom) and not serial.in_eeprom(eeprom, self._sys):
@@ -191,7 +169,7 @@ def examine(machine: Machine, root: Path = Path("/")) -> Checkup:
         "LEDs": own.leds,
         "self-test": own.self_test,
         "root": own.root,
-        "boot state": own.boot_state,
+        "boot state": own.loader.check_state,
         "serial": own.serial,
         "eMMC": own.emmc,
     }

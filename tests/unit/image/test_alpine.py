@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+from monok8s.model import minors
 from monok8s.model.flavor import Flavor
 from monok8s_pulumi.workstation import sources
 from support.build import alpine
@@ -101,6 +102,6 @@ def test_crio_crictl_and_the_kubelet_agree():
     assert json.loads((FILES / settings["image"]["signature_policy"][1:]).read_text())["default"]
 
 
-@pytest.mark.parametrize("version", [*sources.pinned_versions(), *sources.UPSTREAM_HOPS], ids=str)
+@pytest.mark.parametrize("version", [*sources.pinned_versions(), *(minor.patch for minor in minors.ALL)], ids=str)
 def test_each_kubernetes_has_the_crio_of_its_minor(version):
     assert sources.alpine_versions(version)[1].startswith("{}.{}.".format(*version.series))

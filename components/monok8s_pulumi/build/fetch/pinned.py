@@ -6,21 +6,21 @@ import logging
 import tarfile
 from pathlib import Path
 
-from monok8s.addons.cilium import rules as cilium
+from monok8s.addons.addon import Addon
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build.fetch.registry import RemoteImage
 
 log = logging.getLogger(__name__)
 
 
-def save(name: str, architecture: str, mirror: str, archive: Path) -> None:
+def save(addon: Addon, name: str, architecture: str, mirror: str, archive: Path) -> None:
     """Writes what `docker save` would. The engine is left out, since its tags hold one architecture each."""
     log.info("fetching %s", name)
     remote = RemoteImage(name, architecture, mirror)
     try:
-        image = remote.pull(remote.within(cilium.PINS[name].digest))
+        image = remote.pull(remote.within(addon.pins[name]))
     except Failure as failure:
-        raise Failure(f"`cni: cilium` needs {name}, which cannot be fetched: {failure}") from None
+        raise Failure(f"{addon.name} needs {name}, which cannot be fetched: {failure}") from None
     layers = [f"{index}.layer" for index in range(len(image.layers))]
     documents = {"config": image.config, "manifest.json": json.dumps([{"Config": "config", "Layers": layers}]).encode()}
     with tarfile.open(archive, "w", dereference=True) as tar:

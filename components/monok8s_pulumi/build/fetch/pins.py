@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from monok8s.addons.cilium import rules as cilium
+from monok8s.addons import registry as addons
+from monok8s.model import minors
 from monok8s.model.board import Commit
 from monok8s_pulumi.workstation import boards, sources
 
@@ -72,12 +73,13 @@ def _git(root: Path) -> Iterator[Pin]:
     pinned = json.loads((root / file).read_text())
     yield Pin("git", f"{_GITHUB}/alpinelinux/aports", f"v{pinned['alpine']}", file)
     yield from _by_minor(Pin("git", f"{_GITHUB}/cri-o/cri-o", f"v{one}", file) for one in pinned["cri-o"])
-    yield Pin("git", f"{_GITHUB}/cilium/cilium", cilium.VERSION, "node-runtime/monok8s/addons/cilium/rules.py")
-    file = "components/monok8s_pulumi/workstation/sources.py"
-    yield from _by_minor(
-        Pin("git", f"{_GITHUB}/kubernetes/kubernetes", str(hop), file) for hop in sources.UPSTREAM_HOPS
-    )
-    etcd = sorted({tag.partition("-")[0] for tag in sources.UPSTREAM_ETCD.values()})
+    for addon in addons.ALL:
+        if addon.source:
+            repository, tag = addon.source
+            yield Pin("git", f"{_GITHUB}/{repository}", tag, f"node-runtime/monok8s/addons/{addon.name}/rules.py")
+    file = "node-runtime/monok8s/model/minors.py"
+    yield from _by_minor(Pin("git", f"{_GITHUB}/kubernetes/kubernetes", str(minor.patch), file) for minor in minors.ALL)
+    etcd = sorted({minor.etcd_tag.partition("-")[0] for minor in minors.ALL})
     yield from _by_minor(Pin("git", f"{_GITHUB}/etcd-io/etcd", f"v{one}", file) for one in etcd)
     for name in boards.names():
         kernel = boards.described(name).kernel

@@ -13,13 +13,14 @@ from typing import NamedTuple
 from monok8s.base import documents, files
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules.kubeadm import etcd_version
+from monok8s.model import minors
 from monok8s.model.board import Architecture
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import additions, builder, docker, emulation
 from monok8s_pulumi.build.fetch import downloads, lockfile, oci
 from monok8s_pulumi.build.fetch.registry import Pulled, RemoteImage
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import cache, sources
+from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
 RELEASES = "https://dl.k8s.io"
@@ -49,7 +50,7 @@ def _key(version: Version, architecture: Architecture) -> str:
 
 def pins(version: Version) -> list[object]:
     """What decides the tree, apart from the published files themselves."""
-    return [_LAYOUT, sources.UPSTREAM_ETCD.get(version.series)]
+    return [_LAYOUT]
 
 
 def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str:
@@ -102,7 +103,7 @@ def with_pinned_etcd(names: Sequence[str], version: Version) -> list[str]:
 
     def pinned(name: str) -> str:
         repository, _, own = name.rpartition(":")
-        return f"{repository}:{max(own, sources.UPSTREAM_ETCD[version.series], key=etcd_version)}"
+        return f"{repository}:{max(own, minors.up_to(version)[-1].etcd_tag, key=etcd_version)}"
 
     return [pinned(name) if _part(name) == "etcd" else name for name in names]
 

@@ -11,6 +11,7 @@ from monok8s.base import documents, files
 from monok8s.base.errors import Failure
 from monok8s.install.rules.install import Seed
 from monok8s_pulumi.build import bundles, recipe
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import blanks
 from monok8s_pulumi.workstation import cache
 from monok8s_pulumi.workstation.boards import BoardFolder
@@ -20,10 +21,9 @@ Kind = Literal["usb", "tftp", "recovery"]
 
 def write(folder: BoardFolder, seed: Seed | None, kind: Kind, out: Path) -> None:
     """Into the folder `out`, for the owner alone: installer.img, installer.itb, or table.img and boot.img.gz."""
-    if not folder.board.uboot:
-        raise Failure(f"the board {folder.board.name} has no U-Boot, and needs no medium; name another")
+    loader = loaders.of(folder.board)
     if seed and (blank := cache.of_build(tag(folder), folder.board.name)).exists():
-        blanks.fill(blank, documents.encode(seed), kind, out)
+        blanks.fill(blank, documents.encode(seed), kind, out, loader)
     else:
         _make(folder, documents.encode(seed) if seed else b"", kind, out)
 
@@ -39,7 +39,7 @@ def write_blanks(folder: BoardFolder, out: Path) -> None:
     # Here, where something can still be done about one that takes no seed.
     with tempfile.TemporaryDirectory() as scratch:
         for kind in get_args(Kind):
-            blanks.fill(out, b"{}", kind, Path(scratch))
+            blanks.fill(out, b"{}", kind, Path(scratch), loaders.of(folder.board))
 
 
 def _make(folder: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:

@@ -107,7 +107,7 @@ def _board_device(path: str, device: Section) -> Iterator[Mistake]:
         yield Mistake(f"{path}.address", "is missing, which only a lab device's may be", "add it, as in 10.0.0.10/24")
     if device.get("board") and device["disk"] and device["disk"] != (own := boards.find(device["board"]).board.disk):
         fix = "remove it, or describe the other disk in a board's folder (docs/boards.md)"
-        yield Mistake(f"{path}.disk", f"this board's U-Boot boots only {own}", fix)
+        yield Mistake(f"{path}.disk", f"this board's bootloader boots only {own}", fix)
     if device.get("address") and device["gateway"]:
         address, gateway = IPv4Interface(device["address"]), IPv4Address(device["gateway"])
         network = address.network
@@ -182,7 +182,9 @@ def _one_link(devices: _Devices) -> Iterator[Mistake]:
     for path, address in sorted(addresses.items(), key=lambda item: item[1].network != commonest):
         if witness := next((key for key, other in accepted.items() if not _are_neighbours(address, other)), None):
             cause = f"{address} is not on one link with {witness}, {accepted[witness]}, as `cluster.cni: bridge` needs"
-            yield Mistake(path, cause, "put all devices in one subnet, or set cluster.cni to `cilium` or `none`")
+            yield Mistake(
+                path, cause, "put all devices in one subnet, or set cluster.cni to another pod network than `bridge`"
+            )
         else:
             accepted[path] = address
 

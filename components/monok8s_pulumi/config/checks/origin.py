@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from monok8s.model import minors
 from monok8s.model.board import Board
 from monok8s.model.versions import Version
 from monok8s_pulumi.config.mistakes import Mistake
@@ -23,10 +24,9 @@ def check(version: Version | None, source: str, boards: Collection[Board]) -> It
         yield Mistake("image.source", cause, "remove it, or set it to upstream")
     if not version:
         return
-    minors = [hop.series for hop in sources.UPSTREAM_HOPS]
-    supported = " to ".join(f"{major}.{minor}" for major, minor in (minors[0], minors[-1]))
+    supported = " to ".join("{}.{}".format(*minor.series) for minor in (minors.ALL[0], minors.ALL[-1]))
     if all_upstream(source, boards):
-        if version.series not in minors:
+        if not minors.of(version):
             yield Mistake("version", f"{version.bare} is not supported", f"use a released version of {supported}")
     elif version not in sources.pinned_versions():
         fix = f"{values.version_advice()}; or set image.source to upstream, which has every version of {supported}"

@@ -1,21 +1,17 @@
-"""A node's part in Cilium: its images, installing it where there is no stack, its health, and its removal."""
+"""Installs Cilium from a control plane that has no stack, and removes what it leaves on a node."""
 
 import json
 import shutil
 from pathlib import Path
 
 from monok8s.addons.cilium import rules as cilium
-from monok8s.base import http, paths
-from monok8s.base.errors import Failure
+from monok8s.addons.options import MANAGER
+from monok8s.base import paths
 from monok8s.base.process import run, succeeds
 from monok8s.base.retry import wait
 from monok8s.kube import kubectl
-from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.release import ReleaseInfo
-from monok8s.runtime import runtimes
 from monok8s.system.machine import Machine
 
-MANAGER = "ctl"
 # Those of its proxies, of IPsec and of tunnel endpoints.
 _ROUTE_TABLES = ("2004", "2005", "200", "202")
 _FILES = (
@@ -24,19 +20,6 @@ _FILES = (
     "run/cilium",
     "opt/cni/bin/cilium-*",
 )
-
-
-def require_images(config: NodeConfig, release: ReleaseInfo) -> None:
-    if config.cni_plugin == "cilium" and not cilium.local_images(release):
-        raise Failure(
-            f"{release.id} has no Cilium, which is this node's pod network; build the release with `cluster.cni: "
-            "cilium` or with CNI=cilium, or set MKS_CNI_PLUGIN=none and install a network yourself"
-        )
-
-
-def tag_images(machine: Machine) -> None:
-    require_images(machine.config, machine.release)
-    runtimes.of(machine.release).tag(cilium.local_images(machine.release))
 
 
 def _apply(objects: list[cilium.Object]) -> None:
@@ -69,16 +52,6 @@ def install(machine: Machine) -> None:
         overrides = [cilium.device_config(name, machine.interface, MANAGER) for name in own]
         _apply([cilium.board_config(board.name, [board.interface], MANAGER), *overrides])
     _apply(cilium.agent((host, port), MANAGER))
-
-
-def unready(config: NodeConfig) -> str | None:
-    """For the gate. Cilium's file in /etc/cni outlives a boot, so the Node is Ready whether or not the agent runs."""
-    try:
-        if config.cni_plugin == "cilium":
-            http.fetch(f"http://127.0.0.1:{cilium.HEALTH_PORT}/healthz")
-    except Failure:
-        return "it is not healthy"
-    return None
 
 
 def _remove_routing() -> None:

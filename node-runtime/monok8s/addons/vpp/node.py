@@ -10,15 +10,10 @@ from monok8s.base.errors import Failure
 from monok8s.hardware import ports
 from monok8s.model.board import Board
 from monok8s.model.release import ReleaseInfo
-from monok8s.runtime import runtimes
 from monok8s.system import network, sysfs
-from monok8s.system.machine import Machine, own_config
+from monok8s.system.machine import own_config
 
 _FOR_USER_SPACE = b"fsl,dpa-ethernet-init"
-
-
-def tag_image(machine: Machine) -> None:
-    runtimes.of(machine.release).tag(vpp.local_images(machine.release))
 
 
 def _with_lower(interface: str, sys: Path) -> Iterator[str]:

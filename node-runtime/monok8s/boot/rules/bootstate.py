@@ -1,6 +1,6 @@
 """The `bootstate` partition, format 1, and the choice of a slot.
 
-Each record is one sector as U-Boot's `env export -c` writes it: a CRC-32, then `name=value` strings that end in NUL.
+Each record is one sector that a boot script can import: a CRC-32, then `name=value` strings that end in NUL.
 """
 
 import zlib

@@ -20,8 +20,8 @@ _SIZES = {
     "kernelB": 128 * MIB,
     "rootfsB": 3 * GIB,
 }
-# For mkfs.ext4: only what every U-Boot can read.
-FOR_UBOOT = ("-O", "^has_journal,^metadata_csum,^metadata_csum_seed,^64bit")
+# For mkfs.ext4: only what the driver of every bootloader can read.
+PLAIN_EXT4 = ("-O", "^has_journal,^metadata_csum,^metadata_csum_seed,^64bit")
 # The GUID of a disk that holds nothing but the rescue system, put there to run the installer.
 RESCUE_ONLY = UUID("6d6f6e6f-6b38-4073-8000-726573637565")
 NAMES = (*_SIZES, "data")

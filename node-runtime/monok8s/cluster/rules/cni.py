@@ -7,7 +7,7 @@ from monok8s.model import names
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.nodes import Node
 
-# `none` or `cilium`. A node with the bridge has no such label.
+# The value of `cluster.cni`. A node with the bridge has no such label.
 LABEL = f"{names.GROUP}/cni"
 # The kubelet puts its other complaints first, and several in brackets.
 _ONLY_THE_NETWORK = "container runtime network not ready"

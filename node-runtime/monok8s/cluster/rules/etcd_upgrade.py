@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules.kubeadm import Object, etcd_version
+from monok8s.model import minors
 from monok8s.model.versions import Version
 
-# By the minor that is left. Before 3.5.26, members that were removed can return in 3.6 and cost it the quorum.
-_LOWEST_PATCH = {(3, 5): Version(3, 5, 26)}
+# By the series that is left.
+_LOWEST_PATCH = {lowest.series: lowest for minor in minors.ALL if (lowest := minor.lowest_etcd_before)}
 
 
 def require_ready(running: Mapping[str, Version], wanted: tuple[int, int]) -> None:

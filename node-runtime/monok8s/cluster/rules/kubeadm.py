@@ -5,7 +5,7 @@ from typing import Any
 
 from monok8s.cluster.rules import cni
 from monok8s.cluster.rules.membership import Enrolment
-from monok8s.model import names
+from monok8s.model import minors, names
 from monok8s.model.flavor import Flavor
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
@@ -15,8 +15,6 @@ Object = dict[str, Any]
 
 CRI_SOCKET = Flavor.DEBIAN.cri_socket
 _API = "kubeadm.k8s.io/v1beta4"
-# The kubelet exits on a flag that it no longer knows, and kubeadm can only drop it once that kubelet runs.
-_FLAG_GONE_IN = {"--cloud-config": (1, 34), "--register-schedulable": (1, 34), "--pod-infra-container-image": (1, 35)}
 
 
 def node_labels(config: NodeConfig, release: ReleaseInfo) -> dict[str, str]:
@@ -143,7 +141,7 @@ def with_labels(flags: list[str], config: NodeConfig, release: ReleaseInfo) -> l
 def kubelet_flags(flags_env: str, release: ReleaseInfo) -> list[str]:
     """The flags of kubeadm-flags.env that this release's kubelet takes."""
     flags = " ".join(shlex.split(flags_env.partition("KUBELET_KUBEADM_ARGS=")[2])).split()
-    gone = {flag for flag, series in _FLAG_GONE_IN.items() if release.version.series >= series}
+    gone = {flag for minor in minors.up_to(release.version) for flag in minor.removed_flags}
     kept = [flag for flag in flags if flag.partition("=")[0] not in gone]
     # The lab's host may have swap, or the cgroups that a kubelet refuses from 1.35 on.
     return [*kept, "--fail-swap-on=false", "--fail-cgroupv1=false"] if release.board.shared_kernel else kept

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-_POD_LINKS = re.compile(r"cni\d+|kube-.*|cilium_.*|flannel\..*|vxlan\.calico")
+_POD_LINKS = re.compile(r"cni\d+|kube-.*|flannel\..*|vxlan\.calico")
 
 
 def mounts_within(mountinfo: str, folders: Collection[Path], kept: Collection[Path]) -> list[Path]:
@@ -16,11 +16,15 @@ def mounts_within(mountinfo: str, folders: Collection[Path], kept: Collection[Pa
     return sorted(within, key=lambda point: len(point.parts), reverse=True)
 
 
-def pod_links(links: list[dict[str, Any]], management: str) -> list[str]:
+def pod_links(links: list[dict[str, Any]], management: str, prefixes: tuple[str, ...] = ()) -> list[str]:
     """From `ip -json -details link show`. In the lab the management interface is a veth too."""
     return [
         link["ifname"]
         for link in links
         if link["ifname"] != management
-        and (link.get("linkinfo", {}).get("info_kind") == "veth" or _POD_LINKS.fullmatch(link["ifname"]))
+        and (
+            link.get("linkinfo", {}).get("info_kind") == "veth"
+            or link["ifname"].startswith(prefixes)
+            or _POD_LINKS.fullmatch(link["ifname"])
+        )
     ]

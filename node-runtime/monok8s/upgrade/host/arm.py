@@ -11,8 +11,7 @@ import yaml
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import run
-from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
+from monok8s.boot import loaders
 from monok8s.cluster import kubeadm
 from monok8s.etcd import backups
 from monok8s.etcd import client as etcd
@@ -57,8 +56,7 @@ def _open_journal(machine: Machine) -> None:
 
 
 def _mark_trial(machine: Machine) -> None:
-    with disks.opened(paths.DISK) as disk:
-        disk.write_record(bootstate.TRIAL, bootstate.trial_mark(machine.slot.other))
+    loaders.of(machine.release.board).try_once(machine.slot.other)
 
 
 def _reboot(_: Machine) -> None:
@@ -101,7 +99,6 @@ def disarm(machine: Machine, _: HopRequest) -> None:
             paths.JOURNAL.unlink()
         elif (hop := journal.at(Stage.ARMED)) and hop.armed_in_boot == machine.boot_id:
             # The mark goes first: a trial must never start with a closed journal.
-            with disks.opened(paths.DISK) as disk:
-                disk.erase_record(bootstate.TRIAL)
+            loaders.of(machine.release.board).cancel()
             paths.REBOOTING.unlink(missing_ok=True)
             journal.update(stage=Stage.FAILED, detail="the hop was called off before its reboot")

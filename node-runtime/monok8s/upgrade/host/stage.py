@@ -9,13 +9,13 @@ from pathlib import Path
 
 import yaml
 
-from monok8s.addons.cilium import node as cilium
+from monok8s.addons import registry as addons
 from monok8s.base import files, http, paths
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import run, succeeds
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
+from monok8s.boot import loaders
 from monok8s.model import names
 from monok8s.model.nodes import images_of
 from monok8s.model.release import ReleaseInfo
@@ -99,10 +99,10 @@ def _write_slot(hop: _Staging) -> None:
     # A stage that was killed may have left the slot mounted.
     succeeds("umount", paths.RUN / "staged")
     pace = Pace(hop.request.flash_profile)
+    loader = loaders.of(hop.machine.release.board)
+    # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
+    loader.disable(hop.slot)
     with disks.opened(paths.DISK) as disk:
-        # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
-        disk.erase_record(bootstate.TRIAL)
-        disk.set_boot_state(disk.boot_state()._replace(committed=hop.machine.slot, fallback=None))
         own = dict(hop.manifest.placed(hop.machine.slot))
         for image, partition in hop.manifest.placed(hop.slot):
             writer = SlotWriter(disk, partition, pace)
@@ -112,7 +112,7 @@ def _write_slot(hop: _Staging) -> None:
                 patch = patch if image is hop.manifest.root else ""
                 running = SlotWriter(disk, own[image], pace)
                 assembly.write(image, hop.url(image.file), patch, running, writer, partial(_told, doing))
-        disk.erase_record(bootstate.BAD[hop.slot])
+    loader.enable(hop.slot)
 
 
 def _load_images(hop: _Staging) -> None:
@@ -121,7 +121,7 @@ def _load_images(hop: _Staging) -> None:
         release = files.load(root / paths.RELEASE.relative_to("/"), ReleaseInfo)
         if not release:
             raise Failure(f"the root of {hop.request.release} has no {paths.RELEASE}")
-        cilium.require_images(hop.machine.config, release)
+        addons.images(hop.machine.config, release)
         runtimes.of(hop.machine.release).load(release, root)
 
 

@@ -9,11 +9,11 @@ from functools import partial
 
 import yaml
 
-from monok8s.addons.cilium import node as cilium
+from monok8s.addons import registry as addons
 from monok8s.base import files, http, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
-from monok8s.boot import disk as disks
+from monok8s.boot import loaders
 from monok8s.cluster import apiserver, kubeadm
 from monok8s.cluster.rules import etcd_upgrade
 from monok8s.cluster.rules.kubeadm import etcd_version, with_release
@@ -48,8 +48,7 @@ def recover(machine: Machine) -> None:
     hop = journal.read()
     if not hop or not hop.is_open:
         return
-    with disks.opened(paths.DISK) as disk:
-        committed = disk.boot_state().committed
+    committed = loaders.of(machine.release.board).committed()
     match recovery(hop, booted=machine.slot, committed=committed, boot_id=machine.boot_id):
         case Recovery.BEGIN_TRIAL if hop.stage is Stage.ARMED:
             journal.update(stage=Stage.TRIAL, detail="in step recover")
@@ -184,7 +183,7 @@ def gate(machine: Machine) -> None:
         checks |= {name: partial(watch.missing, name) for name in components.NAMES}
     checks |= {
         "Node": partial(_node_missing, machine),
-        "cilium": partial(cilium.unready, machine.config),
+        **{addon.name: partial(addon.unready, machine.config) for addon in addons.ALL},
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
         "the pod network": podcheck.PodNetwork(machine).missing,
     }
@@ -195,9 +194,7 @@ def commit(machine: Machine) -> None:
     if hop := journal.at(Stage.TRIAL):
         # The old slot cannot run on the files and data of a later minor.
         same_minor = ReleaseId.parse(hop.from_release).version.series == machine.release.version.series
-        fallback = machine.slot.other if same_minor else None
-        with disks.opened(paths.DISK) as disk:
-            disk.set_boot_state(disk.boot_state()._replace(committed=machine.slot, fallback=fallback))
+        loaders.of(machine.release.board).commit(machine.slot, with_fallback=same_minor)
         journal.update(stage=Stage.COMMITTED, detail="", suspect="")
         log.info("committed slot %s", machine.slot)
     paths.ON_TRIAL.unlink(missing_ok=True)

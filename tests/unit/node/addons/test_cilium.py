@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from monok8s.addons.cilium import node as host
 from monok8s.addons.cilium import rules as cilium
+from monok8s.addons.cilium.addon import Cilium
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules import cni
 from monok8s.model.nodeconfig import NodeConfig
@@ -31,10 +31,10 @@ def test_the_local_tags_are_those_that_the_pods_name_and_stand_for_the_slots_own
 
 
 def test_a_node_takes_a_release_with_a_later_pin_and_none_without_cilium():
-    host.require_images(CILIUM, with_images(*(f"{pin.repository}:v9.0.0" for pin in cilium.PINS.values())))
-    host.require_images(NodeConfig(cni_plugin="none"), with_images())
+    Cilium().images(CILIUM, with_images(*(f"{pin.repository}:v9.0.0" for pin in cilium.PINS.values())))
+    Cilium().images(NodeConfig(cni_plugin="none"), with_images())
     with pytest.raises(Failure, match=r"has no Cilium.*CNI=cilium"):
-        host.require_images(CILIUM, with_images(cilium.AGENT.name))
+        Cilium().images(CILIUM, with_images(cilium.AGENT.name))
 
 
 @pytest.mark.parametrize(("status", "healthy"), [(200, True), (500, False)])
@@ -46,9 +46,9 @@ def test_the_gate_asks_the_agent_itself(monkeypatch, status, healthy):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Health) as server:
         monkeypatch.setattr(cilium, "HEALTH_PORT", server.server_port)
-        assert host.unready(NodeConfig()) is None
+        assert Cilium().unready(NodeConfig()) is None
         threading.Thread(target=server.handle_request, daemon=True).start()
-        assert (host.unready(CILIUM) is None) == healthy
+        assert (Cilium().unready(CILIUM) is None) == healthy
 
 
 @pytest.mark.parametrize(

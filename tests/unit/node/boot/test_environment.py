@@ -122,7 +122,7 @@ def test_only_a_stock_boot_of_a_sound_install_sets_bootcmd(tmp_path, monkeypatch
     monkeypatch.setattr(disks, "opened", lambda _: opened(file))
     monkeypatch.setattr(paths, "RESCUE", tmp_path / "rescue")
     monkeypatch.setattr(environment, "after_stock_boot", lambda *_: True)
-    assert (installer.mends_boot(MONO, line), paths.RESCUE.exists()) == (mends, rescue)
+    assert (installer.repairs_boot(MONO, line), paths.RESCUE.exists()) == (mends, rescue)
 
 
 def half(variables, count):

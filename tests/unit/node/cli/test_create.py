@@ -8,6 +8,7 @@ import yaml
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
+from monok8s.boot.uboot import loader
 from monok8s.cli import create, pods
 from monok8s.cluster.rules import installation
 from monok8s.kube.api import Api
@@ -209,7 +210,7 @@ def test_the_agent_finds_its_files_where_its_pod_has_them(made):
     }
     assert {path for path, read_only in mounts.items() if not read_only} == {"/dev", "/host/run/monok8s"}
     named = [environment(manifests)[name] for name in ("CLUSTER_ENV_FILE", "FW_ENV_CONFIG_FILE")]
-    assert named == ["/host/opt/monok8s/config/cluster.env", f"/host{paths.FW_ENV_CONFIG}"]
+    assert named == ["/host/opt/monok8s/config/cluster.env", f"/host/{loader.TOOLS_CONFIG}"]
     assert {path.rpartition("/")[0] for path in named} <= mounts.keys()
 
 

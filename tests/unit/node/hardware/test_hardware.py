@@ -11,8 +11,9 @@ from monok8s.base import documents, paths
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate
-from monok8s.hardware import board as care
+from monok8s.boot.uboot.environment import Environment
 from monok8s.hardware import clock, fan, leds, ports, serial
+from monok8s.hardware.board import begin
 from monok8s.hardware.rules import timesync
 from monok8s.hardware.rules.ports import renames
 from monok8s.model import clusterenv
@@ -178,9 +179,9 @@ def test_trouble_with_the_hardware_only_warns(monkeypatch, caplog, clock_set_to)
         raise Failure("it is broken")
 
     monkeypatch.setattr(services, "start", fail)
-    monkeypatch.setattr(care.Environment, "find", fail)
+    monkeypatch.setattr(Environment, "find", fail)
     monkeypatch.setattr(leds, "show", lambda *_: None)
-    care.begin(MONO)
+    begin(MONO)
     assert caplog.text.count("it is broken") == 2
 
 

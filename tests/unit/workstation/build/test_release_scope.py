@@ -91,7 +91,6 @@ def test_so_does_a_pin(root, monkeypatch):
     assert changed_by(lambda: file.write_text(json.dumps(pins))) == {"older"}
     file = root / "image/alpine-versions.json"
     assert changed_by(lambda: file.write_text(file.read_text().replace('"1.34.', '"1.34.9'))) == {"alpine"}
-    assert changed_by(lambda: monkeypatch.setitem(sources.UPSTREAM_ETCD, (1, 34), "3.6.99-0")) == {"mono"}
     assert changed_by(lambda: monkeypatch.setattr(upstream, "_LAYOUT", 99)) == {"mono"}
 
 

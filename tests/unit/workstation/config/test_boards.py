@@ -119,4 +119,4 @@ def test_two_boards_with_one_name_are_refused(folder):
 def test_a_real_board_has_no_disk_but_its_own(folder):
     assert parse_config(raw({"devices.w1": device(folder, disk="/dev/mmcblk0")})).devices["w1"].disk == "/dev/mmcblk0"
     (mistake,) = refusal(raw({"devices.w1": device(folder, disk="/dev/sda")})).mistakes
-    assert str(mistake).startswith("devices.w1.disk: this board's U-Boot boots only /dev/mmcblk0")
+    assert str(mistake).startswith("devices.w1.disk: this board's bootloader boots only /dev/mmcblk0")

@@ -4,6 +4,7 @@ import pytest
 
 from monok8s.config.rules import featuregates, kubeletfields, localdns, settings
 from monok8s.config.rules.localdns import LocalDNS
+from monok8s.model import minors
 from monok8s_pulumi.config import parse_config
 from monok8s_pulumi.config.settings import SECRETS, read_secrets
 from monok8s_pulumi.resources.settings import settings_of
@@ -115,7 +116,7 @@ def test_a_feature_gate_that_would_end_the_kubelet_is_refused(version, gate, val
 
 
 def test_every_minor_has_its_feature_gates():
-    assert all(featuregates.known(version) for version in sources.UPSTREAM_HOPS)
+    assert all(featuregates.known(version) for version in (minor.patch for minor in minors.ALL))
 
 
 def test_a_grace_that_no_shutdown_waits_for_is_refused():

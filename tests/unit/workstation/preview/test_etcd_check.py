@@ -5,12 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from monok8s.base.errors import Failure
-from monok8s.model import names
+from monok8s.model import minors, names
 from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.upgrade.rules.plan import plan
 from monok8s_pulumi.preview import etcdcheck
-from monok8s_pulumi.workstation import sources
 
 
 def check(version, **running):
@@ -23,7 +22,7 @@ def check(version, **running):
         {"spec": {"nodeName": name, "containers": [{"image": f"example.com:5000/etcd:{etcd}-0"}]}}
         for name, (_, etcd) in running.items()
     ]
-    available = [ReleaseId(one, "b" * 8) for one in sources.UPSTREAM_HOPS]
+    available = [ReleaseId(one, "b" * 8) for one in (minor.patch for minor in minors.ALL)]
     hops = plan(nodes, list(running), ReleaseId(Version.parse(version), "b" * 8), available)
     assert hops
     etcdcheck.require_ready(SimpleNamespace(read=lambda *_, **__: {"items": pods}), hops, nodes)

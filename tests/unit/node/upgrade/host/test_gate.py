@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from monok8s.addons.cilium import node as cilium
+from monok8s.addons.cilium.addon import Cilium
 from monok8s.base import files, paths, retry
 from monok8s.cluster import apiserver
 from monok8s.etcd import client as etcd
@@ -30,7 +30,7 @@ def gate(monkeypatch, tmp_path):
         "etcd": (etcd, "unready"),
         "api": (apiserver, "unready"),
         "node": (trial, "_node_missing"),
-        "cilium": (cilium, "unready"),
+        "cilium": (Cilium, "unready"),
         "network": (podcheck.PodNetwork, "missing"),
         "components": (components.Watch, "missing"),
     }

@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from monok8s.addons.cilium import rules as cilium
+from monok8s.addons.cilium.addon import Cilium
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build.fetch import pinned
 from monok8s_pulumi.workstation import cache, sources
@@ -22,7 +23,7 @@ def registry(monkeypatch, tmp_path):
     content = mirror.Content()
     content.add_image(NAME, {name: mirror.small_image(name, PROGRAMS) for name in ("amd64", "arm64")})
     index = content.files.pop(f"/v2/cilium/cilium/manifests/{cilium.VERSION}")
-    monkeypatch.setitem(cilium.PINS, NAME, cilium.AGENT._replace(digest=mirror.digest(index)))
+    monkeypatch.setitem(Cilium.pins, NAME, mirror.digest(index))
     content.index = f"/v2/cilium/cilium/manifests/{mirror.digest(index)}"
     content.files[content.index] = index
     with mirror.serving(content) as content.url:
@@ -31,7 +32,7 @@ def registry(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("architecture", ["amd64", "arm64"])
 def test_each_board_gets_its_own_architecture_by_digest(registry, monkeypatch, tmp_path, architecture):
-    pinned.save(NAME, architecture, registry.url, tmp_path / "saved.tar")
+    pinned.save(Cilium(), NAME, architecture, registry.url, tmp_path / "saved.tar")
     monkeypatch.syspath_prepend(sources.ROOT / "image/build")
     repack = runpy.run_path(str(sources.ROOT / "image/build/preload.py"))["repack"]
     with tarfile.open(tmp_path / repack(tmp_path / "saved.tar", NAME, tmp_path)["archive"]) as tar:
@@ -46,6 +47,6 @@ def test_each_board_gets_its_own_architecture_by_digest(registry, monkeypatch, t
 
 def test_an_index_that_is_not_the_pinned_one_is_refused(registry, tmp_path):
     registry.files[registry.index] += b" "
-    with pytest.raises(Failure, match="`cni: cilium` needs"):
-        pinned.save(NAME, "arm64", registry.url, tmp_path / "saved.tar")
+    with pytest.raises(Failure, match="cilium needs"):
+        pinned.save(Cilium(), NAME, "arm64", registry.url, tmp_path / "saved.tar")
     assert not (tmp_path / "saved.tar").exists()

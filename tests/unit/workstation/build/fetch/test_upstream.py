@@ -16,12 +16,13 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s.cluster.rules import etcd_upgrade
 from monok8s.cluster.rules.kubeadm import etcd_version
+from monok8s.model import minors
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import builder, docker, elf, emulation
 from monok8s_pulumi.build.fetch import downloads, lockfile, upstream
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.workstation import boards, sources
+from monok8s_pulumi.workstation import boards
 from support.build import mirror
 
 VERSION, KEY = "1.35.1", "v1.35.1/arm64"
@@ -236,7 +237,7 @@ def test_kubeadms_own_etcd_is_taken_if_it_is_newer():
 
 def test_a_lock_from_before_etcd_was_pinned_keeps_its_other_digests(site, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setitem(sources.UPSTREAM_ETCD, (1, 35), "3.6.0-0")
+        patch.setattr(minors, "ALL", [minor._replace(etcd_tag="3.6.0-0") for minor in minors.ALL])
         site.ensure()
     before = lockfile.entry(KEY)
     site.republish_pause()

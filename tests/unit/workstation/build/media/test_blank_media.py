@@ -12,6 +12,7 @@ import pytest
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.install.rules.install import Seed
+from monok8s_pulumi.build.boot import uboot as uboot_build
 from monok8s_pulumi.build.media import blanks, medium, recovery
 from monok8s_pulumi.workstation import boards, cache, sources
 from support.bundles import PATH, flipped
@@ -71,7 +72,7 @@ def test_the_fit_has_the_installer_then_the_seed_and_a_right_checksum(blank, tmp
 
 def test_the_stick_has_that_fit_in_a_sound_file_system(blank, tmp_path):
     medium.write(FOLDER, SEED, "tftp", tmp_path)
-    medium.write(FOLDER, SEED, "usb", tmp_path)
+    medium.write(FOLDER, SEED, "usb", tmp_path, uboot_build)
     partition = f"{tmp_path}/installer.img?offset={1 << 20}"
     run("e2fsck", "-fn", partition)
     assert run("debugfs", "-R", "cat /installer.itb", partition) == (tmp_path / "installer.itb").read_bytes()
@@ -97,10 +98,10 @@ def test_a_damaged_blank_gives_no_medium(blank, tmp_path, kind, name, damage):
     copy = shutil.copytree(blank, tmp_path / "copy")
     (copy / name).write_bytes(damage((copy / name).read_bytes()))
     with pytest.raises(Failure, match="the cached medium is damaged"):
-        blanks.fill(copy, documents.encode(SEED), kind, tmp_path / "out")
+        blanks.fill(copy, documents.encode(SEED), kind, tmp_path / "out", uboot_build)
     assert not list(tmp_path.glob("out/*"))
 
 
 def test_a_seed_that_cannot_fit_is_refused(tmp_path):
     with pytest.raises(Failure, match="put in less"):
-        blanks.fill(tmp_path, blanks.FILLER, "usb", tmp_path)
+        blanks.fill(tmp_path, blanks.FILLER, "usb", tmp_path, uboot_build)

@@ -1,0 +1,42 @@
+"""The list of bootloaders that a release can be built for. Nothing else on the workstation names one."""
+
+from typing import Protocol
+
+from monok8s.base.errors import Failure
+from monok8s.model.board import Board
+from monok8s_pulumi.build.boot import uboot
+
+
+class BootBuild(Protocol):
+    # The Dockerfile's stage that makes the boot files.
+    STAGE: str
+    # The Dockerfile's target with the loader's programs, the build argument that names its image, and those programs.
+    TOOLS: str
+    TOOLS_ARGUMENT: str
+    PROGRAMS: tuple[str, str]
+    # The names of a slot's kernel image, and of the installer's.
+    SLOT_IMAGE: str
+    INSTALLER: str
+    # How a person gets to where they type the lines below.
+    PROMPT: str
+
+    def usb_lines(self, board: Board) -> list[str]:
+        """What starts the installer from a stick."""
+
+    def tftp_lines(self, board: Board, *, server: str, address: str, path: str) -> list[str]:
+        """What starts the installer over TFTP."""
+
+    def activation(self, board: Board) -> tuple[str, list[str]]:
+        """Where and what to type so that the board boots its disk, if the installer could not set that."""
+
+    def seeded(self, blank: bytes, filler: bytes, seed: bytes) -> bytearray:
+        """An installer that was built around `filler`, with the seed in its place."""
+
+
+ALL: tuple[BootBuild, ...] = (uboot,)
+
+
+def of(board: Board) -> BootBuild:
+    if board.uboot:
+        return uboot
+    raise Failure(f"the board {board.name} has no bootloader, and needs no medium; name another")

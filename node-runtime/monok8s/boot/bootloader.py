@@ -1,0 +1,52 @@
+"""What the rest of a node asks of its bootloader. Each call that writes has reached the disk when it returns."""
+
+from typing import Protocol
+
+from monok8s.model.slot import Slot
+
+
+class Bootloader(Protocol):
+    def committed(self) -> Slot:
+        """The slot that an ordinary boot starts."""
+
+    def disable(self, slot: Slot) -> None:
+        """Makes sure that nothing starts this slot, which is about to be written. The other one is committed."""
+
+    def enable(self, slot: Slot) -> None:
+        """Forgets that the slot was bad, once it has been written anew."""
+
+    def try_once(self, slot: Slot) -> None:
+        """Starts the slot at the next boot only."""
+
+    def cancel(self) -> None:
+        """Undoes `try_once`."""
+
+    def commit(self, slot: Slot, *, with_fallback: bool) -> None:
+        """Makes it the slot of every ordinary boot. With a fallback, the other slot starts if this one goes bad."""
+
+    def disable_all(self, running: Slot) -> None:
+        """Makes the next boot start the rescue system."""
+
+    def erase(self) -> None:
+        """The first write of a flash: no earlier install starts from here on."""
+
+    def install(self, nonce: str) -> None:
+        """Ends a flash by committing slot A. `nonce` names the flash."""
+
+    def has_state(self) -> bool:
+        """Whether the disk says which slot to start."""
+
+    def activate(self) -> None:
+        """Tells the board's firmware to boot through this loader, after a flash. Trouble only warns."""
+
+    def reactivate(self) -> bool:
+        """Likewise, once the firmware has started the rescue system by itself. True if a reboot will reach a slot."""
+
+    def on_boot(self) -> None:
+        """Sets up the loader's own tools for an operator."""
+
+    def check_state(self) -> str:
+        """For `ctl check`: says what it saw of the boot state, or raises what is wrong."""
+
+    def check_firmware(self) -> str | None:
+        """Likewise for what `activate` sets. None if the board has no such thing."""

@@ -1,0 +1,187 @@
+"""What differs between the minors of Kubernetes, as one record each.
+
+The programs that a release is built from are pinned in image/*.json, where a new pin changes only the ids of the
+releases that hold it.
+"""
+
+from typing import NamedTuple
+
+from monok8s.model.versions import Version
+
+
+class KubernetesMinor(NamedTuple):
+    # A released patch, for an upgrade with `image.source: upstream` to pass through.
+    patch: Version
+    # The oldest etcd that `upstream` takes. The image that kubeadm names may lack etcdutl, or be unsafe to upgrade.
+    etcd_tag: str
+    # What several members must run before they move to this minor's series of etcd.
+    lowest_etcd_before: Version | None = None
+    # Of the kubelet.
+    removed_flags: tuple[str, ...] = ()
+    # Feature gates, as they differ from the minor before, by Kubernetes' versioned_feature_list.yaml and client-go.
+    added_gates: str = ""
+    removed_gates: str = ""
+    gates_locked_on: str = ""
+    gates_locked_off: str = ""
+
+    @property
+    def series(self) -> tuple[int, int]:
+        return self.patch.series
+
+
+ALL = (
+    KubernetesMinor(
+        patch=Version.parse("1.32.3"),
+        etcd_tag="3.5.33-0",
+        added_gates="""
+            APIListChunking APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine
+            AdmissionWebhookMatchConditions AggregatedDiscoveryEndpoint AllAlpha AllBeta AllowDNSOnlyNodeCSR
+            AllowInsecureKubeletCertificateSigningRequests AllowOverwriteTerminationGracePeriodSeconds
+            AllowServiceLBStatusOnNonLB AllowUnsafeMalformedObjectDeletion AnonymousAuthConfigurableEndpoints
+            AnyVolumeDataSource AppArmor AppArmorFields AuthorizeNodeWithSelectors AuthorizeWithSelectors
+            BtreeWatchCache CBORServingAndStorage CPUManager CPUManagerPolicyAlphaOptions CPUManagerPolicyBetaOptions
+            CPUManagerPolicyOptions CRDValidationRatcheting CSIMigrationPortworx CSIVolumeHealth ClientsAllowCBOR
+            ClientsPreferCBOR CloudControllerManagerWebhook ClusterTrustBundle ClusterTrustBundleProjection
+            ComponentFlagz ComponentSLIs ComponentStatusz ConcurrentWatchObjectDecode ConsistentListFromCache
+            ContainerCheckpoint ContextualLogging CoordinatedLeaderElection CronJobsScheduledAnnotation
+            CrossNamespaceVolumeDataSource CustomCPUCFSQuotaPeriod CustomResourceFieldSelectors DRAAdminAccess
+            DRAResourceClaimDeviceStatus DevicePluginCDIDevices DisableAllocatorDualWrite DisableCloudProviders
+            DisableKubeletCloudCredentialProviders DisableNodeKubeProxyVersion DynamicResourceAllocation
+            EfficientWatchResumption ElasticIndexedJob EventedPLEG ExecProbeTimeout ExternalServiceAccountTokenSigner
+            GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority HPAScaleToZero HonorPVReclaimPolicy
+            ImageMaximumGCAge ImageVolume InPlacePodVerticalScaling InPlacePodVerticalScalingAllocatedStatus
+            InPlacePodVerticalScalingExclusiveCPUs InTreePluginPortworxUnregister InformerResourceVersion
+            JobBackoffLimitPerIndex JobManagedBy JobPodFailurePolicy JobPodReplacementPolicy JobSuccessPolicy KMSv1
+            KubeProxyDrainingTerminatingNodes KubeletCgroupDriverFromCRI KubeletCrashLoopBackOffMax
+            KubeletFineGrainedAuthz KubeletInUserNamespace KubeletPodResourcesDynamicResources KubeletPodResourcesGet
+            KubeletRegistrationGetOnExistsOnly KubeletSeparateDiskGC KubeletTracing LoadBalancerIPMode
+            LocalStorageCapacityIsolationFSQuotaMonitoring LogarithmicScaleDown LoggingAlphaOptions LoggingBetaOptions
+            MatchLabelKeysInPodAffinity MatchLabelKeysInPodTopologySpread MaxUnavailableStatefulSet MemoryManager
+            MemoryQoS MultiCIDRServiceAllocator MutatingAdmissionPolicy NFTablesProxyMode
+            NodeInclusionPolicyInPodTopologySpread NodeLogQuery NodeSwap OpenAPIEnums OrderedNamespaceDeletion
+            PDBUnhealthyPodEvictionPolicy PersistentVolumeLastPhaseTransitionTime PodAndContainerStatsFromCRI
+            PodDeletionCost PodDisruptionConditions PodIndexLabel PodLevelResources PodLifecycleSleepAction
+            PodLifecycleSleepActionAllowZero PodLogsQuerySplitStreams PodReadyToStartContainersCondition
+            PodSchedulingReadiness PortForwardWebsockets ProcMountType QOSReserved RecoverVolumeExpansionFailure
+            RecursiveReadOnlyMounts RelaxedDNSSearchValidation RelaxedEnvironmentVariableValidation
+            ReloadKubeletServerCertificateFile RemainingItemCount RemoteRequestHeaderUID
+            ResilientWatchCacheInitialization ResourceHealthStatus RetryGenerateName RotateKubeletServerCertificate
+            RuntimeClassInImageCriApi SELinuxChangePolicy SELinuxMount SELinuxMountReadWriteOncePod
+            SchedulerAsyncPreemption SchedulerQueueingHints SeparateCacheWatchRPC SeparateTaintEvictionController
+            ServiceAccountNodeAudienceRestriction ServiceAccountTokenJTI ServiceAccountTokenNodeBinding
+            ServiceAccountTokenNodeBindingValidation ServiceAccountTokenPodNodeInfo ServiceTrafficDistribution
+            SidecarContainers SizeMemoryBackedVolumes StatefulSetAutoDeletePVC StatefulSetStartOrdinal
+            StorageNamespaceIndex StorageVersionAPI StorageVersionHash StorageVersionMigrator
+            StrictCostEnforcementForVAP StrictCostEnforcementForWebhooks StructuredAuthenticationConfiguration
+            StructuredAuthorizationConfiguration SupplementalGroupsPolicy SystemdWatchdog TopologyAwareHints
+            TopologyManagerPolicyAlphaOptions TopologyManagerPolicyBetaOptions TopologyManagerPolicyOptions
+            TranslateStreamCloseWebsocketRequests UnauthenticatedHTTP2DOSMitigation UnknownVersionInteroperabilityProxy
+            UserNamespacesPodSecurityStandards UserNamespacesSupport VolumeAttributesClass VolumeCapacityPriority
+            WatchBookmark WatchCacheInitializationPostStartHook WatchFromStorageWithoutResourceVersion WatchList
+            WatchListClient WinDSR WinOverlay WindowsCPUAndMemoryAffinity WindowsGracefulNodeShutdown WindowsHostNetwork
+        """,
+        gates_locked_on="""
+            APIListChunking AdmissionWebhookMatchConditions AggregatedDiscoveryEndpoint AppArmor AppArmorFields
+            CPUManager ComponentSLIs CronJobsScheduledAnnotation CustomResourceFieldSelectors DevicePluginCDIDevices
+            DisableCloudProviders DisableKubeletCloudCredentialProviders EfficientWatchResumption ElasticIndexedJob
+            JobPodFailurePolicy KubeProxyDrainingTerminatingNodes LoadBalancerIPMode LogarithmicScaleDown MemoryManager
+            PDBUnhealthyPodEvictionPolicy PersistentVolumeLastPhaseTransitionTime PodDisruptionConditions PodIndexLabel
+            PodSchedulingReadiness RemainingItemCount RetryGenerateName ServiceAccountTokenJTI
+            ServiceAccountTokenNodeBindingValidation ServiceAccountTokenPodNodeInfo SizeMemoryBackedVolumes
+            StatefulSetAutoDeletePVC StatefulSetStartOrdinal StrictCostEnforcementForVAP
+            StrictCostEnforcementForWebhooks StructuredAuthorizationConfiguration WatchBookmark
+        """,
+        gates_locked_off="AllowServiceLBStatusOnNonLB",
+    ),
+    KubernetesMinor(
+        patch=Version.parse("1.33.6"),
+        etcd_tag="3.5.33-0",
+        added_gates="""
+            AggregatedDiscoveryRemoveBetaType AllowParsingUserUIDFromCertAuth ContainerStopSignals DRADeviceTaints
+            DRAPartitionableDevices DRAPrioritizedList DeclarativeValidation DeclarativeValidationTakeover
+            DeploymentReplicaSetTerminatingReplicas DisableCPUQuotaWithExclusiveCPUs GitRepoVolumeDriver
+            HPAConfigurableTolerance InOrderInformers KubeletEnsureSecretPulledImages KubeletPSI
+            KubeletServiceAccountTokenForCredentialProviders LegacySidecarContainers ListFromCacheSnapshot
+            MutableCSINodeAllocatableCount PodObservedGenerationTracking PodTopologyLabelsAdmission
+            PreferSameTrafficDistribution ReduceDefaultCrashLoopBackOffDecay SchedulerPopFromBackoffQ
+            StorageCapacityScoring StreamingCollectionEncodingToJSON StreamingCollectionEncodingToProtobuf
+            StrictIPCIDRValidation
+        """,
+        removed_gates="""
+            APIListChunking AdmissionWebhookMatchConditions AggregatedDiscoveryEndpoint AppArmor AppArmorFields
+            CPUManager DisableCloudProviders DisableKubeletCloudCredentialProviders EfficientWatchResumption
+            JobPodFailurePolicy KubeProxyDrainingTerminatingNodes PDBUnhealthyPodEvictionPolicy
+            PersistentVolumeLastPhaseTransitionTime RemainingItemCount VolumeCapacityPriority WatchBookmark
+        """,
+        gates_locked_on="""
+            AnyVolumeDataSource BtreeWatchCache CPUManagerPolicyOptions CRDValidationRatcheting CSIMigrationPortworx
+            HonorPVReclaimPolicy JobBackoffLimitPerIndex JobSuccessPolicy MatchLabelKeysInPodAffinity NFTablesProxyMode
+            NodeInclusionPolicyInPodTopologySpread RecursiveReadOnlyMounts ServiceAccountTokenNodeBinding
+            ServiceTrafficDistribution SidecarContainers TopologyAwareHints
+        """,
+        gates_locked_off="WatchFromStorageWithoutResourceVersion",
+    ),
+    KubernetesMinor(
+        patch=Version.parse("1.34.3"),
+        etcd_tag="3.6.14-0",
+        # Before 3.5.26, members that were removed can return in 3.6 and cost it the quorum.
+        lowest_etcd_before=Version(3, 5, 26),
+        removed_flags=("--cloud-config", "--register-schedulable"),
+        added_gates="""
+            ClearingNominatedNodeNameAfterBinding ContainerRestartRules DRAConsumableCapacity DRADeviceBindingConditions
+            DRAExtendedResource DRASchedulerFilterTimeout DetectCacheInconsistency EnvFiles HostnameOverride
+            InPlacePodVerticalScalingExclusiveMemory KubeletPodResourcesListUseActivePods
+            MatchLabelKeysInPodTopologySpreadSelectorMerge NominatedNodeNameForExpectation PodCertificateRequest
+            PreventStaticPodAPIReferences ProbeHostPodSecurityStandards RelaxedServiceNameValidation
+            SchedulerAsyncAPICalls SizeBasedListCostEstimate StatefulSetSemanticRevisionComparison
+            StructuredAuthenticationConfigurationEgressSelector TokenRequestServiceAccountUIDValidation
+        """,
+        removed_gates="""
+            DevicePluginCDIDevices ElasticIndexedJob LegacySidecarContainers PodDisruptionConditions
+            StatefulSetStartOrdinal
+        """,
+        gates_locked_on="""
+            APIServerTracing AnonymousAuthConfigurableEndpoints AuthorizeNodeWithSelectors AuthorizeWithSelectors
+            ConsistentListFromCache JobPodReplacementPolicy KubeletCgroupDriverFromCRI KubeletTracing
+            MultiCIDRServiceAllocator NodeSwap OrderedNamespaceDeletion PodLifecycleSleepAction
+            PodLifecycleSleepActionAllowZero ProbeHostPodSecurityStandards RecoverVolumeExpansionFailure
+            RelaxedDNSSearchValidation RelaxedEnvironmentVariableValidation ResilientWatchCacheInitialization
+            SchedulerQueueingHints SeparateTaintEvictionController StreamingCollectionEncodingToJSON
+            StreamingCollectionEncodingToProtobuf StructuredAuthenticationConfiguration WinDSR WinOverlay
+        """,
+    ),
+    KubernetesMinor(
+        patch=Version.parse("1.35.3"),
+        etcd_tag="3.6.14-0",
+        removed_flags=("--pod-infra-container-image",),
+        added_gates="""
+            AuthorizePodWebsocketUpgradeCreatePermission CRDObservedGenerationTracking CSIServiceAccountTokenSecrets
+            ChangeContainerStatusOnKubeletRestart CloudControllerManagerWatchBasedRoutesReconciliation
+            ConstrainedImpersonation DRADeviceTaintRules GangScheduling GenericWorkload InOrderInformersBatchProcess
+            InPlacePodLevelResourcesVerticalScaling MutablePVNodeAffinity MutablePodResourcesForSuspendedJobs
+            MutableSchedulingDirectivesForSuspendedJobs NodeDeclaredFeatures OpportunisticBatching
+            RestartAllContainersOnContainerExits StructuredAuthenticationConfigurationJWKSMetrics
+            TaintTolerationComparisonOperators UserNamespacesHostNetworkSupport VolumeLimitScaling
+        """,
+        removed_gates="""
+            AllowServiceLBStatusOnNonLB ComponentSLIs CronJobsScheduledAnnotation LoadBalancerIPMode PodIndexLabel
+            ProbeHostPodSecurityStandards SizeMemoryBackedVolumes StatefulSetAutoDeletePVC StrictCostEnforcementForVAP
+            StrictCostEnforcementForWebhooks UserNamespacesPodSecurityStandards
+        """,
+        gates_locked_on="""
+            AggregatedDiscoveryRemoveBetaType DisableAllocatorDualWrite DynamicResourceAllocation ExecProbeTimeout
+            ImageMaximumGCAge InPlacePodVerticalScaling JobManagedBy PodObservedGenerationTracking
+            PreferSameTrafficDistribution SupplementalGroupsPolicy SystemdWatchdog
+        """,
+        gates_locked_off="AllowOverwriteTerminationGracePeriodSeconds",
+    ),
+)
+
+
+def of(version: Version) -> KubernetesMinor | None:
+    return next((minor for minor in ALL if minor.series == version.series), None)
+
+
+def up_to(version: Version) -> list[KubernetesMinor]:
+    """The version's minor, and all before it."""
+    return [minor for minor in ALL if minor.series <= version.series]
