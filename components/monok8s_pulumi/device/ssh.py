@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from monok8s.base import documents
@@ -110,6 +111,9 @@ class Connection(NamedTuple):
     def ask(self, kind: type[T], *command: str, request: object = None, then: Iterable[bytes] = ()) -> T:
         answer = self.run("ctl", *command, request=request, then=then)
         return documents.decode(answer, kind, f"the answer of {self.host.name}")
+
+    def read(self, file: Path) -> bytes:
+        return self.run("cat", str(file))
 
     def status(self) -> DeviceStatus:
         return self.ask(DeviceStatus, "status")

@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from monok8s.base.errors import Failure
+from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules import restore as restoreconfig
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.etcd.rules import backups, controlplane_files
@@ -17,7 +18,6 @@ from monok8s.kube.rules import staticpod
 from monok8s_pulumi.device import backupfile
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.device.etcd import EtcdNode
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.operations.restoreplan import Plan
 from monok8s_pulumi.steps import membership
 

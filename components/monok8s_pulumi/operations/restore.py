@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.base.retry import wait
+from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import kubeadm
 from monok8s.config.rules.changes import with_profile
 from monok8s.etcd.rules.backups import PlaneFiles
@@ -23,7 +23,6 @@ from monok8s.upgrade.rules.journal import Stage
 from monok8s_pulumi.device import controlplanes
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.device.etcd import EtcdNode
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.operations import replacement, restoreplan
 from monok8s_pulumi.operations.restoreplan import Plan

@@ -10,7 +10,7 @@ from monok8s.base.errors import Failure
 from monok8s.config.rules.settings import Order, Settings, SettingsStatus, changes, merged
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.config.settings import read_secrets
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.joins import Joins
 from monok8s_pulumi.resources.keys import Keys
@@ -73,18 +73,18 @@ class NodeSettings(pulumi.ComponentResource):
         request = SettingsRequest(keys=keys, host=device.host, order=Order(settings=settings))
         if not settings.digest:
             return request
-        order = Order(settings=settings, stamp=await self._stamp(Connection(keys, device.host), settings))
+        order = Order(settings=settings, stamp=await self._stamp(NodeClient(keys, device.host), settings))
         return replace(request, order=order, install=device.install, release=self._release)
 
-    async def _stamp(self, connection: Connection, settings: Settings) -> int:
+    async def _stamp(self, node: NodeClient, settings: Settings) -> int:
         """Tells what will change. Pulumi runs a step only for a new request, so a node that differs gets one."""
         try:
-            has = (await asyncio.to_thread(connection.status)).settings or SettingsStatus()
+            has = (await asyncio.to_thread(node.status)).settings or SettingsStatus()
         except Failure:
             # A device that was flashed a moment ago is still booting.
             return 0
         if has.digest == settings.digest and not has.fault:
             return has.stamp
         lines = changes(has.given, settings.public) or [has.fault or "new values of credentialProviderSecrets"]
-        pulumi.log.info("\n".join(f"{connection.host.name}: {line}" for line in lines), self)
+        pulumi.log.info("\n".join(f"{node.name}: {line}" for line in lines), self)
         return has.stamp + 1

@@ -7,13 +7,12 @@ from typing import Any
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.base.retry import wait
+from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.kube.api import ApiFailure
 from monok8s.model import names
 from monok8s.model.nodes import Node, images_of, is_ready
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.kube import removednodes, tokens
 from monok8s_pulumi.steps.requests import Flashed, GuestRequest

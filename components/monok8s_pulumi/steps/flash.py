@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monok8s.base import documents, paths
 from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules import cni
 from monok8s.install.rules import install
 from monok8s.model import clusterenv, names
@@ -17,7 +18,6 @@ from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.config import ConfigError
 from monok8s_pulumi.config.checks import fixed
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection, Host, Stranger
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.steps import removal

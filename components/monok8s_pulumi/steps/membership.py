@@ -5,7 +5,7 @@ import os
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
-from monok8s.base.retry import wait
+from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.kube.api import Api
@@ -15,7 +15,6 @@ from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules import selection
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
-from monok8s.base.retry import wait
+from monok8s.base.retry import once_reachable, wait
 from monok8s.etcd.rules import quorum
 from monok8s.kube import drain
 from monok8s.kube.api import Api, ApiAway
@@ -15,7 +15,6 @@ from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.steps.requests import FlashOrder, MembersRequest

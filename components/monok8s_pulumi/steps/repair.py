@@ -7,7 +7,7 @@ from functools import partial
 
 from monok8s.base import documents, paths
 from monok8s.base.errors import Failure
-from monok8s.base.retry import wait
+from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni, kubeadm
 from monok8s.kube.api import Api
 from monok8s.model import clusterenv, names
@@ -16,7 +16,6 @@ from monok8s.model.release import ReleaseInfo
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.steps import health, membership, removal

@@ -5,12 +5,12 @@ import logging
 from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
+from monok8s.base.retry import once_reachable
 from monok8s.model.resources import UpgradeSpec
 from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.device import uploads
-from monok8s_pulumi.device.patience import once_reachable
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.preview.rollout import hops_to
 from monok8s_pulumi.steps.requests import DepotRequest

@@ -6,10 +6,11 @@ import time
 
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.retry import once_reachable
 from monok8s.config.rules.settings import Order, SettingsStatus
 from monok8s.observe.status import DeviceStatus
-from monok8s_pulumi.device.patience import once_reachable
-from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -32,20 +33,20 @@ def receipt(name: str, digest: str) -> str:
     return f"{name} {digest or NONE}"
 
 
-def _settled(connection: Connection) -> DeviceStatus:
+def _settled(node: NodeClient) -> DeviceStatus:
     """Once a boot, or a trial that an earlier run left behind, has ended."""
     deadline = time.monotonic() + _SETTLE_TIME
     while True:
-        status = once_reachable(connection.status)
+        status = once_reachable(node.status)
         if (status.bootstrapped or status.last_failure) and not (status.settings and status.settings.trying):
             return status
         if time.monotonic() > deadline:
-            raise Failure(f"{connection.host.name} is still starting after {_SETTLE_TIME} s; see `monok8s status`")
+            raise Failure(f"{node.name} is still starting after {_SETTLE_TIME} s; see `monok8s status`")
         time.sleep(2)
 
 
-def _put(connection: Connection, order: Order) -> None:
-    name, status = connection.host.name, _settled(connection)
+def _put(node: NodeClient, order: Order) -> None:
+    name, status = node.name, _settled(node)
     if not status.settings:
         if order.settings.digest:
             raise Failure(
@@ -54,11 +55,11 @@ def _put(connection: Connection, order: Order) -> None:
             )
         return
     try:
-        connection.run("ctl", "settings", "put", request=order, relay=True)
+        node.ssh.run("ctl", "settings", "put", request=order, relay=True)
     except Unreachable:
         # Not tried again, since the settings may be what has cut the node off.
         log.info("%s has gone away during the trial", name)
-        after = _settled(connection).settings or SettingsStatus()
+        after = _settled(node).settings or SettingsStatus()
         if after.digest != order.settings.digest:
             cause = after.history.taken_back or "the connection was lost"
             raise Failure(f"{name}: the settings were taken back, since {cause}; run `pulumi up` again") from None
@@ -66,15 +67,15 @@ def _put(connection: Connection, order: Order) -> None:
 
 def apply(request: SettingsRequest) -> str:
     name, digest = request.host.name, request.order.settings.digest
-    connection, result = Connection(request.keys, request.host), receipt(name, digest)
+    node, result = NodeClient(request.keys, request.host), receipt(name, digest)
     if (os.environ.get(PREVIOUS_OUTPUT, "").strip() or receipt(name, "")) == result:
         # The stack has nothing new for the node, which may therefore be off.
         if not digest:
             return result
         try:
-            connection.status()
+            node.status()
         except Unreachable as fault:
             log.warning("%s. It keeps the settings that it has", fault)
             return result
-    _put(connection, request.order)
+    _put(node, request.order)
     return result

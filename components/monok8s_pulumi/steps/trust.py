@@ -7,11 +7,11 @@ from pathlib import Path
 
 from monok8s.base import paths
 from monok8s.base.errors import Failure
+from monok8s.base.retry import once_reachable
 from monok8s.model import names
 from monok8s.release.rules.manifest import Catalog
 from monok8s_pulumi.build import bundles
-from monok8s_pulumi.device.patience import once_reachable
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import Flashed, TrustRequest
 
@@ -21,19 +21,19 @@ _REPLACE = (
 )
 
 
-def _put(connection: Connection, file: Path, content: bytes) -> None:
-    connection.run("sh", "-c", _REPLACE, "sh", str(file), str(len(content)), then=[content])
+def _put(node: NodeClient, file: Path, content: bytes) -> None:
+    node.ssh.run("sh", "-c", _REPLACE, "sh", str(file), str(len(content)), then=[content])
 
 
-def _give(connection: Connection) -> None:
-    keys = connection.keys
-    if connection.run("cat", str(paths.RELEASE_KEY)).decode().strip() == keys.release.public:
+def _give(node: NodeClient) -> None:
+    keys = node.keys
+    if node.ssh.run("cat", str(paths.RELEASE_KEY)).decode().strip() == keys.release.public:
         return
-    for entry in connection.ask(Catalog, "depot", "list").releases:
-        manifest = connection.run("cat", str(paths.DEPOT / entry.url / names.MANIFEST))
-        _put(connection, paths.DEPOT / entry.url / names.SIGNATURE, bundles.sign(manifest, keys))
-    _put(connection, paths.RELEASE_KEY, f"{keys.release.public}\n".encode())
-    log.info("%s trusts the new release key", connection.host.name)
+    for entry in node.ssh.ask(Catalog, "depot", "list").releases:
+        manifest = node.ssh.run("cat", str(paths.DEPOT / entry.url / names.MANIFEST))
+        _put(node, paths.DEPOT / entry.url / names.SIGNATURE, bundles.sign(manifest, keys))
+    _put(node, paths.RELEASE_KEY, f"{keys.release.public}\n".encode())
+    log.info("%s trusts the new release key", node.name)
 
 
 def spread(request: TrustRequest) -> str:
@@ -41,13 +41,13 @@ def spread(request: TrustRequest) -> str:
     rotated = os.environ.get(PREVIOUS_OUTPUT, "").strip() not in ("", public)
 
     def reach(device: Flashed) -> None:
-        connection = Connection(request.keys, device.host)
+        node = NodeClient(request.keys, device.host)
         if rotated:
-            once_reachable(lambda: _give(connection), timeout=60)
+            once_reachable(lambda: _give(node), timeout=60)
             return
         # It should have the key already, and so may be off.
         try:
-            _give(connection)
+            _give(node)
         except Failure as failure:
             log.info("%s", failure)
 

@@ -22,9 +22,13 @@ from monok8s.upgrade.host import journal
 from monok8s.upgrade.rules.journal import Journal
 
 T = TypeVar("T")
+# Raise it when `ctl` gains or changes a call that the workstation makes.
+PROTOCOL = 1
 
 
 class DeviceStatus(Document, frozen=True, kw_only=True):
+    # Absent from a node of 3631a2f.
+    protocol: int = 0
     installer: bool = False
     # An installer that a device started from its own disk, in place of a slot.
     rescue: bool = False
@@ -92,12 +96,16 @@ def current() -> DeviceStatus:
     release = files.load(paths.RELEASE, ReleaseInfo)
     if not release:
         return DeviceStatus(
-            installer=paths.INSTALLER.exists(), rescue=paths.RESCUE.exists(), serial=sysfs.read(paths.INSTALLER_SERIAL)
+            protocol=PROTOCOL,
+            installer=paths.INSTALLER.exists(),
+            rescue=paths.RESCUE.exists(),
+            serial=sysfs.read(paths.INSTALLER_SERIAL),
         )
     with disks.opened(paths.DISK) as disk:
         install = find_install(disk.read_record)
     member, attempted = _membership()
     return DeviceStatus(
+        protocol=PROTOCOL,
         serial=_serial(release),
         install=install,
         release=release.id,

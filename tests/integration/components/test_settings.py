@@ -6,7 +6,7 @@ from integration.components import mocked
 from integration.components.mocked import evaluate
 from monok8s.config.rules.settings import Settings, SettingsStatus
 from monok8s.observe.status import DeviceStatus
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from tools.offline_plugins import values
 
 KUBELET = {"maxPods": 50}
@@ -21,7 +21,7 @@ def nodes(monkeypatch):
         digest = Settings(kubelet=KUBELET).digest if connection.host.name == "w1" else ""
         return DeviceStatus(settings=SettingsStatus(digest=digest, stamp=4))
 
-    monkeypatch.setattr(Connection, "status", status)
+    monkeypatch.setattr(NodeClient, "status", status)
 
 
 def test_nodes_get_their_settings_in_turn_after_all_else():

@@ -1,7 +1,6 @@
 import pytest
 
 from monok8s.base import retry
-from monok8s_pulumi.device import patience
 from monok8s_pulumi.steps import follow
 from unit.workstation import stackless
 from unit.workstation.fakes import Clock
@@ -10,7 +9,7 @@ from unit.workstation.fakes import Clock
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (follow, patience, retry):
+    for module in (follow, retry):
         monkeypatch.setattr(module, "time", clock)
     return clock
 

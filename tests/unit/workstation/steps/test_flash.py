@@ -15,7 +15,7 @@ from monok8s_pulumi.build import bundles
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.device import discovery
-from monok8s_pulumi.device.ssh import Host, Stranger
+from monok8s_pulumi.device.ssh import Connection, Host, Stranger
 from monok8s_pulumi.steps import flash, locate, profile
 from monok8s_pulumi.steps.requests import FlashOrder, ProfileRequest
 from unit.workstation.fakes import KEYS, NEW
@@ -128,12 +128,11 @@ def test_a_device_is_not_taken_back_with_a_setting_that_it_does_not_have(flashed
 def test_only_a_device_that_is_taken_back_is_given_its_labels_again(flashed, monkeypatch, disk):
     wanted, given = Profile(labels={"rack": "7"}), []
 
-    def run(*command, request=None, relay=False):
+    def run(_, *command, request=None, **__):
         given.append(request)
-        return clusterenv.render(ORDER.node).encode()
+        return b"{}" if "status" in command else clusterenv.render(ORDER.node).encode()
 
-    device = SimpleNamespace(host=Device().host, status=lambda: DeviceStatus(takes_changes=True), run=run)
-    monkeypatch.setattr(profile, "Connection", lambda *_: device)
+    monkeypatch.setattr(Connection, "run", run)
     same = {"profile": wanted, "as_flashed": wanted, "kubeconfig": "", "release": ""}
     profile.apply(ProfileRequest(keys=KEYS, device=flashed(Device(disk)), **same))
     assert (wanted in given) == bool(disk)

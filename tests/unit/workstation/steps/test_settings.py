@@ -4,6 +4,7 @@ from integration.components.mocked import KEYS
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.config.rules.settings import History, Order, Settings, SettingsStatus
 from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.operations.nodesettings import notes
 from monok8s_pulumi.steps import settings as step
@@ -28,7 +29,7 @@ def apply(monkeypatch):
                 raise found
             return found
 
-        monkeypatch.setattr(Connection, "status", answer)
+        monkeypatch.setattr(NodeClient, "status", answer)
         monkeypatch.setattr(Connection, "run", answer)
         monkeypatch.setattr(step.time, "sleep", lambda _: None)
         monkeypatch.setenv(PREVIOUS_OUTPUT, step.receipt("w1", before.digest) if before else "")

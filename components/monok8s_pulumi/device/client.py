@@ -1,0 +1,131 @@
+"""The workstation's only way to a node: typed calls over SSH."""
+
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from monok8s.base import documents, paths
+from monok8s.base.retry import once_reachable
+from monok8s.cluster.rules.membership import Enrolment
+from monok8s.etcd.rules.quorum import Member
+from monok8s.install.rules import install
+from monok8s.model import clusterenv
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.release import ReleaseInfo
+from monok8s.observe.rules.report import Report
+from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.workstation.keys import StackKeys
+
+_ENROL_TIME = 1800
+
+
+class NodeClient:
+    """Only the modules of this package use `ssh`. They alone know command lines, and what each `protocol` lacks."""
+
+    def __init__(self, keys: StackKeys, host: Host, *, or_installer: bool = False) -> None:
+        self.keys, self.host, self.name = keys, host, host.name
+        self.ssh = Connection(keys, host, or_installer)
+
+    def or_installer(self) -> "NodeClient":
+        """The same device, which may also answer from its installer or its rescue system."""
+        return NodeClient(self.keys, self.host, or_installer=True)
+
+    # What it is.
+
+    def status(self) -> DeviceStatus:
+        return self.ssh.ask(DeviceStatus, "status")
+
+    @cached_property
+    def protocol(self) -> int:
+        """0 for a node of 3631a2f. It is asked once, so make a new client after an upgrade or a flash."""
+        return self.status().protocol
+
+    def report(self) -> Report:
+        return self.ssh.ask(Report, "report")
+
+    def config(self) -> NodeConfig:
+        """Reads its cluster.env."""
+        return clusterenv.parse_stored(self.ssh.read(paths.CLUSTER_ENV), f"the cluster.env of {self.name}")
+
+    def release(self) -> ReleaseInfo:
+        return documents.decode(self.ssh.read(paths.RELEASE), ReleaseInfo, f"the release of {self.name}")
+
+    def authorized_keys(self) -> list[str]:
+        """The keys that may log in, apart from the stack's own."""
+        return self.ssh.read(paths.AUTHORIZED_KEYS).decode().splitlines()[1:]
+
+    def print_check(self, *, as_json: bool) -> int:
+        """Runs its self-check on this terminal, and returns the exit status."""
+        return self.ssh.interactive(["ctl", "check", *["--json"] * as_json])
+
+    def shell(self, command: list[str]) -> int:
+        """Runs the user's own command, or a shell, on this terminal."""
+        return self.ssh.interactive(command)
+
+    # Power.
+
+    def reboot(self) -> None:
+        self.ssh.run("reboot")
+
+    def power_off(self) -> None:
+        self.ssh.run("poweroff")
+
+    # Its installer.
+
+    def needs_flash(self, claim: install.Claim) -> bool:
+        """False if the disk already holds this device. Raises if the installer refuses the disk."""
+        return self.ssh.run("ctl", "installer", "check", request=claim).decode().strip() != install.Verdict.KEEP.name
+
+    def flash(self, request: install.FlashRequest, images: Iterable[bytes]) -> None:
+        self.ssh.run("ctl", "installer", "flash", request=request, then=images, relay=True)
+
+    def leave_installer(self) -> None:
+        self.ssh.run("ctl", "installer", "reboot", relay=True)
+
+    # Its cluster.
+
+    def pki_file(self, name: str) -> bytes:
+        return self.ssh.read(paths.PKI / name)
+
+    def admin_kubeconfig(self) -> str:
+        return self.ssh.read(paths.ADMIN_CONF).decode()
+
+    def api_get(self, path: str) -> dict[str, Any]:
+        """Reads from the API with the kubelet's credentials."""
+        options = (f"--kubeconfig={paths.KUBELET_CONF}", "--request-timeout=10s")
+        return dict(json.loads(self.ssh.run("kubectl", "get", f"--raw={path}", *options)))
+
+    def invite(self, *, control_plane: bool) -> Enrolment:
+        """Makes what another node needs to join this control plane's cluster."""
+        return self.ssh.ask(Enrolment, "invite", *["--control-plane"] * control_plane)
+
+    def enrol(self, enrolment: Enrolment) -> None:
+        """Has it form, join or restore a cluster. A lost connection is tried again."""
+        once_reachable(lambda: self.ssh.run("ctl", "enrol", request=enrolment, relay=True), timeout=_ENROL_TIME)
+
+    def update_node(self) -> None:
+        """Has it write its release and labels to its Node, as a boot does."""
+        self.ssh.run("ctl", "init", "reach-cluster,node")
+
+    def etcd_members(self) -> list[Member]:
+        return self.ssh.ask(list[Member], "etcd", "members")
+
+    def remove_etcd_member(self, member: Host) -> None:
+        self.ssh.run("ctl", "etcd", "remove", request=(member.name, member.address), relay=True)
+
+    def retire(self) -> None:
+        """Stops its pods for good, and keeps its data."""
+        self.ssh.run("ctl", "leave", "retire")
+
+    def reset(self) -> None:
+        """Takes a worker out of its cluster."""
+        self.ssh.run("ctl", "reset")
+
+    def abandon(self) -> None:
+        """Erases its part of a cluster, etcd's data too, and tells no other member."""
+        self.ssh.run("ctl", "leave", "abandon")
+
+    def reboot_to_rescue(self) -> None:
+        self.ssh.run("ctl", "leave", "rescue")
