@@ -5,14 +5,14 @@ import subprocess
 
 from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.config import rendering, settings
+from monok8s.config import nodespec, rendering
 from unit.node.rig import move_paths
 
 
 def move_node(monkeypatch, root):
     move_paths(monkeypatch, root)
-    monkeypatch.setattr(settings, "STORED", paths.STATE / "settings.json")
-    monkeypatch.setattr(settings, "RUNNING", paths.RUN / "settings.json")
+    monkeypatch.setattr(nodespec, "STORED", paths.STATE / "settings.json")
+    monkeypatch.setattr(nodespec, "RUNNING", paths.RUN / "settings.json")
     monkeypatch.setattr(rendering, "PROVIDER_CONFIG", root / "etc/monok8s/credential-providers.json")
 
 

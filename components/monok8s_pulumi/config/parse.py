@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import inspect
 
-from monok8s_pulumi.config import joining, networks, settings
+from monok8s_pulumi.config import joining, networks, nodesettings
 from monok8s_pulumi.config.checks.crosscheck import cross_check
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
@@ -32,8 +32,8 @@ def parse_config(raw: Mapping[str, str], *, secret: Collection[str] | None = Non
     if joins:
         mistakes += joining.check(stack, raw, secret, fields_of(StackConfig)["cluster"].default)
     mistakes += console.check(raw, secret)
-    mistakes += settings.check(stack, raw, secret)
-    for key in SECRET_KEYS.keys() - joining.SECRET_KEYS - settings.SECRET_KEYS.keys() - {console.KEY}:
+    mistakes += nodesettings.check(stack, raw, secret)
+    for key in SECRET_KEYS.keys() - joining.SECRET_KEYS - nodesettings.SECRET_KEYS.keys() - {console.KEY}:
         if secret is not None and key in raw and key not in secret:
             fix = f"run `pulumi config rm {key}`, then `monok8s keys import`"
             mistakes.append(Mistake(key, "is not marked secret, so the stack's file holds it in the clear", fix))

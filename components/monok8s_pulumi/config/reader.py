@@ -7,7 +7,7 @@ from msgspec import inspect
 
 from monok8s.base.schema import Faults
 from monok8s.model.policy import Window
-from monok8s_pulumi.config import settings
+from monok8s_pulumi.config import nodesettings
 from monok8s_pulumi.config.fields import Field, Shape, fields_of, shape_of
 from monok8s_pulumi.config.joining import JoinConfig
 from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, nearest
@@ -96,7 +96,7 @@ class Reader:
             self.mistakes.append(Mistake(path, invalid.cause, invalid.fix))
             return None
         except Faults as found:
-            self.mistakes += settings.mistakes(path, found.faults)
+            self.mistakes += nodesettings.mistakes(path, found.faults)
             return None
 
     def _map(self, path: str, value: object, kind: inspect.DictType) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from monok8s.model import names
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import joining, settings
+from monok8s_pulumi.config import joining, nodesettings
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.networks import VppConfig
@@ -18,7 +18,7 @@ from monok8s_pulumi.config.rules import building, console, labels, network, sche
 
 # Top-level keys that must be secret. They stay out of StackConfig, so that encoding it cannot leak them.
 SECRET_KEYS = {"keys": "The stack's own keys. `monok8s keys import` sets it."} | joining.SECRET_KEYS
-SECRET_KEYS |= settings.SECRET_KEYS | console.SECRET_KEYS
+SECRET_KEYS |= nodesettings.SECRET_KEYS | console.SECRET_KEYS
 
 
 def _as_in_spec(key: str) -> Meta:
@@ -75,7 +75,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         tuple[_Taint, ...], Meta(max_length=32, description="The Node's taints, each `key[=value]:Effect`.")
     ] = ()
     kubelet: Annotated[
-        settings.Overlay,
+        nodesettings.Overlay,
         Meta(description="[Fields for its kubelet](node-settings.md#kubelet), over `cluster.kubelet`."),
     ] = msgspec.field(default_factory=dict)
     wipe: Annotated[
@@ -144,16 +144,18 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     schedule_on_control_planes: Annotated[
         bool, Meta(description="Whether ordinary pods may run on a control plane.")
     ] = True
-    kubelet: Annotated[settings.Overlay, Meta(description="[Fields for every kubelet](node-settings.md#kubelet).")] = (
-        msgspec.field(default_factory=dict)
-    )
+    kubelet: Annotated[
+        nodesettings.Overlay, Meta(description="[Fields for every kubelet](node-settings.md#kubelet).")
+    ] = msgspec.field(default_factory=dict)
     credential_providers: Annotated[
-        settings.Providers,
+        nodesettings.Providers,
         Meta(description="[Programs that log in to registries](node-settings.md#credential-providers)."),
     ] = ()
-    credential_provider_dir: Annotated[settings.Folder, Meta(description="Their folder on a node.")] = "/usr/local/bin"
+    credential_provider_dir: Annotated[nodesettings.Folder, Meta(description="Their folder on a node.")] = (
+        "/usr/local/bin"
+    )
     local_dns: Annotated[
-        settings.LocalDNSChoice, Meta(description="A [DNS cache](node-settings.md#localdns) on every node.")
+        nodesettings.LocalDNSChoice, Meta(description="A [DNS cache](node-settings.md#localdns) on every node.")
     ] = msgspec.field(default=None, name="localDNS")
     backups: Annotated[BackupConfig, Meta(description="The [snapshots of etcd](backups.md) on each control plane.")] = (
         BackupConfig()

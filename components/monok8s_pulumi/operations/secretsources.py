@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from monok8s.base import paths
-from monok8s.config import rendering, settings
+from monok8s.config import nodespec, rendering
 from monok8s.kube.api import Api
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.operations import storedsecrets
@@ -67,7 +67,7 @@ def _provider_secrets(document: Any) -> Iterator[bytes | str]:
 
 def of_device(connection: Connection, redactor: Redactor) -> None:
     files = [paths.CLUSTER_ENV, paths.ENROLMENT, paths.SHADOW, rendering.PROVIDER_CONFIG]
-    files += [settings.STORED, settings.RUNNING]
+    files += [nodespec.STORED, nodespec.RUNNING]
     folders = (paths.KUBERNETES, paths.KUBELET / "pki", paths.AUTHORIZED_KEYS.parent)
     names = "-name '*.key' -o -name '*.conf' -o -name '*.pem' -o -name host_key"
     each = r"""-exec sh -c 'for file; do cat "$file"; printf "\0"; done' sh {} +"""

@@ -7,10 +7,10 @@ from monok8s_pulumi.resources.fleet import Device, DeviceArgs, Fleet, FleetArgs
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.joins import Joins, JoinsArgs
 from monok8s_pulumi.resources.keys import Keys, KeysArgs
+from monok8s_pulumi.resources.nodesettings import NodeSettings, NodeSettingsArgs
 from monok8s_pulumi.resources.objects import ClusterObjects, ClusterObjectsArgs
 from monok8s_pulumi.resources.release import Release, ReleaseArgs
 from monok8s_pulumi.resources.rollout import Rollout, RolloutArgs
-from monok8s_pulumi.resources.settings import NodeSettings, NodeSettingsArgs
 from monok8s_pulumi.resources.vpp import Vpp, VppArgs
 
 __all__ = [

@@ -9,19 +9,7 @@ from pathlib import Path
 from monok8s.addons import registry as addons
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.cli import (
-    create,
-    fleet,
-    init,
-    kubelet,
-    pods,
-    report,
-    repository,
-    settings,
-    shell,
-    shutdown,
-    upgrade,
-)
+from monok8s.cli import create, fleet, init, kubelet, nodespec, pods, report, repository, shell, shutdown, upgrade
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.hardware import fan
 from monok8s.init import supervisor
@@ -94,7 +82,7 @@ def add_to(commands: shell.Commands) -> None:
     init.add_to(commands)
     report.add_to(commands)
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
-    settings.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
+    nodespec.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
     check = add("check", "check that this device is what its board promises", _check)
     check.add_argument("--json", action="store_true", help="print JSON")
     pods.add_to(commands)

@@ -3,7 +3,7 @@
 from monok8s.base import files, paths
 from monok8s.base.retry import wait
 from monok8s.cluster import node
-from monok8s.config import console, poddns, rendering, settings
+from monok8s.config import console, nodespec, poddns, rendering
 from monok8s.config.rules.changes import Profile, with_profile
 from monok8s.hardware import clock
 from monok8s.kube import kubectl
@@ -30,7 +30,7 @@ def apply(before: Machine, profile: Profile) -> None:
     rendering.set_resolver(after)
     if before.config.network.dns_nameservers != profile.dns:
         # LocalDNS takes its upstreams from the node's name servers.
-        settings.bring_up(after)
+        nodespec.bring_up(after)
         wait(lambda: poddns.follow(after, rendering.RESOLV_CONF.read_text()), 120, interval=2)
     if before.config.network.ntp_servers != profile.ntp:
         services.stop("chrony")

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from monok8s.base import paths
 from monok8s.cluster.rules import kubeadm
-from monok8s.config import rendering, settings
+from monok8s.config import nodespec, rendering
 from monok8s.config.rules.settings import Settings
 from monok8s.system.machine import Machine
 
@@ -23,7 +23,7 @@ def _forget_other_policies(in_force: Settings) -> None:
 
 def become_kubelet(machine: Machine) -> NoReturn:
     written = kubeadm.kubelet_flags((paths.KUBELET / "kubeadm-flags.env").read_text(), machine.release)
-    in_force = (settings.running() or settings.Running()).in_force
+    in_force = (nodespec.running() or nodespec.Running()).in_force
     rendering.DROP_INS.mkdir(parents=True, exist_ok=True)
     flags = [
         f"--config={paths.KUBELET / 'config.yaml'}",

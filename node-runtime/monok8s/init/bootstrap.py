@@ -10,7 +10,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
 from monok8s.cluster import apiserver, join, kubeadm, network, objects, renewal, virtualip
 from monok8s.cluster.node import describe
-from monok8s.config import console, rendering, settings
+from monok8s.config import console, nodespec, rendering
 from monok8s.hardware import board as boards
 from monok8s.hardware import leds
 from monok8s.init import repair
@@ -77,7 +77,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "recover": trial.recover,
     "listed": join.require_listed,
     "migrations": migrations.run,
-    "settings": settings.bring_up,
+    "settings": nodespec.bring_up,
     "depot": lambda _: repository.serve(),
     "runtime": _start_runtime,
     "images": _load_images,

@@ -14,7 +14,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
 from monok8s.cluster import kubelet_recovery
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import localdns, settings
+from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init.rules import integrity
@@ -160,7 +160,7 @@ def _own() -> list[DataFile]:
             fix="remove it for the default schedule, or change `cluster.backups` and run `pulumi up`",
         ),
         DataFile(
-            settings.STORED,
+            nodespec.STORED,
             document(Order),
             copied=True,
             fix="run `pulumi up` or `ctl settings apply`, or remove it if the node has no settings",
@@ -170,7 +170,7 @@ def _own() -> list[DataFile]:
         DataFile(paths.CNI_CONFIG, integrity.yaml_with("plugins"), True, _remove),
         DataFile(paths.ROUTES, document(Routes), rebuild=_remove),
         DataFile(paths.CONTROL_PLANES, document(kubelet_recovery.ControlPlanes), rebuild=_remove),
-        DataFile(settings.HISTORY, document(History), rebuild=_remove),
+        DataFile(nodespec.HISTORY, document(History), rebuild=_remove),
         DataFile(paths.SAVED_TIME, integrity.matching(rb"[0-9]{10}\n"), rebuild=_remove),
     ]
 

@@ -12,7 +12,7 @@ from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.cluster import join, kubeadm, skew, tokens
 from monok8s.cluster.rules.membership import Action, require_version
-from monok8s.config import settings
+from monok8s.config import nodespec
 from monok8s.hardware.rules.checkup import Checkup, Finding
 from monok8s.model import names
 from monok8s.system.machine import Machine
@@ -113,7 +113,7 @@ CHECKS: dict[str, Callable[[Machine], str | None]] = {
     "clock": _clock,
     "room": _room,
     "ports": _ports,
-    "settings": settings.preflight,
+    "settings": nodespec.preflight,
     "join": _invitation,
     "skew": _skew,
 }

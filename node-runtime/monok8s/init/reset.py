@@ -13,7 +13,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run, succeeds
 from monok8s.cluster import kubeadm, network, virtualip
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import settings
+from monok8s.config import nodespec
 from monok8s.etcd import client as etcd
 from monok8s.init import repair
 from monok8s.init.rules import cleanup
@@ -112,7 +112,7 @@ def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> N
             files.save(paths.MEMBERSHIP, Membership(role=machine.config.cluster_role))
             kubeadm.end_strays()
             _stop_pods(machine)
-            settings.reset()
+            nodespec.reset()
             _empty(_EMPTIED)
             _clear_network(machine)
             for file in (*_REMOVED, *_REMOVED_LAST):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.config import rendering, settings
+from monok8s.config import nodespec, rendering
 from monok8s.kube import pods
 from monok8s.runtime import prestop, runtimes
 from monok8s.runtime.rules import shutdown
@@ -69,7 +69,7 @@ def stop_pods() -> None:
     containers = runtimes.of(own_release())
     if not services.is_started(containers.SERVICE) or not (running := containers.containers()):
         return
-    kubelet = rendering.cluster_configuration() | (settings.running() or settings.Running()).in_force.kubelet
+    kubelet = rendering.cluster_configuration() | (nodespec.running() or nodespec.Running()).in_force.kubelet
     for group in shutdown.plan(running, _specs(), kubelet):
         log.info("stopping %d pods, within %.0f s", len(group), max(pod.seconds for pod in group))
         _at_once(partial(_stop_pod, containers), group)

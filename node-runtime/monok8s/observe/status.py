@@ -10,7 +10,7 @@ from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.cluster import etcd_recovery
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import settings
+from monok8s.config import nodespec
 from monok8s.config.rules.settings import SettingsStatus
 from monok8s.hardware import serial
 from monok8s.init import repair
@@ -54,7 +54,7 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     etcd_lost: str = ""
     hop: Journal | None = None
     # None from a release that knows no settings.
-    settings: SettingsStatus | None = None
+    nodespec: SettingsStatus | None = None
     # Files on `data` that are or were damaged, each with its fix.
     damage: tuple[str, ...] = ()
     # What the node was given and has not put in force, each with its fix.
@@ -71,7 +71,7 @@ def _serial(release: ReleaseInfo) -> str:
 
 def _settings() -> SettingsStatus:
     try:
-        return settings.status(Machine.this())
+        return nodespec.status(Machine.this())
     except (Failure, OSError) as failure:
         return SettingsStatus(fault=str(failure))
 

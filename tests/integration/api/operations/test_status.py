@@ -16,7 +16,7 @@ from integration.api import manifests
 from integration.api.manifests import V34
 from monok8s.base import documents, files, paths
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.config import settings
+from monok8s.config import nodespec
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.operations import secretsources, status, supportbundle
@@ -109,7 +109,7 @@ def plant(cluster, secrets):
     files.write(paths.PKI / "ca.key", SECRETS["CA key"])
     files.write(paths.ADMIN_CONF, f"users:\n- user:\n    client-key-data: {leaks.b64(SECRETS['admin.conf'])}\n")
     given = {"credentialProviderSecrets": {"login": {"WORD": SECRETS["provider on the node"]}}}
-    files.write(settings.STORED, json.dumps({"settings": given}))
+    files.write(nodespec.STORED, json.dumps({"settings": given}))
     for name, key in {"a": "Secret", "b": "Secret on a later page"}.items():
         cluster.create(manifests.manifest("v1", "Secret", name, "default", stringData={"word": SECRETS[key]}))
     text = "".join(f"planted {form} here\n" for secret in secrets.values() for form in leaks.spellings(secret))

@@ -9,7 +9,7 @@ import pytest
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.config import coredns, localdns, rendering, settings, vitals
+from monok8s.config import coredns, localdns, nodespec, rendering, vitals
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.config.rules.localdns import plugins as needed_plugins
 from monok8s.config.rules.settings import CredentialProvider, Settings
@@ -31,7 +31,7 @@ class Node:
     def __init__(self, monkeypatch, root):
         self.root, self.now, self.started_with, self.cut = root, 0, [], None
         move_paths(monkeypatch, root)
-        for module in (settings, rendering, localdns):
+        for module in (nodespec, rendering, localdns):
             for name, path in list(vars(module).items()):
                 if isinstance(path, Path):
                     monkeypatch.setattr(module, name, root / path.relative_to("/"))
@@ -72,7 +72,7 @@ class Node:
             shutil.rmtree(folder, ignore_errors=True)
         self.started_with, self.cut = [], None
         rendering.set_resolver(MACHINE)
-        settings.bring_up(MACHINE)
+        nodespec.bring_up(MACHINE)
         self._start_kubelet()
         paths.BOOTSTRAPPED.touch()
 
@@ -83,7 +83,7 @@ class Node:
 @pytest.fixture
 def node(monkeypatch, tmp_path):
     node = Node(monkeypatch, tmp_path)
-    settings.apply(MACHINE, GOOD)
+    nodespec.apply(MACHINE, GOOD)
     return node
 
 
@@ -91,44 +91,44 @@ def test_settings_that_prove_good_last_through_a_boot(node):
     assert node.now >= vitals.STEADY
     node.boot()
     assert node.kubelet["maxPods"] == 50
-    assert settings.STORED.stat().st_mode & 0o777 == 0o600
+    assert nodespec.STORED.stat().st_mode & 0o777 == 0o600
 
 
 def test_the_same_settings_another_init_and_an_idle_look_write_nothing(node):
     before, starts = node.written(), len(node.started_with)
-    settings.apply(MACHINE, GOOD)
+    nodespec.apply(MACHINE, GOOD)
     rendering.set_resolver(MACHINE)
-    settings.bring_up(MACHINE)
-    settings.tend(MACHINE, retry=True)
+    nodespec.bring_up(MACHINE)
+    nodespec.tend(MACHINE, retry=True)
     assert (node.written(), len(node.started_with)) == (before, starts)
 
 
 def test_a_boot_leaves_out_a_gate_that_its_kubelet_has_lost(node):
     gates = {"DevicePluginCDIDevices": True, "MemoryQoS": True}
-    files.save(settings.STORED, settings.Order(settings=Settings(kubelet={"featureGates": gates})))
+    files.save(nodespec.STORED, nodespec.Order(settings=Settings(kubelet={"featureGates": gates})))
     node.boot()
     assert node.kubelet["featureGates"] == {"MemoryQoS": True}
-    assert "kubelet.featureGates.DevicePluginCDIDevices is unknown" in settings.status(MACHINE).fault
+    assert "kubelet.featureGates.DevicePluginCDIDevices is unknown" in nodespec.status(MACHINE).fault
 
 
 def test_settings_that_end_the_kubelet_are_taken_back_with_its_own_words(node):
     with pytest.raises(Failure, match=r"taken back, since the kubelet exits: .*unrecognized feature gate: Bad"):
-        settings.apply(MACHINE, BAD)
-    status = settings.status(MACHINE)
+        nodespec.apply(MACHINE, BAD)
+    status = nodespec.status(MACHINE)
     assert (node.kubelet["maxPods"], status.digest, status.drift) == (50, GOOD.digest, ())
     assert "feature gate" in status.history.taken_back
-    settings.apply(MACHINE, BETTER)
-    assert not settings.status(MACHINE).history.taken_back
+    nodespec.apply(MACHINE, BETTER)
+    assert not nodespec.status(MACHINE).history.taken_back
 
 
-@pytest.mark.parametrize("then", [Node.boot, lambda _: settings.tend(MACHINE)], ids=["power cut", "kill"])
+@pytest.mark.parametrize("then", [Node.boot, lambda _: nodespec.tend(MACHINE)], ids=["power cut", "kill"])
 def test_a_trial_that_is_cut_short_is_taken_back(node, then):
     node.cut = PowerCut
     with pytest.raises(PowerCut):
-        settings.apply(MACHINE, BETTER)
+        nodespec.apply(MACHINE, BETTER)
     assert node.kubelet["maxPods"] == 60
     then(node)
-    status = settings.status(MACHINE)
+    status = nodespec.status(MACHINE)
     assert (node.kubelet["maxPods"], status.digest, status.trying) == (50, GOOD.digest, False)
     assert "cut short" in status.history.taken_back
 
@@ -136,7 +136,7 @@ def test_a_trial_that_is_cut_short_is_taken_back(node, then):
 def test_no_trial_begins_during_a_hop(node):
     files.save(paths.JOURNAL, Journal(stage=Stage.ARMED, attempt="a", release=NEW, slot=Slot.B, from_release=NEW))
     with pytest.raises(Failure, match="once it has arrived"):
-        settings.apply(MACHINE, BETTER)
+        nodespec.apply(MACHINE, BETTER)
     assert node.kubelet["maxPods"] == 50
 
 
@@ -148,21 +148,21 @@ def test_no_trial_begins_during_a_hop(node):
         (lambda _: shutil.rmtree(rendering.FOLDER), "50-monok8s.conf was removed"),
         (lambda _: (rendering.DROP_INS / "99.conf").touch(), "99.conf was added"),
         (lambda _: (rendering.RESOLV_CONF.unlink(), rendering.RESOLV_CONF.mkdir()), "resolv.conf was changed"),
-        (lambda _: settings.STORED.write_text("{"), "settings.json was changed"),
+        (lambda _: nodespec.STORED.write_text("{"), "settings.json was changed"),
     ],
 )
 def test_drift_is_reported_and_put_right_once_no_hold_exists(node, edit, words):
     files.write(paths.HOLD, "")
     edit(node)
-    settings.tend(MACHINE)
-    (drift,) = settings.status(MACHINE).drift
+    nodespec.tend(MACHINE)
+    (drift,) = nodespec.status(MACHINE).drift
     assert drift.endswith(words)
     paths.HOLD.unlink()
-    settings.tend(MACHINE)
-    status = settings.status(MACHINE)
+    nodespec.tend(MACHINE)
+    status = nodespec.status(MACHINE)
     assert (status.drift, [repair.what for repair in status.history.repairs]) == ((), [drift])
     node.boot()
-    assert (node.kubelet["maxPods"], settings.status(MACHINE).history) == (50, status.history)
+    assert (node.kubelet["maxPods"], nodespec.status(MACHINE).history) == (50, status.history)
 
 
 def test_a_boot_goes_on_without_a_provider_that_is_gone_and_takes_it_up_again(node):
@@ -170,18 +170,18 @@ def test_a_boot_goes_on_without_a_provider_that_is_gone_and_takes_it_up_again(no
     provider = CredentialProvider(name="login", match_images=("example.com",))
     wanted = Settings(credential_providers=(provider,), credential_provider_dir=str(program.parent))
     with pytest.raises(Failure, match="is no program on the node"):
-        settings.apply(MACHINE, wanted)
+        nodespec.apply(MACHINE, wanted)
     files.write(program, "", 0o755)
-    settings.apply(MACHINE, wanted)
+    nodespec.apply(MACHINE, wanted)
     program.unlink()
     node.boot()
-    assert not settings.running().in_force.credential_providers
-    assert "is no program" in settings.status(MACHINE).fault
+    assert not nodespec.running().in_force.credential_providers
+    assert "is no program" in nodespec.status(MACHINE).fault
     with pytest.raises(Failure, match="is no program"):
-        settings.preflight(MACHINE)
+        nodespec.preflight(MACHINE)
     files.write(program, "", 0o755)
-    settings.tend(MACHINE, retry=True)
-    assert (rendering.PROVIDER_CONFIG.stat().st_mode & 0o777, settings.status(MACHINE).fault) == (0o600, "")
+    nodespec.tend(MACHINE, retry=True)
+    assert (rendering.PROVIDER_CONFIG.stat().st_mode & 0o777, nodespec.status(MACHINE).fault) == (0o600, "")
 
 
 @pytest.mark.parametrize(
@@ -189,12 +189,12 @@ def test_a_boot_goes_on_without_a_provider_that_is_gone_and_takes_it_up_again(no
     [('{"format": 2}', "has format 2"), ('{"settings": {"localDNS": {"resolvConf": "/absent"}}}', "is no file")],
 )
 def test_stored_settings_that_cannot_be_had_fail_no_boot_and_are_kept(node, stored, words):
-    settings.STORED.write_text(stored)
+    nodespec.STORED.write_text(stored)
     node.boot()
-    settings.tend(MACHINE)
-    assert words in settings.status(MACHINE).fault
+    nodespec.tend(MACHINE)
+    assert words in nodespec.status(MACHINE).fault
     assert ("clusterDNS" in node.kubelet, rendering.RESOLV_CONF.read_text()) == (False, "nameserver 10.0.0.10\n")
-    assert settings.STORED.read_text() == stored
+    assert nodespec.STORED.read_text() == stored
 
 
 def test_coredns_is_taken_from_its_image_and_must_have_the_version_and_the_plugins(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.cluster import kubelet_recovery, leave, network
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import console, localdns, settings
+from monok8s.config import console, localdns, nodespec
 from monok8s.config.rules.settings import History, Order, Settings
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
@@ -91,9 +91,9 @@ class Node:
         self.root, self.keys, self.commands = root, keys, []
         move_paths(monkeypatch, root)
         for module, name in (
-            (settings, "STORED"),
-            (settings, "HISTORY"),
-            (settings, "RUNNING"),
+            (nodespec, "STORED"),
+            (nodespec, "HISTORY"),
+            (nodespec, "RUNNING"),
             (localdns, "PROGRAMS"),
         ):
             monkeypatch.setattr(module, name, self.at(getattr(module, name)))
@@ -105,7 +105,7 @@ class Node:
         monkeypatch.setattr(periodic, "begin", lambda: None)
         monkeypatch.setattr(console, "set_password", lambda _: None)
         monkeypatch.setattr(supervisor.boards, "begin", lambda _: None)
-        monkeypatch.setattr(settings, "watch", end)
+        monkeypatch.setattr(nodespec, "watch", end)
         monkeypatch.setattr(supervisor, "time", SimpleNamespace(sleep=end, monotonic=lambda: 0))
         for name in bootstrap.STEPS.keys() - {"address", "recover", "migrations"}:
             monkeypatch.setitem(bootstrap.STEPS, name, lambda _: None)
@@ -147,8 +147,8 @@ class Node:
             paths.MIGRATIONS_DONE: migrations.Done(migrations=("1.34/a",)),
             paths.DEPOT / names.CATALOG: Catalog(),
             paths.BACKUP_SCHEDULE: Schedule(),
-            settings.STORED: Order(settings=Settings(kubelet={"maxPods": 50})),
-            settings.HISTORY: History(),
+            nodespec.STORED: Order(settings=Settings(kubelet={"maxPods": 50})),
+            nodespec.HISTORY: History(),
             paths.ROUTES: Routes(via={"10.244.1.0/24": "192.0.2.11"}),
             paths.CONTROL_PLANES: kubelet_recovery.ControlPlanes(addresses=("192.0.2.10",)),
         }.items():
@@ -209,7 +209,7 @@ def paths_in_the_source():
 def test_every_path_on_data_that_the_source_names_is_listed():
     checked, unchecked = [file.path for file in datafiles.checked()], datafiles.unchecked()
     named = {path for path in paths_in_the_source() if any(map(path.is_relative_to, ON_DATA))}
-    assert {paths.JOURNAL, settings.STORED, paths.STATE / "data-repairs"} <= named
+    assert {paths.JOURNAL, nodespec.STORED, paths.STATE / "data-repairs"} <= named
     unlisted = [
         str(path)
         for path in named
@@ -388,11 +388,11 @@ def test_where_all_is_well_nothing_is_written(node):
 
 
 def test_a_reset_leaves_no_copy_of_what_it_removes(node):
-    spoil(settings.STORED, "truncate")
+    spoil(nodespec.STORED, "truncate")
     node.boot()
-    settings.STORED.unlink()
+    nodespec.STORED.unlink()
     repair.forget()
-    assert not [file for file in node.at("/data").rglob("*") if file.name == settings.STORED.name]
+    assert not [file for file in node.at("/data").rglob("*") if file.name == nodespec.STORED.name]
 
 
 def test_a_later_releases_key_is_refused_only_in_a_file_that_a_person_hands_in(node):

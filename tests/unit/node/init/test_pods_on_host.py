@@ -13,7 +13,7 @@ import pytest
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
-from monok8s.config import poddns, settings
+from monok8s.config import nodespec, poddns
 from monok8s.config.rules.settings import Settings
 from monok8s.init import shutdown
 from monok8s.kube import kubectl
@@ -56,7 +56,7 @@ class Node:
         self.root, self.processes, self.infos, self.pods, self.api_is_up = root, {}, {}, {}, True
         move_paths(monkeypatch, root)
         files.write(root / "notes", "")
-        monkeypatch.setattr(settings, "RUNNING", paths.RUN / "settings.json")
+        monkeypatch.setattr(nodespec, "RUNNING", paths.RUN / "settings.json")
         monkeypatch.setattr(shutdown, "own_release", lambda: MACHINE.release)
         monkeypatch.setattr(shutdown, "own_config", lambda: MACHINE.config)
         monkeypatch.setattr(services, "is_started", lambda _: True)
@@ -173,7 +173,7 @@ def test_a_hook_may_be_a_request(node):
 
 def test_shutdown_grace_period_ends_a_pod_that_would_take_longer(node, monkeypatch, caplog):
     monkeypatch.setattr(shutdown, "_LEAST_SECONDS", 0.1)
-    files.save(settings.RUNNING, settings.Running(in_force=Settings(kubelet={"shutdownGracePeriod": "300ms"})))
+    files.save(nodespec.RUNNING, nodespec.Running(in_force=Settings(kubelet={"shutdownGracePeriod": "300ms"})))
     node.add("stubborn", needs=50, hook={"sleep": {"seconds": 50}})
     shutdown.stop_pods()
     assert node.processes["stubborn"].wait() == -signal.SIGKILL

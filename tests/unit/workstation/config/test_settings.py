@@ -6,8 +6,8 @@ from monok8s.config.rules import featuregates, kubeletfields, localdns, settings
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.model import minors
 from monok8s_pulumi.config import parse_config
-from monok8s_pulumi.config.settings import SECRETS, read_secrets
-from monok8s_pulumi.resources.settings import settings_of
+from monok8s_pulumi.config.nodesettings import SECRETS, read_secrets
+from monok8s_pulumi.resources.nodesettings import settings_of
 from monok8s_pulumi.workstation import sources
 from unit.workstation.config.test_parse import raw, refusal
 

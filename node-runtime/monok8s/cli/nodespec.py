@@ -9,7 +9,7 @@ import yaml
 
 from monok8s.base import documents
 from monok8s.cli import shell
-from monok8s.config import localdns, settings
+from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import Order, Settings, parse
 from monok8s.system.machine import Machine
 
@@ -18,7 +18,7 @@ def _try(machine: Machine, wanted: Settings, stamp: int | None = None) -> None:
     # A trial goes on to its end when whoever asked for it has gone.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    settings.apply(machine, wanted, stamp)
+    nodespec.apply(machine, wanted, stamp)
 
 
 def _apply(arguments: argparse.Namespace) -> None:
@@ -34,7 +34,7 @@ def _put(_: argparse.Namespace) -> None:
 
 
 def _show(_: argparse.Namespace) -> None:
-    print(yaml.safe_dump(settings.status(Machine.this()).given, allow_unicode=True), end="")
+    print(yaml.safe_dump(nodespec.status(Machine.this()).given, allow_unicode=True), end="")
 
 
 def add_tasks(command: argparse.ArgumentParser) -> None:

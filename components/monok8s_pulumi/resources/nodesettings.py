@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from monok8s.base.errors import Failure
 from monok8s.config.rules.settings import Order, Settings, SettingsStatus, changes, merged
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
-from monok8s_pulumi.config.settings import read_secrets
+from monok8s_pulumi.config.nodesettings import read_secrets
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.joins import Joins
