@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tools import testtools
+from tools.testing import testtools
 
 LAB = Path(__file__).parent / "e2e"
 # A lab test may have to build a kernel first. The limit of the others is in pyproject.toml.
@@ -32,7 +32,9 @@ def _fail_if_missing_in_ci(report):
         reason = report.longrepr[2].removeprefix("Skipped: ")
         if reason.startswith("needs "):
             report.outcome = "failed"
-            report.longrepr = f"This test {reason}, and in CI that is a failure. tools/testtools.py fetches programs."
+            report.longrepr = (
+                f"This test {reason}, and in CI that is a failure. tools/testing/testtools.py fetches programs."
+            )
     return report
 
 

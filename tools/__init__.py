@@ -1,1 +1,1 @@
-"""Set-up of the workstation, behind the Makefile and `activate`. The product never imports it."""
+"""Workstation set-up, behind the Makefile and `activate`. The product never imports it."""

@@ -9,25 +9,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 
-from tools import (
-    buildhost,
-    clients,
-    emulation,
-    engine,
-    environment,
-    files,
-    lint,
-    offline,
-    places,
-    plugins,
-    process,
-    servers,
-    stacks,
-    state,
-    suites,
-    testtools,
-)
+from tools import environment, files, places, process
 from tools.console import SetupError, exit_with, say
+from tools.docker import buildhost, emulation, engine
+from tools.programs import clients
+from tools.pulumi import backend, plugins, stacks
+from tools.testing import lint, servers, suites, testtools
 
 Step = Callable[[], None]
 
@@ -43,24 +30,27 @@ NEEDS: dict[str, list[Step]] = {
 
 
 def needs_of(stack: str) -> list[Step]:
-    if not (found := offline.of(stack)):
+    """A stack that names a `bundle` runs with no network, and needs Docker only for a lab."""
+    config = stacks.unchecked_config(stack)
+    if not config.get("bundle"):
         return EVERYTHING
+    has_lab = isinstance(devices := config.get("devices"), dict) and any(map(stacks.is_emulated, devices.values()))
     keep_plugins = partial(plugins.ensure, ["kubernetes", "command", "docker"], keep=True)
-    return [keep_plugins, clients.ensure_ssh, clients.ensure_kubectl, *([engine.ensure] if found.has_lab else [])]
+    return [keep_plugins, clients.ensure_ssh, clients.ensure_kubectl, *([engine.ensure] if has_lab else [])]
 
 
 def set_up(steps: Sequence[Step] = (), *, pulumi: bool = True) -> None:
-    """The CLI and the state, then `steps` side by side, so that downloads overlap the Go build."""
+    """Installs Pulumi and its backend, then runs `steps` in parallel, so that downloads overlap the Go build."""
     if pulumi:
         clients.ensure_pulumi()
-        state.ensure()
+        backend.ensure()
     failures = 0
     with ThreadPoolExecutor(len(steps) or 1) as pool:
         for step in as_completed([pool.submit(step) for step in steps]):
             try:
                 step.result()
             except SetupError as error:
-                # At once, so that it can be put right while the build goes on.
+                # Reported at once, so that the user can fix it while the build continues.
                 say(f"error: {error}")
                 failures += 1
     if failures:
@@ -127,13 +117,13 @@ def down(name: str) -> int:
     known = stacks.existing()
     stack = stacks.find(name, known)
     is_up = bool(stack and stack.resources)
-    in_use = [each.name for each in stacks.namesakes(name, known) if each.resources]
+    in_use = [each.name for each in stacks.same_named(name, known) if each.resources]
     if in_use and not is_up:
         cause = f"The stack {name} has no resources, and the lab of that name belongs to {in_use[0]}."
         raise SetupError(cause, f"To remove it, run: make down STACK={in_use[0]}")
     any_engine = partial(engine.ensure, any_kind=True)
     if stack and is_up:
-        state.drop_orphaned_salt(stacks.file_of(name))
+        backend.drop_orphaned_salt(stacks.file_of(name))
         stacks.require_lab_only(stack)
         set_up([any_engine if step is engine.ensure else step for step in needs_of(name)])
         if failure := foreground("pulumi", "destroy", "--yes", "--skip-preview", "--non-interactive", "--stack", name):
@@ -141,7 +131,7 @@ def down(name: str) -> int:
     else:
         set_up([any_engine])
     if len(in_use) > 1:
-        say(f"The lab is not swept, since these stacks share its name: {', '.join(in_use)}")
+        say(f"The lab is not removed, since these stacks share its name: {', '.join(in_use)}")
         return 0
     return foreground("monok8s", "lab", "remove", "--stack", name)
 
@@ -150,12 +140,12 @@ def _select_stack() -> str:
     set_up()
     known = stacks.existing()
     name = next((stack.name for stack in known if stack.selected), stacks.DEFAULT)
-    # Entering a shell makes nothing in a backend of the user's.
-    if state.is_in_use() or stacks.find(name, known):
+    # Activating creates no stack in the user's own backend.
+    if backend.is_in_use() or stacks.find(name, known):
         stacks.select(name, known)
     kubeconfig = environment.select_kubeconfig(name)
-    if len(stacks.namesakes(name, known)) > 1:
-        # It may be the other stack's.
+    if len(stacks.same_named(name, known)) > 1:
+        # It may belong to the other stack of this name.
         kubeconfig.unlink(missing_ok=True)
     if not kubeconfig.exists():
         process.ask(["monok8s", "kubeconfig"])
@@ -171,14 +161,14 @@ def activate(shell_environment: dict[str, str]) -> int:
         else:
             _select_stack()
     except SetupError as error:
-        # The tools are what it takes to put that right.
+        # Activate anyway: the user needs the tools to fix this.
         say(f"warning: no stack is selected. {error}")
     print(environment.as_shell(shell_environment))
     return 0
 
 
 def _link_virtualenv() -> None:
-    """It is what Pulumi.yaml names, and no clone of the project has it."""
+    """Links .venv to this virtualenv. Pulumi.yaml names .venv, and a fresh clone of the project has none."""
     link = places.project() / ".venv"
     if sys.prefix != sys.base_prefix and not link.exists():
         files.link(link, places.virtualenv())
@@ -186,10 +176,10 @@ def _link_virtualenv() -> None:
 
 def project_main() -> int:
     """`monok8s-setup`. A project of `monok8s new` has no make, so its `activate` is the whole set-up."""
-    text = "Sets up the project in this folder, and prints the variables that select it. `. ./activate` runs this."
+    text = "Sets up the project in this directory, and prints the variables that select it. `. ./activate` runs this."
     argparse.ArgumentParser(prog="monok8s-setup", description=text).parse_args()
     if not (places.project() / "Pulumi.yaml").exists():
-        raise SetupError(f"{places.project()} has no Pulumi.yaml.", "Go to a project's folder, or run: monok8s new")
+        raise SetupError(f"{places.project()} has no Pulumi.yaml.", "Go to a project's directory, or run: monok8s new")
     shell_environment = dict(os.environ)
     environment.enter()
     _link_virtualenv()
@@ -197,7 +187,7 @@ def project_main() -> int:
         set_up(needs_of(name := _select_stack()))
         environment.select_kubeconfig(name)
     except (SetupError, SystemExit) as error:
-        # The tools are what it takes to put that right. A step that failed has said why.
+        # Activate anyway: the user needs the tools to fix this. A failed step has already printed its error.
         cause = f" {error}" if isinstance(error, SetupError) else ""
         say(f"warning: the set-up is not finished; correct that, and run `. ./activate` again.{cause}")
     print(environment.as_shell(shell_environment))

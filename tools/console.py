@@ -1,4 +1,4 @@
-"""What the set-up says. It all goes to stderr, because `activate` evaluates stdout."""
+"""The set-up's messages and errors. They all go to stderr, because `activate` evaluates stdout."""
 
 import sys
 from collections.abc import Callable
@@ -11,7 +11,7 @@ class SetupError(Exception):
 
 
 def say(message: str) -> None:
-    # One write, so that steps running side by side do not mix their lines.
+    # One write, so that parallel steps do not mix their lines.
     sys.stderr.write(f"{message}\n")
 
 
@@ -23,5 +23,5 @@ def exit_with(main: Callable[[], int | None]) -> NoReturn:
     except OSError as error:
         sys.exit(f"error: {error}\nCheck its permissions and free space, or move MONOK8S_CACHE or MONOK8S_STATE.")
     except KeyboardInterrupt:
-        say("Interrupted. Run it again to carry on.")
+        say("Interrupted. Run it again to continue.")
         sys.exit(130)

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import cache
-from tools import dockercontext, engine, login, places, plugins, state
+from tools import places
 from tools.console import SetupError
+from tools.docker import context, engine
+from tools.pulumi import backend, plugins
 
-# What we set last time, so that activating again does not take it for the user's choice.
+# The variables that we set, so that the next activation does not mistake them for the user's.
 RECORD = "MONOK8S_ACTIVATED"
 # A file of keys that takes the place of a stack.
 KEYS = "MONOK8S_KEYS"
@@ -35,7 +37,7 @@ def _deactivate() -> None:
     recorded = _recorded()
     os.environ.pop(RECORD, None)
     added = recorded.pop("PATH", "").split(os.pathsep)
-    os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in added)
+    os.environ["PATH"] = os.pathsep.join(directory for directory in os.get_exec_path() if directory not in added)
     for name, value in recorded.items():
         if os.environ.get(name) == value:
             del os.environ[name]
@@ -54,17 +56,17 @@ def enter() -> None:
         _set("PULUMI_HOME", str(places.checkout_cache() / "pulumi"))
         # A login is the user's, and must outlive the cache.
         _set_default("PULUMI_CREDENTIALS_PATH", Path.home() / ".pulumi")
-    if not os.environ.get("PULUMI_BACKEND_URL") and not login.is_elsewhere():
-        _set("PULUMI_BACKEND_URL", state.url())
-    if state.is_in_use() and "PULUMI_CONFIG_PASSPHRASE" not in os.environ:
-        _set_default("PULUMI_CONFIG_PASSPHRASE_FILE", state.passphrase_file())
+    if not os.environ.get("PULUMI_BACKEND_URL") and not backend.is_users_own():
+        _set("PULUMI_BACKEND_URL", backend.url())
+    if backend.is_in_use() and "PULUMI_CONFIG_PASSPHRASE" not in os.environ:
+        _set_default("PULUMI_CONFIG_PASSPHRASE_FILE", backend.passphrase_file())
     if engine.OwnEngine.named().is_preferred():
         _set_default("DOCKER_HOST", engine.OwnEngine.named().host)
     if not os.environ.get("DOCKER_HOST"):
-        for name, value in dockercontext.variables().items():
+        for name, value in context.variables().items():
             _set(name, value)
     if plugins.downloads_failed():
-        # Or every run would wait for the download of a plugin that it does not use.
+        # Otherwise every run would wait for the download of a plugin that it does not use.
         _set_default("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
 
 
@@ -88,7 +90,7 @@ def select_keys() -> None:
 
 
 def as_shell(before: Mapping[str, str]) -> str:
-    """The commands that take a shell from `before` to this process's environment."""
+    """Returns the shell commands that turn the environment `before` into this process's."""
     removed = [f"unset {name}" for name in before if name not in os.environ]
     changed = [f"export {name}={shlex.quote(value)}" for name, value in os.environ.items() if before.get(name) != value]
     return "\n".join(removed + changed)

@@ -1,4 +1,4 @@
-"""File changes that an interruption cannot leave half done."""
+"""Atomic file changes and locks. They run before the virtualenv exists, so monok8s.base is not available."""
 
 import fcntl
 import os
@@ -44,16 +44,16 @@ def link(path: Path, target: Path) -> None:
 
 
 def write_launcher(path: Path, python: Path, module: str, *arguments: str) -> None:
-    """A program that calls `module.main()` from any folder, and leaves no PYTHONPATH to its children."""
+    """Writes a script that calls `module.main()` from any directory, and passes no PYTHONPATH to its children."""
     code = f"import sys; sys.path.insert(0, {str(places.ROOT)!r}); from {module} import main; main()"
     write(path, f'#!/bin/sh\nexec {shlex.join([str(python), "-I", "-c", code, *arguments])} "$@"\n', 0o755)
 
 
 @contextmanager
-def locked(folder: Path, name: str) -> Iterator[None]:
+def locked(directory: Path, name: str) -> Iterator[None]:
     """Keeps other set-ups out of one step. The kernel frees the lock however its holder ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / f".{name}.lock").open("w") as file:
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / f".{name}.lock").open("w") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

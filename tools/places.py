@@ -1,4 +1,4 @@
-"""Where the set-up keeps things."""
+"""The directories that the set-up uses."""
 
 import hashlib
 import os
@@ -11,27 +11,27 @@ IS_INSTALLED = ROOT.parent.name == "monok8s_pulumi"
 
 
 def project() -> Path:
-    """The folder of Pulumi.yaml. make and each `activate` start the set-up there."""
+    """The directory of Pulumi.yaml. make and each `activate` start the set-up there."""
     return Path.cwd()
 
 
-def _folder(variable: str, xdg_variable: str, xdg_default: str) -> Path:
+def _directory(variable: str, xdg_variable: str, xdg_default: str) -> Path:
     base = Path(os.environ.get(xdg_variable) or Path.home() / xdg_default)
     return Path(os.environ.get(variable) or base / "monok8s").absolute()
 
 
 def cache() -> Path:
-    """All that can be fetched or built again."""
-    return _folder("MONOK8S_CACHE", "XDG_CACHE_HOME", ".cache")
+    """The directory for everything that can be fetched or built again."""
+    return _directory("MONOK8S_CACHE", "XDG_CACHE_HOME", ".cache")
 
 
 def state() -> Path:
-    """The stacks and their passphrase, which cannot be made again."""
-    return _folder("MONOK8S_STATE", "XDG_DATA_HOME", ".local/share")
+    """The directory of the stacks and their passphrase, which cannot be recreated."""
+    return _directory("MONOK8S_STATE", "XDG_DATA_HOME", ".local/share")
 
 
 def checkout_cache() -> Path:
-    """What points back into this checkout, and so cannot be shared with another."""
+    """The part of the cache that refers to this checkout, and so cannot be shared with another."""
     return cache() / "checkouts" / f"{ROOT.name}-{fingerprint(str(ROOT))}"
 
 

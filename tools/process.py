@@ -1,5 +1,6 @@
-"""Running and finding other programs."""
+"""Runs and finds other programs, with the standard library only."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tools import places
 from tools.console import SetupError, say
@@ -14,7 +16,7 @@ from tools.console import SetupError, say
 Command = Sequence[str | Path]
 PROGRESS_SECONDS = 20.0
 RETRY_PAUSES = (2, 10, 30)
-# How pip, uv, rattler, apt, Go and Pulumi word it.
+# How pip, uv, rattler, apt, Go and Pulumi report a temporary network error.
 _TRANSIENT = re.compile(
     r"too many requests|bad gateway|service unavailable|gateway time-?out|\b(429|50[234]) (http )?error"
     r"|error:? (429|50[234])\b|connection ?(reset|aborted|closed|broken)|unexpected (eof|end of file)|: eof$"
@@ -24,7 +26,7 @@ _TRANSIENT = re.compile(
 
 
 def _attempt(doing: str, command: Command, env: Mapping[str, str], cwd: Path) -> str | None:
-    """The end of its output, if it fails."""
+    """Runs the command once. Returns the end of its output if it fails."""
     started = time.monotonic()
     with tempfile.NamedTemporaryFile() as log:
         child = subprocess.Popen(
@@ -38,14 +40,10 @@ def _attempt(doing: str, command: Command, env: Mapping[str, str], cwd: Path) ->
                 say(f"{doing}: {time.monotonic() - started:.0f} s  {latest}".rstrip())
 
 
-def is_transient(output: str) -> bool:
-    return bool(_TRANSIENT.search(output))
-
-
 def with_retries(doing: str, attempt: Callable[[], str | None]) -> str | None:
-    """`attempt` returns its output if it fails. It runs again while that tells of a busy server or a cut connection."""
+    """Retries `attempt` after temporary network errors. It returns its output on failure, and None on success."""
     for pause in RETRY_PAUSES:
-        if (output := attempt()) is None or not is_transient(output):
+        if (output := attempt()) is None or not _TRANSIENT.search(output):
             return output
         say(f"{doing}: the server is busy, or the connection was cut. Trying again in {pause} s")
         time.sleep(pause)
@@ -55,7 +53,7 @@ def with_retries(doing: str, attempt: Callable[[], str | None]) -> str | None:
 def run(
     doing: str, command: Command, fix: str, *, env: Mapping[str, str] | None = None, cwd: Path = places.ROOT
 ) -> None:
-    """Runs a slow step that may be repeated, with a sign of life now and then. Its output is shown only if it fails."""
+    """Runs a slow step that is safe to retry, and prints progress. Its output is shown only if it fails."""
     say(doing)
     if (output := with_retries(doing, lambda: _attempt(doing, command, env or {}, cwd))) is not None:
         raise SetupError(f"{doing} failed:\n{output}", fix)
@@ -66,7 +64,7 @@ def last_lines(log: Path, count: int) -> str:
 
 
 def ask(command: Command, *, env: Mapping[str, str] | None = None, timeout: float = 30) -> str | None:
-    """The output of a quick question, or None if the program is missing, fails or hangs."""
+    """Runs a quick command and returns its output, or None if the program is missing, fails or hangs."""
     try:
         return subprocess.check_output(
             command,
@@ -80,8 +78,29 @@ def ask(command: Command, *, env: Mapping[str, str] | None = None, timeout: floa
         return None
 
 
+def ask_json(command: Command) -> dict[str, Any]:
+    """The JSON object that a quick command prints. Empty if it prints anything else."""
+    try:
+        found = json.loads(ask(command) or "")
+    except ValueError:
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
 def users_programs(name: str) -> list[Path]:
-    """Each `name` on the PATH, except those that a set-up put there."""
-    folders = (Path(folder).absolute() for folder in os.get_exec_path())
-    found = (folder / name for folder in folders if not folder.is_relative_to(places.cache()))
+    """Finds every `name` on the PATH, except those that a set-up put there."""
+    directories = (Path(directory).absolute() for directory in os.get_exec_path())
+    found = (directory / name for directory in directories if not directory.is_relative_to(places.cache()))
     return [path for path in found if path.is_file() and os.access(path, os.X_OK)]
+
+
+def is_running(pid: int, program: str) -> bool:
+    """Whether `program` runs with this id. False for a zombie, and for another program that reused the id."""
+    try:
+        os.kill(pid, 0)
+        name, _, fields = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(") ")
+    except (ProcessLookupError, FileNotFoundError):
+        return False
+    except PermissionError:
+        return True
+    return name.startswith(program) and not fields.startswith("Z")

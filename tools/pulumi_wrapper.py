@@ -1,4 +1,4 @@
-"""The `pulumi` on the PATH: frees the locks that a killed run left in our state, then becomes the real CLI."""
+"""The `pulumi` on the PATH: removes the locks that a killed run left in our backend, then executes the real CLI."""
 
 import json
 import os
@@ -6,13 +6,13 @@ import signal
 import sys
 from pathlib import Path
 
-from tools import liveness, places
+from tools import places, process
 
 
 def _is_stale(lock: Path) -> bool:
     try:
         holder = json.loads(lock.read_text())
-        return holder["hostname"] == os.uname().nodename and not liveness.is_running(holder["pid"], "pulumi")
+        return holder["hostname"] == os.uname().nodename and not process.is_running(holder["pid"], "pulumi")
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

@@ -1,4 +1,4 @@
-"""The first step, and the only one that has just the standard library: uv, then the checkout's virtualenv."""
+"""Installs uv and creates the checkout's virtualenv. This and its imports may use only the standard library."""
 
 import importlib.util
 import platform

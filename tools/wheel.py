@@ -7,7 +7,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDERS = ("image", "initramfs", "kernel", "node-runtime", "tools", "vpp")
+DIRECTORIES = ("image", "initramfs", "kernel", "node-runtime", "tools", "vpp")
 FILES = (".dockerignore", "__main__.py", "build.env", "configs/cluster.env.default")
 # As in .dockerignore.
 _LITTER = shutil.ignore_patterns("__pycache__", ".*", "*~")
@@ -20,7 +20,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         if version == "editable":
             return
         root, copy = Path(self.root), Path(self._copy.name)
-        for name in FOLDERS:
+        for name in DIRECTORIES:
             shutil.copytree(root / name, copy / name, symlinks=True, ignore=_LITTER)
         if link := next((path for path in copy.rglob("*") if path.is_symlink()), None):
             raise ValueError(f"{link.relative_to(copy)} is a link, which a wheel cannot hold; make it a file")

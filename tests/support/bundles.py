@@ -12,7 +12,7 @@ import pytest
 from monok8s.base import documents
 from monok8s.model import names
 from monok8s.release.rules.manifest import Manifest, SlotImage
-from tools import testtools
+from tools.testing import testtools
 
 PATH = testtools.search_path()
 

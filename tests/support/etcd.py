@@ -9,7 +9,7 @@ from monok8s.base import files, paths
 from monok8s.base.retry import wait
 from monok8s.etcd import client as etcd
 from support.pki import Pair
-from tools import servers
+from tools.testing import servers
 
 
 class Members:

@@ -12,7 +12,7 @@ from monok8s.base.process import run
 from monok8s.base.retry import wait
 from monok8s.etcd.rules.backups import PKI_FILES
 from support.pki import Pair
-from tools import servers
+from tools.testing import servers
 
 
 def new_pki():

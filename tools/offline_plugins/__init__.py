@@ -1,1 +1,1 @@
-"""Stand-ins for the `command` and `docker` plugins, for machines that cannot download them."""
+"""Replacements for the `command` and `docker` plugins, for machines that cannot download them."""

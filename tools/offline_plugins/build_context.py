@@ -28,10 +28,10 @@ class Rule:
     def covers(self, path: str) -> bool:
         return re.fullmatch("".join(map(_translate, _TOKEN.findall(self.text))) + "(/.*)?", path) is not None
 
-    def may_keep_below(self, folder: str) -> bool:
+    def may_keep_below(self, directory: str) -> bool:
         literal = re.split(r"[*?\[\\]", self.text)[0]
         return self.keeps and (
-            literal.startswith(f"{folder}/") or (literal != self.text and folder.startswith(literal))
+            literal.startswith(f"{directory}/") or (literal != self.text and directory.startswith(literal))
         )
 
 
@@ -42,8 +42,8 @@ def _rules(context: Path, dockerfile: Path) -> list[Rule]:
     return [Rule(posixpath.normpath(line.removeprefix("!").strip()).lstrip("/"), line[0] == "!") for line in lines]
 
 
-def _walk(context: Path, folder: Path, rules: list[Rule]) -> Iterator[str]:
-    for path in sorted(folder.iterdir()):
+def _walk(context: Path, directory: Path, rules: list[Rule]) -> Iterator[str]:
+    for path in sorted(directory.iterdir()):
         name = path.relative_to(context).as_posix()
         kept = next((rule.keeps for rule in reversed(rules) if rule.covers(name)), True)
         if path.is_dir() and not path.is_symlink():
@@ -64,7 +64,7 @@ def _entry(name: str, mode: str, content: bytes) -> bytes:
 def _file_entry(name: str, path: Path) -> bytes:
     mode = path.lstat().st_mode
     if stat.S_ISLNK(mode):
-        # Like the original, this fails on a link that dangles on the workstation.
+        # Like Pulumi's own plugin, this fails on a link that dangles on the workstation.
         target = path.resolve(strict=True)
         absolute = path.is_absolute() or path.readlink().is_absolute()
         return _entry(name, "Lrwxrwxrwx", os.fsencode(target if absolute else os.path.relpath(target)))

@@ -32,7 +32,7 @@ def _read(pipe: IO[bytes], on_line: OnLine) -> None:
 def run(
     command: Sequence[str], *, env: Mapping[str, str], stdin: str = "", on_stdout: OnLine, on_stderr: OnLine
 ) -> int:
-    """Hands over each line as it comes, with its newline. Returns the exit status, or minus the fatal signal."""
+    """Runs a command, and passes on each line with its newline. Returns the exit status, or minus the signal."""
     with _starting:
         if _cancelled.is_set():
             raise ProviderError("the run was cancelled")
@@ -72,7 +72,7 @@ def cancel() -> None:
     with _starting:
         _cancelled.set()
     killed: set[int] = set()
-    # Until none is new, since one may fork between the listing and its end.
+    # Repeat until none is new, since a process may fork between the listing and the kill.
     while members := _others_in_group() - killed:
         for pid in members:
             with contextlib.suppress(OSError):
@@ -86,7 +86,7 @@ def lead_group() -> None:
 
 
 def end_with(parent: int) -> None:
-    """Blocks while the engine lives. One that was killed cannot cancel, so the group then ends itself."""
+    """Waits for the engine to exit, then kills the process group, since a killed engine cannot cancel."""
     with contextlib.suppress(KeyboardInterrupt):
         while os.getppid() == parent:
             time.sleep(0.2)

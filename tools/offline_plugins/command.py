@@ -62,7 +62,7 @@ class Command:
         return name + secrets.token_hex(4)
 
     def preview(self, inputs: Properties) -> Properties:
-        # As Pulumi's own does, it calls a secret that is not known yet empty.
+        # Like Pulumi's own plugin, report a secret that is not yet known as empty.
         empty = {name: values.secret("") for name, value in inputs.items() if value == values.secret(values.UNKNOWN)}
         return inputs | empty | dict.fromkeys(STREAMS, values.UNKNOWN)
 

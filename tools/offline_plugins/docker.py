@@ -66,7 +66,7 @@ class Image:
         _docker("version", failure="failed to connect to any docker daemon (`make setup` starts one)")
 
     def check(self, inputs: Properties) -> Properties:
-        # The original drops secret marks here too.
+        # Pulumi's own plugin drops secret marks here too.
         plain: Properties = {"buildOnPreview": False, **values.reveal(inputs)}
         values.require_supported(plain, INPUTS)
         if plain.get("skipPush") is not True:
@@ -107,12 +107,12 @@ class Image:
             "dockerfile": os.path.relpath(build["dockerfile"], build["context"]),
             "platform": build["platform"],
             "registryServer": "",
-            # The original compares new inputs with these.
+            # Pulumi's own plugin compares new inputs with these.
             "__inputs": values.secret(inputs),
         }
 
     def delete(self, state: Properties, log: Log) -> None:
-        """The original leaves the image in the engine."""
+        """Does nothing: Pulumi's own plugin also leaves the image in the engine."""
 
 
 def main() -> None:

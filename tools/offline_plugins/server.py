@@ -20,7 +20,7 @@ from tools.offline_plugins.values import Properties, ProviderError
 
 Log = Callable[[str], None]
 MAX_MESSAGE_BYTES = 400 << 20
-# A thread is only started when all others are busy, so this bounds nothing but a runaway.
+# A thread is started only when all others are busy, so this limit only stops a runaway.
 MAX_THREADS = 1024
 
 
@@ -56,7 +56,7 @@ class Provider:
 
     def _log_for(self, urn: str) -> Log:
         def log(line: str) -> None:
-            # Whatever becomes of the display, the command's pipe must be drained.
+            # The command's pipe must be drained even if logging fails.
             with contextlib.suppress(grpc.RpcError):
                 self._send_log(engine_pb2.LogRequest(severity=engine_pb2.INFO, message=line, urn=urn, ephemeral=True))
 
@@ -142,7 +142,7 @@ def _handler(method: Callable[[Any], Any], request_type: Any) -> "grpc.RpcMethod
 
 
 def serve(resource: Resource) -> None:
-    """The launcher gives the version as the first argument, and the engine its own address as the last."""
+    """Serves the resource. The first argument is the plugin's version, and the last is the engine's address."""
     parent = os.getppid()
     if len(sys.argv) < 3:
         sys.exit("This is a Pulumi plugin, which only the Pulumi engine runs.")

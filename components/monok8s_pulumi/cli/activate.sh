@@ -2,7 +2,7 @@
 # `. ./activate` sets up what is missing of Pulumi, its plugins, kubectl and Docker, puts them and monok8s on the PATH,
 # and selects the state, the stack and its kubeconfig.
 
-# bash and zsh tell a sourced file its path. A plain sh does not, and must be in this folder.
+# bash and zsh tell a sourced file its path. A plain sh does not, and must be in this directory.
 # shellcheck disable=SC3028
 _monok8s=$(dirname -- "${BASH_SOURCE:-$0}")
 [ -f "$_monok8s/Pulumi.yaml" ] || _monok8s=.

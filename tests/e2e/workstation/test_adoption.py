@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-import tools.servers
+import tools.testing.servers
 from integration.api.client import UPGRADES
 from integration.api.servers import Servers
 from integration.components.engine import changes
 from integration.plugins.harness import Project
-from tools import plugins
+from tools.pulumi import plugins
 
 pytestmark = pytest.mark.full
 
@@ -36,7 +36,7 @@ objects.KubernetesObject("upgrade", manifest, {}, own, made.adopting_provider, [
 
 @pytest.fixture
 def servers(tmp_path_factory):
-    if not tools.servers.are_pinned():
+    if not tools.testing.servers.are_pinned():
         pytest.skip("tools/conda-pins.json has no kube-apiserver and etcd for this processor")
     started = Servers(tmp_path_factory.mktemp("servers"))
     try:

@@ -10,7 +10,7 @@ from support import runbook
 from support.build import packaging
 from support.lab.cluster import boot_ids, eventually_runs
 from support.lab.workstation import Workstation
-from tools import plugins
+from tools.pulumi import plugins
 
 pytestmark = pytest.mark.full
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-import tools.servers
+import tools.testing.servers
 from integration.api import manifests, tokens, waiting
 from integration.api.cluster import Cluster
 from integration.api.servers import Servers
@@ -16,7 +16,7 @@ from monok8s_pulumi.steps import follow
 
 @pytest.fixture(scope="package")
 def servers(tmp_path_factory):
-    if not tools.servers.are_pinned():
+    if not tools.testing.servers.are_pinned():
         pytest.skip(f"tools/conda-pins.json has no kube-apiserver and etcd for {platform.machine()}")
     started = Servers(tmp_path_factory.mktemp("servers"))
     try:

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from integration.api.client import Client
 from integration.api.waiting import until
 from monok8s.model import names
-from tools import servers
+from tools.testing import servers
 
 AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from tools import files, plugins
+from tools import files
+from tools.pulumi import plugins
 
 
 def given_plugin(name):

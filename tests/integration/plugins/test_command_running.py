@@ -3,7 +3,7 @@
 import signal
 
 from integration.plugins.harness import offline_only, wait_for
-from tools import liveness
+from tools import process
 
 
 def until(test):
@@ -28,14 +28,14 @@ def start_sleeper(project, text):
     pid_file = project.folder / "pid"
     wait_for(lambda: pid_file.exists() and pid_file.read_text().endswith("\n"))
     pid = int(pid_file.read_text())
-    wait_for(lambda: liveness.is_running(pid, "sleep"))
+    wait_for(lambda: process.is_running(pid, "sleep"))
     return engine, pid
 
 
 def test_ctrl_c_ends_the_command_and_records_nothing(project):
     engine, pid = start_sleeper(project, "echo $$ > pid; exec sleep 60")
     engine.send_signal(signal.SIGINT)
-    wait_for(lambda: not liveness.is_running(pid, "sleep"), 10)
+    wait_for(lambda: not process.is_running(pid, "sleep"), 10)
     run = project.finish(engine)
     assert not run.ok
     assert "sleeper" not in run.state
@@ -45,7 +45,7 @@ def test_ctrl_c_ends_the_command_and_records_nothing(project):
 def test_ctrl_c_ends_the_children_of_the_command_too(project):
     engine, pid = start_sleeper(project, "sleep 60 & echo $! > pid; wait")
     engine.send_signal(signal.SIGINT)
-    wait_for(lambda: not liveness.is_running(pid, "sleep"), 10)
+    wait_for(lambda: not process.is_running(pid, "sleep"), 10)
     assert not project.finish(engine).ok
 
 
@@ -54,6 +54,6 @@ def test_a_killed_engine_leaves_no_command_and_the_next_run_finishes(project):
     engine, pid = start_sleeper(project, "sleep 60 & echo $! > pid; wait")
     engine.kill()
     engine.wait()
-    wait_for(lambda: not liveness.is_running(pid, "sleep"), 10)
+    wait_for(lambda: not process.is_running(pid, "sleep"), 10)
     assert list(project.folder.glob("backend/.pulumi/locks/**/*.json"))
     assert project.run("up").steps["sleeper"] == ["create"]

@@ -5,7 +5,8 @@ import stat
 
 import pytest
 
-from tools import files, servers
+from tools import files
+from tools.testing import servers
 
 
 def test_it_makes_and_selects_state_stack_and_kubeconfig(checkout):

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 from support.build import mirror
-from tools import emulation, vendors
 from tools.console import SetupError
+from tools.docker import emulation
+from tools.programs import vendors
 
 PROGRAM = b"#!/bin/sh\necho it runs\n"
 HANDLER = "enabled\ninterpreter /usr/bin/qemu\nflags: POF\noffset 0\nmagic 7f454c460201010000000000000000000200b700\n"

@@ -5,8 +5,10 @@ import platform
 
 import pytest
 
-from tools import buildhost, debian, emulation, engine, process
+from tools import process
 from tools.console import SetupError
+from tools.docker import buildhost, emulation, engine
+from tools.programs import debian
 
 HANDLER = "enabled\nflags: F\nmagic 7f454c460201010000000000000000000200b700\n"
 POLICY = "qemu-user-static:\n  Installed: (none)\n  Candidate: {}\n  Version table:"

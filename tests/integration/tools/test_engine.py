@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from tools import engine, files, places
+from tools import files, places
 from tools.console import SetupError
+from tools.docker import engine
 
 
 @pytest.fixture

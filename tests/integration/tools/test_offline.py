@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tools import plugins
+from tools.pulumi import plugins
 
 STACK = "config:\r\n  monok8s:bundle: a-file\r\n  monok8s:devices:\r\n    cp1: {{role: control-plane, board: {}}}\r\n"
 

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from tools import files, plugins, process
+from tools import files, process
 from tools.console import SetupError
+from tools.pulumi import plugins
 
 UNREACHABLE = 'echo tried >> "$0.calls"; echo "warning: no such host. Will retry in 80ms"; exec sleep 60'
 REACHABLE = 'd="$PULUMI_HOME/plugins/resource-$5-v$6"; mkdir -p "$d"; echo original > "$d/pulumi-resource-$5"'

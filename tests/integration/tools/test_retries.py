@@ -61,7 +61,7 @@ def by_rattler(server, folder):
     server.body = conda_package()
     pins = {"linux-64/probe-1-0.tar.bz2": hashlib.sha256(server.body).hexdigest()}
     redirect = f"import rattler, runpy; real = rattler.Channel; rattler.Channel = lambda _: real('{server.url}/c')"
-    code = f"{redirect}; runpy.run_module('tools.conda', run_name='__main__')"
+    code = f"{redirect}; runpy.run_module('tools.programs.conda', run_name='__main__')"
     command = [sys.executable, "-c", code, folder / "prefix", json.dumps(pins)]
     process.run("Fetching", command, "Fix", env={"MONOK8S_CACHE": str(folder), "no_proxy": "*"}, cwd=places.ROOT)
 

@@ -2,7 +2,9 @@ import json
 import platform
 
 from tools import __main__ as commands
-from tools import conda, places, servers
+from tools import places
+from tools.programs import conda
+from tools.testing import servers
 
 
 def test_the_api_server_under_test_is_one_that_nodes_run():

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from tools import places, stacks
+from tools import places
+from tools.pulumi import stacks
 
 READ_SECRET = ". ./activate; pulumi up --yes --skip-preview >&2; pulumi stack output key --show-secrets"
 

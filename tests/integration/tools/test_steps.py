@@ -9,8 +9,9 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-from tools import files, lint, places, process, virtualenv
+from tools import files, places, process, virtualenv
 from tools.console import SetupError
+from tools.testing import lint
 
 
 def test_a_slow_step_shows_progress_and_a_failed_one_its_output_and_the_fix(monkeypatch, capsys):

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from tools import files, places, suites
+from tools import files, places
+from tools.testing import suites
 
 PROBE = """
 import os, pytest

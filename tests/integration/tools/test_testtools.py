@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from tools import __main__ as commands
-from tools import debian, files, places, testtools
+from tools import files, places
+from tools.programs import debian
+from tools.testing import testtools
 
 PROBE = """
 import pytest

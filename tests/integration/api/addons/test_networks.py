@@ -21,7 +21,7 @@ from monok8s.system.machine import Machine
 from monok8s_pulumi.steps import membership
 from monok8s_pulumi.workstation import boards
 from support.releases import VPP_BOARD, with_images
-from tools import conda
+from tools.programs import conda
 
 SYSTEM = "/apis/apps/v1/namespaces/kube-system"
 # Stands in for the one that Cilium's operator makes.

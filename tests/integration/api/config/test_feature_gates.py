@@ -7,7 +7,7 @@ import pytest
 
 from monok8s.config.rules import featuregates
 from monok8s.model.versions import Version
-from tools import servers
+from tools.testing import servers
 
 pytestmark = pytest.mark.skipif(not servers.are_pinned(), reason="no kubelet is pinned for this processor")
 

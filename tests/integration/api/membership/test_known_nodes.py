@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-import tools.servers
+import tools.testing.servers
 from integration.api import manifests, waiting
 from integration.api.servers import Servers
 from monok8s.base import files, paths
@@ -30,7 +30,7 @@ class LikeKubeadm(Servers):
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
-    if not tools.servers.are_pinned():
+    if not tools.testing.servers.are_pinned():
         pytest.skip("no kube-apiserver and etcd are pinned for this processor")
     servers = LikeKubeadm(tmp_path)
     try:

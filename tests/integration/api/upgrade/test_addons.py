@@ -12,7 +12,7 @@ from monok8s.cluster import kubeadm
 from monok8s.cluster.rules.membership import Membership
 from monok8s.upgrade import coredns
 from monok8s.upgrade.rules.reporting import Task
-from tools import conda
+from tools.programs import conda
 
 SYSTEM = "/apis/apps/v1/namespaces/kube-system"
 COREDNS, PODS = f"{SYSTEM}/deployments/coredns", "/api/v1/namespaces/kube-system/pods"

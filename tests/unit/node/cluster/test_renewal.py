@@ -17,7 +17,7 @@ from monok8s.init import periodic
 from monok8s.kube import kubectl
 from monok8s.model import names
 from support.pki import Pair
-from tools import servers
+from tools.testing import servers
 
 pytestmark = pytest.mark.skipif(not servers.are_pinned(), reason="no OpenSSL is pinned for this processor")
 W1 = "CN=system:node:w1,O=system:nodes"

@@ -26,7 +26,7 @@ from monok8s.release.rules.chunks import Span
 from monok8s_pulumi.workstation import stackcertificate
 from support.pki import Pair
 from support.recorded import of_each_release, released_source
-from tools import servers
+from tools.testing import servers
 from unit.workstation.fakes import KEYS, NEW, OLD
 
 pytestmark = pytest.mark.skipif(not servers.are_pinned(), reason="no OpenSSL is pinned for this processor")

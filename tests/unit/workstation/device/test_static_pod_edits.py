@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-import tools.servers
+import tools.testing.servers
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.device import staticpods
@@ -23,7 +23,7 @@ CLUSTER = {
 
 class Shell:
     def __init__(self, **variables):
-        programs = tools.servers.program("kubeadm").parent
+        programs = tools.testing.servers.program("kubeadm").parent
         self.environment = {"PATH": f"{programs}{os.pathsep}{os.defpath}"} | variables
 
     def run(self, *command, then=()):
@@ -32,7 +32,7 @@ class Shell:
 
 @pytest.fixture
 def manifests(tmp_path):
-    if not tools.servers.are_pinned():
+    if not tools.testing.servers.are_pinned():
         pytest.skip("tools/conda-pins.json has no kubeadm for this processor")
     own = {"apiVersion": CLUSTER["apiVersion"], "kind": "InitConfiguration"}
     own |= {"localAPIEndpoint": {"advertiseAddress": NODE.address}}

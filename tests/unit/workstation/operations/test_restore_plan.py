@@ -20,7 +20,7 @@ from monok8s.model.versions import Version
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.operations.restoreplan import examine
 from support import snapshots
-from tools import servers
+from tools.testing import servers
 from unit.node.cluster.test_kubeadm_files import NETWORK, release
 
 PKI, OTHER_PKI = snapshots.new_pki(), snapshots.new_pki()

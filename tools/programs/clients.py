@@ -4,8 +4,9 @@ import re
 import sys
 from pathlib import Path
 
-from tools import conda, files, places, process, vendors
+from tools import files, places, process
 from tools.console import say
+from tools.programs import conda, vendors
 
 OLDEST_PULUMI = (3, 125)
 
@@ -15,7 +16,7 @@ def _users_pulumi() -> Path | None:
         answer = process.ask([path, "version"], env={"PULUMI_SKIP_UPDATE_CHECK": "true"}) or ""
         if tuple(map(int, re.findall(r"\d+", answer)[:2])) >= OLDEST_PULUMI:
             return path
-        say(f"{path} is not Pulumi {'.'.join(map(str, OLDEST_PULUMI))} or later, so it is passed over")
+        say(f"{path} is not Pulumi {'.'.join(map(str, OLDEST_PULUMI))} or later, so it is ignored")
     return None
 
 

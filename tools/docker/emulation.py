@@ -1,4 +1,4 @@
-"""Tells of missing arm64 emulation. Turning it on changes the whole machine, so that is left to the user."""
+"""Detects missing arm64 emulation. Turning it on changes the whole machine, so that is left to the user."""
 
 import platform
 from contextlib import suppress
@@ -7,7 +7,7 @@ from pathlib import Path
 from tools.console import say
 
 HANDLERS = Path("/proc/sys/fs/binfmt_misc")
-# How an arm64 executable's type and machine end a handler's magic.
+# The ELF type and machine of an arm64 executable, with which a handler's magic ends.
 _ARM64 = "0200b700"
 
 

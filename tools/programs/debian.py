@@ -17,7 +17,7 @@ def is_host() -> bool:
 
 
 def _private_settings(scratch: Path) -> Path:
-    """apt's settings for lists and downloads of its own, and for none of the hooks that change the machine."""
+    """Writes an apt.conf with private lists and downloads, and without the hooks that change the machine."""
     for name in ("lists", "archives"):
         (scratch / name / "partial").mkdir(parents=True)
     hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success")
@@ -39,13 +39,13 @@ def download(packages: list[str], scratch: Path) -> list[Path]:
     apt = [*APT, f"--config-file={_private_settings(scratch)}"]
     fix = f"Check apt's sources and run it again, or install these yourself: {' '.join(packages)}"
     try:
-        process.run("Reading Debian's package lists", [*apt, "update"], "Carrying on with the other sources.")
+        process.run("Reading Debian's package lists", [*apt, "update"], "Continuing with the other sources.")
     except SetupError as error:
-        # A third party's broken source need not be one that has these packages.
+        # The broken source may be a third party's, which these packages do not come from.
         say(f"warning: {error}")
     fetch = [*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *packages]
     process.run(f"Fetching {', '.join(packages)}", fetch, fix)
-    # The C library goes only with its own loader, which is the machine's.
+    # The C library works only with its own loader, so the machine's must be used.
     return sorted(path for path in scratch.glob("archives/*.deb") if not path.name.startswith("libc6_"))
 
 
@@ -72,5 +72,5 @@ def install_docker() -> None:
     finally:
         if files.holds(POLICY, START_NOTHING):
             POLICY.unlink()
-    # Nor at the next boot. A machine without systemd has nothing to disable.
+    # Docker must not start at the next boot either. A machine without systemd has nothing to disable.
     process.ask(["systemctl", "disable", "docker.service", "docker.socket"])

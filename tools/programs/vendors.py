@@ -1,4 +1,4 @@
-"""Programs from their makers' own downloads, for a processor that conda-pins.json has none for."""
+"""Downloads programs from their vendors, on a processor for which conda-pins.json has no package."""
 
 import json
 import platform
@@ -6,20 +6,21 @@ import re
 import shutil
 from pathlib import Path
 
-from tools import conda, files, places, process
+from tools import files, places, process
 from tools.console import SetupError, say
+from tools.programs import conda
 
 PINS = places.ROOT / "tools/vendor-pins.json"
 
 
 def _checksum_in(listing: str, name: str) -> str | None:
-    """From sha256sum's lines, or a checksum alone."""
+    """Finds the file's checksum in sha256sum's output, or accepts a bare checksum."""
     match = re.search(rf"^([0-9a-f]{{64}})(\s+\*?(\./)?{re.escape(name)})?\s*$", listing, re.MULTILINE)
     return match[1] if match else None
 
 
 def _download(tool: str, pin: dict[str, str]) -> Path:
-    # A finished set-up should not pay for these imports.
+    # Imported late, since they are slow and a finished set-up does not need them.
     from monok8s.base.errors import Failure
     from monok8s_pulumi.build.fetch import downloads
 
@@ -35,12 +36,12 @@ def _download(tool: str, pin: dict[str, str]) -> Path:
             raise SetupError(f"{pin['checksums']} has no checksum for {tool}.", fix)
         return downloads.fetch(f"sha256:{checksum}", url, lambda: downloads.get(url, downloads.MAX_FILE))
     except Failure as failure:
-        # What follows the cause is advice for a stack.
+        # The advice after the cause is about a stack's settings, and does not apply here.
         raise SetupError(f"{str(failure).partition('; ')[0]}.", fix) from None
 
 
 def install(tool: str) -> Path:
-    """Returns the folder of the tool's programs. conda-forge's build comes first."""
+    """Installs the tool, from conda-forge if it is pinned there. Returns the directory of its programs."""
     pin: dict[str, str] = json.loads(PINS.read_text()).get(platform.machine(), {}).get(tool, {})
     if conda.pins(tool) or not pin:
         return conda.install(tool)

@@ -1,4 +1,4 @@
-"""Pulumi's provider plugins: the user's, else Pulumi's own, else what can be made on this machine."""
+"""Installs Pulumi's provider plugins: the user's own, else downloaded ones, else ones made on this machine."""
 
 import importlib.metadata
 import os
@@ -9,8 +9,9 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import files, kubernetes_plugin, places, process
+from tools import files, places, process
 from tools.console import SetupError, say
+from tools.pulumi import kubernetes_plugin
 
 RETRY_SECONDS = 24 * 3600
 DOWNLOAD_SECONDS = 600
@@ -37,14 +38,14 @@ def downloads_failed() -> bool:
 
 
 def _try_install(name: str, home: Path) -> str | None:
-    """Its output, if it fails."""
+    """Downloads the plugin once. Returns the CLI's output if that fails."""
     command = ["pulumi", "--non-interactive", "plugin", "install", "resource", name, _version(name)]
     env = {**os.environ, "PULUMI_HOME": str(home)}
     log, started = _store() / "download.log", time.monotonic()
     with log.open("w") as output:
         child = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     for tick in range(1, DOWNLOAD_SECONDS * 10):
-        # The CLI retries an unreachable host for a long time, so stop at its first complaint.
+        # The CLI retries an unreachable host for a long time, so stop at its first error.
         if child.poll() is not None or "Will retry" in log.read_text(errors="replace"):
             break
         if tick % 200 == 0:
@@ -75,7 +76,7 @@ def _given(name: str) -> Path | None:
         return None
     binary = Path(os.environ[variable]).absolute()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
-        raise SetupError(f"{variable} names {binary}, which is no program.", "Correct or unset it.")
+        raise SetupError(f"{variable} names {binary}, which is not an executable file.", "Correct or unset it.")
     return binary
 
 
@@ -91,7 +92,7 @@ def _made_here(name: str) -> Path:
 
 
 def ensure(names: Sequence[str], *, keep: bool = False) -> None:
-    """With `keep`, no download is tried for a plugin that is there."""
+    """Installs the plugins. With `keep`, no download is tried for one that is already installed."""
     newly_offline = []
     for name in names:
         installed, given = path_in(Path(os.environ["PULUMI_HOME"]), name), _given(name)

@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from tools import files, places, process, vendors
+from tools import files, places, process
+from tools.programs import vendors
 
 MODULE = places.ROOT / "tools/kubernetes-plugin"
 # The plugin mostly waits for an API server, and optimising it costs a quarter of the build's time.
@@ -30,8 +31,8 @@ def build(version: str) -> Path:
     with files.locked(binary.parent, "kubernetes"):
         if not binary.exists():
             go, env = _go()
-            for variable, folder in (("GOCACHE", "go/build"), ("GOMODCACHE", "go/modules")):
-                env[variable] = os.environ.get(variable) or str(places.cache() / folder)
+            for variable, directory in (("GOCACHE", "go/build"), ("GOMODCACHE", "go/modules")):
+                env[variable] = os.environ.get(variable) or str(places.cache() / directory)
             draft = binary.with_name(f"{binary.name}.partial")
             draft.unlink(missing_ok=True)
             process.run(

@@ -1,6 +1,7 @@
-"""Our file backend and its generated passphrase."""
+"""Our file backend and its generated passphrase, used unless the user has chosen a backend."""
 
 import base64
+import functools
 import hashlib
 import json
 import os
@@ -8,16 +9,19 @@ import re
 import secrets
 from pathlib import Path
 
+import yaml
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import project
-from tools import files, places
+from tools import files, places, process
 from tools.console import SetupError, say
 
 SALT_LINE = re.compile(r"""^encryptionsalt: *["']?([^\s"']+).*\n?""", re.MULTILINE)
+# The mark of a credentials file that PULUMI_CREDENTIAL_STORE has encrypted.
+_ENCRYPTED = "$pulumiSecureStore"
 
 
 def url() -> str:
@@ -71,11 +75,11 @@ def ensure() -> None:
                 f"Restore it, or set PULUMI_CONFIG_PASSPHRASE. To give up those stacks, move {places.state()} away.",
             )
         files.write(passphrase_file(), f"{secrets.token_urlsafe(32)}\n", 0o600)
-        say(f"Made the passphrase {passphrase_file()}: back up its folder, which also holds the stacks")
+        say(f"Made the passphrase {passphrase_file()}: back up its directory, which also holds the stacks")
 
 
 def _passphrase_opens(salt: str) -> bool:
-    """A stack's salt ends in a known word, encrypted with the key that the passphrase gives."""
+    """Whether our passphrase matches. A salt ends in a known word, encrypted with the passphrase's key."""
     try:
         _, seed, _, nonce, sealed = salt.split(":")
         passphrase = passphrase_file().read_bytes().strip()
@@ -87,12 +91,12 @@ def _passphrase_opens(salt: str) -> bool:
 
 
 def text_of(stack_file: Path) -> str:
-    """Pulumi also reads CRLF, a byte order mark and UTF-16."""
+    """Reads a stack's file. Like Pulumi, it accepts CRLF, a byte order mark and UTF-16."""
     return documents.as_text(stack_file.read_bytes()).replace("\r\n", "\n") if stack_file.exists() else ""
 
 
 def drop_orphaned_salt(stack_file: Path) -> None:
-    """A salt ties the stack's file to one passphrase, which is gone once the state was deleted."""
+    """Removes a salt from the stack's file if its passphrase was deleted along with the state."""
     text = text_of(stack_file)
     salt = SALT_LINE.search(text)
     if not salt or not _passphrase_is_in_use() or _stacks_containing(salt[1]) or _passphrase_opens(salt[1]):
@@ -105,3 +109,40 @@ def drop_orphaned_salt(stack_file: Path) -> None:
         )
     files.write(stack_file, SALT_LINE.sub("", text))
     say(f"Dropped the salt of a lost passphrase from {stack_file.name}")
+
+
+def _project_names_a_backend() -> bool:
+    try:
+        url = yaml.safe_load((places.project() / "Pulumi.yaml").read_bytes())["backend"]["url"]
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        return False
+    return url not in (None, "", url())
+
+
+@functools.cache
+def _encrypted_login_is_ours() -> bool:
+    """Asks the CLI for its encrypted login. It also records a backend that it only got in PULUMI_BACKEND_URL."""
+    clis = process.users_programs("pulumi")
+    answers = (process.ask_json([cli, "--non-interactive", "whoami", "--json"]) for cli in clis)
+    return places.state().exists() and next(filter(None, answers), {}).get("url") == url()
+
+
+def _has_stored_login() -> bool:
+    file = Path(os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ["PULUMI_HOME"], "credentials.json")
+    try:
+        stored = json.loads(file.read_bytes().strip() or b"{}")
+    except FileNotFoundError:
+        return False
+    except (OSError, ValueError):
+        # It may hold a login. Pulumi will report what is wrong with the file.
+        return True
+    if not isinstance(stored, dict):
+        return True
+    if _ENCRYPTED in stored:
+        return not _encrypted_login_is_ours()
+    return stored.get("current") not in (None, "", url())
+
+
+def is_users_own() -> bool:
+    """Whether the user has chosen a backend. Overlooking one would create a second stack, with new keys."""
+    return bool(os.environ.get("PULUMI_ACCESS_TOKEN")) or _project_names_a_backend() or _has_stored_login()

@@ -35,7 +35,7 @@ SUITES = {
 
 
 def _command(part: Part, options: Sequence[str]) -> list[str]:
-    """Of two options pytest takes the later, so the user's can change the number of workers, but not for the lab."""
+    """Builds pytest's command. The later option wins, so the user can set the workers, except for the lab."""
     if not part.is_parallel:
         return ["pytest", *part.arguments, *options, "--numprocesses=0"]
     # One more than there are cores, since many tests wait for a server.
@@ -46,7 +46,7 @@ def _command(part: Part, options: Sequence[str]) -> list[str]:
 
 
 def run(target: str, options: Sequence[str], call: Callable[..., int]) -> int:
-    """A failed test does not keep a later part from running, and `-k` may leave nothing of one part."""
+    """Runs every part of the suite, even after a failed test. `-k` may select nothing in one part."""
     statuses = []
     for part in SUITES[target].parts:
         statuses.append(call(*_command(part, options)))

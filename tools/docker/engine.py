@@ -1,4 +1,4 @@
-"""A Docker engine, and a client that can build with BuildKit."""
+"""Finds or starts a Docker engine and a client with BuildKit, and rejects installations that cannot build."""
 
 import os
 import re
@@ -8,12 +8,39 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools import debian, enginecheck, files, liveness, places, process
+from tools import files, places, process
 from tools.console import SetupError, say
+from tools.programs import debian
 
 START_SECONDS = 90
 # With these the engine leaves the host's firewall and routing alone.
 NETWORK_FLAGS = ("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false")
+OLDEST_WITH_CONTAINERD_STORE = (28, 3)
+_INSTALL = "install Docker's own packages, or your distribution's (on Ubuntu: docker.io and docker-buildx)"
+
+
+def _require_supported(client: Path) -> None:
+    info = process.ask_json([client, "info", "--format={{json .}}"])
+    # Each program of a snap is a link to `snap`.
+    if client.resolve().name == "snap" or str(info.get("DockerRootDir")).startswith("/var/snap/"):
+        raise SetupError(
+            "Docker is installed as a snap, which cannot see /tmp or the cache, where builds keep their files.",
+            f"Remove it with `sudo snap remove docker`, which deletes its images and volumes; then {_INSTALL}.",
+        )
+    if "name=rootless" in (info.get("SecurityOptions") or ()):
+        raise SetupError(
+            "The Docker engine is rootless, so it cannot make the device files and mounts of a build or of the lab.",
+            "Use one that runs as root: unset DOCKER_HOST and DOCKER_CONTEXT, and run: docker context use default",
+        )
+    version = str(info.get("ServerVersion"))
+    is_old = () < tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_WITH_CONTAINERD_STORE
+    if is_old and ["driver-type", "io.containerd.snapshotter.v1"] in (info.get("DriverStatus") or ()):
+        oldest = ".".join(map(str, OLDEST_WITH_CONTAINERD_STORE))
+        raise SetupError(
+            f"Docker {version} keeps its images in containerd's store, with which builds fail before {oldest}.",
+            'Upgrade Docker; or set "features": {"containerd-snapshotter": false} in /etc/docker/daemon.json, '
+            "and restart it.",
+        )
 
 
 def _system_path() -> str:
@@ -26,7 +53,7 @@ def _answers(*options: str) -> bool:
 
 def _names_running(pid_file: Path, program: str) -> bool:
     pid = pid_file.read_text().strip() if pid_file.exists() else ""
-    return pid.isdigit() and liveness.is_running(int(pid), program)
+    return pid.isdigit() and process.is_running(int(pid), program)
 
 
 @dataclass(frozen=True)
@@ -44,7 +71,7 @@ class OwnEngine:
         return f"unix://{self.runtime}/docker.sock"
 
     def is_preferred(self) -> bool:
-        """Once it exists it holds the images and the lab, so it wins over an engine that turns up later."""
+        """Whether to use this engine. Once it exists it holds the images and the lab, so it wins over any other."""
         return os.geteuid() == 0 and self.data.exists() and not os.environ.get("DOCKER_CONTEXT")
 
     def start(self) -> None:
@@ -65,16 +92,16 @@ class OwnEngine:
 
     def _spawn(self, pid_file: Path, log: Path) -> subprocess.Popen[bytes]:
         say(f"Starting a Docker engine at {self.host}")
-        # dockerd takes any process with the recorded id for a live daemon.
+        # dockerd mistakes any process with the recorded id for a running daemon.
         pid_file.unlink(missing_ok=True)
         containerd = self.runtime / "exec/containerd/containerd.pid"
         if not _names_running(containerd, "containerd"):
             containerd.unlink(missing_ok=True)
-        folders = [f"--data-root={self.data}", f"--exec-root={self.runtime}/exec", f"--pidfile={pid_file}"]
+        directories = [f"--data-root={self.data}", f"--exec-root={self.runtime}/exec", f"--pidfile={pid_file}"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
         with log.open("w") as output:
             return subprocess.Popen(
-                ["dockerd", *folders, f"--host={self.host}", *NETWORK_FLAGS],
+                ["dockerd", *directories, f"--host={self.host}", *NETWORK_FLAGS],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -85,7 +112,7 @@ class OwnEngine:
 
 
 def _has_buildkit(client: Path) -> bool:
-    """Clients have it built in before version 23, and need the buildx plugin from then on."""
+    """BuildKit is built into clients before version 23. Later ones need the buildx plugin."""
     major = re.match(r"Docker version (\d+)", process.ask([client, "--version"]) or "")
     return bool(major and int(major[1]) < 23) or process.ask([client, "buildx", "version"]) is not None
 
@@ -106,12 +133,12 @@ def _choose_client() -> Path:
 
 
 def ensure(*, any_kind: bool = False) -> None:
-    """With `any_kind`, one that cannot build is accepted too."""
+    """Makes sure that an engine answers. With `any_kind`, one that cannot build is accepted too."""
     own, host = OwnEngine.named(), os.environ.get("DOCKER_HOST")
     if _answers():
         client = _choose_client()
         if not any_kind:
-            enginecheck.require_supported(client)
+            _require_supported(client)
         return
     if chosen := (host != own.host and host) or os.environ.get("DOCKER_CONTEXT"):
         fix = "Start it; or unset DOCKER_HOST and DOCKER_CONTEXT, and run: docker context use default"

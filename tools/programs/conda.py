@@ -20,17 +20,17 @@ def pins(tool: str) -> dict[str, str]:
 
 
 def install(tool: str) -> Path:
-    """Returns the folder of the tool's programs."""
+    """Returns the directory of the tool's programs."""
     packages = pins(tool)
     if not packages:
         raise SetupError(f"No {tool} is pinned for {platform.machine()}.", f"Install {tool} and put it on the PATH.")
     prefix = places.cache() / "tools" / f"{tool}-{places.fingerprint(*packages.values())}"
-    # Packages have their prefix written into them, so a mark stands in for the usual rename.
+    # Packages contain their prefix, so the directory cannot be renamed into place. A file marks it complete.
     complete = prefix / ".complete"
     with files.locked(prefix.parent, tool):
         if not complete.exists():
             shutil.rmtree(prefix, ignore_errors=True)
-            fetch = [sys.executable, "-m", "tools.conda", str(prefix), json.dumps(packages)]
+            fetch = [sys.executable, "-m", "tools.programs.conda", str(prefix), json.dumps(packages)]
             process.run(f"Fetching {tool}", fetch, "Check that conda-forge can be reached, and run it again.")
             complete.touch()
     return prefix / "bin"

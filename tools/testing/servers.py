@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from tools import conda
+from tools.programs import conda
 
 _PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
-_PACKAGES["docker"] = "docker-cli"
-_PACKAGES["kubeadm"] = "kubernetes-node"
-# As new as a node's, which can sign a certificate again.
-_PACKAGES["openssl"] = "openssh"
+# OpenSSH's pins include an OpenSSL that is as new as a node's, and so can re-sign a certificate.
+_PACKAGES |= {"docker": "docker-cli", "kubeadm": "kubernetes-node", "openssl": "openssh"}
 
 
 def are_pinned() -> bool:

@@ -1,11 +1,13 @@
-"""`make build-host`: readies a Debian machine to build for arm64 boards. Unlike the set-up, it changes the machine."""
+"""`make build-host`: prepares a Debian machine to build for arm64 boards. Unlike the set-up, it changes the machine."""
 
 import os
 import re
 from pathlib import Path
 
-from tools import debian, emulation, engine, process
+from tools import process
 from tools.console import SetupError, say
+from tools.docker import emulation, engine
+from tools.programs import debian
 
 LOOP_CONTROL = Path("/dev/loop-control")
 _FIX = "Correct that, or turn emulation on as docs/setup.md says under arm64."

@@ -1,4 +1,4 @@
-"""Pulumi's `docker` plugin knows no contexts, so the chosen one is put into the variables that it does read."""
+"""Translates the selected Docker context into variables, since Pulumi's `docker` plugin does not support contexts."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def _chosen() -> str:
 
 
 def variables() -> dict[str, str]:
-    """Empty for the default context, and for one that does not exist, which the engine's step reports."""
+    """The selected context's variables. Empty for the default one, and for a missing one, which `engine` reports."""
     if (name := _chosen()) == "default":
         return {}
     try:

@@ -7,8 +7,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tools import debian, files, places, process, vendors
+from tools import files, places, process
 from tools.console import say
+from tools.programs import debian, vendors
 
 # Each program's package in Debian and Ubuntu.
 PACKAGES = {
@@ -95,7 +96,7 @@ def _unpack(programs: list[str]) -> Path:
     system = platform.freedesktop_os_release()
     key = places.fingerprint(system["ID"], system.get("VERSION_ID", ""), platform.machine(), *packages)
     root = places.cache() / "tools" / f"debian-{key}"
-    # Launchers have the root's path in them, so a mark stands in for the usual rename.
+    # Launchers contain the root's path, so the directory cannot be renamed into place. A file marks it complete.
     complete = root / ".complete"
     if not complete.exists():
         shutil.rmtree(root, ignore_errors=True)

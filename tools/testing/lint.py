@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tomllib
 from pathlib import Path
 
 from tools import places
@@ -31,17 +30,11 @@ def _shellcheck(interpreter: str, scripts: list[str]) -> list[str]:
     return ["shellcheck", "--external-sources", *options, *scripts]
 
 
-def _typed_sources() -> list[str]:
-    """mypy refuses a folder that holds no Python."""
-    listed = tomllib.loads((places.ROOT / "pyproject.toml").read_text())["tool"]["mypy"]["files"]
-    return [name for name in listed if (places.ROOT / name).is_file() or any((places.ROOT / name).rglob("*.py"))]
-
-
 def check_all() -> int:
     checks = [
         ["ruff", "check", "--quiet"],
         ["ruff", "format", "--check", "--quiet"],
-        ["mypy", *_typed_sources()],
+        ["mypy"],
         *(_shellcheck(interpreter, scripts) for interpreter, scripts in shell_scripts(places.ROOT).items()),
         ["lint-imports", "--no-logo"],
     ]

@@ -1,0 +1,1 @@
+"""A Docker engine and client that can build releases and run the lab."""

@@ -1,0 +1,1 @@
+"""Pulumi's backend, stacks and provider plugins."""

@@ -1,0 +1,1 @@
+"""The linters, the test suites, and the programs that tests run."""
