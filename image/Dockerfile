@@ -162,8 +162,8 @@ FROM ${OVERLAY} AS overlay
 FROM ${PRELOAD} AS saved-images
 
 FROM tools AS preload
-COPY image/build/oci.py image/build/preload.py /src/
-RUN --mount=from=saved-images,source=/additions,target=/saved python3 -B /src/preload.py /saved /out
+COPY image/build/oci.py image/build/archives.py /src/
+RUN --mount=from=saved-images,source=/additions,target=/saved python3 -B /src/archives.py /saved /out
 
 FROM ${ALPINE} AS alpine-archive
 
@@ -215,7 +215,7 @@ RUN --mount=from=cluster,source=/additions,target=/parts/cluster \
     python3 -B /src/glibc.py /parts/cluster/usr/local/bin /out
 
 FROM tools AS alpine-tree
-COPY image/build/alpine.py image/build/usrmerge.py /src/
+COPY image/build/alpine.py /src/
 RUN --mount=from=alpine-with-packages,target=/parts/system \
     --mount=from=glibc,source=/out,target=/parts/glibc \
     --mount=from=crio-archive,source=/additions,target=/parts/crio \
@@ -223,10 +223,10 @@ RUN --mount=from=alpine-with-packages,target=/parts/system \
 
 FROM scratch AS alpine-system
 COPY --from=alpine-tree /out /
-RUN --mount=source=image/build/fitness.py,target=/mnt/fitness.py \
+RUN --mount=source=image/build/alpine_check.py,target=/mnt/alpine_check.py \
     --mount=from=cluster,source=/additions,target=/mnt/cluster \
     --mount=from=alpine-runtime,source=/out,target=/mnt/runtime \
-    python3 -B /mnt/fitness.py /mnt/cluster /mnt/runtime
+    python3 -B /mnt/alpine_check.py /mnt/cluster /mnt/runtime
 
 FROM runtime AS debian-runtime
 
@@ -235,7 +235,7 @@ FROM ${FLAVOR}-system AS flavor-system
 FROM ${FLAVOR}-runtime AS flavor-runtime
 
 FROM base AS installer-tree
-RUN --mount=source=image/build/timeless.py,target=/mnt/timeless.py python3 -B /mnt/timeless.py / \
+RUN --mount=source=image/build/timestamps.py,target=/mnt/timestamps.py python3 -B /mnt/timestamps.py / \
  && rm -rf /var/lib/dpkg /var/cache /var/log /usr/lib/apt /usr/lib/*/libapt* /usr/lib/*/gconv /usr/lib/*/perl-base \
         /usr/bin/apt* /usr/bin/dpkg* /usr/bin/perl* /usr/bin/sqv /usr/share/zoneinfo
 COPY --from=runtime /out /

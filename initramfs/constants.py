@@ -1,4 +1,4 @@
-"""Run by the build: writes what `init` must know of the disk format, so that the format is stated once."""
+"""Run by the build: writes the disk format's constants for `init`, so that the format is defined once."""
 
 import sys
 from pathlib import Path

@@ -1,14 +1,13 @@
 """Fails a build whose root holds a program that the board cannot run."""
 
 import itertools
-import json
-import os
 import sys
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 
+import archives
 import oci
 
 # Processors that run Linux, by ELF's number. Any other file, such as BPF, is data to the host.
@@ -16,7 +15,7 @@ _MACHINES = {3: "i386", 8: "mips", 20: "ppc", 21: "ppc64", 22: "s390x", 40: "arm
 _MACHINES |= {243: "riscv", 258: "loong64"}
 _EXECUTABLE, _SHARED = 2, 3
 _HEADER = 20
-# How far a layer is read, since a compressed one cannot be skipped through.
+# Only the start of a layer is checked, since a compressed one cannot be searched quickly.
 _LAYER_BYTES = 32 << 20
 _LAYER_PROGRAMS = 16
 _SHOWN = 20
@@ -30,47 +29,19 @@ def _machine(path: str, stream: IO[bytes]) -> str | None:
     return _MACHINES.get(machine) if kind in (_EXECUTABLE, _SHARED) or path.endswith(".ko") else None
 
 
-def _tree_programs(root: Path) -> Iterator[tuple[str, str]]:
-    for folder, _, names in os.walk(root):
-        for file in (Path(folder, name) for name in names):
-            if not file.is_symlink() and file.is_file():
-                path = f"/{file.relative_to(root)}"
-                with file.open("rb", buffering=0) as stream:
-                    if machine := _machine(path, stream):
-                        yield path, machine
-
-
-def _member(tar: tarfile.TarFile, member: str | tarfile.TarInfo) -> IO[bytes]:
-    stream = tar.extractfile(member)
-    assert stream
-    return stream
-
-
-def _layer_programs(layer: IO[bytes]) -> Iterator[tuple[str, str]]:
-    with tarfile.open(fileobj=layer) as tar:
-        for member in tar:
-            path = str(PurePosixPath("/", member.name))
-            if member.isfile() and (machine := _machine(path, _member(tar, member))):
-                yield path, machine
-            if member.offset_data + member.size > _LAYER_BYTES:
-                return
+def _programs(files: archives.Files) -> Iterator[tuple[str, str]]:
+    return ((path, machine) for path, stream in files if (machine := _machine(path, stream)))
 
 
 def _foreign_in_image(archive: Path, architecture: str) -> Iterator[tuple[str, str]]:
     with tarfile.open(archive) as tar:
-
-        def blob(descriptor: dict[str, Any]) -> IO[bytes]:
-            return _member(tar, f"blobs/{descriptor['digest'].replace(':', '/')}")
-
-        manifest = json.load(blob(json.load(_member(tar, "index.json"))["manifests"][0]))
-        config = json.load(blob(manifest["config"]))
+        config = archives.config(tar)
         if config["architecture"] != architecture:
             yield "its configuration", config["architecture"]
         settings = config.get("config") or {}
         started = PurePosixPath((settings.get("Entrypoint") or settings.get("Cmd") or [""])[0]).name
-        # tarfile reads zstd only from Python 3.14 on.
-        for layer in (layer for layer in manifest["layers"] if not layer["mediaType"].endswith("zstd")):
-            programs = dict(itertools.islice(_layer_programs(blob(layer)), _LAYER_PROGRAMS))
+        for layer in archives.layers(tar, _LAYER_BYTES):
+            programs = dict(itertools.islice(_programs(layer), _LAYER_PROGRAMS))
             # Someone else's image may carry helpers for other machines beside its own programs.
             has_own = architecture in programs.values()
             for path, machine in programs.items():
@@ -79,7 +50,8 @@ def _foreign_in_image(archive: Path, architecture: str) -> Iterator[tuple[str, s
 
 
 def require(root: Path, architecture: str) -> None:
-    foreign = [f"{path} ({machine})" for path, machine in _tree_programs(root) if machine != architecture]
+    programs = _programs(archives.tree_files(root))
+    foreign = [f"{path} ({machine})" for path, machine in programs if machine != architecture]
     for archive in (root / oci.FOLDER).glob("*.tar"):
         inside = _foreign_in_image(archive, architecture)
         foreign += [f"/{archive.relative_to(root)}: {path} ({machine})" for path, machine in inside]

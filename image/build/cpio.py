@@ -1,4 +1,4 @@
-"""An initramfs: a folder as a gzipped cpio archive. Run as cpio.py FOLDER FILE."""
+"""An initramfs: a directory as a gzipped cpio archive. Run as cpio.py DIRECTORY FILE."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def pack(tree: Path, last: tuple[str, ...] = ()) -> bytes:
-    """Sets every time in the folder to zero, which cpio has no option for."""
+    """Archives the directory. It first sets every file's time to zero, which cpio has no option for."""
     paths = sorted(tree.rglob("*"), key=lambda path: (str(path.relative_to(tree)) in last, path))
     for path in paths:
         os.utime(path, (0, 0), follow_symlinks=False)

@@ -1,6 +1,6 @@
-"""Copies the loader and libraries that a folder's programs need into a new tree: glibc.py PROGRAMS TREE
+"""Copies the loader and libraries that a directory's programs need into a new tree: glibc.py PROGRAMS TREE
 
-The kubelet is linked against glibc wherever it comes from. Beside musl, each loader looks in folders of its own.
+The kubelet is linked against glibc wherever it comes from. Beside musl, each loader looks in directories of its own.
 """
 
 import sys

@@ -1,11 +1,10 @@
-"""Makes an installer's medium: medium.py BOARD KIND. Reads a seed, if any, and writes a tar archive of the files.
+"""Builds installer media: medium.py BOARD KIND. Reads an optional seed from stdin, and writes a tar to stdout.
 
 It runs in a container and not in a build, because a seed is a secret.
 """
 
 import gzip
 import os
-import subprocess
 import sys
 import tarfile
 import tempfile
@@ -13,9 +12,9 @@ from pathlib import Path
 
 import boot
 import cpio
-import fit
 import msgspec
 
+from monok8s.base.process import run
 from monok8s.base.units import MIB
 from monok8s.boot.rules import layout
 from monok8s.boot.uboot import scripts as uboot
@@ -24,36 +23,32 @@ from monok8s.model.board import Board
 KERNEL, INSTALLER = Path("/parts/kernel"), Path("/parts/installer.img")
 
 
-def run(*command: str | Path, stdin: str = "") -> None:
-    subprocess.run(command, input=stdin, text=True, stdout=sys.stderr, check=True)
-
-
 def _empty(file: Path, size: int) -> Path:
     with file.open("wb") as stream:
         stream.truncate(size)
     return file
 
 
-def _plant(seed: bytes, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+def _write_seed(seed: bytes, directory: Path) -> None:
+    directory.mkdir(exist_ok=True)
     if seed:
-        (folder / "seed.json").touch(0o600)
-        (folder / "seed.json").write_bytes(seed)
+        (directory / "seed.json").touch(0o600)
+        (directory / "seed.json").write_bytes(seed)
         # The FIT on a blank stick must equal the blank one for TFTP, byte for byte.
-        os.utime(folder / "seed.json", (0, 0))
+        os.utime(directory / "seed.json", (0, 0))
 
 
 def tftp(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
-    _plant(seed, scratch / "seed")
+    _write_seed(seed, scratch / "seed")
     # Linux unpacks one archive after the other.
     (scratch / "ramdisk").write_bytes(INSTALLER.read_bytes() + cpio.pack(scratch / "seed"))
-    boot.write_fit(board, KERNEL, scratch / "ramdisk", uboot.installer_script(board), out / "installer.itb")
+    boot.write_kernel_fit(board, KERNEL, scratch / "ramdisk", uboot.installer_script(board), out / "installer.itb")
 
 
 def usb(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
     (stick := scratch / "stick").mkdir()
     tftp(board, seed, scratch, stick)
-    fit.script_image(board, "\n".join(uboot.usb_lines(board)) + "\n", stick / "boot.scr")
+    boot.script_image(board, "\n".join(uboot.usb_lines(board)) + "\n", stick / "boot.scr")
     size = (stick / "installer.itb").stat().st_size // MIB + 16
     image = _empty(out / "installer.img", (1 + size) * MIB)
     run("sfdisk", "--quiet", image, stdin=f"label: dos\nstart={MIB // layout.SECTOR}, type=83, bootable\n")
@@ -62,7 +57,7 @@ def usb(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
 
 def recovery(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
     boot.lay_out_partition(board, KERNEL, INSTALLER, scratch / "partition")
-    _plant(seed, scratch / "partition/boot")
+    _write_seed(seed, scratch / "partition/boot")
     partition = layout.fixed("boot")
     disk = _empty(scratch / "disk", partition.start + partition.size + MIB)
     run("sfdisk", "--quiet", disk, stdin=layout.rescue_only_script())

@@ -1,4 +1,4 @@
-"""Lays the archive of `image.overlay` over a root. The root's links are read as a node would read them."""
+"""Unpacks the archive of `image.overlay` into a root. Links are resolved inside the root, as on a node."""
 
 import re
 import shutil
@@ -13,7 +13,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 
 def _resolve(root: Path, path: PurePosixPath) -> Path | None:
-    """Never leaves the root. None for a loop of links."""
+    """Resolves links without leaving the root. Returns None for a loop."""
     here, waiting, links = root, list(path.parts), 0
     while waiting:
         part = waiting.pop(0)
@@ -31,7 +31,7 @@ def _resolve(root: Path, path: PurePosixPath) -> Path | None:
 
 
 def lay_over(archive: Path, root: Path) -> None:
-    """Every folder comes in the archive before what it holds."""
+    """Unpacks the archive, which must list every directory before its contents."""
     with tarfile.open(archive) as tar:
         for member in tar:
             path = PurePosixPath(member.name)
@@ -41,7 +41,7 @@ def lay_over(archive: Path, root: Path) -> None:
             if member.isdir() and reached and reached.is_dir():
                 continue
             if not target.is_symlink() and target.is_dir():
-                sys.exit(f"error: image.overlay: /{path} is a folder in the root; make it a folder, or remove it")
+                sys.exit(f"error: image.overlay: /{path} is a directory in the root; make it a directory, or remove it")
             # Writing in place would also change a link's target, or a file's other names.
             target.unlink(missing_ok=True)
             if member.issym():
@@ -57,8 +57,8 @@ def lay_over(archive: Path, root: Path) -> None:
 
 def trust_certificates(root: Path) -> None:
     """Adds the local CAs to the bundle that Go, OpenSSL and Python read, without running the root's programs."""
-    folder, bundle = (_resolve(root, PurePosixPath(path)) for path in (_LOCAL_CERTIFICATES, _BUNDLE))
-    for link in sorted(folder.rglob("[!.]*.crt")) if folder else ():
+    directory, bundle = (_resolve(root, PurePosixPath(path)) for path in (_LOCAL_CERTIFICATES, _BUNDLE))
+    for link in sorted(directory.rglob("[!.]*.crt")) if directory else ():
         file = _resolve(root, PurePosixPath(link.relative_to(root)))
         if not (file and file.is_file() and bundle and bundle.is_file()):
             sys.exit(f"error: image.overlay: /{link.relative_to(root)} or /{_BUNDLE} is a link to no file; correct it")

@@ -1,4 +1,4 @@
-"""Joins the parts into a bundle: pack.py PARTS OUT
+"""Assembles the parts into a release bundle: pack.py PARTS OUT
 
 RELEASE, INPUTS, BOARD and FLAVOR come in the environment: Docker would bury an error under a command that held them.
 """
@@ -13,17 +13,16 @@ import uuid
 from pathlib import Path
 
 import architecture
+import archives
 import boot
 import cluster
-import console
+import compress
 import cpio
 import msgspec
 import oci
 import overlay
-import preload
 import sbom
-import timeless
-import wire
+import timestamps
 
 from monok8s.base.errors import Failure
 from monok8s.boot.uboot import scripts as uboot
@@ -35,10 +34,10 @@ from monok8s.release.rules.manifest import Attachment, Manifest
 
 SOURCE = Path(__file__).resolve().parents[1]
 SERVICES = ("sshd", "bootstrap")
-# They end the initramfs, so that its packed bytes before them are the same in every release.
+# These come last in the initramfs, so that the compressed bytes before them are the same in every release.
 PER_RELEASE = ("release", "verity")
 # The root is read-only, so whatever is mounted on or looked for must already be there.
-FOLDERS = (
+DIRECTORIES = (
     "data",
     "etc/cni",
     "etc/kubernetes",
@@ -86,9 +85,9 @@ def set_up_alpine(info: ReleaseInfo, root: Path) -> None:
     shutil.rmtree(root / "etc/containerd")
     (root / "etc/init.d/containerd").unlink()
     copy_source(SOURCE / "alpine", root)
-    # A boot would apply them, and their strict reverse path filter drops pods' packets.
-    for folder in ("etc", "usr/lib"):
-        (root / folder / "sysctl.d/00-alpine.conf").unlink(missing_ok=True)
+    # Alpine's default sysctls include a strict reverse path filter, which drops pods' packets.
+    for directory in ("etc", "usr/lib"):
+        (root / directory / "sysctl.d/00-alpine.conf").unlink(missing_ok=True)
     fill_in(root / "etc/crio/crio.conf", PAUSE=info.images["pause"].name)
     if info.board.shared_kernel:
         # The lab may not lower a process's OOM score, and CRI-O has no other way to leave it alone.
@@ -103,8 +102,8 @@ def lay_out_root(
     if board.kernel:
         run("cp", "-a", parts / "boot/kernel/usr", root)
     copy_source(SOURCE / "root", root)
-    for folder in FOLDERS:
-        (root / folder).mkdir(parents=True, exist_ok=True)
+    for directory in DIRECTORIES:
+        (root / directory).mkdir(parents=True, exist_ok=True)
     for plugin in (root / "usr/lib/cni").iterdir():
         (root / "opt/cni/bin" / plugin.name).symlink_to(f"/usr/lib/cni/{plugin.name}")
     for service in SERVICES:
@@ -112,14 +111,14 @@ def lay_out_root(
     (root / "usr/sbin/init").unlink(missing_ok=True)
     (root / "usr/sbin/init").symlink_to("../bin/busybox")
     if board.uboot:
-        console.offer_login(board.uboot.console, root)
+        boot.offer_login(board.uboot.console, root)
 
     images = take_listing(root / cluster.LISTING)
     images["node-control"] = oci.pack(
         parts / "node-control", names.NODE_CONTROL_IMAGE, "/usr/local/bin/ctl", board.architecture, root
     )
     own = {image["name"] for image in images.values()}
-    for key, image in take_listing(root / preload.LISTING).items():
+    for key, image in take_listing(root / archives.LISTING).items():
         if image["name"] in own:
             sys.exit(f"error: image.preload: {image['name']} is one of the cluster's own images; remove it")
         images[key] = image
@@ -127,9 +126,9 @@ def lay_out_root(
     info = ReleaseInfo(id=release, board=board, inputs=inputs, images=listed, flavor=flavor)
     (root / "usr/lib/monok8s/release.json").write_bytes(msgspec.json.encode(info))
     (root / "usr/lib/monok8s/release").write_text(release + "\n")
-    timeless.settle(root)
+    timestamps.normalize(root)
     (set_up_alpine if flavor is Flavor.ALPINE else set_up_debian)(info, root)
-    # /var is hidden by the data partition, and its logs and caches tell of the build machine.
+    # The data partition hides /var, and its logs and caches would differ between build machines.
     shutil.rmtree(root / "var")
     (root / "var").mkdir()
     if (archive := parts / "overlay/overlay.tar").exists():
@@ -139,16 +138,16 @@ def lay_out_root(
 
 
 def write_sbom(info: ReleaseInfo, root: Path, parts: Path, out: Path) -> Attachment:
-    """The root has it too, so that a node can tell what it runs."""
+    """Writes the SBOM into the bundle, and into the root so that a node can report what it runs."""
     content, kept = sbom.of(info, root, parts), root / "usr/lib/monok8s" / sbom.FILE
     kept.unlink(missing_ok=True)
     for file in (kept, out / sbom.FILE):
         file.write_bytes(content)
-    return Attachment(file=sbom.FILE, file_size=len(content), file_sha256=wire.checksum(kept))
+    return Attachment(file=sbom.FILE, file_size=len(content), file_sha256=compress.checksum(kept))
 
 
 def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
-    """The root's hash goes into the kernel image, which the signed manifest covers."""
+    """Writes the kernel image. It contains the root's hash, and the signed manifest covers it."""
     tree, image = scratch / "initramfs", scratch / "kernel.img"
     run("cp", "-a", parts / "initramfs", tree)
     (tree / "release").write_text(release + "\n")
@@ -157,7 +156,7 @@ def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
         return
     (tree / "verity").write_text(boot.append_verity(scratch / "root.img"))
     (scratch / "ramdisk").write_bytes(cpio.pack(tree, last=PER_RELEASE))
-    boot.write_fit(board, parts / "boot/kernel", scratch / "ramdisk", uboot.slot_script(board), image)
+    boot.write_kernel_fit(board, parts / "boot/kernel", scratch / "ramdisk", uboot.slot_script(board), image)
 
 
 def pack_boot(board: Board, parts: Path, scratch: Path) -> Path:
@@ -169,14 +168,14 @@ def pack_boot(board: Board, parts: Path, scratch: Path) -> Path:
 def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out: Path, flavor: Flavor) -> None:
     board = msgspec.json.decode(board_json, type=Board)
     out.mkdir()
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
         info = lay_out_root(release, inputs, board, parts, scratch / "root", flavor)
         architecture.require(scratch / "root", board.architecture)
         materials = write_sbom(info, scratch / "root", parts, out)
         # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
         identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
-        # With the ends of files among the inodes, whose addresses shift, a small change would touch far more chunks.
+        # Inlined file tails lie among the inodes, whose addresses shift, so a small change would touch many chunks.
         options = ("--quiet", "-b4096", "-T0", "-Enoinline_data", f"-U{identity}")
         run("mkfs.erofs", *options, scratch / "root.img", scratch / "root")
         tree_start = (scratch / "root.img").stat().st_size
@@ -186,9 +185,9 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
             board=board.name,
             architecture=board.architecture,
             machine=board.machine,
-            kernel=wire.pack(scratch / "kernel.img", out),
-            root=wire.pack(scratch / "root.img", out, tree_start),
-            boot=wire.pack(pack_boot(board, parts, scratch), out) if board.uboot else None,
+            kernel=compress.pack(scratch / "kernel.img", out),
+            root=compress.pack(scratch / "root.img", out, tree_start),
+            boot=compress.pack(pack_boot(board, parts, scratch), out) if board.uboot else None,
             flavor=flavor,
             sbom=materials,
         )

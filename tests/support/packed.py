@@ -9,9 +9,9 @@ from monok8s.release.rules.manifest import Manifest
 from monok8s_pulumi.workstation import sources
 from support.bundles import Bundle, output
 
-_spec = importlib.util.spec_from_file_location("wire", sources.ROOT / "image/build/wire.py")
-wire = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(wire)
+_spec = importlib.util.spec_from_file_location("compress", sources.ROOT / "image/build/compress.py")
+compress = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(compress)
 
 
 def noise(seed, sectors):
@@ -34,7 +34,7 @@ def pack(folder, release, root, *, kernel=b"a kernel" * 99, verity=False):
     if verity:
         blocks = (f"--data-blocks={size // 4096}", f"--hash-offset={size}")
         output("veritysetup", "format", "--no-superblock", "--salt=-", *blocks, file, file)
-    images = {"kernel": wire.pack(folder / "kernel.img", folder), "root": wire.pack(file, folder, size)}
+    images = {"kernel": compress.pack(folder / "kernel.img", folder), "root": compress.pack(file, folder, size)}
     manifest = Manifest(id=release, board="lab", architecture="amd64", **images)
     (folder / names.MANIFEST).write_bytes(documents.encode(manifest))
     contents = {f"{name}.zst": (folder / name).read_bytes() for name in plain}

@@ -39,7 +39,7 @@ _GROUPS = {
     "debian": ["image/root/etc/containerd/*", "image/root/etc/init.d/containerd", *_stages("debian-*")],
     "alpine": [
         "image/alpine/*",
-        *(f"image/build/{name}.py" for name in ("alpine", "apk", "fitness", "glibc", "usrmerge")),
+        *(f"image/build/{name}.py" for name in ("alpine", "apk", "alpine_check", "glibc")),
         *_stages("alpine-*", "crio-archive", "glibc"),
     ],
     "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],

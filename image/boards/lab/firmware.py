@@ -15,11 +15,11 @@ from monok8s.boot.rules import bootstate, layout
 
 INSTALLER = Path("/medium/installer.img")
 SEED = Path("/medium/seed.json")
-# Stands for someone at the console who asks for the installer, once.
+# Simulates a person at the console who starts the installer, once.
 ASKED_FOR_INSTALLER = Path("/medium/boot-installer")
 RAM = Path("/ram")
 TRIAL_DEADLINE = 180
-# Other seconds than those, for someone who breaks releases and does not want to wait.
+# Overrides TRIAL_DEADLINE, for tests that break a release and do not want to wait.
 CHOSEN_DEADLINE = Path("/disk/trial-deadline")
 
 
@@ -39,7 +39,7 @@ def start(archive: bytes, loop: str, arguments: str, seed: Path | None = None) -
     subprocess.run(["busybox", "cpio", "-idmu"], input=archive, cwd=RAM, check=True, stderr=subprocess.DEVNULL)
     if seed:
         shutil.copy(seed, RAM)
-    hardware.pretend("/proc/cmdline", f"monok8s.disk={loop} {arguments}")
+    hardware.fake_file("/proc/cmdline", f"monok8s.disk={loop} {arguments}")
     hardware.enter(RAM)
     os.execve("/init", ["/init"], {"HOME": "/", "TERM": "linux"})
 

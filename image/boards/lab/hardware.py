@@ -23,9 +23,9 @@ KUBELET_SYSCTLS = {
     "kernel/keys/root_maxkeys": "1000000",
     "kernel/keys/root_maxbytes": "25000000",
 }
-# These too are the whole kernel's. A device finds Linux's own values, and raises them in a stand-in.
+# These also apply to the whole kernel. A device sees Linux's defaults, and its changes go to a fake file.
 LIMIT_SYSCTLS = {"fs/inotify/max_user_instances": "128", "fs/aio-max-nr": "65536"}
-# Linux's own values, where the engine or its host has given the container's network others.
+# Linux's defaults, which the engine or its host may have changed in the container's network.
 NETWORK_SYSCTLS = {
     "net/ipv4/ip_forward": "0",
     "net/ipv4/ip_unprivileged_port_start": "1024",
@@ -39,11 +39,11 @@ def mount(*arguments: str | Path) -> None:
     subprocess.run(["mount", "--no-mtab", *arguments], check=True)
 
 
-def pretend(path: str, content: str) -> None:
-    stand_in = Path("/dev/.pretend", path.replace("/", "_"))
-    stand_in.parent.mkdir(exist_ok=True)
-    stand_in.write_text(content + "\n")
-    mount("--bind", stand_in, path)
+def fake_file(path: str, content: str) -> None:
+    fake = Path("/dev/.pretend", path.replace("/", "_"))
+    fake.parent.mkdir(exist_ok=True)
+    fake.write_text(content + "\n")
+    mount("--bind", fake, path)
 
 
 def _make_disk_node(loop: str) -> None:
@@ -53,7 +53,7 @@ def _make_disk_node(loop: str) -> None:
 
 
 def _attach_disk() -> str:
-    """The loop device frees itself when its last user ends, which is when the container does."""
+    """Attaches the disk to a loop device, which frees itself when the container ends. Returns the device's name."""
     backing = os.open(DISK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     # The loop device keeps this lock, so the last boot's filesystems are gone before this boot mounts them.
     fcntl.flock(backing, fcntl.LOCK_EX)
@@ -61,7 +61,7 @@ def _attach_disk() -> str:
         os.ftruncate(backing, DISK_SIZE)
     settings = struct.pack("=II52xI240x", backing, 0, _AUTOCLEAR | _PARTSCAN)
     control = Path("/dev/loop-control")
-    # By its fixed number: sysfs does not list it until opening it has loaded the driver.
+    # Created by its fixed number: sysfs does not list it until opening it has loaded the driver.
     os.mknod(control, stat.S_IFCHR | 0o600, os.makedev(10, 237))
     with control.open("rb") as free_devices:
         while True:
@@ -88,7 +88,7 @@ def add_partitions(loop: str) -> None:
         subprocess.run(["partx", "--add", DISK], check=True)
 
 
-def _hand_over_cgroups() -> None:
+def _delegate_cgroups() -> None:
     mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
     for _, point, *_ in mounts:
         if point.startswith("/sys/fs/cgroup"):
@@ -103,7 +103,7 @@ def _hand_over_cgroups() -> None:
 
 
 def _reset_limits() -> None:
-    """Takes back the engine's limits, for those with which Linux starts init."""
+    """Replaces the engine's resource limits with those that Linux gives init."""
     threads = int(Path("/proc/sys/kernel/threads-max").read_text()) // 2
     for kind, soft, hard in (
         # Linux's hard limit is 4096, but a board may raise that and a container without SYS_RESOURCE may not.
@@ -122,7 +122,7 @@ def _reset_limits() -> None:
 
 
 def reset_network() -> None:
-    """A slot finds its links down and without addresses. The installer keeps the engine's, as if from DHCP."""
+    """Takes the links down and removes their addresses, as a slot expects. The installer keeps them, as if by DHCP."""
     subprocess.run(["ip", "-4", "address", "flush", "scope", "global"], check=True)
     for _, link in socket.if_nameindex():
         subprocess.run(["ip", "link", "set", "dev", link, "down"], check=True)
@@ -131,24 +131,24 @@ def reset_network() -> None:
 
 
 def power_on() -> str:
-    """Returns the kernel's name for the disk."""
-    _hand_over_cgroups()
+    """Prepares the container as a board. Returns the kernel's name for the disk."""
+    _delegate_cgroups()
     _reset_limits()
     for name, value in (KUBELET_SYSCTLS | LIMIT_SYSCTLS).items():
         if Path("/proc/sys", name).exists():
-            pretend(f"/proc/sys/{name}", value)
+            fake_file(f"/proc/sys/{name}", value)
     if Path("/proc/sysrq-trigger").exists():
         mount("--bind", "/dev/null", "/proc/sysrq-trigger")
-    pretend("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
+    fake_file("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
     Path("/dev/kmsg").symlink_to("/dev/null")
     subprocess.run(["ip", "route", "flush", "exact", "0.0.0.0/0"], check=True)
     return _attach_disk()
 
 
 def enter(root: Path) -> None:
-    for folder in ("proc", "sys", "dev"):
-        (root / folder).mkdir(exist_ok=True)
-        mount("--rbind", f"/{folder}", root / folder)
+    for directory in ("proc", "sys", "dev"):
+        (root / directory).mkdir(exist_ok=True)
+        mount("--rbind", f"/{directory}", root / directory)
     os.chdir(root)
     Path(".old").mkdir()
     subprocess.run(["busybox", "pivot_root", ".", ".old"], check=True)

@@ -21,7 +21,7 @@ _MODELS = {
 
 
 def bare(architecture: str, *, kvm: bool) -> list[str]:
-    """Processors and a console on standard input and output."""
+    """The command for a machine with only processors, and a console on standard input and output."""
     model = _MODELS[architecture]
     accelerator = ["-accel", "kvm", "-cpu", "host"] if kvm else ["-accel", "tcg", "-cpu", model.cpu]
     console = ["-display", "none", "-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"]
@@ -37,7 +37,7 @@ def board(architecture: str, *, kvm: bool) -> list[str]:
 
 
 def disk(name: str, source: str) -> list[str]:
-    """Disks are numbered in the order of their arguments. A flush reaches the host's disk."""
+    """The arguments for one disk. Disks are numbered in argument order. A flush reaches the host's disk."""
     return ["-drive", f"if=none,id={name},cache=writeback,{source}", "-device", f"virtio-blk-pci,drive={name}"]
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import emulator
 
 _HOST = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine())
-# Outlives a reboot of the device, but not its removal.
+# The probe's cached result. It survives a reboot of the device, but not its removal.
 _VERDICT = Path("/probe/verdict")
 _SECONDS = 10
 
 
 def _linux_boots(architecture: str) -> bool:
-    """With no root to mount, a kernel that gets to the end of its start panics, and QEMU ends."""
+    """Boots a kernel with no root. If KVM works, it gets as far as the panic about that, and QEMU exits."""
     kernel = ["-m", "512M", "-kernel", "/probe/vmlinuz", "-append", "console=ttyS0 console=ttyAMA0 quiet panic=-1"]
     command = [*emulator.bare(architecture, kvm=True), *kernel, "-no-reboot"]
     try:

@@ -1,4 +1,4 @@
-"""Puts the guest on the lab's bridge in the container's place."""
+"""Connects the virtual machine to the lab's bridge, in place of the container."""
 
 import subprocess
 from ipaddress import IPv4Interface
@@ -11,7 +11,7 @@ _SERVER = "169.254.0.1"
 
 
 def connect(address: IPv4Interface) -> str:
-    """Returns the guest's MAC address: the container's, so that no neighbour's ARP cache goes stale."""
+    """Returns the virtual machine's MAC address. It is the container's, so that no ARP cache goes stale."""
     mac = Path("/sys/class/net", _UPLINK, "address").read_text().strip()
     commands = [
         f"address flush dev {_UPLINK}",
@@ -28,7 +28,7 @@ def connect(address: IPv4Interface) -> str:
         *(f"--interface={_BRIDGE}", f"--shared-network={_BRIDGE},{address.ip}"),
         f"--dhcp-range={address.network.network_address},static,{address.netmask}",
         *(f"--dhcp-host={mac},{address.ip},infinite", "--dhcp-ignore=tag:!known"),
-        # The lab has no way out.
+        # The lab has no router and no DNS server.
         *("--dhcp-option=option:router", "--dhcp-option=option:dns-server"),
     ]
     subprocess.run(["dnsmasq", *options], check=True)

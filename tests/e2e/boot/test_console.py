@@ -9,7 +9,7 @@ from monok8s_pulumi.build import bundles, docker, recipe
 from monok8s_pulumi.workstation import boards, sources
 
 pytestmark = pytest.mark.full
-FILES = ("image/build/console.py", "image/root/etc/ssh/sshd_config", "tests/support/lab/console_user.py")
+FILES = ("image/build/boot.py", "image/root/etc/ssh/sshd_config", "tests/support/lab/console_user.py")
 
 
 def test_only_the_given_password_opens_the_console_and_ssh_takes_keys_alone(tmp_path):

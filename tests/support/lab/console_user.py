@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import console as build
+import boot as build
 
 from monok8s.config import console
 

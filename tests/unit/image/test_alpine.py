@@ -48,7 +48,7 @@ def test_after_the_merge_every_old_path_reads_the_best_of_its_two_files(script, 
     }
     plant(tmp_path, entries)
     for _ in range(2):
-        script("usrmerge").merge(tmp_path)
+        script("alpine").merge_usr(tmp_path)
     expected = {path: content for path, content in entries.items() if not content.startswith("->")}
     expected |= {"bin/sh": "busybox", "sbin/init": "busybox", "bin/cp": "coreutils", "usr/bin/cp": "coreutils"}
     expected |= {"usr/bin/mount": "util-linux", "sbin/ip": "iproute2", "lib/libz.so.1": "zlib", "lib/passwd": "users"}

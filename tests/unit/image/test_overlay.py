@@ -79,7 +79,7 @@ def test_links_and_odd_names_arrive_as_they_are(folder, root, lay_over):
 
 def test_a_file_does_not_replace_a_folder(folder, lay_over):
     files.write(folder / "usr/bin", "mine")
-    with pytest.raises(SystemExit, match="/usr/bin is a folder in the root"):
+    with pytest.raises(SystemExit, match="/usr/bin is a directory in the root"):
         lay_over()
 
 

@@ -23,7 +23,7 @@ def test_a_saved_image_becomes_an_archive_that_names_only_its_content(script, tm
         for child in tree.iterdir():
             tar.add(child, child.name)
 
-    script("preload").main(saved, out)
+    script("archives").main(saved, out)
 
     ((key, entry),) = json.loads((out / "preloaded.json").read_text()).items()
     assert (key, entry["name"]) == (f"preload:{NAME}", NAME)

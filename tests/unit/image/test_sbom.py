@@ -156,7 +156,7 @@ def test_a_real_programs_modules_are_those_that_go_lists(script):
         ["go", "version", "-m", program], text=True, env=os.environ | {"GOTOOLCHAIN": "local"}
     )
     with open(program, "rb") as stream:  # noqa: PTH123
-        standard, *modules = script("gomodules").of(stream.read())
+        standard, *modules = script("sbom").go_modules(stream.read())
     rows = [line.split("\t")[1:] for line in said.splitlines()[1:]]
     assert f": go{standard.version}" in said.splitlines()[0]
     assert len(modules) == sum(row[0] in ("mod", "dep") for row in rows)
@@ -176,7 +176,7 @@ def system_built_on(day, tree):
 def test_systems_built_on_two_days_become_one_dated_by_its_newest_package(script, tmp_path):
     archives = []
     for day in (20_000, 20_100):
-        script("timeless").settle(tree := system_built_on(day, tmp_path / str(day)))
+        script("timestamps").normalize(tree := system_built_on(day, tmp_path / str(day)))
         archives.append(hashlib.sha256(script("cpio").pack(tree)).digest() if shutil.which("cpio") else None)
         assert (tree / "usr/lib/monok8s/built").read_text() == f"{DATE}\n"
         for shadow in tree.glob("etc/shadow*"):

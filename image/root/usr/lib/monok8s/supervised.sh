@@ -7,7 +7,7 @@ retry=TERM/10/KILL/5
 output_log="/var/log/monok8s/$RC_SVCNAME.log"
 error_log="$output_log"
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin:"$PATH"
-# The daemon inherits these. A pod's score is -997 at the least, so the kernel ends any pod before a service below that.
+# The daemon inherits these. No pod's OOM score is below -997, so a service below that is killed after every pod.
 # A lab device may neither lower a score nor raise a hard limit.
 { echo "${oom_score:-0}" > /proc/self/oom_score_adj; } 2>/dev/null
 # shellcheck disable=SC3045

@@ -34,7 +34,7 @@ def registry(monkeypatch, tmp_path):
 def test_each_board_gets_its_own_architecture_by_digest(registry, monkeypatch, tmp_path, architecture):
     pinned.save(Cilium(), NAME, architecture, registry.url, tmp_path / "saved.tar")
     monkeypatch.syspath_prepend(sources.ROOT / "image/build")
-    repack = runpy.run_path(str(sources.ROOT / "image/build/preload.py"))["repack"]
+    repack = runpy.run_path(str(sources.ROOT / "image/build/archives.py"))["repack"]
     with tarfile.open(tmp_path / repack(tmp_path / "saved.tar", NAME, tmp_path)["archive"]) as tar:
 
         def blob(descriptor):

@@ -1,4 +1,4 @@
-"""Takes out of a system what tells when it was built: timeless.py ROOT"""
+"""Removes the traces of the build's time from a system, so that builds are reproducible: timestamps.py ROOT"""
 
 import re
 import shutil
@@ -11,8 +11,8 @@ _LAST_CHANGE = re.compile(r"^([^:\n]*:[^:\n]*:)[1-9]\d*(?=:)", re.MULTILINE)
 
 
 def newest_package(root: Path) -> int:
-    """No build is earlier than a package that it holds, so this serves as the floor of a board's clock."""
-    # A Debian package's own checksums keep its date. Those that dpkg had to make are younger than its list of files.
+    """The date of the newest package. The build cannot be earlier, so it is a lower bound for a board's clock."""
+    # A package's own md5sums file has the package's date. One that dpkg generated is newer than the .list file.
     sums = (root / "var/lib/dpkg/info").glob("*.md5sums")
     pairs = ((file.stat().st_mtime, file.with_suffix(".list").stat().st_mtime) for file in sums)
     dates = [int(made) for made, installed in pairs if made < installed]
@@ -21,7 +21,7 @@ def newest_package(root: Path) -> int:
     return max(dates, default=0) or sys.exit("error: no package of the system has a date; check the build's clock")
 
 
-def settle(root: Path) -> None:
+def normalize(root: Path) -> None:
     built = newest_package(root)
     (root / BUILT).parent.mkdir(parents=True, exist_ok=True)
     (root / BUILT).write_text(f"{built}\n")
@@ -33,4 +33,4 @@ def settle(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    settle(Path(sys.argv[1]))
+    normalize(Path(sys.argv[1]))

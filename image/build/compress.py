@@ -1,4 +1,4 @@
-"""Packs an image for the wire: one zstd file, of which a node can also fetch single chunks. See docs/deltas.md."""
+"""Compresses an image into one zstd file, of which a node can also fetch single chunks. See docs/deltas.md."""
 
 import hashlib
 import struct
@@ -10,7 +10,7 @@ from monok8s.release.rules import chunks
 from monok8s.release.rules.manifest import IndexPlace, SlotImage
 
 _LEVEL = 6
-# A frame that zstd passes over, and its size.
+# The header of a frame that zstd ignores: its magic number and its size.
 _SKIPPABLE, _SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
 
 
@@ -20,10 +20,10 @@ def checksum(file: Path) -> str:
 
 
 def pack(image: Path, out: Path, tree_start: int | None = None) -> SlotImage:
-    """The index leaves out a verity tree, which any change would shift and which a node can compute."""
-    wire, packer, entries = out / f"{image.name}.zst", zstandard.ZstdCompressor(_LEVEL), []
+    """Compresses and indexes the image. The index omits the verity tree, which a node can compute itself."""
+    target, packer, entries = out / f"{image.name}.zst", zstandard.ZstdCompressor(_LEVEL), []
     size = tree_start or image.stat().st_size
-    with image.open("rb") as plain, wire.open("wb") as packed:
+    with image.open("rb") as plain, target.open("wb") as packed:
         for chunk in chunks.cut(plain.read(min(1 << 20, size - at)) for at in range(0, size, 1 << 20)):
             packed.write(frame := packer.compress(chunk))
             entries.append(chunks.entry(chunk, frame))
@@ -34,9 +34,9 @@ def pack(image: Path, out: Path, tree_start: int | None = None) -> SlotImage:
         index = IndexPlace(offset=packed.tell(), size=len(table), sha256=hashlib.sha256(table).hexdigest())
         packed.write(table)
     return SlotImage(
-        file=wire.name,
-        file_size=wire.stat().st_size,
-        file_sha256=checksum(wire),
+        file=target.name,
+        file_size=target.stat().st_size,
+        file_sha256=checksum(target),
         size=image.stat().st_size,
         sha256=checksum(image),
         index=index,

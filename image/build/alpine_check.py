@@ -1,4 +1,4 @@
-"""Fails the build, and not a node, if the Alpine system that it runs in lacks something: fitness.py CLUSTER RUNTIME"""
+"""Fails the build if the Alpine system that it runs in cannot be a node: alpine_check.py CLUSTER RUNTIME"""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ def _output(*command: str | Path, **environment: str) -> tuple[bool, str]:
     return result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
 
 
-def lacks(cluster: Path, runtime: Path) -> Iterator[str]:
+def problems(cluster: Path, runtime: Path) -> Iterator[str]:
     yield from (f"{path} is missing" for path in PATHS if not os.access(path, os.X_OK))
     for name in PROGRAMS:
         if not (found := shutil.which(name, path=_PATH)) or Path(found).resolve().name.startswith("busybox"):
@@ -46,12 +46,12 @@ def lacks(cluster: Path, runtime: Path) -> Iterator[str]:
         *((name, "--version") for name in ("crio", "crictl", "skopeo")),
         ("python3", "-B", "-c", "import monok8s.cli.commands"),
     ):
-        succeeded, said = _output(*command, PYTHONPATH=f"{runtime}/usr/lib/python3/dist-packages")
+        succeeded, output = _output(*command, PYTHONPATH=f"{runtime}/usr/lib/python3/dist-packages")
         if not succeeded:
-            yield f"`{' '.join(map(str, command))}` fails: {said.strip()[-300:]}"
+            yield f"`{' '.join(map(str, command))}` fails: {output.strip()[-300:]}"
 
 
 if __name__ == "__main__":
-    if found := list(lacks(*map(Path, sys.argv[1:]))):
+    if found := list(problems(*map(Path, sys.argv[1:]))):
         advice = "error: this Alpine system cannot run a node; check image.packages, or use image.flavor debian:"
         sys.exit("\n  ".join([advice, *found]))
