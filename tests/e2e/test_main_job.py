@@ -147,7 +147,7 @@ def test_a_new_version_previews_builds_and_the_rollout_alone(workstation):
     assert workstation.changes() == dict.fromkeys(touched, "update")
     plan = workstation.preview()
     assert alarms(plan) == []
-    assert re.search(r"1\. cp1: v1\.33\.4\S+ to v1\.34\.3\S+; the API is away meanwhile\s+2\. w1: ", plan)
+    assert re.search(r"1\. cp1: v1\.33\.4\S+ to v1\.34\.3\S+; the API is unavailable meanwhile\s+2\. w1: ", plan)
 
 
 def test_the_upgrade_moves_both_nodes_and_keeps_their_data(workstation):

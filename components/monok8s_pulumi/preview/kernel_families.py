@@ -1,4 +1,4 @@
-"""What the preview says when an upgrade gives a node a kernel from another source tree."""
+"""Describes, for the preview, an upgrade that gives a node a kernel from another source tree."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _DOCS = "docs/mono-gateway.md#the-two-kernels"
 
 class Family(NamedTuple):
     maker: str
-    # All that a Node tells of its kernel is the version.
+    # Identifies the family, since a Node reports only its kernel's version.
     series: str
 
     def __str__(self) -> str:
@@ -32,7 +32,7 @@ _ON_A_MONO = {
 
 
 def _family(board: Board) -> Family | None:
-    """None for a board with no kernel, or with a tree of its owner's."""
+    """The family of the board's kernel. None if it has no kernel, or builds one from its owner's tree."""
     source, sdk = board.kernel and board.kernel.source, boards.described(SDK_BOARD).kernel
     if isinstance(source, Commit):
         return NXP if sdk and isinstance(sdk.source, Commit) and source.commit == sdk.source.commit else None
@@ -46,7 +46,7 @@ def changes(moving: Iterable[Node], board_of: Callable[[str], Board]) -> list[st
         try:
             board = board_of(node.board)
         except Failure:
-            # A node of a board that the stack lacks gets no bundle, which the rollout reports.
+            # A node of a board that the stack lacks gets no release bundle, which the rollout reports.
             continue
         if node.kernel_version and (wanted := _family(board)) and not wanted.runs_on(node):
             before = next((str(one) for one in (DEBIAN, NXP) if one.runs_on(node)), f"Linux {node.kernel_version}")

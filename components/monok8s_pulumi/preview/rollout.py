@@ -1,7 +1,7 @@
-"""The plan of a rollout, as `pulumi preview` tells it."""
+"""Describes the plan of a rollout for `pulumi preview`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from monok8s.model.flavor import Flavor
@@ -10,11 +10,14 @@ from monok8s.model.resources import UpgradeSpec
 from monok8s.upgrade.rules import rollout, selection
 from monok8s.upgrade.rules.plan import Hop, plan
 from monok8s_pulumi.build.recipe import Recipe
-from monok8s_pulumi.preview import flavors, kernel_families
+from monok8s_pulumi.config import ConfigError, Mistake
+from monok8s_pulumi.preview import kernel_families
+
+_FLAVOR = "image.flavor"
 
 
 def hops_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[Hop]:
-    """With those of nodes that are down, which will catch up."""
+    """The node upgrades that lead to the target, including those of nodes that are down and will catch up."""
     return plan(
         selection.seen_by(spec, nodes), selection.chosen(spec, nodes), target.release, target.for_pinned_versions()
     )
@@ -28,7 +31,20 @@ def _built_from(node: Node) -> dict[str, str] | None:
     return inputs if inputs and isinstance(inputs, dict) else None
 
 
-def _causes(moving: Sequence[Node], target: Recipe, inputs: Mapping[str, str]) -> list[str]:
+def _require_same_flavor(moving: Sequence[Node], wanted: Flavor) -> None:
+    """Refuses to change the flavor of a running node. A release's inputs name the flavor only if it is Alpine."""
+    built = {node.name: inputs for node in moving if (inputs := _built_from(node))}
+    running = {name: Flavor.ALPINE if _FLAVOR in inputs else Flavor.DEBIAN for name, inputs in built.items()}
+    if others := {name: flavor for name, flavor in running.items() if flavor is not wanted}:
+        own = next(iter(others.values()))
+        cause = f"is {wanted}, but an upgrade cannot change the container runtime of {', '.join(sorted(others))}"
+        fix = f"set it back to {own}; or raise each device's `generation` to flash it anew, which erases the cluster"
+        raise ConfigError([Mistake(_FLAVOR, cause, fix)])
+
+
+def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
+    """Names the inputs in which the target differs from what the nodes run."""
+    inputs = target.inputs
     causes = {"version" for node in moving if node.release and node.release.version != target.release.version}
     for node in moving:
         # A release that does not say what it was built from came from another monok8s.
@@ -42,23 +58,24 @@ def _causes(moving: Sequence[Node], target: Recipe, inputs: Mapping[str, str]) -
     return ["monok8s itself" if cause == "monok8s" else cause for cause in sorted(causes, reverse=True)]
 
 
-def told(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime) -> list[str]:
-    """Nothing if no node moves. Raises a Failure for a plan that would break version skew."""
-    if not (hops := hops_to(target, nodes, spec)):
+def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime) -> list[str]:
+    """The plan's lines, or none if no node is upgraded. Raises a Failure for a plan that would break version skew."""
+    if not (upgrades := hops_to(target, nodes, spec)):
         return []
-    moving = {hop.node for hop in hops}
-    flavors.require_same((node for node in nodes if node.name in moving), Flavor(target.image.flavor))
+    moving = {hop.node for hop in upgrades}
+    _require_same_flavor([node for node in nodes if node.name in moving], Flavor(target.image.flavor))
     nodes = selection.seen_by(spec, nodes)
     chosen, skipped = selection.chosen(spec, nodes), selection.skipped(spec, nodes)
     planes = [node.name for node in nodes if node.control_plane]
     notes = dict.fromkeys(skipped, "; it is down, and catches up when it returns")
     if len(planes) < 3:
-        notes |= dict.fromkeys(planes, "; the API is away meanwhile")
-    causes = _causes([node for node in nodes if node.name in moving], target, target.inputs)
+        notes |= dict.fromkeys(planes, "; the API is unavailable meanwhile")
+    causes = _causes([node for node in nodes if node.name in moving], target)
     pace = "one at a time" if spec.max_unavailable == 1 else f"up to {spec.max_unavailable} workers at a time"
-    lines = [f"The release changes because of: {', '.join(causes)}."] if causes else []
-    lines.append(f"Nodes will reboot, {pace}:")
-    lines += [f"{n}. {hop.node}: {hop.source} to {hop.to}{notes.get(hop.node, '')}" for n, hop in enumerate(hops, 1)]
+    lines = [f"The release changes because of: {', '.join(causes)}.", f"Nodes will reboot, {pace}:"]
+    lines += [
+        f"{n}. {hop.node}: {hop.source} to {hop.to}{notes.get(hop.node, '')}" for n, hop in enumerate(upgrades, 1)
+    ]
     lines += kernel_families.changes((n for n in nodes if n.name in moving), lambda name: target.folder(name).board)
     if left_out := [
         node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)

@@ -1,3 +1,5 @@
+"""The Cilium component, which installs Cilium as the pod network."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +13,7 @@ from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.workstation import boards
 
 _MANAGER = "pulumi"
-# The field is absent while it is 0. Waiting for every node would let one that is off hold the stack up.
+# The field is absent while it is 0. Waiting for every node would let one that is off block the update.
 _ONE_AGENT = {"pulumi.com/waitFor": "jsonpath={.status.numberAvailable}"}
 
 
@@ -39,7 +41,7 @@ def _node_configs(fleet: Fleet) -> list[cilium.Object]:
 
 
 class Cilium(pulumi.ComponentResource):
-    """Cilium beside kube-proxy. The operator comes first: it makes the CRD of what an agent reads as it starts."""
+    """Installs Cilium beside kube-proxy. The operator comes first, since it creates a CRD that agents need to start."""
 
     def __init__(self, name: str, args: CiliumArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Cilium", name, None, opts)

@@ -1,3 +1,5 @@
+"""The Cluster component, which forms the Kubernetes cluster and provides its kubeconfig."""
+
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -7,6 +9,7 @@ from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s_pulumi.device import controlplanes, credential
 from monok8s_pulumi.device.ssh import Host
+from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
@@ -25,12 +28,12 @@ class ClusterArgs:
 class Cluster(pulumi.ComponentResource):
     """Forms the cluster, unless a control plane already holds one. Nothing here depends on the release.
 
-    For a fleet that joins someone else's cluster, it joins one worker.
+    For a fleet that joins an external cluster, it joins one worker.
     """
 
     join: Join | None
     stack_id: pulumi.Output[str]
-    """No secret: every Node of the stack has it as a label."""
+    """Not a secret: every Node of the stack has it as a label."""
     kubeconfig: pulumi.Output[str]
     """Empty for a stack that has only a join token."""
     endpoint: pulumi.Output[str]
@@ -47,42 +50,37 @@ class Cluster(pulumi.ComponentResource):
         self.register_outputs({"endpoint": self.endpoint})
 
     def _form(self, name: str, args: ClusterArgs) -> None:
-        stack = pulumi.get_stack()
-        request = pulumi.Output.all(args.keys.value, args.fleet.control_planes).apply(
-            lambda values: ClusterRequest(keys=values[0], stack=stack, control_planes=values[1])
+        request = outputs.call(
+            ClusterRequest, keys=args.keys.value, stack=pulumi.get_stack(), control_planes=args.fleet.control_planes
         )
         # Once, so that a preview can ask the cluster while control planes come and go.
         formed = step(
             name, "cluster", request, self, after=[args.fleet], once=True, secret_result=True, sees_last_result=True
         )
         self.endpoint = args.fleet.endpoint
-        first = pulumi.Output.all(formed.stdout, self.endpoint)
-        valid: pulumi.Output[str] = first.apply(lambda values: self._kept_valid(args, *values))
-        self.kubeconfig = pulumi.Output.secret(valid)
-
-    def _kept_valid(self, args: ClusterArgs, first: str, endpoint: str) -> pulumi.Input[str]:
-        if not credential.is_stale(first, endpoint, datetime.now(UTC)):
-            return first
-        return pulumi.Output.all(args.keys.value, args.fleet.plane_hosts).apply(
-            lambda values: self._renewed(values[0], values[1], first, endpoint)
+        self.kubeconfig = pulumi.Output.secret(
+            outputs.call(self._current_kubeconfig, args, formed.stdout, self.endpoint)
         )
 
-    def _renewed(self, keys: StackKeys, hosts: tuple[Host, ...], first: str, endpoint: str) -> str:
+    def _current_kubeconfig(self, args: ClusterArgs, original: str, endpoint: str) -> pulumi.Input[str]:
+        if not credential.is_stale(original, endpoint, datetime.now(UTC)):
+            return original
+        return outputs.call(self._renewed, args.keys.value, args.fleet.plane_hosts, original, endpoint)
+
+    def _renewed(self, keys: StackKeys, hosts: tuple[Host, ...], original: str, endpoint: str) -> str:
         try:
-            renewed = controlplanes.renewed_kubeconfig(keys, hosts, first, endpoint)
+            renewed = controlplanes.renewed_kubeconfig(keys, hosts, original, endpoint)
         except Failure as failure:
             pulumi.log.warn(f"the kubeconfig cannot be renewed, since {failure}", self)
-            return first
+            return original
         if not pulumi.runtime.is_dry_run():
             files.write(cache.kubeconfig(pulumi.get_stack()), renewed + "\n", 0o600)
         return renewed
 
     def _join(self, name: str, args: ClusterArgs, join: Join) -> None:
-        stack = pulumi.get_stack()
-        request = pulumi.Output.all(args.keys.value, join.terms, args.fleet.flashed(args.fleet.devices)).apply(
-            lambda values: GuestRequest(keys=values[0], terms=values[1], workers=values[2], stack=stack)
-        )
+        stack, workers = pulumi.get_stack(), args.fleet.flashed(args.fleet.devices)
+        request = outputs.call(GuestRequest, keys=args.keys.value, terms=join.terms, workers=workers, stack=stack)
         joined = step(name, "join-cluster", request, self, after=[args.fleet], secret_result=True)
         # Not the step's result, which a preview does not know whenever a worker comes or goes.
-        self.kubeconfig = pulumi.Output.all(join.terms, joined.id).apply(lambda values: values[0].kubeconfig)
+        self.kubeconfig = outputs.call(lambda terms: terms.kubeconfig, join.terms, wait_for=[joined.id])
         self.endpoint = pulumi.Output.from_input(join.endpoint)

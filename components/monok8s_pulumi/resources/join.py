@@ -1,4 +1,4 @@
-"""Someone else's cluster, as the components are told of it."""
+"""The address and credentials of an external cluster that the stack's workers join."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,6 +6,7 @@ from typing import Self
 import pulumi
 
 from monok8s_pulumi.config import StackConfig, joining
+from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.steps.requests import JoinTerms
 
 
@@ -25,7 +26,7 @@ class Join:
 
     @classmethod
     def of(cls, config: StackConfig) -> Self | None:
-        """From what `load_config` has checked. None for a stack with a cluster of its own."""
+        """Builds it from a configuration that `load_config` has checked. None for a stack with its own cluster."""
         token, text = ((pulumi.Config().get(key) or "").strip() for key in (joining.TOKEN, joining.KUBECONFIG))
         endpoint, ca_hash = config.join.endpoint, config.join.ca_cert_hash
         if text:
@@ -38,8 +39,12 @@ class Join:
 
     @property
     def terms(self) -> pulumi.Output[JoinTerms]:
-        """Secret, whether or not its parts were marked so."""
-        terms: pulumi.Output[JoinTerms] = pulumi.Output.all(self.token or "", self.kubeconfig or "").apply(
-            lambda v: JoinTerms(endpoint=self.endpoint, ca_cert_hash=self.ca_cert_hash, token=v[0], kubeconfig=v[1])
+        """All the values as one secret, whether or not each was marked as secret."""
+        terms = outputs.call(
+            JoinTerms,
+            endpoint=self.endpoint,
+            ca_cert_hash=self.ca_cert_hash,
+            token=self.token or "",
+            kubeconfig=self.kubeconfig or "",
         )
         return pulumi.Output.secret(terms)

@@ -1,3 +1,5 @@
+"""The Keys component, which generates or imports the stack's keys."""
+
 from dataclasses import dataclass
 
 import pulumi

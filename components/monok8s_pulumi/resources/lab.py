@@ -1,15 +1,15 @@
-"""The lab's hardware, as children of a fleet."""
+"""Creates the lab's network and devices, as children of a fleet."""
 
 from collections.abc import Mapping
 from ipaddress import IPv4Interface
 from typing import NamedTuple
 
 import pulumi
-from msgspec.structs import replace
 
 from monok8s.base import documents
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.lab import lab
+from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.requests import LabDeviceRequest, LabRequest
 from monok8s_pulumi.workstation import boards
@@ -22,7 +22,7 @@ class Hardware(NamedTuple):
 
 
 def lab_name() -> str:
-    """Of a new lab."""
+    """The name that a new lab gets in this stack."""
     return lab.Lab.of(pulumi.get_project(), pulumi.get_stack()).name
 
 
@@ -34,7 +34,7 @@ def hardware(
     built: pulumi.Resource,
     endpoint: str = "",
 ) -> Hardware:
-    """With the `endpoint` of a cluster to join, lab devices go on the network that holds it."""
+    """Creates the lab devices. With the `endpoint` of a cluster to join, they go on that cluster's network."""
     addresses = {device: pulumi.Output.from_input(config.address) for device, config in devices.items()}
     in_lab = {
         device: config.address for device, config in sorted(devices.items()) if boards.find(config.board).board.emulator
@@ -51,15 +51,16 @@ def hardware(
     # From the state, since a lab keeps its name when its stack is renamed.
     made = network.stdin.apply(lambda text: documents.decode(str(text), LabRequest, "the state").lab)
 
-    def request_for(device: str) -> pulumi.Output[LabDeviceRequest]:
-        request = LabDeviceRequest(
-            lab="", name=device, address=in_lab[device], reserved=given, board=devices[device].board
+    for device, address in in_lab.items():
+        request = outputs.call(
+            LabDeviceRequest,
+            lab=made,
+            name=device,
+            address=address,
+            reserved=given,
+            board=devices[device].board,
+            subnet=network.stdout if endpoint else "",
         )
-        place = pulumi.Output.all(lab=made, subnet=network.stdout if endpoint else "")
-        return place.apply(lambda fields: replace(request, **fields))
-
-    for device in in_lab:
-        request = request_for(device)
         addresses[device] = step(
             f"{name}-lab-{device}", "lab-device", request, fleet, after=[network], once=True, undo="lab-remove-device"
         ).stdout

@@ -17,7 +17,7 @@ from monok8s_pulumi.workstation.keys import StackKeys
 
 
 def _is_in_lab(node: Node, configs: Mapping[str, DeviceConfig]) -> bool:
-    """A Node has only its board's name, and a board in a folder is known only through the devices that stay."""
+    """Whether the Node is a lab device. A board in a directory can be found only through a device that remains."""
     used = {(board := boards.find(config.board).board).name: board for config in configs.values()}
     try:
         return bool((used.get(node.board) or boards.find(node.board).board).emulator)
@@ -26,7 +26,7 @@ def _is_in_lab(node: Node, configs: Mapping[str, DeviceConfig]) -> bool:
 
 
 def sentence(node: Node, configs: Mapping[str, DeviceConfig]) -> str:
-    """For a Node that is about to leave."""
+    """Says what will happen to a Node that is about to be removed, and to its disk."""
     name = node.name
     leaves = (
         "drained and removed from the cluster" if node.ready else "removed from the cluster undrained, as it is down"
@@ -37,31 +37,33 @@ def sentence(node: Node, configs: Mapping[str, DeviceConfig]) -> str:
     gone = f"{name} is no longer in `devices`: it will be {leaves}"
     if _is_in_lab(node, configs):
         return f"{gone}, and its disk will be erased. A device under another name is a new one, with a blank disk."
-    for heir, config in configs.items():
+    for other, config in configs.items():
         if config.address and str(IPv4Interface(config.address).ip) == node.address:
             return (
-                f"{gone}. {heir} has its address: a device cannot be renamed, so it must be started into the "
-                f"installer and flashed as {heir}, and its disk will be erased."
+                f"{gone}. {other} has its address: a device cannot be renamed, so it must be started into the "
+                f"installer and flashed as {other}, and its disk will be erased."
             )
     return f"{gone}. Its disk is not erased, and no pod reaches the data there any more."
 
 
-def of_departures(
+def removal_warnings(
     api: Api, leaving: Sequence[Node], staying: Sequence[Node], configs: Mapping[str, DeviceConfig]
 ) -> list[str]:
     lines = []
     for node in leaving:
         try:
             found = volumes.on(api, node, staying)
-            there = f"Volumes that live there: {', '.join(found)}." if found else "No volume is bound to it."
+            storage = f"Volumes that live there: {', '.join(found)}." if found else "No volume is bound to it."
         except Failure as failure:
-            there = f"Its volumes cannot be listed, since {failure}."
-        lines.append(f"{sentence(node, configs)} {there}")
+            storage = f"Its volumes cannot be listed, since {failure}."
+        lines.append(f"{sentence(node, configs)} {storage}")
     return lines
 
 
-def of_manifests(api: Api, keys: StackKeys, control_planes: Sequence[Node], parent: pulumi.Resource) -> None:
-    """For the control planes that an upgrade will move."""
+def warn_of_static_pod_edits(
+    api: Api, keys: StackKeys, control_planes: Sequence[Node], parent: pulumi.Resource
+) -> None:
+    """Warns of manual edits to these control planes' static pods, which the upgrade will drop."""
     for node in control_planes:
         if not (node.release and node.address):
             continue

@@ -1,4 +1,4 @@
-"""Makes again the local images that a build starts from, if the engine lacks them.
+"""Rebuilds the local images that a build starts from, if the Docker engine has lost them.
 
 Pulumi never looks at the engine. After a prune, or on another workstation, it takes the builder's step and the earlier
 builds as done, and the build that is still due would fail at every try.
@@ -16,6 +16,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s_pulumi.build import builder, bundles, docker
 from monok8s_pulumi.build.recipe import Build
+from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.steps.requests import BuilderRequest
 
@@ -28,7 +29,7 @@ def _missing(build: Build) -> list[str]:
 
 
 def _is_done(stack: str, name: str, tag: str, arguments: Mapping[str, str]) -> bool:
-    """Whether the state has this very build, so that Pulumi will skip it. In doubt it does not."""
+    """Whether the state records this exact build, so that Pulumi will skip it. False if the state cannot be read."""
     try:
         state = json.loads(run("pulumi", "stack", "export", "--non-interactive", f"--stack={stack}"))
     except (Failure, ValueError):
@@ -51,7 +52,7 @@ def restored(
     step: local.Command,
     after: Sequence[pulumi.CustomResource],
 ) -> pulumi.Input[str]:
-    """The tag of the `docker.Image` called `name`, which it gets once all that its build starts from is there."""
+    """The tag for the `docker.Image` called `name`. It resolves once every image that the build needs exists."""
     if pulumi.runtime.is_dry_run():
         return build.tag
     stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
@@ -65,13 +66,11 @@ def restored(
                 for needed in build.needs:
                     bundles.ensure_image(needed)
 
-    async def tag(results: list[str]) -> str:
-        # Under Pulumi's mocks the step has made no image.
-        if results[0] == builder.IMAGE:
-            try:
+    async def tag(builder_image: str) -> str:
+        # Under Pulumi's mocks the step has built no image.
+        if builder_image == builder.IMAGE:
+            with outputs.as_run_error(name):
                 await asyncio.to_thread(restore)
-            except Failure as failure:
-                raise pulumi.RunError(f"{name}: {failure}") from None
         return build.tag
 
-    return pulumi.Output.all(step.stdout, *(resource.id for resource in after)).apply(tag)
+    return outputs.call(tag, step.stdout, wait_for=[resource.id for resource in after])

@@ -11,19 +11,26 @@ from monok8s.base.errors import Failure
 T = TypeVar("T")
 
 
+def _is_pending(argument: object) -> bool:
+    return isinstance(argument, pulumi.Output | Awaitable)
+
+
 def call(
-    function: Callable[..., pulumi.Input[T]], /, *, wait_for: Sequence[object] = (), **arguments: object
+    function: Callable[..., pulumi.Input[T]], /, *positional: object, wait_for: Sequence[object] = (), **named: object
 ) -> pulumi.Output[T]:
-    """Calls `function` by keyword, with the value of each argument that is an Output. Others are passed as they are.
+    """Calls `function` with the value of each argument that is an Output. Other arguments are passed as they are.
 
     The result is unknown or secret if any argument is, or any Output in `wait_for`, whose values are not passed.
     """
-    outputs = {name: value for name, value in arguments.items() if isinstance(value, pulumi.Output | Awaitable)}
+    arguments = [*positional, *named.values()]
+    pending = [argument for argument in arguments if _is_pending(argument)]
 
-    def with_values(values: list[Any]) -> pulumi.Input[T]:
-        return function(**arguments | dict(zip(outputs, values, strict=False)))
+    def with_values(results: list[Any]) -> pulumi.Input[T]:
+        resolved = iter(results)
+        values = [next(resolved) if _is_pending(argument) else argument for argument in arguments]
+        return function(*values[: len(positional)], **dict(zip(named, values[len(positional) :], strict=True)))
 
-    return pulumi.Output.all(*outputs.values(), *wait_for).apply(with_values)
+    return pulumi.Output.all(*pending, *wait_for).apply(with_values)
 
 
 @contextmanager

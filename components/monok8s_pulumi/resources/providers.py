@@ -13,7 +13,7 @@ import pulumi
 def _provider(
     name: str, kubeconfig: pulumi.Output[str], upsert: pulumi.Input[str | None], parent: pulumi.Resource
 ) -> pulumi.ProviderResource:
-    """Not the SDK's class, which before 4.29 cannot pass `upsertExistingObjects` on to a plugin."""
+    """Creates a kubernetes provider. Before 4.29, the SDK's own class cannot pass on `upsertExistingObjects`."""
     inputs = {
         "kubeconfig": kubeconfig,
         # Without it, a renewed kubeconfig would replace every object.
@@ -26,7 +26,7 @@ def _provider(
 
 
 class AdoptingProvider(pulumi.ProviderResource):
-    """No resource of its own: it refers to the provider that monok8s's objects are on."""
+    """A reference to the provider that monok8s's objects use. It is not a resource itself."""
 
     def __init__(self, name: str, kubeconfig: pulumi.Output[str], parent: pulumi.Resource) -> None:
         super().__init__("kubernetes", "", {}, None, dependency=True)
@@ -39,7 +39,7 @@ class AdoptingProvider(pulumi.ProviderResource):
         vars(self)["id"] = is_split.apply(lambda _: (self._second or self._first).id)
 
     async def _is_split(self) -> bool:
-        """Answers as late as it can, when the program's body has long ended."""
+        """Whether the program asked for the user's provider. It waits until the program's body has ended."""
         await self.access.is_known()
         self._settled = True
         return self._second is not None

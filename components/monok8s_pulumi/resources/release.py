@@ -1,18 +1,21 @@
-from collections.abc import Collection
+"""The Release component, which builds the OS or takes it from an offline archive."""
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 import pulumi
 import pulumi_docker as docker
 
-from monok8s.base.errors import Failure
+from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
+from monok8s.upgrade.rules.plan import Hop
 from monok8s_pulumi.build import aptproxy, context, nodecontrol
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, tools_of
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.operations import offline
-from monok8s_pulumi.resources import lostimages, supply
+from monok8s_pulumi.resources import lostimages, outputs
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.push import PushRequest
@@ -23,27 +26,11 @@ from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
 class ReleaseArgs:
     version: Version
     boards: Collection[str]
-    """Each a built-in board's name, or a folder."""
+    """Each a built-in board's name, or a directory."""
     keys: Keys
     image: ImageConfig = field(default_factory=ImageConfig)
     bundle: str = ""
-    """A file from `monok8s bundle export`. With one, nothing is built."""
-
-
-def _recipe(args: ReleaseArgs) -> Recipe:
-    try:
-        return Recipe.of(args.version, args.image, args.boards)
-    except Failure as failure:
-        raise pulumi.RunError(str(failure)) from None
-
-
-def _context() -> str:
-    try:
-        return context.for_pulumi()
-    except (Failure, OSError) as failure:
-        raise pulumi.RunError(
-            f"the source cannot be copied to {context.COPY}, where Docker reads it: {failure}"
-        ) from None
+    """An offline archive from `monok8s bundle export`. With one, nothing is built."""
 
 
 class Release(pulumi.ComponentResource):
@@ -51,20 +38,25 @@ class Release(pulumi.ComponentResource):
 
     recipe: Recipe
     boards: tuple[str, ...]
-    supply: offline.Supply | None
+    supply: offline.Supply | None = None
     node_control_image: pulumi.Output[str] | None = None
-    """With its digest, if `image.repository` is set and `bundle` is not."""
+    """The pushed image's name and digest, if `image.repository` is set and `bundle` is not."""
 
     def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Release", name, None, opts)
-        self.recipe = _recipe(args)
+        with outputs.as_run_error():
+            self.recipe = Recipe.of(args.version, args.image, args.boards)
         self.boards = self.recipe.board_names
-        self.supply = supply.of(args.bundle, self.recipe, self.boards) if args.bundle else None
-        if self.supply:
+        if args.bundle:
+            # Not in a step, which would not run again after the cache is deleted, and would put a path into the state.
+            with outputs.as_run_error("bundle", OSError):
+                unpack = not pulumi.runtime.is_dry_run()
+                self.supply = offline.take(offline.path_of(args.bundle), self.recipe, self.boards, unpack=unpack)
             for board in self.boards:
                 self._bundle(f"{name}-{board}", board, args.keys, [])
         else:
-            self._context = _context()
+            with outputs.as_run_error(f"the source cannot be copied to {context.COPY}, where Docker reads it", OSError):
+                self._context = context.for_pulumi()
             self._context_digest = context.digest(self._context)
             self._request = BuilderRequest(recipe=self.recipe, boards=self.boards)
             self._builder = step(f"{name}-builder", "builder", self._request, self)
@@ -75,6 +67,12 @@ class Release(pulumi.ComponentResource):
                 pushed = step(f"{name}-push", "push-node-control", request, self, after=[self._builder])
                 self.node_control_image = pushed.stdout
         self.register_outputs({"id": self.recipe.id})
+
+    def require_bundles(self, upgrades: Sequence[Hop], nodes: Sequence[Node]) -> None:
+        """Refuses node upgrades whose release bundles are missing from the offline archive, if one is used."""
+        if self.supply:
+            with outputs.as_run_error("bundle", OSError):
+                self.supply.require_hops(upgrades, nodes)
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
         folder = self.recipe.folder(board)
@@ -93,7 +91,7 @@ class Release(pulumi.ComponentResource):
 
     def _image(self, prefix: str, build: Build, after: list[docker.Image]) -> docker.Image:
         name = f"{prefix}-{'firmware' if build.target == 'lab' else build.target}"
-        # No Dockerfile reads CONTEXT. With it the arguments in the state tell whether a build is due.
+        # No Dockerfile reads CONTEXT. It is there so that the arguments in the state show whether a build is due.
         arguments = (
             build.arguments | aptproxy.variables(self.recipe.image.apt_proxy) | {"CONTEXT": self._context_digest}
         )

@@ -1,5 +1,8 @@
+"""The Rollout component, which shows the upgrade plan and brings every node to the stack's release."""
+
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -19,14 +22,14 @@ from monok8s_pulumi.config import ConfigError, UpgradeConfig
 from monok8s_pulumi.kube import budgets
 from monok8s_pulumi.preview import etcdcheck
 from monok8s_pulumi.preview import rollout as preview
-from monok8s_pulumi.resources import losses, supply
+from monok8s_pulumi.resources import losses, outputs
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
-from monok8s_pulumi.resources.survey import Survey, warn_of_flashes
+from monok8s_pulumi.resources.survey import Findings, Survey, warn_of_flashes
 from monok8s_pulumi.steps import removal
 from monok8s_pulumi.steps.follow import unfinished_follows
 from monok8s_pulumi.steps.objects import guest_name
@@ -49,7 +52,7 @@ _CANNOT_UPGRADE = (
 
 
 def applied(spec: UpgradeSpec) -> object:
-    """Without empty maps: server-side apply turns one that was filled before into a null, which the CRD refuses."""
+    """The spec for server-side apply, without empty maps: an emptied map becomes a null, which the CRD refuses."""
     return json.loads(documents.encode(spec), object_hook=lambda found: {k: v for k, v in found.items() if v != {}})
 
 
@@ -69,49 +72,44 @@ class _Plan:
     moves_nodes: bool = False
 
 
-def _upgrade(api: Api, title: str) -> Upgrade | None:
+def _read_upgrade(api: Api, name: str) -> Upgrade | None:
     try:
-        return api.upgrade(title)
+        return api.upgrade(name)
     except ApiFailure as failure:
-        # A first update is making the CRD, and its kind is refused at first. The survey tells of one that was deleted.
+        # The first update is still creating the CRD. If the CRD was deleted instead, the survey reports that.
         if isinstance(failure, ApiAway) and failure.code:
             return None
         raise
 
 
-def _for_guests(spec: UpgradeSpec, stack_id: str) -> UpgradeSpec:
+def _for_external_workers(spec: UpgradeSpec, stack_id: str) -> UpgradeSpec:
     labels = spec.node_selector.match_labels | {names.STACK_LABEL: stack_id}
     return replace(spec, node_selector=replace(spec.node_selector, match_labels=labels))
 
 
-def _depots(args: RolloutArgs) -> pulumi.Output[tuple[Flashed, ...]]:
+def _repository_hosts(args: RolloutArgs) -> pulumi.Output[tuple[Flashed, ...]]:
     if not args.fleet.join:
         return args.fleet.control_planes
     return args.fleet.flashed([min(args.fleet.configs, key=lambda name: (name in args.upgrade.skip_while_down, name))])
 
 
 def _refuse_ahead(terms: JoinTerms, version: Version) -> None:
-    try:
+    """Refuses workers of a newer Kubernetes minor than the external cluster's."""
+    # If the API is unavailable the plan warns, and each worker checks again before it joins.
+    with outputs.as_run_error("join"), suppress(ApiFailure):
         join.refuse_ahead(version, str(connect(terms.kubeconfig).read("/version").get("gitVersion")))
-    except ApiFailure:
-        # The plan warns of it, and a worker looks again before it joins.
-        return
-    except Failure as failure:
-        raise pulumi.RunError(f"join: {failure}") from None
 
 
-def _staying(nodes: list[Node], members: MembersRequest) -> list[Node]:
-    try:
+def _remaining_nodes(nodes: list[Node], members: MembersRequest) -> list[Node]:
+    with outputs.as_run_error("devices"):
         removal.require_quorum(nodes, members)
-    except Failure as failure:
-        raise pulumi.RunError(f"devices: {failure}") from None
     return [node for node in nodes if not removal.has_left(node, members)]
 
 
-def _require_every_plane(nodes: list[Node], spec: UpgradeSpec, stack_id: str) -> None:
-    """One that the rollout itself has taken down does not count."""
+def _require_control_planes_up(nodes: list[Node], spec: UpgradeSpec, stack_id: str) -> None:
+    """Refuses to start while a control plane is down, unless the rollout itself took it down."""
     own = [node for node in nodes if node.labels.get(names.STACK_LABEL) == stack_id and not node.cordoned_by_us]
-    if not spec.paused and (down := [name for name, well in removal.health_of_planes(own).items() if not well]):
+    if not spec.paused and (down := [name for name, healthy in removal.health_of_planes(own).items() if not healthy]):
         raise Failure(
             f"no upgrade starts while the control plane {' and '.join(down)} is down, since etcd has no other member "
             "to spare. Switch it on, or replace it first"
@@ -119,7 +117,7 @@ def _require_every_plane(nodes: list[Node], spec: UpgradeSpec, stack_id: str) ->
 
 
 class Rollout(pulumi.ComponentResource):
-    """Removes the Nodes that have left, fills the depot, sets the OSUpgrade and follows it to its end."""
+    """Removes the Nodes of removed devices, publishes the release, applies the OSUpgrade and waits for it to end."""
 
     release: pulumi.Output[str]
     """The release that every node was seen to run. It is empty while they differ, and with only a join token."""
@@ -141,76 +139,79 @@ class Rollout(pulumi.ComponentResource):
             self._survey.after(done, self.release)
 
     def _roll_out(self, name: str, args: RolloutArgs) -> None:
-        recipe, kubeconfig, planes = args.release.recipe, args.cluster.kubeconfig, _depots(args)
+        recipe, kubeconfig, hosts = args.release.recipe, args.cluster.kubeconfig, _repository_hosts(args)
         generations = {device: config.generation for device, config in args.fleet.configs.items()}
-        listed = pulumi.Output.all(kubeconfig, args.keys.value).apply(
-            lambda v: MembersRequest(kubeconfig=v[0], stack_id=v[1].stack_id, generations=generations)
-        )
-        chosen = args.upgrade.spec(recipe.id, CatalogSource())
-        policy: pulumi.Input[UpgradeSpec] = chosen
-        title: pulumi.Input[str] = names.STACK_UPGRADE
-        allowed = None
+        keys, devices = args.keys.value, args.fleet.flashed(args.fleet.configs)
+        stack_id = keys.apply(lambda value: value.stack_id)
+        members = outputs.call(MembersRequest, kubeconfig=kubeconfig, stack_id=stack_id, generations=generations)
+        configured = args.upgrade.spec(recipe.id, CatalogSource())
+        spec = pulumi.Output.from_input(configured)
+        upgrade_name: pulumi.Input[str] = names.STACK_UPGRADE
+        skew_checked = None
         if join := args.fleet.join:
-            policy = args.cluster.stack_id.apply(lambda stack_id: _for_guests(chosen, stack_id))
-            title = args.cluster.stack_id.apply(guest_name)
-            allowed = join.terms.apply(lambda terms: _refuse_ahead(terms, recipe.release.version))
-        planned = pulumi.Output.all(listed, args.keys.value, policy, title, allowed).apply(
-            lambda v: self._show_plan(args, *v[:4])
-        )
+            spec = args.cluster.stack_id.apply(lambda own: _for_external_workers(configured, own))
+            upgrade_name = args.cluster.stack_id.apply(guest_name)
+            skew_checked = join.terms.apply(lambda terms: _refuse_ahead(terms, recipe.release.version))
+        plan = outputs.call(self._show_plan, args, members, keys, spec, upgrade_name, wait_for=[skew_checked])
         self._survey = Survey(
-            fleet=args.fleet, keys=args.keys.value, members=listed, upgrade=title, spec=chosen, parent=self
+            fleet=args.fleet, keys=keys, members=members, upgrade=upgrade_name, spec=configured, parent=self
         )
         # After the plan, which may be refused.
-        found = self._survey.before([planned, *args.objects.crds])
-        unfinished = pulumi.Output.all(planned, found).apply(
-            lambda v: unfinished_follows(v[0].upgrade, recipe.id, nodes_behind=v[0].moves_nodes or v[1].behind)
-        )
-        devices = args.fleet.flashed(args.fleet.configs)
-        leaving = pulumi.Output.all(listed, args.keys.value, args.fleet.control_planes, devices, found, title).apply(
-            lambda v: replace(v[0], keys=v[1], control_planes=v[2], devices=v[3], repairs=v[4].repairs, upgrade=v[5])
-        )
-        members = step(
-            f"{name}-members", "members", leaving, self, after=[args.objects, args.fleet], sees_last_result=True
-        )
-        trusting = pulumi.Output.all(args.keys.value, devices).apply(lambda v: TrustRequest(keys=v[0], devices=v[1]))
-        trust = step(f"{name}-trust", "trust", trusting, self, after=[members], sees_last_result=True)
-        wanted = pulumi.Output.all(args.keys.value, kubeconfig, planes, policy, planned).apply(
-            lambda v: DepotRequest(
-                keys=v[0],
-                kubeconfig=v[1],
-                control_planes=v[2],
-                recipe=recipe,
-                boards=args.release.boards,
-                node_selector=v[3].node_selector,
-                deltas=args.upgrade.deltas,
-            )
-        )
-        depot = step(f"{name}-depot", "depot", wanted, self, after=[trust, args.release])
+        findings = self._survey.before([plan, *args.objects.crds])
 
-        served_at = planes.apply(lambda found: args.fleet.cluster.held_address or found[0].host.address)
+        request = outputs.call(
+            replace,
+            members,
+            keys=keys,
+            control_planes=args.fleet.control_planes,
+            devices=devices,
+            repairs=findings.apply(lambda found: found.repairs),
+            upgrade=upgrade_name,
+        )
+        synced = step(
+            f"{name}-members", "members", request, self, after=[args.objects, args.fleet], sees_last_result=True
+        )
+        trusting = outputs.call(TrustRequest, keys=keys, devices=devices)
+        trusted = step(f"{name}-trust", "trust", trusting, self, after=[synced], sees_last_result=True)
+        publishing = outputs.call(
+            DepotRequest,
+            keys=keys,
+            kubeconfig=kubeconfig,
+            control_planes=hosts,
+            recipe=recipe,
+            boards=args.release.boards,
+            node_selector=spec.apply(lambda value: value.node_selector),
+            deltas=args.upgrade.deltas,
+            wait_for=[plan],
+        )
+        published = step(f"{name}-depot", "depot", publishing, self, after=[trusted, args.release])
+
+        served_at = hosts.apply(lambda found: args.fleet.cluster.held_address or found[0].host.address)
         catalog = served_at.apply(lambda address: CatalogSource(url=f"{depot_url(address)}/{names.CATALOG}"))
         if join:
-            # The cluster's controller would wait at every turn for a depot that is off, or gone with its stack.
-            catalog = depot.stdout.apply(lambda text: CatalogSource(inline=text.strip()))
+            # With a URL, the cluster's controller would keep waiting for a repository that is off or destroyed.
+            catalog = published.stdout.apply(lambda text: CatalogSource(inline=text.strip()))
         manifest = {
             "apiVersion": names.API_VERSION,
             "kind": crds.UPGRADE[0],
-            "metadata": {"name": title, "namespace": names.NAMESPACE},
-            "spec": pulumi.Output.all(policy, catalog).apply(lambda v: applied(replace(v[0], catalog=v[1]))),
+            "metadata": {"name": upgrade_name, "namespace": names.NAMESPACE},
+            "spec": outputs.call(replace, spec, catalog=catalog).apply(applied),
         }
-        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.adopting_provider, [depot])
-        followed = pulumi.Output.all(kubeconfig, upgrade.metadata, unfinished, title).apply(
-            lambda v: FollowRequest(
-                kubeconfig=v[0],
-                upgrade=v[3],
-                generation=int(v[1].get("generation", 0)),
-                release=recipe.id,
-                unfinished_follows=v[2],
-            )
+        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.adopting_provider, [published])
+
+        def unfinished(plan: _Plan, findings: Findings) -> int:
+            return unfinished_follows(plan.upgrade, recipe.id, nodes_behind=plan.moves_nodes or findings.behind)
+
+        following = outputs.call(
+            FollowRequest,
+            kubeconfig=kubeconfig,
+            upgrade=upgrade_name,
+            generation=upgrade.metadata.apply(lambda metadata: int(metadata.get("generation", 0))),
+            release=recipe.id,
+            unfinished_follows=outputs.call(unfinished, plan, findings),
         )
-        self.release = result(step(f"{name}-follow", "follow", followed, self, after=[upgrade]), Followed).apply(
-            self._show_notice
-        )
+        followed = step(f"{name}-follow", "follow", following, self, after=[upgrade])
+        self.release = result(followed, Followed).apply(self._show_notice)
 
     def _show_notice(self, followed: Followed) -> str:
         if followed.notice:
@@ -218,25 +219,27 @@ class Rollout(pulumi.ComponentResource):
         return followed.release
 
     def _show_plan(
-        self, args: RolloutArgs, members: MembersRequest, keys: StackKeys, spec: UpgradeSpec, title: str
+        self, args: RolloutArgs, members: MembersRequest, keys: StackKeys, spec: UpgradeSpec, name: str
     ) -> _Plan:
-        release, recipe = args.release, args.release.recipe
+        recipe = args.release.recipe
         lines: list[str] = []
         try:
             api = connect(members.kubeconfig)
-            nodes, upgrade = _staying(every := api.nodes(), members), _upgrade(api, title)
-            leaving = [node for node in every if node not in nodes]
-            for line in losses.of_departures(api, leaving, nodes, args.fleet.configs):
+            nodes, upgrade = _remaining_nodes(all_nodes := api.nodes(), members), _read_upgrade(api, name)
+            leaving = [node for node in all_nodes if node not in nodes]
+            for line in losses.removal_warnings(api, leaving, nodes, args.fleet.configs):
                 pulumi.log.warn(line, self)
             if upgrade and upgrade.status.reason == "Superseded" and upgrade.spec.desired_version == recipe.id:
                 pulumi.log.warn(f"{upgrade.status.message}; delete it to give the nodes back to the stack", self)
-            elif lines := preview.told(recipe, nodes, spec, datetime.now(UTC)):
-                _require_every_plane(nodes, spec, members.stack_id)
-                hops = preview.hops_to(recipe, nodes, spec)
-                supply.require_hops(release.supply, hops, nodes)
-                etcdcheck.require_ready(api, hops, nodes)
-                moving = {hop.node for hop in hops}
-                losses.of_manifests(api, keys, [n for n in nodes if n.control_plane and n.name in moving], self)
+            elif lines := preview.describe(recipe, nodes, spec, datetime.now(UTC)):
+                _require_control_planes_up(nodes, spec, members.stack_id)
+                upgrades = preview.hops_to(recipe, nodes, spec)
+                args.release.require_bundles(upgrades, nodes)
+                etcdcheck.require_ready(api, upgrades, nodes)
+                moving = {one.node for one in upgrades}
+                losses.warn_of_static_pod_edits(
+                    api, keys, [n for n in nodes if n.control_plane and n.name in moving], self
+                )
                 if len(nodes) == 1 and (broken := budgets.warning(api, nodes[0])):
                     pulumi.log.warn(broken, self)
                 pulumi.log.info("\n".join(lines), self)

@@ -1,4 +1,4 @@
-"""One call of `monok8s step` as a resource."""
+"""Wraps one call of `monok8s step` in a Pulumi resource."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,19 +8,17 @@ import pulumi
 from pulumi_command import local
 
 from monok8s.base import documents
-from monok8s.base.errors import Failure
+from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.workstation import ownpath
 
 T = TypeVar("T")
 
 
 @cache
-def _require_the_command() -> None:
-    try:
-        if doubt := ownpath.check():
-            pulumi.log.warn(doubt)
-    except Failure as failure:
-        raise pulumi.RunError(str(failure)) from None
+def _require_cli_on_path() -> None:
+    with outputs.as_run_error():
+        if warning := ownpath.check():
+            pulumi.log.warn(warning)
 
 
 def step(
@@ -35,8 +33,11 @@ def step(
     sees_last_result: bool = False,
     undo: str | None = None,
 ) -> local.Command:
-    """The step runs again whenever its request changes, unless `once`. A request with a secret in it is secret."""
-    _require_the_command()
+    """Creates a resource that runs the step `call`, and again whenever its request changes, unless `once`.
+
+    `undo` is the step to run on delete. A request with a secret in it is secret.
+    """
+    _require_cli_on_path()
     command = local.Command(
         name,
         create=f"exec monok8s step {call}",
@@ -52,12 +53,13 @@ def step(
             additional_secret_outputs=["stdout"] if secret_result else None,
         ),
     )
-    # `pulumi up --target` skips a new step that it does not name. Older engines then call its outputs known, and None.
+    # `pulumi up --target` skips a new step that it does not name. Older engines then report a known output of None.
     vars(command)["stdout"] = command.stdout.apply(lambda text: pulumi.UNKNOWN if text is None else text)
-    # No request is empty, but that is how the plugin previews a secret one that is not known yet.
+    # The plugin previews an unknown secret request as empty. No real request is empty.
     vars(command)["stdin"] = command.stdin.apply(lambda text: text or pulumi.UNKNOWN)
     return command
 
 
 def result(command: local.Command, kind: type[T]) -> pulumi.Output[T]:
+    """The step's output, decoded as `kind`."""
     return command.stdout.apply(lambda text: documents.decode(text, kind, "a step's result"))

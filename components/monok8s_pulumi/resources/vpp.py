@@ -1,3 +1,5 @@
+"""The Vpp component, which runs VPP on the devices that give it ports."""
+
 from dataclasses import dataclass
 
 import pulumi
@@ -19,6 +21,7 @@ class Vpp(pulumi.ComponentResource):
 
     @staticmethod
     def concerns(fleet: Fleet) -> bool:
+        """Whether any device of the fleet needs this component."""
         if fleet.join and fleet.join.kubeconfig is None:
             return any(device.vpp.ports for device in fleet.configs.values())
         return any(boards.find(device.board).board.hardware.vpp for device in fleet.configs.values())

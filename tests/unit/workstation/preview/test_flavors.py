@@ -17,7 +17,7 @@ def told(running, wanted):
         Recipe.of(Version(1, 34, patch), ImageConfig(flavor=flavor)) for patch, flavor in ((0, running), (3, wanted))
     )
     nodes = [node("cp1", new.id, inputs=json.dumps(new.inputs)), node("w1", old.id, inputs=json.dumps(old.inputs))]
-    return preview.told(new, nodes, UpgradeSpec(desired_version=new.id), datetime(2030, 1, 1, tzinfo=UTC))
+    return preview.describe(new, nodes, UpgradeSpec(desired_version=new.id), datetime(2030, 1, 1, tzinfo=UTC))
 
 
 @pytest.mark.parametrize(("running", "wanted"), [("debian", "alpine"), ("alpine", "debian")])

@@ -30,7 +30,7 @@ def cluster(running, *, inputs=None, **worker):
 
 
 def told(target, nodes, **policy):
-    return preview.told(target, nodes, UpgradeSpec(desired_version=target.id, **policy), NOW)
+    return preview.describe(target, nodes, UpgradeSpec(desired_version=target.id, **policy), NOW)
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +52,8 @@ def test_every_reboot_is_listed_in_order(old, new):
     assert told(new, cluster(first)) == [
         "The release changes because of: version.",
         "Nodes will reboot, one at a time:",
-        f"1. cp1: {first.id} to {old.id}; the API is away meanwhile",
-        f"2. cp1: {old.id} to {new.id}; the API is away meanwhile",
+        f"1. cp1: {first.id} to {old.id}; the API is unavailable meanwhile",
+        f"2. cp1: {old.id} to {new.id}; the API is unavailable meanwhile",
         f"3. w1: {first.id} to {new.id}",
     ]
 
