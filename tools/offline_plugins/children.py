@@ -7,21 +7,17 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
+from monok8s.base import process
 from tools.offline_plugins.values import ProviderError
 
 OnLine = Callable[[str], None]
 
 _starting = threading.Lock()
 _cancelled = threading.Event()
-
-
-def _feed(pipe: IO[bytes], text: str) -> None:
-    # A command need not read its input.
-    with contextlib.suppress(BrokenPipeError), pipe:
-        pipe.write(text.encode())
 
 
 def _read(pipe: IO[bytes], on_line: OnLine) -> None:
@@ -46,16 +42,12 @@ def run(
             )
         except (OSError, ValueError) as error:
             raise ProviderError(f"cannot start {command[0]}: {error}") from None
-    threads = [
-        threading.Thread(target=_read, args=(child.stdout, on_stdout)),
-        threading.Thread(target=_read, args=(child.stderr, on_stderr)),
-        *([threading.Thread(target=_feed, args=(child.stdin, stdin))] if stdin else []),
-    ]
-    with child:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+    assert child.stdout and child.stderr
+    with child, ThreadPoolExecutor() as pool:
+        if child.stdin:
+            pool.submit(process.feed, [stdin.encode()], child.stdin)
+        pool.submit(_read, child.stderr, on_stderr)
+        _read(child.stdout, on_stdout)
     return child.returncode
 
 

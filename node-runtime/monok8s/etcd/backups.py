@@ -1,4 +1,4 @@
-"""The snapshots of etcd that this control plane keeps."""
+"""Takes, prunes and sends this control plane's snapshots of etcd."""
 
 import hashlib
 import logging
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -37,7 +38,7 @@ def schedule() -> Schedule:
 
 
 def listed() -> list[Snapshot]:
-    """Oldest first."""
+    """The stored snapshots, oldest first."""
     found = []
     for file in sorted(paths.BACKUPS.glob("*.db")):
         with suppress(FileNotFoundError, ValueError):
@@ -48,7 +49,7 @@ def listed() -> list[Snapshot]:
 def _prune() -> None:
     for snapshot in backups.surplus(schedule(), listed(), datetime.now(UTC)):
         (paths.BACKUPS / snapshot.name).unlink(missing_ok=True)
-    # Those from before a restore may be all that is left of a cluster's keys.
+    # Key files from before a restore stay, since they may be the last copy of a cluster's keys.
     for file in paths.BACKUPS.glob("*.json"):
         if "-restore-" not in file.name and not file.with_suffix(".db").exists():
             file.unlink()
@@ -66,17 +67,13 @@ def summary(database: Path) -> etcddb.Summary:
 
 
 def require_space() -> None:
-    """For one copy of the database."""
-    free, needed = shutil.disk_usage(paths.STATE).free, etcd.database_size() + _LEFT_FOR_ETCD
-    if free < needed:
-        raise Failure(
-            f"the data partition has {free // MIB} MiB free and needs {needed // MIB}, for a snapshot; free some"
-        )
+    """Fails unless the data partition has room for one copy of the database."""
+    space.require_free(etcd.database_size(), "a snapshot", reserve=_LEFT_FOR_ETCD)
 
 
 @contextmanager
 def _partial() -> Iterator[Path]:
-    """The caller holds the lock."""
+    """Yields a temporary path for a snapshot, on the data partition. The caller must hold the backup lock."""
     partial = paths.BACKUPS / "partial"
     shutil.rmtree(partial, ignore_errors=True)
     paths.BACKUPS.mkdir(mode=0o700, exist_ok=True)
@@ -88,7 +85,7 @@ def _partial() -> Iterator[Path]:
 
 
 def copy_database(target: Path) -> None:
-    """From a member that has no quorum, or has stopped. Its file is then at rest, and has all that it has applied."""
+    """Copies the database of a member that is stopped or has no quorum, and so no longer writes to it."""
 
     def latest_transactions() -> bytes:
         with etcd.database().open("rb") as stream:
@@ -109,7 +106,7 @@ def copy_database(target: Path) -> None:
 
 
 def keep_files(machine: Machine, cause: Cause) -> Path:
-    """Stores the keys and files for a snapshot, under a name that none has had. Returns where the snapshot belongs."""
+    """Stores the keys and files that go with a snapshot, under a new name. Returns the snapshot's path."""
     paths.BACKUPS.mkdir(mode=0o700, exist_ok=True)
     now = datetime.now(UTC)
     while True:
@@ -121,7 +118,7 @@ def keep_files(machine: Machine, cause: Cause) -> Path:
 
 
 def take(machine: Machine, cause: Cause, copy: Callable[[Path], None] | None = None) -> Path:
-    """An older one goes only once this one is whole."""
+    """Takes and stores a snapshot. Older ones are pruned only once it is complete."""
     with files.locked(paths.BACKUP_LOCK), _partial() as snapshot:
         (copy or etcd.snapshot)(snapshot)
         file = snapshot.rename(keep_files(machine, cause))
@@ -133,7 +130,7 @@ def take(machine: Machine, cause: Cause, copy: Callable[[Path], None] | None = N
 
 
 def _require_health() -> None:
-    # A member that is cut off would give old data.
+    # A member without a quorum would give stale data.
     if etcd.unready():
         raise Failure("its etcd member is not healthy")
 
@@ -143,8 +140,8 @@ def _fits_in_memory(size: int) -> bool:
     return bool(available and 4 * size < min(int(available[1]) * 1024, shutil.disk_usage(paths.RUN).free))
 
 
-def _fresh(copy: Callable[[Path], None]) -> IO[bytes]:
-    """One that is only sent stays in memory if it can, since a full disk is when a backup is wanted most."""
+def _temporary_snapshot(copy: Callable[[Path], None]) -> BufferedReader:
+    """Takes a snapshot without storing it. It stays in memory if it fits, so that a full disk does not stop it."""
     with files.locked(paths.BACKUP_LOCK):
         if _fits_in_memory(etcd.database_size()):
             with tempfile.TemporaryDirectory(dir=paths.RUN) as directory:
@@ -156,13 +153,11 @@ def _fresh(copy: Callable[[Path], None]) -> IO[bytes]:
             return snapshot.open("rb")
 
 
-def _send(snapshot: IO[bytes], held: PlaneFiles | None, out: IO[bytes]) -> None:
-    """With no files of its own, it gets the node's keys and no extras, and the workstation sees whether they fit."""
+def _send(snapshot: BufferedReader, stored: PlaneFiles | None, out: IO[bytes]) -> None:
+    """Writes a header and the snapshot. Without `stored` it gets the node's keys, which the workstation checks."""
     with snapshot:
-        digest = hashlib.sha256()
-        while piece := snapshot.read(1 << 20):
-            digest.update(piece)
-        pki, extras = (held.pki, held.extras) if held else (controlplane_files.current().pki, None)
+        digest = hashlib.file_digest(snapshot, "sha256")
+        pki, extras = (stored.pki, stored.extras) if stored else (controlplane_files.current().pki, None)
         out.write(documents.encode(Contents(sha256=digest.hexdigest(), size=snapshot.tell(), pki=pki, extras=extras)))
         out.write(b"\n")
         snapshot.seek(0)
@@ -176,10 +171,10 @@ def _stored_files(file: Path) -> PlaneFiles | None:
 
 
 def send(name: str, out: IO[bytes]) -> None:
-    """That snapshot, or with no name a new one, with its cluster's keys and files."""
+    """Sends the named snapshot, or a new one if the name is empty, with its cluster's keys and files."""
     if not name:
         _require_health()
-        _send(_fresh(etcd.snapshot), controlplane_files.current(), out)
+        _send(_temporary_snapshot(etcd.snapshot), controlplane_files.current(), out)
     elif name in [snapshot.name for snapshot in listed()]:
         file = paths.BACKUPS / name
         _send(file.open("rb"), _stored_files(file.with_suffix(".json")), out)
@@ -188,12 +183,12 @@ def send(name: str, out: IO[bytes]) -> None:
 
 
 def send_own_data(out: IO[bytes]) -> None:
-    """What this member holds, whether or not it has a quorum."""
-    _send(_fresh(copy_database if etcd.unready() else etcd.snapshot), controlplane_files.current(), out)
+    """Sends this member's current data, whether or not it has a quorum."""
+    _send(_temporary_snapshot(copy_database if etcd.unready() else etcd.snapshot), controlplane_files.current(), out)
 
 
 def revision(database: Path) -> int | None:
-    """None if it cannot be read."""
+    """The database's latest revision, or None if it cannot be read."""
     # A running etcd may write over the pages that are being read.
     for _ in range(_COPY_TRIES):
         with suppress(bolt.Damaged):
@@ -202,13 +197,13 @@ def revision(database: Path) -> int | None:
 
 
 def facts() -> Facts:
-    held = [controlplane_files.current()]
+    stored = [controlplane_files.current()]
     for found in map(_stored_files, sorted(paths.BACKUPS.glob("*.json"), reverse=True)):
-        if found and found not in held:
-            held.append(found)
-    # After a restore that was cut short, the erased cluster's revision is in its last snapshot.
+        if found and found not in stored:
+            stored.append(found)
+    # After an interrupted restore, the erased cluster's revision is in its last snapshot.
     last = {snapshot.cause: paths.BACKUPS / snapshot.name for snapshot in listed()}
-    return Facts(revision=max(revision(file) or 0 for file in (etcd.database(), *last.values())), held=tuple(held))
+    return Facts(revision=max(revision(file) or 0 for file in (etcd.database(), *last.values())), held=tuple(stored))
 
 
 def tend(machine: Machine) -> None:

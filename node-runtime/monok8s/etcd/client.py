@@ -1,4 +1,4 @@
-"""This control plane's own etcd member."""
+"""Configures, stops and queries this control plane's etcd member, and changes etcd's membership."""
 
 import json
 import logging
@@ -38,11 +38,11 @@ def flags() -> dict[str, str]:
     try:
         return staticpod.flags(yaml.safe_load(MANIFEST.read_bytes()))
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-        raise Failure(f"{MANIFEST} is no pod's manifest; correct it") from None
+        raise Failure(f"{MANIFEST} is not a pod's manifest; correct it") from None
 
 
 def set_flags(values: Mapping[str, str]) -> bool:
-    """Returns whether the manifest changed, which makes a running kubelet restart etcd."""
+    """Sets flags in etcd's manifest. Returns whether it changed, which makes a running kubelet restart etcd."""
     if changed := not values.items() <= flags().items():
         pod = staticpod.with_flags(yaml.safe_load(MANIFEST.read_bytes()), values)
         files.write(MANIFEST, yaml.safe_dump(pod, width=1 << 16), 0o600)
@@ -57,20 +57,20 @@ def runs() -> bool:
     return succeeds("pgrep", "--full", ETCD_PROCESS)
 
 
-def _end(signal: str) -> bool:
+def _kill(signal: str) -> bool:
     found = succeeds("pkill", f"-{signal}", "--full", ETCD_PROCESS)
     wait(lambda: "etcd does not stop" if runs() else None, 30, interval=0.2, quiet=True)
     return found
 
 
 def stop_with_api_server() -> bool:
-    """For when the kubelet is stopped. Returns whether etcd ran, and ended in order."""
-    # Its open watches would keep it, and etcd, for a minute.
+    """Stops etcd and the API server, once the kubelet is stopped. Returns whether etcd ran and exited cleanly."""
+    # The API server's open watches would delay its exit, and etcd's, by a minute.
     succeeds("pkill", "-KILL", "--full", API_SERVER_PROCESS)
     try:
-        return _end("TERM")
+        return _kill("TERM")
     except Failure:
-        _end("KILL")
+        _kill("KILL")
         return False
 
 
@@ -108,7 +108,7 @@ def database() -> Path:
 
 
 def database_size() -> int:
-    """That of a snapshot. The directory also has the log, of some hundred MiB."""
+    """The size of the database, and so of a snapshot. It excludes the write-ahead log, of some hundred MiB."""
     with suppress(FileNotFoundError):
         return database().stat().st_size
     return 0
@@ -134,7 +134,7 @@ def listed(at: str = "127.0.0.1") -> list[dict[str, Any]]:
 
 
 def holds_cluster(at: str = "127.0.0.1") -> bool:
-    """Fails if that member has no quorum."""
+    """Whether etcd holds a Kubernetes cluster. Fails if the member at that address has no quorum."""
     return bool(_etcdctl("get", CONFIGURATION_KEY, "--keys-only", timeout=30, at=at).strip())
 
 
@@ -142,7 +142,7 @@ def member_count() -> int:
     return len(listed())
 
 
-def _examined(entry: dict[str, Any]) -> Member:
+def _with_status(entry: dict[str, Any]) -> Member:
     address, status = urlsplit(entry["peerURLs"][0]).hostname or "", {}
     with suppress(Failure):
         answer = _etcdctl("endpoint", "status", "--write-out=json", "--command-timeout=3s", timeout=30, at=address)
@@ -151,7 +151,7 @@ def _examined(entry: dict[str, Any]) -> Member:
         name=entry.get("name", ""),
         id=f"{entry['ID']:x}",
         address=address,
-        # Another cluster's member may have come to that address.
+        # The address may now belong to a member of another cluster.
         healthy=status.get("header", {}).get("member_id") == entry["ID"] and not status.get("errors"),
         leader=status.get("leader") == entry["ID"],
         learner=entry.get("isLearner", False),
@@ -161,13 +161,13 @@ def _examined(entry: dict[str, Any]) -> Member:
 
 
 def members() -> list[Member]:
-    """As this node sees them. Fails if its own member does not answer, or has no quorum."""
+    """Lists the members with their health. Fails if this node's member does not answer, or has no quorum."""
     try:
         found = listed()
     except CommandFailure:
         raise Failure("its etcd member does not answer, or has no quorum") from None
     with ThreadPoolExecutor(len(found)) as pool:
-        return sorted(pool.map(_examined, found), key=lambda member: member.name)
+        return sorted(pool.map(_with_status, found), key=lambda member: member.name)
 
 
 def remove_by_id(member: str, at: str = "127.0.0.1") -> None:
@@ -185,7 +185,7 @@ def add(name: str, url: str, at: str) -> None:
 
 
 def remove(name: str, address: str) -> None:
-    """Another node's member, if it has one. One whose join was cut short has only an address."""
+    """Removes another node's member, if it has one. After an interrupted join it has an address but no name."""
     known = members()
     for member in (m for m in known if m.name == name or (not m.name and m.address == address)):
         require_removable(voters(known), [member.name or member.address])

@@ -12,7 +12,7 @@ from monok8s.etcd.rules.controlplane_files import DIRECTORY, MAX_FILE, Extras, F
 
 def _on_node(path: str) -> Path:
     if not controlplane_files.is_plain_path(path):
-        raise Failure(f"{path[:100]!r} is no absolute path")
+        raise Failure(f"{path[:100]!r} is not an absolute path")
     return paths.KUBERNETES.parents[1] / path.lstrip("/")
 
 
@@ -29,25 +29,25 @@ def extras() -> Extras:
 
 
 def current() -> PlaneFiles:
-    """A key that is missing is left out."""
-    held = (name for name in PKI_FILES if (paths.PKI / name).is_file())
-    return PlaneFiles(pki={name: (paths.PKI / name).read_bytes() for name in held}, extras=extras())
+    """This node's keys and extra files. A missing key is left out."""
+    present = (name for name in PKI_FILES if (paths.PKI / name).is_file())
+    return PlaneFiles(pki={name: (paths.PKI / name).read_bytes() for name in present}, extras=extras())
 
 
 def place(given: Extras) -> None:
-    """Outside /etc/kubernetes a file that is there stays, since it may be the release's, unless it is the key."""
+    """Writes the files. Outside /etc/kubernetes it overwrites only the encryption key: others may be the release's."""
     for path, file in given.files.items():
-        held = read(path)
+        existing = read(path)
         ours = path.startswith(f"{DIRECTORY}/") or path == given.encryption
-        if not held or (ours and held.content != file.content):
+        if not existing or (ours and existing.content != file.content):
             files.write(_on_node(path), file.content, file.mode & 0o777)
 
 
 def require_placeable(given: Extras) -> None:
-    """The root is read-only, so a file of another release's overlay cannot be put back."""
+    """Fails if a file would have to go on the read-only root, as one from another release's overlay would."""
     for path, file in given.files.items():
-        held = read(path)
-        if not held or (path == given.encryption and held.content != file.content):
+        existing = read(path)
+        if not existing or (path == given.encryption and existing.content != file.content):
             nearest = next(parent for parent in _on_node(path).parents if parent.exists())
             if not os.access(nearest, os.W_OK):
                 raise Failure(f"the control plane needs {path}, which cannot be written; add it to `image.overlay`")

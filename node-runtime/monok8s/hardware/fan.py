@@ -28,7 +28,7 @@ def rpm(fan: Fan, sys: Path) -> int | None:
     return sysfs.number(found[0] / f"fan{fan.channel}_input") if found else None
 
 
-def _drive(fan: Fan, sys: Path, pwm: int) -> bool:
+def _set_speed(fan: Fan, sys: Path, pwm: int) -> bool:
     if not (found := _hwmons(sys, fan.controller)):
         return False
     # Only some controllers have a mode.
@@ -38,21 +38,21 @@ def _drive(fan: Fan, sys: Path, pwm: int) -> bool:
 
 
 def regulate(fan: Fan, stop: threading.Event, sys: Path = paths.SYS, interval: float = _INTERVAL) -> None:
-    said = ""
+    logged = ""
     try:
         while not stop.is_set():
             temperature = celsius(fan, sys)
-            if not _drive(fan, sys, fan.pwm(temperature)):
+            if not _set_speed(fan, sys, fan.pwm(temperature)):
                 state = f"the fan cannot be set: no hwmon device {fan.controller} answers"
             elif temperature is None:
                 state = f"the fan runs at full speed: no sensor {' or '.join(fan.sensors)} answers"
             else:
                 state = "the fan is regulated"
-            if state != said:
-                log.info("%s", said := state)
+            if state != logged:
+                log.info("%s", logged := state)
             stop.wait(interval)
     finally:
-        _drive(fan, sys, FULL_SPEED)
+        _set_speed(fan, sys, FULL_SPEED)
 
 
 def serve(fan: Fan, sys: Path = paths.SYS) -> None:

@@ -1,4 +1,4 @@
-"""The status LED. One that is missing is passed over."""
+"""Sets the status LEDs. A missing LED is ignored."""
 
 from pathlib import Path
 

@@ -44,8 +44,8 @@ def name(wanted: Sequence[Port], sys: Path = paths.SYS) -> None:
 
 
 def unusable(interface: str, sys: Path = paths.SYS) -> str | None:
-    """Why the port carries no traffic, if so. A lone control plane reaches itself without one, and must not commit."""
-    folder = sys / "class/net" / interface
-    if sysfs.number(folder / "carrier") != 1:
-        return f"{interface} has no link" if folder.exists() else f"there is no interface {interface}"
-    return None if sysfs.number(folder / "statistics/rx_packets") else f"{interface} has received nothing"
+    """Why the port carries no traffic, or None. A lone control plane seems healthy without it, yet must not commit."""
+    directory = sys / "class/net" / interface
+    if sysfs.number(directory / "carrier") != 1:
+        return f"{interface} has no link" if directory.exists() else f"there is no interface {interface}"
+    return None if sysfs.number(directory / "statistics/rx_packets") else f"{interface} has received nothing"

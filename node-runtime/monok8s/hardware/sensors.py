@@ -1,4 +1,4 @@
-"""What the kernel knows of a board's wear and heat."""
+"""Reads a board's flash wear and temperatures from sysfs."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _LIMITS = ("passive", "hot", "critical")
 
 
 def wear(device: Path) -> Wear | None:
-    """Of an eMMC, given its folder in sysfs."""
+    """The wear of an eMMC, given its directory in sysfs."""
     used = max((int(word, 16) for word in sysfs.read(device / "life_time").split()), default=0)
     low = int(sysfs.read(device / "pre_eol_info") or "0", 16) >= _RESERVE_LOW
     return Wear(used_percent=used * 10, reserve_low=low) if used or low else None
@@ -24,7 +24,7 @@ def _limit(zone: Path) -> float | None:
 
 
 def temperatures(sys: Path) -> tuple[Temperature, ...]:
-    """The hottest of the zones that share a name."""
+    """One temperature for each sensor name: that of the hottest zone with the name."""
     found = [
         Temperature(sensor=sysfs.read(zone / "type") or zone.name, celsius=reading / 1000, limit=_limit(zone))
         for zone in sys.glob("class/thermal/thermal_zone*")

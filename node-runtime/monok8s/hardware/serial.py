@@ -11,7 +11,7 @@ from monok8s.system.rules import cmdline
 
 
 def in_eeprom(eeprom: Eeprom, sys: Path) -> str:
-    # On any bus, since their numbers move.
+    # Search every bus, since bus numbers change between kernels.
     chip = f"*-{int(eeprom.address, 16):04x}"
     for file in (*sys.glob(f"bus/i2c/devices/{chip}/eeprom"), *sys.glob(f"bus/nvmem/devices/{chip}*/nvmem")):
         with suppress(OSError), file.open("rb", buffering=0) as stream:

@@ -14,7 +14,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.cluster import certificates
 from monok8s.kube import kubectl
-from monok8s.release.rules import access as repository
+from monok8s.release.rules import access as rules
 from monok8s.release.rules.access import KnownNodes
 from monok8s.system.machine import own_config
 
@@ -26,7 +26,7 @@ _ED25519_PREFIX = bytes.fromhex("302a300506032b6570032100")
 
 class Listing(Record, frozen=True, kw_only=True):
     nodes: KnownNodes
-    # Why these are only the saved ones.
+    # Why the API could not be asked. The nodes are then the saved ones.
     failure: str = ""
 
 
@@ -45,12 +45,12 @@ def _list_with_token(endpoint: str, token: str) -> str:
 
 
 def _list_as_agent() -> str:
-    """A kubelet may not list Nodes, but the agent on its node may, and the kubelet gets that pod's tokens."""
+    """Lists Nodes with a token of this node's agent. A kubelet may not list Nodes, but may get its pods' tokens."""
     config = own_config()
     selector = f"spec.nodeName={config.name},spec.serviceAccountName={_AGENT}"
     pods = json.loads(kubectl.as_node("get", "--raw", f"/api/v1/pods?fieldSelector={selector}"))["items"]
     failure = Failure("this worker runs no agent, and only that may list Nodes")
-    # One that was left behind in another namespace has lost its rights.
+    # Try each pod, since one left behind in another namespace has lost its permissions.
     for pod in (pod["metadata"] for pod in pods):
         bound = ("--bound-object-kind=Pod", f"--bound-object-name={pod['name']}", f"--bound-object-uid={pod['uid']}")
         try:
@@ -73,7 +73,7 @@ def list_nodes() -> Listing:
         nodes = KnownNodes.of(json.loads(listed)["items"])
     except (Failure, OSError, ValueError) as failure:
         return Listing(nodes=saved_nodes(), failure=str(failure))
-    # A full disk only costs the copy.
+    # On a full disk only the saved copy is lost.
     with suppress(OSError):
         files.save(paths.KNOWN_NODES, nodes)
     return Listing(nodes=nodes)
@@ -81,20 +81,20 @@ def list_nodes() -> Listing:
 
 @lru_cache(maxsize=1)
 def _as_authority(release_key: str) -> str:
-    """TLS trusts only certificates, and does not check a root's own signature. So any key may sign this one."""
+    """Wraps the release key in a CA certificate. TLS does not check a root's own signature, so any key signs it."""
     key = _ED25519_PREFIX + base64.b64decode(release_key.split()[1])[-32:]
-    with tempfile.TemporaryDirectory() as folder:
-        public, signer, extensions = (Path(folder, name) for name in ("public", "signer", "extensions"))
+    with tempfile.TemporaryDirectory() as directory:
+        public, signer, extensions = (Path(directory, name) for name in ("public", "signer", "extensions"))
         public.write_text(ssl.DER_cert_to_PEM_cert(key).replace("CERTIFICATE", "PUBLIC KEY"))
         extensions.write_text("basicConstraints=critical,CA:TRUE\n")
         run("openssl", "genpkey", "-algorithm", "ed25519", "-out", signer)
-        contents = ("-subj", f"/CN={repository.STACK_ISSUER}", "-force_pubkey", public, "-extfile", extensions)
+        contents = ("-subj", f"/CN={rules.STACK_ISSUER}", "-force_pubkey", public, "-extfile", extensions)
         always = ("-not_before", "19700101000000Z", "-not_after", "99991231235959Z")
         return run("openssl", "x509", "-new", "-key", signer, *contents, *always)
 
 
 def authorities() -> str:
-    """The cluster's CA and the release key, as PEM. One that is missing or damaged does not keep the other out."""
+    """The cluster's CA and the release key, as PEM. If one is missing or damaged, the other is still returned."""
     found = ""
     with suppress(Failure, OSError, ValueError, IndexError):
         found += _as_authority(paths.RELEASE_KEY.read_text())

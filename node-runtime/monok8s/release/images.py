@@ -12,7 +12,7 @@ from monok8s.release.rules.manifest import Attachment, SlotImage
 
 
 def checked(image: Attachment, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Raises at the end, so that whoever stores the file never completes a wrong one."""
+    """Yields the chunks, and raises at the end if the checksum is wrong, so that no wrong file is completed."""
     received = hashlib.sha256()
     for chunk in chunks:
         received.update(chunk)
@@ -22,7 +22,7 @@ def checked(image: Attachment, chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:
-    """Hands over the image piece by piece. Only at the end is it known to be the manifest's."""
+    """Passes the unpacked image to `store` piece by piece. It is verified only at the end."""
     received, size = hashlib.sha256(), 0
     with closing(unpacked(compressed)) as pieces:
         for piece in pieces:

@@ -1,4 +1,4 @@
-"""The catalog and bundles that a control plane serves to the cluster."""
+"""The release repository: stores the catalog and the release bundles that a control plane serves to the cluster."""
 
 import hashlib
 import shutil
@@ -20,16 +20,16 @@ from monok8s.system import services
 
 
 class Upload(Document, frozen=True, kw_only=True):
-    """The first line of an upload. What the depot lacks follows it, and then the SBOM if the sender has it."""
+    """The first line of an upload. The parts that the repository lacks follow, then the SBOM if the sender has it."""
 
     manifest: bytes
     signature: bytes
-    # By file. One without an index is sent whole.
+    # Each file's chunk index. A file without one is sent whole.
     indexes: dict[str, bytes] = {}
 
 
 class PatchUpload(Document, frozen=True, kw_only=True):
-    """The patch follows it."""
+    """The first line of a patch's upload. The patch follows it."""
 
     release: CatalogEntry
     patch: Attachment
@@ -40,12 +40,12 @@ def serve() -> None:
         services.start("depot")
 
 
-def catalog(depot: Path) -> Catalog:
-    return files.load(depot / names.CATALOG, Catalog) or Catalog()
+def catalog(root: Path) -> Catalog:
+    return files.load(root / names.CATALOG, Catalog) or Catalog()
 
 
 def entry_of(manifest: Manifest) -> CatalogEntry:
-    # A plus in a URL's path is a blank to some servers.
+    # Some servers read a plus in a URL's path as a space.
     release = ReleaseId.parse(manifest.id)
     return CatalogEntry(id=manifest.id, board=manifest.board, url=f"{release.version}-{release.build}-{manifest.board}")
 
@@ -67,64 +67,62 @@ def index_of(bundle: Path, image: SlotImage) -> chunks.Index:
     return image.index.read(table_of(bundle, image))
 
 
-def _held_frames(depot: Path) -> dict[tuple[bytes, int], tuple[Path, Span]]:
-    """By digest and packed size, since another version of zstd may pack the same chunk in another way."""
-    held: dict[tuple[bytes, int], tuple[Path, Span]] = {}
-    for bundle in (depot / entry.url for entry in catalog(depot).releases):
-        # A damaged bundle is just no source.
+def _stored_frames(root: Path) -> dict[tuple[bytes, int], tuple[Path, Span]]:
+    """Locates every stored chunk, by digest and compressed size, since zstd's output differs between versions."""
+    stored: dict[tuple[bytes, int], tuple[Path, Span]] = {}
+    for bundle in (root / entry.url for entry in catalog(root).releases):
+        # A damaged bundle is skipped.
         with suppress(Failure, OSError):
             manifest = documents.decode((bundle / names.MANIFEST).read_bytes(), Manifest, bundle.name)
             for image in (image for image in manifest.files if image.index):
                 index, file = index_of(bundle, image), bundle / image.file
-                held |= {(index.digest(n), index.frame(n).size): (file, index.frame(n)) for n in index.numbers}
-    return held
+                stored |= {(index.digest(n), index.frame(n).size): (file, index.frame(n)) for n in index.numbers}
+    return stored
 
 
-def _origins(depot: Path, upload: Upload, image: SlotImage) -> Iterator[tuple[Path | None, Span]]:
-    """The image's file from its start: each part in a file that the depot holds, or else in the sender's."""
+def _origins(root: Path, upload: Upload, image: SlotImage) -> Iterator[tuple[Path | None, Span]]:
+    """Where each part of the image comes from, in order: a stored file, or None for the sender."""
     done = 0
     if image.index and image.file in upload.indexes:
-        index, held = image.index.read(upload.indexes[image.file]), _held_frames(depot)
+        index, stored = image.index.read(upload.indexes[image.file]), _stored_frames(root)
         for number in index.numbers:
             frame = index.frame(number)
-            yield held.get((index.digest(number), frame.size), (None, frame))
+            yield stored.get((index.digest(number), frame.size), (None, frame))
             done = frame.end
     yield None, Span(done, image.file_size)
 
 
-def lacks(depot: Path, upload: Upload, release_key: str) -> dict[str, list[Span]]:
+def lacks(root: Path, upload: Upload, release_key: str) -> dict[str, list[Span]]:
     return {
-        image.file: chunks.joined(span for file, span in _origins(depot, upload, image) if not file)
+        image.file: chunks.joined(span for file, span in _origins(root, upload, image) if not file)
         for image in signatures.verified(upload.manifest, upload.signature, release_key).files
     }
 
 
-def add(
-    depot: Path, upload: Upload, stream: IO[bytes], release_key: str, require_room: Callable[[int], object]
-) -> None:
+def add(root: Path, upload: Upload, stream: IO[bytes], release_key: str, require_room: Callable[[int], object]) -> None:
     def content(image: SlotImage) -> Iterable[bytes]:
-        for file, span in _origins(depot, upload, image):
+        for file, span in _origins(root, upload, image):
             yield from read(file, span) if file else streams.take(stream, span.size)
 
-    store(depot, upload, content, release_key, require_room, lambda sbom: stream.read(sbom.file_size))
+    store(root, upload, content, release_key, require_room, lambda sbom: stream.read(sbom.file_size))
 
 
 def store(
-    depot: Path,
+    root: Path,
     upload: Upload,
     content: Callable[[SlotImage], Iterable[bytes]],
     release_key: str,
     require_room: Callable[[int], object],
     attached: Callable[[Attachment], bytes] = lambda _: b"",
 ) -> None:
-    """The first bundle stored under an id stays, since nodes may already run it. `attached` may give nothing."""
+    """Verifies and stores a bundle, unless its id is listed: nodes may already run that one. The SBOM is optional."""
     manifest = signatures.verified(upload.manifest, upload.signature, release_key)
     entry = entry_of(manifest)
-    with files.locked(depot / ".lock"):
-        listed = catalog(depot).releases
+    with files.locked(root / ".lock"):
+        listed = catalog(root).releases
         if entry in listed:
             return
-        bundle = depot / entry.url
+        bundle = root / entry.url
         # An upload that was killed leaves a scratch file as large as its image.
         shutil.rmtree(bundle, ignore_errors=True)
         # etcd is on the same partition.
@@ -136,25 +134,25 @@ def store(
             files.write_chunks(bundle / image.file, images.checked(image, content(image)))
         if manifest.sbom and (sbom := attached(manifest.sbom)):
             files.write(bundle / manifest.sbom.file, manifest.sbom.checked(sbom))
-        files.save(depot / names.CATALOG, Catalog(releases=(*listed, entry)))
+        files.save(root / names.CATALOG, Catalog(releases=(*listed, entry)))
 
 
-def held_patches(depot: Path) -> list[str]:
-    return sorted(str(file.relative_to(depot)) for file in depot.glob("*/*.patch"))
+def held_patches(root: Path) -> list[str]:
+    return sorted(str(file.relative_to(root)) for file in root.glob("*/*.patch"))
 
 
-def add_patch(depot: Path, upload: PatchUpload, stream: IO[bytes], require_room: Callable[[int], object]) -> None:
-    """It goes when its bundle does."""
+def add_patch(root: Path, upload: PatchUpload, stream: IO[bytes], require_room: Callable[[int], object]) -> None:
+    """Stores a patch in its bundle's directory, so that it is deleted with the bundle."""
     patch = upload.patch
-    with files.locked(depot / ".lock"):
-        if upload.release not in catalog(depot).releases or not patch.file.endswith(".patch"):
-            raise Failure(f"{patch.file} is no patch for a bundle of this depot; add {upload.release.id} first")
+    with files.locked(root / ".lock"):
+        if upload.release not in catalog(root).releases or not patch.file.endswith(".patch"):
+            raise Failure(f"{patch.file} is not a patch for a bundle stored here; add {upload.release.id} first")
         require_room(patch.file_size)
         content = images.checked(patch, streams.take(stream, patch.file_size))
-        files.write_chunks(depot / upload.release.url / patch.file, content)
+        files.write_chunks(root / upload.release.url / patch.file, content)
 
 
-def _is_whole(bundle: Path, release_key: str) -> bool:
+def _is_intact(bundle: Path, release_key: str) -> bool:
     try:
         signed, signature = ((bundle / name).read_bytes() for name in (names.MANIFEST, names.SIGNATURE))
         for image in signatures.verified(signed, signature, release_key).files:
@@ -166,12 +164,12 @@ def _is_whole(bundle: Path, release_key: str) -> bool:
     return True
 
 
-def keep(depot: Path, releases: Collection[str], release_key: str) -> None:
+def keep(root: Path, releases: Collection[str], release_key: str) -> None:
     """Removes every other release, and any damaged bundle, which would otherwise never be sent again."""
-    with files.locked(depot / ".lock"):
-        wanted = (entry for entry in catalog(depot).releases if entry.id in releases)
-        kept = tuple(entry for entry in wanted if _is_whole(depot / entry.url, release_key))
-        files.save(depot / names.CATALOG, Catalog(releases=kept))
-        for bundle in depot.iterdir():
+    with files.locked(root / ".lock"):
+        wanted = (entry for entry in catalog(root).releases if entry.id in releases)
+        kept = tuple(entry for entry in wanted if _is_intact(root / entry.url, release_key))
+        files.save(root / names.CATALOG, Catalog(releases=kept))
+        for bundle in root.iterdir():
             if bundle.is_dir() and bundle.name not in {entry.url for entry in kept}:
                 shutil.rmtree(bundle)

@@ -26,7 +26,7 @@ from monok8s.base.process import run
 from monok8s.model import names
 from monok8s.release import access as repository_access
 from monok8s.release.access import Listing
-from monok8s.release.rules import access as repository
+from monok8s.release.rules import access as rules
 from monok8s.release.rules.access import Client, KnownNodes, Refusal
 from monok8s.release.rules.chunks import Span
 from monok8s.system import privileges
@@ -37,12 +37,12 @@ _BUNDLE_FILE = re.compile(r"(/[A-Za-z0-9][-+\w.]{0,200}){2}", re.ASCII)
 _TLS_HANDSHAKE = b"\x16"
 _MAX_CONNECTIONS, _MAX_PER_ADDRESS = 256, 16
 _REQUEST_TIME, _SEND_TIME, _SEND_SIZE = 10, 120, 1 << 16
-# How old a list may be to admit a client. An address soon stops counting once its node is upgraded.
+# How old the list of Nodes may be to admit a client. An address must expire soon after its node is upgraded.
 _AGE_FOR_NODES, _AGE_FOR_ADDRESSES = 60, 3
 _LIST_EVERY, _LIST_AT_BOOT_EVERY, _BOOT_TIME = 60, 5, 300
-# Strangers can ask for a listing, so there is at most one in this time.
+# Any client can trigger a listing, so there is at most one in this many seconds.
 _LIST_PAUSE = 1.0
-# Well within the 20 s after which a node takes a request for stalled.
+# Well within the 20 s after which a node considers a request stalled.
 _LIST_WAIT = 5
 
 
@@ -65,7 +65,7 @@ class NodeList:
         while not self._is_closed:
             began, listing = time.monotonic(), self._list_nodes()
             if bool(listing.failure) != bool(self._listing.failure):
-                log.info("%s", f"going by the saved Nodes: {listing.failure}" if listing.failure else "the API is up")
+                log.info("%s", f"using the saved Nodes: {listing.failure}" if listing.failure else "the API is up")
             with self._listed:
                 self._listing, self._listed_at = listing, began
                 self._listed.notify_all()
@@ -88,12 +88,12 @@ class NodeList:
         if client.is_among(self._since(now - age, wait)[0]):
             return None
         known, is_current = self._since(now, wait if client.node else _LIST_WAIT)
-        return repository.refusal(client, known, is_current=is_current)
+        return rules.refusal(client, known, is_current=is_current)
 
 
 @lru_cache(maxsize=1)
 def _tls(authorities: str) -> ssl.SSLContext:
-    """The server's own key is a throwaway one. Clients need not know the server, since releases are signed."""
+    """The TLS context, with a throwaway key. Clients need not authenticate the server, since releases are signed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version, context.verify_mode, context.num_tickets = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED, 0
     # The cluster's CA may be an intermediate one.
@@ -146,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, stream: BinaryIO) -> None:
         size = os.fstat(stream.fileno()).st_size
-        part = repository.requested_span(self.headers.get("Range", ""), size)
+        part = rules.requested_span(self.headers.get("Range", ""), size)
         if part and not part.size:
             self.send_error(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
             return
@@ -163,7 +163,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(stream.read(min(_SEND_SIZE, span.end - start)))
 
     def log_message(self, *_: object, **__: object) -> None:
-        """Anyone on the network could fill the log."""
+        """Logs nothing, since anyone on the network could fill the log."""
 
 
 class Server(socketserver.ThreadingTCPServer):
@@ -182,7 +182,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().server_bind()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        """Bounds what strangers can cost a control plane, and what one of them can take from the others."""
+        """Limits connections in total and per address, so that no client overloads the node or starves others."""
         counts = Counter(self._open.copy().values())
         if counts.total() >= _MAX_CONNECTIONS or counts[client_address[0]] >= _MAX_PER_ADDRESS:
             return False
@@ -198,7 +198,7 @@ class Server(socketserver.ThreadingTCPServer):
             request.settimeout(_REQUEST_TIME)
             if request.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
                 _Handler(request, client_address, self)
-            # They are read each time, since a join, a restore or a new release key changes them.
+            # The authorities are read each time, since a join, a restore or a new release key changes them.
             elif authorities := self._authorities():
                 with _tls(authorities).wrap_socket(request, server_side=True) as connection:
                     _Handler(connection, client_address, self)

@@ -1,4 +1,4 @@
-"""A manifest is signed and checked by OpenSSH."""
+"""Verifies a manifest's signature with OpenSSH."""
 
 import tempfile
 from pathlib import Path
@@ -11,8 +11,8 @@ from monok8s.release.rules.manifest import Manifest
 
 
 def verified(manifest: bytes, signature: bytes, public_key: str) -> Manifest:
-    with tempfile.TemporaryDirectory() as folder:
-        signers, signed = Path(folder, "signers"), Path(folder, "signature")
+    with tempfile.TemporaryDirectory() as directory:
+        signers, signed = Path(directory, "signers"), Path(directory, "signature")
         signers.write_text(f"release {public_key}\n")
         signed.write_bytes(signature)
         options = ("-f", signers, "-I", "release", "-n", names.SIGNATURE_NAMESPACE, "-s", signed)

@@ -1,4 +1,4 @@
-"""containerd as a `runtime.Runtime`."""
+"""Implements `runtimes.Runtime` for containerd."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ SOCKET = Flavor.DEBIAN.cri_socket
 _PINNED = "io.cri-containerd.pinned=pinned"
 # The CRI plugin's record of a container. A sandbox has none.
 _METADATA = "io.cri-containerd.container.metadata"
-# As containerd numbers it, whatever the C library.
+# containerd uses this number whatever the C library.
 _SIGRTMIN = 34
 
 
@@ -75,7 +75,7 @@ def missing(names: Iterable[str]) -> list[str]:
 
 
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
-    """Drops the images that earlier releases brought. A slot that boots again loads its own anew."""
+    """Deletes the images of earlier releases. A slot that boots again reloads its own."""
     digests = _digests()
     in_use = [*(image.content_name for image in release.images.values()), *(row[1] for row in _table("containers"))]
     kept = {digests.get(name) for name in (*in_use, *also_kept)}
@@ -120,7 +120,7 @@ def _signal(name: str) -> int:
 
 
 def stop(container: Container, seconds: float) -> None:
-    """ctr can signal a task but not wait for it, so this goes by its process."""
+    """Stops the container by signalling its process, since ctr can signal a task but not wait for it."""
     assert container.pid
     deadline = time.monotonic() + seconds
     with suppress(ProcessLookupError):

@@ -1,4 +1,4 @@
-"""CRI-O as a `runtime.Runtime`. It imports nothing itself, so skopeo writes to the store that the two share."""
+"""Implements `runtimes.Runtime` for CRI-O. CRI-O cannot import images, so skopeo writes to their shared store."""
 
 import json
 import logging
@@ -32,13 +32,13 @@ class _Listing(documents.Record, frozen=True, kw_only=True):
     images: tuple[_Stored, ...] = ()
 
 
-def _crictl(*arguments: str, patience: int = 300) -> str:
+def _crictl(*arguments: str, seconds: int = 300) -> str:
     endpoints = (f"--runtime-endpoint={SOCKET}", f"--image-endpoint={SOCKET}")
-    return run("crictl", *endpoints, f"--timeout={patience}s", *arguments, timeout=900)
+    return run("crictl", *endpoints, f"--timeout={seconds}s", *arguments, timeout=900)
 
 
 def _ids() -> dict[str, str]:
-    """By each of an image's names."""
+    """The id of each image, under each of its names."""
     listing = documents.decode(_crictl("images", "--output=json"), _Listing, "CRI-O's list of images")
     return {name: image.id for image in listing.images for name in (*image.repo_tags, *image.repo_digests)}
 
@@ -51,11 +51,11 @@ def _copy(source: str, name: str) -> None:
 def start() -> None:
     services.start(SERVICE)
     # After a power cut it first checks every layer in its store.
-    wait(lambda: None if _crictl("version", patience=2) else "CRI-O", 300, interval=0.2, quiet=True)
+    wait(lambda: None if _crictl("version", seconds=2) else "CRI-O", 300, interval=0.2, quiet=True)
 
 
 def load(release: ReleaseInfo, root: Path) -> None:
-    """`pinned_images` in CRI-O's configuration covers every name of content."""
+    """Imports the release's images. `pinned_images` in CRI-O's configuration already pins their content names."""
     present = _ids()
     absent = [image for image in release.images.values() if image.content_name not in present]
     for image in absent:
@@ -94,11 +94,11 @@ def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
 
 def containers(*, ended: bool = False) -> list[Container]:
     found = []
-    for identity in _crictl("ps", "--quiet", *["--all"] * ended, patience=30).split():
+    for identity in _crictl("ps", "--quiet", *["--all"] * ended, seconds=30).split():
         # It may have been removed since it was listed.
         with suppress(CommandFailure):
-            said = json.loads(_crictl("inspect", "--output=json", identity, patience=30))
-            status, info = said["status"], said.get("info") or {}
+            details = json.loads(_crictl("inspect", "--output=json", identity, seconds=30))
+            status, info = details["status"], details.get("info") or {}
             pid = info.get("pid", 0) if status["state"] == "CONTAINER_RUNNING" else 0
             found.append(Container.of(identity, pid, status, info.get("runtimeSpec") or {}))
     return found
@@ -106,21 +106,13 @@ def containers(*, ended: bool = False) -> list[Container]:
 
 def execute(container: Container, command: Sequence[str], seconds: float) -> None:
     limit = math.ceil(seconds)
-    run(
-        "crictl",
-        f"--runtime-endpoint={SOCKET}",
-        "exec",
-        "--sync",
-        f"--timeout={limit}",
-        container.id,
-        *command,
-        timeout=limit + 2,
-    )
+    options = ("--sync", f"--timeout={limit}")
+    run("crictl", f"--runtime-endpoint={SOCKET}", "exec", *options, container.id, *command, timeout=limit + 2)
 
 
 def stop(container: Container, seconds: float) -> None:
     limit = math.ceil(seconds)
-    _crictl("stop", f"--timeout={limit}", container.id, patience=limit + 10)
+    _crictl("stop", f"--timeout={limit}", container.id, seconds=limit + 10)
 
 
 def remove_containers() -> None:
@@ -128,6 +120,6 @@ def remove_containers() -> None:
         _crictl("stop", "--timeout=0", container)
     # This frees the pods' namespaces. It fails for a pod whose network's plugin is gone, which must not stop a reset.
     try:
-        _crictl("rmp", "--all", "--force", patience=30)
+        _crictl("rmp", "--all", "--force", seconds=30)
     except CommandFailure as failure:
         log.warning("warning: not every pod was removed: %s", failure.output)

@@ -1,4 +1,4 @@
-"""What a node asks of its container runtime, whichever it is."""
+"""The interface to the container runtime, and the choice of one for a release."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,19 +15,19 @@ class Runtime(Protocol):
     SOCKET: str
 
     def start(self) -> None:
-        """Returns once the runtime answers."""
+        """Starts the runtime, and waits until it answers."""
 
     def load(self, release: ReleaseInfo, root: Path) -> None:
-        """Imports and pins the images of the slot at `root`, under names of their content, and so moves no tag."""
+        """Imports and pins the images of the slot at `root`. They are named by content, so no tag in use moves."""
 
     def tag(self, images: list[Image]) -> None:
-        """Points each image's own name at it."""
+        """Tags each loaded image with its real name."""
 
     def missing(self, names: Iterable[str]) -> list[str]:
         """Those of `names`, written in full, that would have to be pulled."""
 
     def prune(self, release: ReleaseInfo, also_kept: Iterable[str]) -> None:
-        """Drops the images that other releases brought, unless a container has them."""
+        """Deletes the images of other releases, unless a container uses them."""
 
     def containers(self, *, ended: bool = False) -> list[Container]:
         """The pods' containers that run, and with `ended` the others too."""
@@ -36,7 +36,7 @@ class Runtime(Protocol):
         """Runs a command in the container."""
 
     def stop(self, container: Container, seconds: float) -> None:
-        """Sends it its stop signal, and kills it if it still runs after `seconds`."""
+        """Sends the container its stop signal, and kills it if it still runs after `seconds`."""
 
     def remove_containers(self) -> None:
         """Ends every container, without waiting for it."""

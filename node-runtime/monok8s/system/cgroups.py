@@ -29,7 +29,7 @@ def remove(name: str) -> None:
 
 def enter(name: str, *, cpus: float, memory: int) -> None:
     """Moves this process into the group."""
-    # A new group has no charge left over that a lower limit would be refused for.
+    # Recreate the group: memory still charged to an old one would make the kernel refuse a lower limit.
     remove(name)
     roots, quota = _hierarchies(), round(cpus * _PERIOD)
     for controller, v1, v2 in (

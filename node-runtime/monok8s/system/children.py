@@ -1,4 +1,4 @@
-"""A PID 1's duties to its children."""
+"""Restarts child processes and reaps orphans, as PID 1 must."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ _RESTART_AFTER = 2
 
 
 class Children:
-    """Only the thread that calls `tend` may run commands: another's exit code would be reaped from under it."""
+    """Supervises commands. Only the thread that calls `tend` may run others, since `tend` reaps every child."""
 
     def __init__(self) -> None:
         self._running: dict[int, tuple[str, ...]] = {}

@@ -1,4 +1,4 @@
-"""Asks a name server one question."""
+"""Checks whether a DNS server answers."""
 
 import os
 import socket
@@ -9,7 +9,7 @@ _SERVER_FAILURE = 2
 
 
 def answers(server: str, name: str, kind: int = A, *, tries: int = 2, port: int = 53) -> bool:
-    """That a name does not exist is an answer too. That the server has failed is none."""
+    """Whether the server answers a query. NXDOMAIN counts as an answer, and SERVFAIL does not."""
     identity = os.urandom(2)
     labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b".") if label)
     query = identity + struct.pack("!5H", 0x0100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, kind, 1)

@@ -30,12 +30,12 @@ def _listen(descriptor: int, names: set[bytes], changed: threading.Event) -> Non
 
 
 def notify(files: Collection[Path], changed: threading.Event) -> None:
-    """For as long as the process lives. Their folders must exist."""
+    """Sets `changed` whenever one of the files changes, until the process exits. Their directories must exist."""
     libc = ctypes.CDLL(None, use_errno=True)
     descriptor = _checked(libc.inotify_init1(os.O_CLOEXEC))
     try:
-        for folder in {file.parent for file in files}:
-            _checked(libc.inotify_add_watch(descriptor, bytes(folder), _CLOSE_WRITE | _MOVED_TO | _DELETE))
+        for directory in {file.parent for file in files}:
+            _checked(libc.inotify_add_watch(descriptor, bytes(directory), _CLOSE_WRITE | _MOVED_TO | _DELETE))
     except OSError:
         os.close(descriptor)
         raise

@@ -1,4 +1,4 @@
-"""Keeps the services' logs within bounds. A service holds its log open, so that is copied and emptied in place."""
+"""Rotates the services' logs. A service holds its log open, so the log is copied and truncated in place."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ _ENROLMENT_TIME = 3600
 
 
 def older(log: Path) -> Path:
-    """It ends in .log too, so that the initramfs of any release puts it away with the rest of its boot."""
+    """The rotated file's path. It ends in .log too, so that any release's initramfs archives it with its boot."""
     return log.with_suffix(_OLDER)
 
 
@@ -27,14 +27,14 @@ def _count(log: Path) -> Path:
 
 
 def taken_from(log: Path) -> int:
-    """How many bytes have left the file in this boot. Hold a lock on the log while that matters."""
+    """How many bytes were rotated out of the log in this boot. Lock the log to keep that from changing."""
     return sysfs.number(_count(log)) or 0
 
 
 def _rotate(log: Path, limit: int) -> None:
     with log.open("r+b", buffering=0) as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)
-        # Of a flood, only the end is kept.
+        # If the log is far over its limit, only the end is kept.
         stream.seek(max(0, os.fstat(stream.fileno()).st_size - 2 * limit))
         content = stream.readall()
         # Emptied before it is saved: that leaves the least time to lose a line in, and works on a full disk.
@@ -51,10 +51,10 @@ def _is_followed(log: Path) -> bool:
 
 
 def rotate() -> None:
-    """A chore. A log that cannot be rotated does not keep the others from it."""
+    """Rotates every log that is over its limit. A failure with one log does not stop the others."""
     faults = []
-    for folder, limit in ((paths.LOGS, LIMIT), (paths.RUN, SMALL_LIMIT)):
-        for log in sorted(folder.glob("*.log")):
+    for directory, limit in ((paths.LOGS, LIMIT), (paths.RUN, SMALL_LIMIT)):
+        for log in sorted(directory.glob("*.log")):
             try:
                 if not log.name.endswith(_OLDER) and log.stat().st_size > limit and not _is_followed(log):
                     _rotate(log, limit)

@@ -1,4 +1,4 @@
-"""What this boot of this node is."""
+"""This node's configuration, release, slot and boot id."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ def _head(file: Path, limit: int) -> bytes:
 
 
 def own_config(env_file: Path | None = None) -> NodeConfig:
-    """Reads this node's stored configuration. A pod names the place where it sees the file."""
+    """Reads this node's stored configuration. A pod passes the path at which it has the file mounted."""
     env_file = env_file or paths.CLUSTER_ENV
     return clusterenv.parse_stored(_head(env_file, clusterenv.MAX_SIZE), str(env_file))
 

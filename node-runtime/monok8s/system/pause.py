@@ -1,4 +1,4 @@
-"""Stops a hop or a boot before a named step, once: to look around there, or to test what a fault there does."""
+"""Pauses a node upgrade or a boot before a named step, once: for debugging, or to test a fault at that point."""
 
 import logging
 import time
@@ -14,6 +14,6 @@ def before(step: str) -> None:
     paths.PAUSE_AT.unlink()
     files.sync_folder(paths.PAUSE_AT.parent)
     files.write(paths.PAUSED, step)
-    log.info("paused before %s; remove %s to go on", step, paths.PAUSED)
+    log.info("paused before %s; remove %s to continue", step, paths.PAUSED)
     while paths.PAUSED.exists():
         time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""Lets a server give up root, and keep a few fixed questions that a child answers as root."""
+"""Lets a server drop root, while a child process keeps it to run a few fixed functions on request."""
 
 import os
 import pwd
@@ -7,14 +7,14 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 
-Question = Callable[[], bytes]
+Call = Callable[[], bytes]
 
 
-def _answer(question: Question, channel: socket.socket) -> None:
-    """Reads nothing from the server but that it asks. The child ends with the server."""
+def _serve(call: Call, channel: socket.socket) -> None:
+    """Runs `call` for each request. It takes no input from the server, and exits when the server does."""
     try:
         while channel.recv(1):
-            answer = question()
+            answer = call()
             channel.sendall(len(answer).to_bytes(4) + answer)
     except Exception:
         traceback.print_exc()
@@ -22,10 +22,10 @@ def _answer(question: Question, channel: socket.socket) -> None:
         os._exit(0)
 
 
-def _asking(channel: socket.socket) -> Question:
+def _proxy(channel: socket.socket) -> Call:
     lock, answers = threading.Lock(), channel.makefile("rb")
 
-    def ask() -> bytes:
+    def proxy() -> bytes:
         with lock:
             try:
                 channel.sendall(b"?")
@@ -37,21 +37,21 @@ def _asking(channel: socket.socket) -> Question:
                 os._exit(1)
             return answers.read(int.from_bytes(size))
 
-    return ask
+    return proxy
 
 
-def drop(user: str, questions: Sequence[Question]) -> list[Question]:
-    """Returns a stand-in for each question. Call it before any thread is started."""
-    pairs = [socket.socketpair() for _ in questions]
+def drop(user: str, calls: Sequence[Call]) -> list[Call]:
+    """Switches to `user`, and returns for each call a proxy that runs it as root. Use it before any thread starts."""
+    pairs = [socket.socketpair() for _ in calls]
     if os.fork() == 0:
-        for question, (theirs, own) in zip(questions, pairs, strict=True):
+        for call, (theirs, own) in zip(calls, pairs, strict=True):
             theirs.close()
-            threading.Thread(target=_answer, args=(question, own)).start()
+            threading.Thread(target=_serve, args=(call, own)).start()
         threading.Event().wait()
-    for _, childs in pairs:
-        childs.close()
+    for _, child_end in pairs:
+        child_end.close()
     account = pwd.getpwnam(user)
     os.setgroups([])
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
-    return [_asking(own) for own, _ in pairs]
+    return [_proxy(own) for own, _ in pairs]

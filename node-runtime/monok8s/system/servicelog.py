@@ -1,4 +1,4 @@
-"""What a service has said since a moment. A mark counts from the start of the boot, so it outlasts a rotation."""
+"""Reads a service's log from a mark on. A mark counts bytes from the start of the boot, so it survives rotation."""
 
 import fcntl
 import os

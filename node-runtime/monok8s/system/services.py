@@ -1,3 +1,5 @@
+"""Starts and stops OpenRC services."""
+
 from monok8s.base.process import run, succeeds
 
 

@@ -19,7 +19,7 @@ def number(attribute: Path) -> int | None:
 
 
 def write(attribute: Path, value: str | int) -> bool:
-    """Whether the device took it."""
+    """Writes the attribute. Returns whether the device accepted the value."""
     try:
         with os.fdopen(os.open(attribute, os.O_WRONLY | os.O_TRUNC), "w") as stream:
             stream.write(f"{value}\n")

@@ -26,7 +26,7 @@ _NAME = re.compile(r"([0-9]{8}T[0-9]{6}Z)-([a-z]+)-(v[0-9.]+)\.db")
 
 class Schedule(Document, frozen=True, kw_only=True):
     every: Duration = "24h"
-    # Of each cause. With 0 none is scheduled.
+    # How many to keep for each cause. With 0, no snapshot is scheduled.
     keep: int = 7
 
 
@@ -34,7 +34,7 @@ class Snapshot(Record, frozen=True, kw_only=True):
     name: str
     taken: datetime
     cause: str
-    # Of Kubernetes.
+    # The version of Kubernetes.
     version: str
     size: int = 0
 
@@ -50,12 +50,12 @@ class Contents(Document, frozen=True, kw_only=True):
     # The rest is for a restore. These are the documents that kubeadm's own are merged over.
     configuration: list[dict[str, Any]] = []
     kube_proxy: bool = True
-    # That of the restored cluster.
+    # The revision at which the restored cluster starts.
     revision: int = 0
 
 
 class PlaneFiles(Document, frozen=True, kw_only=True):
-    """Stored beside each snapshot, since the node's own may be another cluster's by the time that it is fetched."""
+    """The keys and files stored with each snapshot, since the node may be in another cluster when it is fetched."""
 
     pki: dict[str, bytes]
     extras: Extras = Extras()
@@ -64,19 +64,19 @@ class PlaneFiles(Document, frozen=True, kw_only=True):
 class Facts(Document, frozen=True, kw_only=True):
     """What a control plane holds that a restore can use."""
 
-    # The highest that it has seen.
+    # The highest revision that it has seen.
     revision: int = 0
-    # Its own, and then those of its snapshots, the latest first.
+    # Its current keys and files, then those of its snapshots, latest first.
     held: tuple[PlaneFiles, ...] = ()
 
 
 def next_revision(seen: Iterable[int], now: datetime) -> int:
-    """Past all that a client has seen, so that every watch lists again. The time stands in for disks that are gone."""
+    """A revision above any that a client has seen, so that every watch relists. The clock covers for lost disks."""
     return max(max(seen, default=0) + _MARGIN, int((now - _EPOCH).total_seconds()) * _REVISIONS_A_SECOND)
 
 
 def restore_command(snapshot: str, size: int, directory: str, member: tuple[str, str], ahead: int) -> list[str]:
-    """`member` is a name and a peer URL. The revision grows by `ahead`."""
+    """The command that restores a snapshot. `member` is a name and a peer URL. The revision grows by `ahead`."""
     name, peer = member
     return [
         *("etcdutl", "snapshot", "restore", snapshot, f"--data-dir={directory}"),
@@ -99,24 +99,24 @@ def described(name: str, size: int) -> Snapshot | None:
 
 
 def is_due(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> bool:
-    """One from a clock that was ahead would otherwise put off all others."""
+    """Whether a scheduled snapshot is due. One dated in the future is ignored, or it would postpone all others."""
     recent = (s for s in stored if s.cause == "scheduled" and s.taken <= now < s.taken + duration(schedule.every))
     return schedule.keep > 0 and not any(recent)
 
 
 def _newest_first(stored: Sequence[Snapshot], now: datetime) -> list[Snapshot]:
-    """One from a clock that was ahead counts as the oldest."""
+    """Sorts the snapshots. One dated in the future, by a wrong clock, counts as the oldest."""
     return sorted(stored, key=lambda snapshot: (snapshot.taken <= now, snapshot.taken), reverse=True)
 
 
 def newest(stored: Sequence[Snapshot], now: datetime) -> Snapshot | None:
-    """One from before a restore holds what was then given up, so it is the last choice."""
+    """The best snapshot to restore. One from before a restore holds discarded data, so it is the last choice."""
     return min(_newest_first(stored, now), key=lambda snapshot: snapshot.cause == "restore", default=None)
 
 
 def surplus(schedule: Schedule, stored: Sequence[Snapshot], now: datetime) -> list[Snapshot]:
-    """Each cause has its own count, so that a busy day of upgrades pushes out no earlier day's snapshot."""
+    """The snapshots to delete. Each cause has its own limit, so that upgrades do not displace scheduled ones."""
     newest_first = _newest_first(stored, now)
-    # None from before a restore is ever surplus: it may be the only copy of the cluster that was erased.
+    # Those from before a restore are always kept: each may be the only copy of the cluster that was erased.
     kept = {"scheduled": schedule.keep, "upgrade": max(1, min(schedule.keep, 3))}
     return [s for cause, count in kept.items() for s in [s for s in newest_first if s.cause == cause][count:]]

@@ -46,7 +46,7 @@ def _meta(data: bytes | mmap, page: int) -> _Meta | None:
 
 class Bolt:
     def __init__(self, data: bytes | mmap) -> None:
-        # The first two pages take turns, so that a power cut leaves one whole.
+        # The first two pages are written alternately, so that a power cut leaves one of them intact.
         first = _meta(data, 0)
         whole = [meta for meta in (first, _meta(data, first.page_size if first else 4096)) if meta]
         if not whole or max(whole).pages * max(whole).page_size > len(data):
@@ -75,7 +75,7 @@ class Bolt:
             raise Damaged from None
 
     def items(self, bucket: bytes, *, backwards: bool = False) -> Iterator[tuple[bytes, bytes]]:
-        """In the order of their keys. Nothing if there is no such bucket."""
+        """A bucket's keys and values, ordered by key. Nothing if there is no such bucket."""
         for name, value in self._walk(self._data, self._meta.root * self._meta.page_size):
             if name == bucket:
                 # A small bucket has no page of its own, and follows its header.

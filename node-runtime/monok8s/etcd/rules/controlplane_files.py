@@ -35,9 +35,9 @@ class Extras(Record, frozen=True, kw_only=True):
 
     # By path on the host.
     files: dict[str, File] = {}
-    # The one that the API server had as its EncryptionConfiguration.
+    # The path of the API server's EncryptionConfiguration.
     encryption: str = ""
-    # Of each static pod, for a restore to name those that kubeadm does not write again.
+    # Each static pod's flags, so that a restore can report those that kubeadm does not write again.
     flags: dict[str, dict[str, str]] = {}
     too_large: tuple[str, ...] = ()
 
@@ -57,11 +57,11 @@ def inputs(flags: Iterable[tuple[str, str]], mounts: list[tuple[str, str]]) -> I
 
 
 def gather(listing: Iterable[str], read: Callable[[str], File | None]) -> Extras:
-    """`listing` has every file under /etc/kubernetes. `read` may stop one byte after MAX_FILE."""
+    """Collects the extra files. `listing` has every file under /etc/kubernetes. `read` may stop after MAX_FILE + 1."""
     named: list[str] = []
     flags, encryption = {}, ""
     for component in COMPONENTS:
-        # A manifest that is broken costs no backup: what it names in /etc/kubernetes is in the listing too.
+        # A broken manifest does not fail the backup: the files that it names in /etc/kubernetes are listed anyway.
         with suppress(yaml.YAMLError, LookupError, TypeError, AttributeError):
             if manifest := read(f"{MANIFESTS}/{component}.yaml"):
                 pod = yaml.safe_load(manifest.content)
@@ -85,7 +85,7 @@ def without_static_pods(files: Mapping[str, File]) -> dict[str, File]:
 
 
 def for_another_plane(extras: Extras) -> Extras:
-    """A static pod is one node's own, unless the API server needs a KMS plugin, which is likely one of them."""
+    """The files for another control plane. Static pods are left out, unless one may be a KMS plugin that it needs."""
     own = extras.files.get(extras.encryption)
     with_kms = own and re.search(rb"\bkms\W*:", own.content)
     return Extras(files=extras.files if with_kms else without_static_pods(extras.files), encryption=extras.encryption)

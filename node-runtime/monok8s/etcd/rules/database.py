@@ -43,7 +43,7 @@ def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _changes(database: Bolt) -> Iterator[tuple[str, bytes | None]]:
-    """Keys and values, oldest first. A deletion has no value."""
+    """Every change as a key and a value, oldest first. A deletion has no value."""
     for stamp, record in database.items(b"key"):
         fields = dict(_fields(record))
         value = None if stamp[17:] == b"t" else fields.get(5, b"")
@@ -55,7 +55,7 @@ def revision(data: bytes | mmap) -> int:
 
 
 def summary(data: bytes | mmap) -> Summary:
-    """Reads every record, so it fails for a damaged database."""
+    """Summarizes a database. It reads every record, so it fails if the database is damaged."""
     database, holds_cluster = Bolt(data), False
     for key, value in _changes(database):
         if key == CONFIGURATION_KEY:
@@ -67,7 +67,7 @@ def summary(data: bytes | mmap) -> Summary:
 
 
 def values(data: bytes) -> dict[str, bytes]:
-    """The latest of each key."""
+    """The latest value of each key."""
     latest = dict(_changes(Bolt(data)))
     return {key: value for key, value in latest.items() if key and value is not None}
 

@@ -1,4 +1,4 @@
-"""How hard a slot's writer may use the disk that etcd is on."""
+"""How fast a slot may be written to the disk that etcd also uses."""
 
 import re
 from typing import NamedTuple
@@ -7,27 +7,27 @@ from monok8s.base.units import MIB
 
 BLOCK = 4096
 _KIB = 1024
-# Fewer syncs than these say too little of the disk.
+# Fewer fsyncs than this give no reliable mean.
 _ENOUGH_SYNCS = 5
 _FSYNC = re.compile(rb"^etcd_disk_wal_fsync_duration_seconds_(sum|count) (\S+)$", re.MULTILINE)
 
 
 class Gait(NamedTuple):
-    # An fsync of etcd's waits behind one piece at most.
+    # Bytes in one write. An fsync of etcd's waits for at most one such write.
     piece: int
-    # The disk is then left alone for this many times as long as the piece took.
+    # The pause after a write, as a multiple of the time that the write took.
     rest: float
 
 
 class Profile(NamedTuple):
     quickest: Gait
-    # There is a floor, or an etcd that is slow for another reason would hold the upgrade up for ever.
+    # A lower limit, or an etcd that is slow for another reason would stall the upgrade for ever.
     slowest: Gait
     # How many times as long as usual etcd's fsyncs may take.
     tolerated: float
 
     def next(self, gait: Gait, slowdown: float) -> Gait:
-        """It backs off faster than it recovers."""
+        """The next write rate, given etcd's slowdown. It backs off faster than it recovers."""
         if slowdown > self.tolerated:
             return Gait(max(gait.piece // 2, self.slowest.piece), min(gait.rest * 2, self.slowest.rest))
         return Gait(min(gait.piece + 4 * BLOCK, self.quickest.piece), max(gait.rest * 0.9, self.quickest.rest))
@@ -41,7 +41,7 @@ PROFILES = {
 
 
 def profile(name: str) -> Profile:
-    """A later release's controller may name one that this release lacks."""
+    """The named profile, or `balanced` for an unknown name, which a later release's controller may send."""
     return PROFILES.get(name, PROFILES["balanced"])
 
 
@@ -64,13 +64,13 @@ def fsyncs_in(metrics: bytes) -> Fsyncs | None:
         return None
 
 
-def differing(held: bytes, wanted: bytes) -> list[tuple[int, int]]:
+def differing(current: bytes, wanted: bytes) -> list[tuple[int, int]]:
     """The start and end of each run of blocks in which the two differ."""
     runs: list[tuple[int, int]] = []
-    if held == wanted:
+    if current == wanted:
         return runs
     for start in range(0, len(wanted), BLOCK):
         end = min(start + BLOCK, len(wanted))
-        if held[start:end] != wanted[start:end]:
+        if current[start:end] != wanted[start:end]:
             runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, end))
     return runs

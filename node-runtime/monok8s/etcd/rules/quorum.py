@@ -21,12 +21,12 @@ class Member(Record, frozen=True, kw_only=True):
 
 
 def voters(members: Collection[Member]) -> dict[str, bool]:
-    """Whether each is healthy, by name."""
+    """The voting members by name, and whether each is healthy."""
     return {member.name or member.address: member.healthy for member in members if not member.learner}
 
 
 def lags_alone(members: Collection[Member], name: str) -> bool:
-    """Whether this member's move to a later minor will move the whole cluster, which then refuses the older one."""
+    """Whether only this member is on an older minor. Upgrading it upgrades the cluster, which then refuses that one."""
     series = {member.name: Version.parse(member.version).series for member in members if member.version}
     own = series.pop(name, None)
     return bool(own and series and min(series.values()) > own)
@@ -37,14 +37,14 @@ def _has_quorum(healthy: Mapping[str, bool]) -> bool:
 
 
 def _down(healthy: Mapping[str, bool]) -> str:
-    return " and ".join(sorted(name for name, well in healthy.items() if not well))
+    return " and ".join(sorted(name for name, is_up in healthy.items() if not is_up))
 
 
 def require_removable(healthy: Mapping[str, bool], leaving: Collection[str]) -> None:
-    """Those that are down must go first: each removal needs the quorum of the members that are left by then."""
+    """Fails if removing `leaving` would lose the quorum. Remove members that are down first: each removal needs it."""
     if not (going := " and ".join(sorted(healthy.keys() & set(leaving)))):
         return
-    staying = {name: well for name, well in healthy.items() if name not in leaving}
+    staying = {name: is_up for name, is_up in healthy.items() if name not in leaving}
     if not staying:
         raise Failure(
             f"without {going} no control plane would hold the cluster's etcd. Keep one as it is until another has "
@@ -58,6 +58,6 @@ def require_removable(healthy: Mapping[str, bool], leaving: Collection[str]) -> 
 
 
 def require_spare(healthy: Mapping[str, bool], name: str) -> None:
-    """For a member that goes down and stays a member. One or two members have none to spare, whatever is done."""
+    """Fails if stopping this member would lose the quorum because another is down. With none down it always passes."""
     if name in healthy and (down := _down({**healthy, name: True})) and not _has_quorum({**healthy, name: False}):
         raise Failure(f"etcd would lose its quorum without {name}, with {down} down; bring that back first")

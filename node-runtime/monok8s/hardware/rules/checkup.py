@@ -1,4 +1,4 @@
-"""What `ctl check` finds on a device, and what it leaves to a person."""
+"""The results of `ctl check`, and the checks that a person must do by hand."""
 
 from typing import Literal
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from monok8s.model.hardware import Port
 
-# By each interface's present name: the device addresses that lead to it.
+# The device addresses of each interface, by its current name.
 Interfaces = Mapping[str, Collection[str]]
 
 
@@ -14,7 +14,7 @@ def present_name(port: Port, interfaces: Interfaces) -> str | None:
 
 
 def renames(ports: Sequence[Port], interfaces: Interfaces) -> list[tuple[str, str]]:
-    """In order. Whatever holds a port's name without being that port first moves to a spare one."""
+    """The renames, in order. An interface that has another port's name first moves to a spare name."""
     wanted = {name: port.name for port in ports if (name := present_name(port, interfaces))}
     reserved = {port.name for port in ports}
     spares = (name for n in itertools.count() if (name := f"eth{n}") not in reserved and name not in interfaces)

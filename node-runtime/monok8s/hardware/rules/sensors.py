@@ -16,5 +16,5 @@ class Wear(Record, frozen=True, kw_only=True):
 class Temperature(Record, frozen=True, kw_only=True):
     sensor: str
     celsius: float
-    # Where the kernel begins to throttle, or else shuts down.
+    # The temperature at which the kernel throttles or shuts down.
     limit: float | None = None

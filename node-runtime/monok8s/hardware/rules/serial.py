@@ -18,5 +18,5 @@ def in_eeprom(eeprom: Eeprom, content: bytes) -> str:
 
 def choose(argument: str, eeprom: str, mac: str) -> str:
     passed, stored = _clean(argument), _clean(eeprom)
-    # The command line ends a serial at its first blank.
+    # The kernel's command line cuts a serial off at its first space.
     return (stored if stored.startswith(passed) else passed) or _clean(mac)

@@ -7,7 +7,7 @@ _POOL = "2.debian.pool.ntp.org"
 
 
 def sources(board: Board, network: Network) -> list[str]:
-    """As lines for chrony. None means that it does not run."""
+    """The time sources, as lines of chrony.conf. With none, chrony does not run."""
     if board.shared_kernel:
         return []
     if network.ntp_servers:
@@ -19,5 +19,5 @@ def sources(board: Board, network: Network) -> list[str]:
 
 def chrony_conf(source_lines: list[str]) -> str:
     # There is no driftfile, which chrony would write to the flash every hour.
-    # Any number of steps: after a first server that was wrong, slewing would take twelve times the error.
+    # The clock may be stepped any number of times: slewing away an error takes twelve times that error.
     return "".join(f"{line}\n" for line in (*source_lines, "makestep 1 -1", "rtcsync", "cmdport 0"))

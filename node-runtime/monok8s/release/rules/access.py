@@ -19,7 +19,7 @@ class KnownNodes(Document, frozen=True, kw_only=True):
     """The cluster's Nodes as last listed, kept for when the API is down."""
 
     names: tuple[str, ...] = ()
-    # Of the nodes whose release cannot show a certificate.
+    # The addresses of nodes whose release is too old to present a certificate.
     legacy_addresses: tuple[str, ...] = ()
 
     @classmethod
@@ -27,13 +27,12 @@ class KnownNodes(Document, frozen=True, kw_only=True):
         listed, addresses = set(), set()
         for node in nodes:
             listed.add(node["metadata"]["name"])
-            notes = node["metadata"].get("annotations", {})
-            # An old slot that takes over again rewrites the first, and leaves the second.
-            if (release := notes.get(names.RELEASE_ANNOTATION)) and notes.get(
-                names.AUTHENTICATES_ANNOTATION
-            ) != release:
+            annotations = node["metadata"].get("annotations", {})
+            # After a rollback, an old release rewrites the first annotation and leaves the second, so they differ.
+            release = annotations.get(names.RELEASE_ANNOTATION)
+            if release and annotations.get(names.AUTHENTICATES_ANNOTATION) != release:
                 addresses |= {entry["address"] for entry in node.get("status", {}).get("addresses", [])}
-                addresses |= set(notes.get(names.FETCHES_FROM_ANNOTATION, "").split())
+                addresses |= set(annotations.get(names.FETCHES_FROM_ANNOTATION, "").split())
         return cls(names=tuple(sorted(listed)), legacy_addresses=tuple(sorted(addresses)))
 
 
@@ -59,20 +58,20 @@ class Client(NamedTuple):
 
 class Refusal(NamedTuple):
     status: HTTPStatus
-    # It goes into the status line, which is all of an answer that a node shows.
+    # Sent in the status line, which is the only part of a response that a node reports.
     reason: str
 
 
 def refusal(client: Client, known: KnownNodes, *, is_current: bool) -> Refusal | None:
-    """`is_current` says that the Nodes were listed after the request arrived."""
+    """Why the client is refused, or None. `is_current` says that the Nodes were listed after the request arrived."""
     # With the API down, a node that has only just joined is judged by its certificate alone.
     if client.is_among(known) or (client.node and not is_current):
         return None
     if client.node:
         return Refusal(HTTPStatus.FORBIDDEN, "Forbidden: the cluster has no Node of that name; join the node again")
     if not is_current:
-        # A node of an old release gives its upgrade up on a 403, and waits on this.
-        reason = f"Service Unavailable: the cluster's Nodes cannot be listed, and {client.address} is no known one"
+        # A node of an old release abandons its upgrade after a 403, but retries after a 503.
+        reason = f"Service Unavailable: the cluster's Nodes cannot be listed, and {client.address} is not a known node"
         return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, reason)
     return Refusal(
         HTTPStatus.FORBIDDEN,

@@ -1,4 +1,4 @@
-"""An image as chunks whose borders follow its content, so that two releases share most of theirs."""
+"""Splits an image into chunks at boundaries that depend on its content, so that two releases share most chunks."""
 
 import hashlib
 import struct
@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from monok8s.base.errors import Failure
 
-# Every file starts at a multiple of this, in an erofs and in a tar archive inside it. So a border is looked for once a
-# sector, which Python is fast enough for. A node cuts its own slot anew: with other numbers it would share nothing.
+# Every file starts at a multiple of this, in an erofs and in a tar archive inside it. So only these offsets are tried,
+# which is fast enough in Python. Never change the numbers: a node splits its own slot with them to find shared chunks.
 _SECTOR = 512
 _SMALLEST, _ONE_IN, LARGEST = 16 << 10, 96, 256 << 10
-# A digest, and the size unpacked and packed. The digest only finds a chunk; the manifest's SHA-256 judges the slot.
+# A digest, and the sizes unpacked and packed. The digest only locates a chunk; the manifest's SHA-256 verifies a slot.
 _ENTRY = struct.Struct("<12sII")
 
 
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 def joined(spans: Iterable[Span]) -> list[Span]:
-    """Those that follow one another become one."""
+    """Merges adjacent spans."""
     found: list[Span] = []
     for span in spans:
         found.append(Span(found.pop().start, span.end) if found and found[-1].end == span.start else span)
@@ -39,7 +39,7 @@ def digest(chunk: bytes) -> bytes:
     return hashlib.sha256(chunk).digest()[:12]
 
 
-def _border(data: bytes, start: int) -> int:
+def _boundary(data: bytes, start: int) -> int:
     last = min(start + LARGEST, len(data))
     for end in range(start + _SMALLEST, last, _SECTOR):
         if zlib.crc32(data[end - _SECTOR : end]) % _ONE_IN == 0:
@@ -48,16 +48,16 @@ def _border(data: bytes, start: int) -> int:
 
 
 def cut(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The chunks are the same wherever the pieces end."""
-    held = b""
+    """Splits a stream into chunks. The result does not depend on how the stream is divided into pieces."""
+    buffer = b""
     for piece in pieces:
-        held, start = held + piece, 0
-        while len(held) - start >= LARGEST:
-            yield held[start : (start := _border(held, start))]
-        held = held[start:]
-    while held:
-        yield held[: (end := _border(held, 0))]
-        held = held[end:]
+        buffer, start = buffer + piece, 0
+        while len(buffer) - start >= LARGEST:
+            yield buffer[start : (start := _boundary(buffer, start))]
+        buffer = buffer[start:]
+    while buffer:
+        yield buffer[: (end := _boundary(buffer, 0))]
+        buffer = buffer[end:]
 
 
 def entry(chunk: bytes, frame: bytes) -> bytes:
@@ -65,16 +65,16 @@ def entry(chunk: bytes, frame: bytes) -> bytes:
 
 
 class Index:
-    """Each chunk is a zstd frame of its own. They lie in their order from the start of the file, and go by number."""
+    """An image's chunks, by number. Each is a zstd frame of its own, and they are in order from the file's start."""
 
     def __init__(self, table: bytes) -> None:
         if len(table) % _ENTRY.size or not all(0 < size <= LARGEST for _, size, _ in _ENTRY.iter_unpack(table)):
-            raise Failure("its index is no table of chunks")
+            raise Failure("its index is not a table of chunks")
         self._table = table
         self._places = array("Q", accumulate((size for _, size, _ in _ENTRY.iter_unpack(table)), initial=0))
         self._frames = array("Q", accumulate((size for _, _, size in _ENTRY.iter_unpack(table)), initial=0))
         self.numbers = range(len(self._places) - 1)
-        # What follows in an image is its verity tree.
+        # The size of the data. An image's verity tree follows it.
         self.size = self._places[-1]
 
     def digest(self, number: int) -> bytes:
@@ -87,7 +87,7 @@ class Index:
         return Span(self._frames[number], self._frames[number + 1])
 
     def firsts(self) -> dict[bytes, int]:
-        """The first chunk with each content, in their order."""
+        """The number of the first chunk with each digest, in order."""
         found: dict[bytes, int] = {}
         for number in self.numbers:
             found.setdefault(self.digest(number), number)

@@ -1,4 +1,4 @@
-"""A release as its root, its bundle and a catalog describe it."""
+"""A release bundle's manifest, and the catalog that lists bundles."""
 
 import hashlib
 from typing import Annotated
@@ -69,12 +69,12 @@ class Manifest(Document, frozen=True, kw_only=True):
     # The boot partition's files as a tar archive. Only a flash writes them, and the lab has none.
     boot: SlotImage | None = None
     flavor: Flavor = Flavor.DEBIAN
-    # No device needs it, and the depots of earlier releases drop it. So a copy of a bundle may lack the file.
+    # No device needs it, and older release repositories drop it, so a copy of a bundle may lack the file.
     sbom: Attachment | None = None
 
     @property
     def files(self) -> list[SlotImage]:
-        """In the order in which they are sent."""
+        """The images, in the order in which they are sent."""
         return [self.kernel, self.root, *filter(None, [self.boot])]
 
     def placed(self, slot: Slot) -> list[tuple[SlotImage, layout.Partition]]:
@@ -94,7 +94,7 @@ class Manifest(Document, frozen=True, kw_only=True):
             raise Failure(f"the bundle is {' '.join(found)}, not {' '.join(wanted)}; correct the catalog")
 
     def require_hardware(self, own: Board) -> None:
-        """For a flash, which may give a device another board, but only one that its hardware can start."""
+        """Fails unless this hardware can boot the bundle. A flash may change a device's board, but not its machine."""
         same = self.board == own.name or (self.machine or self.board) == (own.machine or own.name)
         if not same or self.architecture != own.architecture:
             raise Failure(
@@ -107,12 +107,12 @@ class Manifest(Document, frozen=True, kw_only=True):
 class CatalogEntry(Record, frozen=True, kw_only=True):
     id: str
     board: str
-    # The bundle's folder, which may be relative to the catalog's own URL.
+    # The bundle's directory, which may be relative to the catalog's own URL.
     url: str
 
 
 class Catalog(Document, frozen=True, kw_only=True):
-    """Oldest first."""
+    """The releases that a repository offers, oldest first."""
 
     releases: tuple[CatalogEntry, ...] = ()
 
@@ -121,7 +121,7 @@ class Catalog(Document, frozen=True, kw_only=True):
         return [ReleaseId.parse(entry.id) for entry in self.releases]
 
     def resolve(self, desired: str) -> ReleaseId:
-        """An id, or a bare version for its newest build."""
+        """Finds a release by its id, or the newest build of a bare version."""
         wanted = ReleaseId.parse(desired) if "+" in desired else Version.parse(desired)
         for release in reversed(self.ids):
             if wanted in (release, release.version):

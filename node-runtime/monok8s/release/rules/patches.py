@@ -16,7 +16,7 @@ from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
 from monok8s.model.versions import ReleaseId
 
-# The most that a segment makes. A node holds a few times this in memory.
+# The most bytes that one segment produces. A node holds a few times this in memory.
 SEGMENT = 2 << 20
 # A patch starts with the length of its header, and the segments follow that.
 LENGTH = struct.Struct("<I")
@@ -27,7 +27,7 @@ _SLICE = 64 << 10
 
 class Segment(Record, frozen=True, kw_only=True, array_like=True):
     size: Annotated[int, Meta(gt=0, le=2 * SEGMENT)]
-    # It makes chunks with numbers from the first to the last.
+    # The range of chunk numbers that it produces.
     first: Annotated[int, Meta(ge=0)]
     last: Annotated[int, Meta(ge=0)]
 
@@ -48,7 +48,7 @@ def file_name(source: ReleaseId) -> str:
 
 
 def _bytewise(operation: Callable[[int, int, int], int], one: bytes, other: bytes) -> bytes:
-    """Modulo 256 in each byte, on long integers: a loop over the bytes would take a board an hour."""
+    """Adds or subtracts bytes modulo 256, using big integers: a loop over the bytes would take a board an hour."""
     done = []
     for at in range(0, len(one), _SLICE):
         left, right = one[at : at + _SLICE], other[at : at + _SLICE]
@@ -70,7 +70,7 @@ def _numbers(values: Sequence[int]) -> bytes:
 
 
 def encode(numbers: Sequence[int], made: bytes, copies: Sequence[Copy], old: Callable[[int, int], bytes]) -> bytes:
-    """`made` is the chunks with those numbers, joined. `old` reads the earlier root by offset and size."""
+    """Encodes a segment. `made` is the numbered chunks, joined. `old` reads the earlier root by offset and size."""
     literal, copied, base, jumps, at, source = [], [], [], [], 0, 0
     for copy in copies:
         literal.append(made[at : (at := at + copy.after)])
@@ -85,7 +85,7 @@ def encode(numbers: Sequence[int], made: bytes, copies: Sequence[Copy], old: Cal
 
 
 def decode(segment: bytes, old: Callable[[int, int], bytes]) -> tuple[tuple[int, ...], bytes]:
-    """The numbers of the chunks and their bytes, which the caller must check: nobody signs a patch."""
+    """Decodes a segment into chunk numbers and bytes. The caller must verify them, since patches are not signed."""
     try:
         body = lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_FILTERS).decompress(segment, 4 * SEGMENT)
         chunks, count, copied = _SIZES.unpack_from(body)

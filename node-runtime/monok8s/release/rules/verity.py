@@ -12,7 +12,7 @@ COVERED = BLOCK // hashlib.sha256().digest_size * BLOCK
 
 
 def levels(data_size: int) -> Iterator[tuple[Span, Span]]:
-    """Each level behind what it hashes, from the data upwards. On the disk the top comes first."""
+    """Pairs of a span and the span of its hashes, from the data upwards. On the disk the top level comes first."""
     sizes = [data_size]
     while sizes[-1] > BLOCK:
         sizes.append(-(-sizes[-1] // COVERED) * BLOCK)

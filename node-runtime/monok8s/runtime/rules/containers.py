@@ -1,4 +1,4 @@
-"""A pod's container, as either runtime tells of it."""
+"""A pod's container, in the same form for either runtime."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ class Container(NamedTuple):
     id: str
     # 0 once it has ended.
     pid: int
-    # The kubelet's own, which need no API.
+    # Set by the kubelet, so they can be read while the API is down.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     # On the host.
@@ -20,7 +20,7 @@ class Container(NamedTuple):
 
     @classmethod
     def of(cls, identity: str, pid: int, cri: Mapping[str, Any], oci: Mapping[str, Any], stop_signal: str = "") -> Self:
-        """From the CRI's record of it and its OCI spec."""
+        """Builds it from the CRI's record and the OCI spec."""
         sources = [mount["source"] for mount in oci.get("mounts") or () if mount["destination"] == "/etc/resolv.conf"]
         resolv_conf = Path(sources[-1]) if sources else None
         return cls(identity, pid, cri.get("labels") or {}, cri.get("annotations") or {}, resolv_conf, stop_signal)

@@ -13,9 +13,9 @@ from monok8s.runtime.rules.containers import Container
 
 Object = Mapping[str, Any]
 DEFAULT_SECONDS = 180
-# A hop's reboot has 15 minutes by default. The shutdown script allows a little more than this.
+# A node upgrade allows 15 minutes for the reboot by default. The shutdown script allows a little more than this.
 MAX_SECONDS = 600
-# Of system-cluster-critical. system-node-critical is higher.
+# The priority of system-cluster-critical. system-node-critical is higher.
 _CRITICAL = 2_000_000_000
 _SYSTEM_NAMESPACES = ("kube-system", "monok8s-system")
 _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")

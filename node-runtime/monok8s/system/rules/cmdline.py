@@ -1,4 +1,4 @@
-"""What the firmware tells through the kernel's command line."""
+"""Parses the arguments that the firmware passes on the kernel's command line."""
 
 import re
 
@@ -15,5 +15,5 @@ def rescue_disk(command_line: str) -> str:
 
 
 def no_slot_boots(command_line: str) -> bool:
-    """Our boot script says so. The board's stock boot command, which also starts the rescue system, does not."""
+    """Whether our boot script fell back to the rescue system. The board's stock boot command does not set this."""
     return argument(command_line, "monok8s.rescue") == "1"

@@ -16,7 +16,7 @@ class Routes(Document, frozen=True, kw_only=True):
 
 def resolv_conf(config: NodeConfig) -> str:
     network = config.network
-    # CoreDNS does not start without an upstream. With no way out, the node itself refuses such queries at once.
+    # CoreDNS does not start without an upstream. With no gateway it gets the node itself, which refuses at once.
     servers = network.dns_nameservers or (network.management_gateway or config.address,)
     search = [f"search {' '.join(network.dns_search_domains)}\n"] if network.dns_search_domains else []
     return "".join([*(f"nameserver {server}\n" for server in servers), *search])
