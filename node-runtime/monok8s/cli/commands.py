@@ -4,18 +4,17 @@ import argparse
 import os
 import sys
 from functools import partial
-from pathlib import Path
 
 from monok8s.addons import registry as addons
-from monok8s.base import files, paths
+from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.cli import create, fleet, init, kubelet, nodespec, pods, report, repository, shell, shutdown, upgrade
+from monok8s.cli import create, fleet, init, kubelet, nodespec, pods, repository, shell, shutdown, upgrade
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.hardware import fan
 from monok8s.init import supervisor
-from monok8s.install import flash, installer
+from monok8s.install import installer
 from monok8s.install.rules import install
-from monok8s.observe import checkup, status
+from monok8s.observe import checkup, report, status
 from monok8s.release import repository as depot
 from monok8s.system.machine import Machine, own_release
 from monok8s.upgrade.host import checkpoint
@@ -30,17 +29,10 @@ def _installer(arguments: Arguments) -> None:
         raise Failure("this is not the installer, and a running system never flashes a disk")
     if arguments.task == "reboot":
         installer.reboot()
-        return
-    with files.locked(installer.FLASH_LOCK):
-        if arguments.task == "check":
-            claim = shell.request(install.Claim)
-            verdict = install.judge(claim, flash.survey(Path(claim.disk)))
-            if verdict is install.Verdict.KEEP:
-                installer.note_installed(written=False)
-            print(verdict.name)
-        else:
-            flash.flash(shell.request(install.FlashRequest), sys.stdin.buffer)
-            installer.note_installed(written=True)
+    elif arguments.task == "check":
+        print(installer.check(shell.request(install.Claim)).name)
+    else:
+        installer.install(shell.request(install.FlashRequest), sys.stdin.buffer)
 
 
 def _fan(_: Arguments) -> None:
@@ -48,15 +40,6 @@ def _fan(_: Arguments) -> None:
     if not board.hardware.fan:
         raise Failure(f"the board {board.name} has no `hardware.fan` to regulate")
     fan.serve(board.hardware.fan)
-
-
-def _check(arguments: Arguments) -> None:
-    found = checkup.examine(Machine.this())
-    if arguments.json:
-        shell.answer(found)
-    else:
-        print(found.text())
-    sys.exit(int(found.failed))
 
 
 def _depot(arguments: Arguments) -> None:
@@ -80,10 +63,12 @@ def _depot(arguments: Arguments) -> None:
 def add_to(commands: shell.Commands) -> None:
     add = partial(shell.add, commands)
     init.add_to(commands)
-    report.add_to(commands)
+    text = "print this node's disk space, wear, heat, certificates, etcd members and backups as JSON"
+    add("report", text, lambda _: shell.answer(report.current()))
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
     nodespec.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
-    check = add("check", "check that this device is what its board promises", _check)
+    text = "check that this device is what its board promises"
+    check = add("check", text, lambda arguments: init.print_findings(checkup.examine(Machine.this()), arguments))
     check.add_argument("--json", action="store_true", help="print JSON")
     pods.add_to(commands)
     create.flags(add("create", "print Kubernetes objects, for `kubectl apply -f -`", create.run))

@@ -13,7 +13,7 @@ from monok8s.addons import options
 from monok8s.addons import registry as addons
 from monok8s.addons.addon import Target
 from monok8s.base.errors import Failure
-from monok8s.cli import connection, samples
+from monok8s.cli import connection
 from monok8s.cli.connection import Connection
 from monok8s.cluster.rules import installation, sshd
 from monok8s.model import names
@@ -110,7 +110,7 @@ def _upgrade(arguments: Arguments, cluster: Connection) -> list[Object]:
     if catalog and not re.fullmatch(r"https?://\S+", catalog):
         raise Failure(f"--catalog is no HTTP URL; write it as in http://10.0.0.10:{names.DEPOT_PORT}/{names.CATALOG}")
     endpoint = None if catalog else connection.endpoint(cluster.server)
-    return [samples.upgrade(cluster.namespace, version, catalog, endpoint[0] if endpoint else "")]
+    return [installation.sample_upgrade(cluster.namespace, version, catalog, endpoint[0] if endpoint else "")]
 
 
 def _of_addon(arguments: Arguments, cluster: Connection) -> list[Object]:
@@ -129,8 +129,8 @@ _MAKERS: dict[str, Callable[[Arguments, Connection], list[Object]]] = {
     "controller": _component,
     "sshd": _sshd,
     **dict.fromkeys(_OF_ADDONS, _of_addon),
-    "config": lambda _, cluster: [samples.config(cluster.namespace)],
-    "monoksconfig": lambda _, cluster: [samples.config(cluster.namespace)],
+    "config": lambda _, cluster: [installation.sample_config(cluster.namespace)],
+    "monoksconfig": lambda _, cluster: [installation.sample_config(cluster.namespace)],
     "osupgrade": _upgrade,
 }
 

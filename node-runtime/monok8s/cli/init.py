@@ -7,6 +7,7 @@ from pathlib import Path
 from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.cli import shell
+from monok8s.hardware.rules.checkup import Checkup
 from monok8s.init import bootstrap, preflight, repair, reset
 from monok8s.init.rules import steplist
 from monok8s.system import services
@@ -31,8 +32,8 @@ def _init(arguments: argparse.Namespace) -> None:
         services.start("bootstrap")
 
 
-def _preflight(arguments: argparse.Namespace) -> None:
-    found = preflight.examine(_machine(arguments))
+def print_findings(found: Checkup, arguments: argparse.Namespace) -> None:
+    """Prints them as text or JSON, and exits with 1 if a check has failed."""
     if arguments.json:
         shell.answer(found)
     else:
@@ -62,7 +63,7 @@ def add_to(commands: shell.Commands) -> None:
 
     check = configured("preflight", "check that init can succeed; changes nothing")
     check.add_argument("--json", action="store_true", help="print JSON")
-    check.set_defaults(action=_preflight)
+    check.set_defaults(action=lambda arguments: print_findings(preflight.examine(_machine(arguments)), arguments))
 
     shell.add(commands, "repair", "repair the damaged files on the data partition", _repair)
 

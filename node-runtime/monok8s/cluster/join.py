@@ -1,17 +1,47 @@
 """Takes a fresh node into a cluster: what it is to do, whether it may, and kubeadm."""
 
+import logging
+
 from msgspec.structs import replace
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.cluster import arrival, etcd_recovery, kubeadm, restore, skew
+from monok8s.cluster import etcd_recovery, kubeadm, restore, skew, tokens
+from monok8s.cluster.rules.join import Welcome
 from monok8s.cluster.rules.membership import Action, Enrolment, classify, require_version
 from monok8s.model import clusterenv
+from monok8s.model.nodes import GUEST_LABEL
 from monok8s.system.machine import Machine, change_cluster_env, own_config
+
+log = logging.getLogger(__name__)
 
 
 class Uninvited(Failure):
-    """No fault: the node waits for a token, or for its stack's word."""
+    """Not a fault: the node is waiting for a join token, or for its stack to enrol it."""
+
+
+def check_cluster(machine: Machine, given: Enrolment) -> Welcome:
+    try:
+        welcome = tokens.check(given.endpoint, given.token, given.ca_cert_hash, machine.config.name)
+        if GUEST_LABEL in machine.config.node_labels:
+            welcome.refuse_misfit(machine.config, machine.release.version)
+    except Failure:
+        # A retry that was still busy with these values would be taken for the answer to the stack's next ones.
+        if (stored := files.load(paths.ENROLMENT, Enrolment)) and stored.token == given.token:
+            paths.ENROLMENT.unlink(missing_ok=True)
+        raise
+    return welcome
+
+
+def adopt_settings(machine: Machine, welcome: Welcome, endpoint: str) -> bool:
+    """Gives a guest what its cluster has decided. True if that is news, which the earlier steps must act on."""
+    if GUEST_LABEL not in machine.config.node_labels:
+        return False
+    held = {key.name: clusterenv.text_of(machine.config, key) for key in clusterenv.all_keys()}
+    if news := {key: value for key, value in welcome.settings(endpoint).items() if held[key] != value}:
+        log.info("taking from the cluster: %s", ", ".join(map("=".join, news.items())))
+        change_cluster_env(news)
+    return bool(news)
 
 
 def action(machine: Machine) -> Action:
@@ -67,8 +97,8 @@ def form_or_join(machine: Machine) -> None:
         case Action.JOIN:
             require_version(machine.config, machine.release.version)
             given = enrolment(machine)
-            welcome = arrival.checked(machine, given)
-            if arrival.adopt(machine, welcome, given.endpoint):
+            welcome = check_cluster(machine, given)
+            if adopt_settings(machine, welcome, given.endpoint):
                 raise Uninvited("cluster.env now has the cluster's settings; run the steps again")
             machine = machine._replace(config=replace(machine.config, api_server_endpoint=given.endpoint))
             skew.check(machine)

@@ -7,10 +7,8 @@ import re
 import secrets
 import shutil
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import yaml
 from msgspec.structs import replace
@@ -18,7 +16,7 @@ from msgspec.structs import replace
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run, run_logged, succeeds
-from monok8s.base.retry import wait
+from monok8s.base.retry import attempts, wait
 from monok8s.cluster.rules import kubeadm
 from monok8s.cluster.rules.membership import Enrolment, Membership
 from monok8s.etcd import client as etcd
@@ -26,6 +24,7 @@ from monok8s.etcd import controlplane_files
 from monok8s.etcd.rules.controlplane_files import for_another_plane
 from monok8s.kube import kubectl
 from monok8s.model import crds, names
+from monok8s.model.workloads import Object
 from monok8s.runtime import runtimes
 from monok8s.system import services
 from monok8s.system.machine import Machine
@@ -55,7 +54,7 @@ def _kubeadm_as_node(machine: Machine, *arguments: str) -> None:
 
 
 @contextmanager
-def _configured(documents: list[kubeadm.Object]) -> Iterator[str]:
+def _configured(documents: list[Object]) -> Iterator[str]:
     """In memory and for root only, since it may hold a token."""
     with tempfile.NamedTemporaryFile("w", dir=paths.RUN, suffix=".yaml") as file:
         yaml.safe_dump_all(documents, file)
@@ -65,7 +64,7 @@ def _configured(documents: list[kubeadm.Object]) -> Iterator[str]:
         yield f"--config={file.name}"
 
 
-def validate(documents: list[kubeadm.Object]) -> None:
+def validate(documents: list[Object]) -> None:
     with _configured(documents):
         pass
 
@@ -155,17 +154,19 @@ def init(machine: Machine) -> None:
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
 
+def _exists(*target: str) -> bool:
+    return bool(kubectl.as_admin("get", *target, "--ignore-not-found", "--output=name"))
+
+
 def _drop_restored_rollout() -> None:
     """The snapshot's OSUpgrade names the release of its day, and nodes would stage that over their fallback."""
     for (_, plural), which in ((crds.UPGRADE, names.STACK_UPGRADE), (crds.PROGRESS, "--all")):
         kind = f"{plural}.{names.GROUP}"
-        if kubectl.as_admin("get", "crd", kind, "--ignore-not-found", "--output=name"):
+        if _exists("crd", kind):
             kubectl.as_admin("delete", kind, which, f"--namespace={names.NAMESPACE}", "--ignore-not-found")
 
 
-def init_on(
-    machine: Machine, documents: list[kubeadm.Object], place_data: Callable[[], object], *, kube_proxy: bool
-) -> None:
+def init_on(machine: Machine, documents: list[Object], place_data: Callable[[], object], *, kube_proxy: bool) -> None:
     """On the keys and the etcd of an earlier cluster."""
     _begin(machine)
     place_data()
@@ -180,8 +181,7 @@ def init_on(
 
 
 def join(machine: Machine, enrolment: Enrolment) -> None:
-    deadline = time.monotonic() + _NAMESAKE_PATIENCE
-    while True:
+    for _ in attempts(_NAMESAKE_PATIENCE, interval=10):
         _begin(machine, joined=machine.config.is_control_plane)
         controlplane_files.place(enrolment.extras)
         try:
@@ -192,12 +192,11 @@ def join(machine: Machine, enrolment: Enrolment) -> None:
             # After a reset or an attempt that was cut short, the Node is this node's own and about to turn NotReady.
             if "already exists in the cluster" not in failure.output:
                 raise
-            if time.monotonic() > deadline:
-                raise Failure(
-                    f"the cluster has another Node {machine.config.name}, which is Ready; give this node another name"
-                ) from None
             log.info("waiting: the cluster still takes an earlier %s for Ready", machine.config.name)
-            time.sleep(10)
+    else:
+        raise Failure(
+            f"the cluster has another Node {machine.config.name}, which is Ready; give this node another name"
+        )
     _record(kubeadm_release=machine.release.id)
 
 
@@ -217,17 +216,17 @@ def invite_control_plane(machine: Machine) -> Enrolment:
     return replace(invite(), certificate_key=key, extras=for_another_plane(controlplane_files.extras()))
 
 
-def live_configuration() -> kubeadm.Object:
+def live_configuration() -> Object:
     stored = json.loads(kubectl.as_admin("get", "--raw", _CONFIGURATION))
-    configuration: dict[str, Any] = yaml.safe_load(stored["data"]["ClusterConfiguration"])
+    configuration: Object = yaml.safe_load(stored["data"]["ClusterConfiguration"])
     return configuration
 
 
-def _with_cluster(machine: Machine, cluster: kubeadm.Object) -> list[kubeadm.Object]:
+def _with_cluster(machine: Machine, cluster: Object) -> list[Object]:
     return [kubeadm.init_configuration(machine.config, machine.release), cluster]
 
 
-def write_etcd_manifest(machine: Machine, cluster: kubeadm.Object) -> None:
+def write_etcd_manifest(machine: Machine, cluster: Object) -> None:
     # kubeadm writes that of a new cluster with this member alone.
     members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}
     with _configured(_with_cluster(machine, cluster)) as config:
@@ -235,12 +234,12 @@ def write_etcd_manifest(machine: Machine, cluster: kubeadm.Object) -> None:
     etcd.set_flags(members | etcd.NO_NEW_CLUSTER)
 
 
-def write_control_plane_manifests(machine: Machine, cluster: kubeadm.Object) -> None:
+def write_control_plane_manifests(machine: Machine, cluster: Object) -> None:
     with _configured(_with_cluster(machine, cluster)) as config:
         _kubeadm("init", "phase", "control-plane", "all", config)
 
 
-def renew_certificates(machine: Machine, cluster: kubeadm.Object) -> None:
+def renew_certificates(machine: Machine, cluster: Object) -> None:
     with _configured(_with_cluster(machine, cluster)) as config:
         _kubeadm("certs", "renew", "all", config)
 
@@ -265,15 +264,13 @@ def finish_upgrade(machine: Machine) -> None:
 def _move_coredns(machine: Machine) -> None:
     # kubeadm would migrate the Corefile, which it refuses for any CoreDNS that is newer than itself.
     coredns = ("deployment/coredns", "--namespace=kube-system")
-    if kubectl.as_admin("get", *coredns, "--ignore-not-found", "--output=name"):
+    if _exists(*coredns):
         kubectl.as_admin("set", "image", *coredns, f"coredns={machine.release.images['coredns'].name}")
 
 
 def move_addons(machine: Machine) -> None:
     # kubeadm would make it again, though the user has deleted it for a pod network that does its work.
-    if kubectl.as_admin(
-        "get", "daemonset/kube-proxy", "--namespace=kube-system", "--ignore-not-found", "--output=name"
-    ):
+    if _exists("daemonset/kube-proxy", "--namespace=kube-system"):
         _kubeadm_as_node(machine, "upgrade", "node", "phase", "addon", "kube-proxy")
     _move_coredns(machine)
     _record(addons_release=machine.release.id)

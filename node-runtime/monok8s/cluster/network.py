@@ -10,7 +10,6 @@ from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run, succeeds
 from monok8s.base.retry import wait
-from monok8s.cluster.rules import join
 from monok8s.kube import kubectl
 from monok8s.system.machine import Machine
 from monok8s.system.network import bring_up
@@ -25,7 +24,7 @@ def set_address(machine: Machine) -> None:
     settings, interface = machine.config.network, machine.interface
     bring_up(interface, settings.management_cidr, settings.management_gateway)
     # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
-    if not join.is_unsettled(machine.config):
+    if not network.awaits_cluster_settings(machine.config):
         run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
 
 
@@ -40,7 +39,7 @@ def forward(machine: Machine) -> None:
     bridged = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
     if bridged.exists():
         bridged.write_text("1")
-    if not machine.config.uses_bridge or join.is_unsettled(machine.config):
+    if not machine.config.uses_bridge or network.awaits_cluster_settings(machine.config):
         paths.CNI_CONFIG.unlink(missing_ok=True)
         return
     pods = machine.config.pod_subnet

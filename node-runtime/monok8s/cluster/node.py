@@ -14,7 +14,6 @@ def describe(machine: Machine) -> None:
         names.SLOT_ANNOTATION: machine.slot,
         names.INPUTS_ANNOTATION: documents.encode(machine.release.inputs).decode(),
     }
-    patch = documents.encode(
-        {"metadata": {"labels": node_labels(machine.config, machine.release), "annotations": notes}}
-    )
+    metadata = {"labels": node_labels(machine.config, machine.release), "annotations": notes}
+    patch = documents.encode({"metadata": metadata})
     kubectl.as_node("patch", "node", machine.config.name, "--type=merge", f"--patch={patch.decode()}")

@@ -14,11 +14,12 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
 from monok8s.cluster import kubeadm
 from monok8s.cluster.rules import restore as restoreconfig
-from monok8s.cluster.rules.kubeadm import Object, init_documents
+from monok8s.cluster.rules.kubeadm import init_documents
 from monok8s.etcd import backups, controlplane_files
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import PKI_FILES, Contents, next_revision, restore_command
 from monok8s.etcd.rules.controlplane_files import Extras
+from monok8s.model.workloads import Object
 from monok8s.system import space
 from monok8s.system.machine import Machine
 

@@ -4,12 +4,13 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
+from typing import Self
 
 from monok8s.base import documents
+from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.cluster.rules.routing import RouteTable
 from monok8s.kube.api import Api, ApiAway, ApiFailure, Object
 from monok8s.kube.informer import Mirror
 from monok8s.model import names, workloads
@@ -21,6 +22,19 @@ _KEY = "routes.json"
 _REFUSED_FOR = 60.0
 # Seconds between two lists of the Nodes: the least, and for each node. So a fleet's lists do not grow with its square.
 _CHECK_EVERY, _POLL_EVERY = (60.0, 2.0), (3.0, 0.2)
+
+
+class RouteTable(Document, frozen=True, kw_only=True):
+    # Each node's pod range and address, either of which may be empty.
+    nodes: dict[str, tuple[str, str]] = {}
+
+    @classmethod
+    def of(cls, nodes: Iterable[Node]) -> Self:
+        return cls(nodes={node.name: (node.pod_range, node.address) for node in nodes})
+
+    def routes_of(self, own: str) -> Routes:
+        others = (entry for name, entry in self.nodes.items() if name != own)
+        return Routes(via={pods: address for pods, address in others if pods and address})
 
 
 def _text(found: Object) -> str:

@@ -12,6 +12,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.retry import attempts
 from monok8s.cluster.rules import tokens
 from monok8s.cluster.rules.join import Welcome
 from monok8s.cluster.rules.tokens import ClusterInfo, Token
@@ -73,20 +74,17 @@ class _Server(NamedTuple):
         return _Answer(response.status, body if isinstance(body, dict) else {}, ahead)
 
     def get(self, path: str) -> _Answer:
-        deadline = time.monotonic() + _REACH_TIME
-        while True:
+        for _ in attempts(_REACH_TIME, interval=_PAUSE):
             try:
                 return self._ask(path)
             except ssl.SSLCertVerificationError:
                 raise
             except (OSError, http.client.HTTPException) as error:
-                if time.monotonic() > deadline:
-                    cause = getattr(error, "strerror", None) or str(error)[:100].strip() or type(error).__name__
-                    raise Unreachable(
-                        f"the API server at {self.endpoint} is unreachable from this node ({cause}); correct "
-                        f"{_ENDPOINT_KEY}, or the node's gateway, name servers or firewall"
-                    ) from None
-            time.sleep(_PAUSE)
+                cause = getattr(error, "strerror", None) or str(error)[:100].strip() or type(error).__name__
+        raise Unreachable(
+            f"the API server at {self.endpoint} is unreachable from this node ({cause}); correct "
+            f"{_ENDPOINT_KEY}, or the node's gateway, name servers or firewall"
+        )
 
 
 def _cluster_info(endpoint: str, answer: _Answer) -> ClusterInfo:
@@ -124,14 +122,14 @@ def _distrust(endpoint: str, error: ssl.SSLCertVerificationError, clock_ahead: f
 
 
 def _await_signature(server: _Server, token: Token) -> None:
-    deadline = time.monotonic() + _SIGNATURE_TIME
-    while not (info := _cluster_info(server.endpoint, server.get(tokens.CLUSTER_INFO))).signature(token):
-        if time.monotonic() > deadline:
-            raise Failure(
-                f"the join token {token.id} has expired, or the cluster at {server.endpoint} does not know it; "
-                f"{_NEW_TOKEN}. If it is new, check that the controller-manager runs `bootstrapsigner`"
-            )
-        time.sleep(_PAUSE)
+    for _ in attempts(_SIGNATURE_TIME, interval=_PAUSE):
+        if (info := _cluster_info(server.endpoint, server.get(tokens.CLUSTER_INFO))).signature(token):
+            break
+    else:
+        raise Failure(
+            f"the join token {token.id} has expired, or the cluster at {server.endpoint} does not know it; "
+            f"{_NEW_TOKEN}. If it is new, check that the controller-manager runs `bootstrapsigner`"
+        )
     if not info.is_signed_with(token):
         raise Failure(
             f"the cluster's join token {token.id} has another secret after its dot; copy it again, or {_NEW_TOKEN}"

@@ -8,11 +8,12 @@ import sys
 import time
 from http import HTTPStatus
 from http.client import HTTPException, HTTPSConnection
+from ipaddress import IPv4Address
+from pathlib import Path
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import succeeds
-from monok8s.cluster.rules import virtualip
 from monok8s.model import names
 from monok8s.system import services
 from monok8s.system.machine import Machine
@@ -22,6 +23,35 @@ SERVICE = "virtual-ip"
 _LOOK_EVERY = 0.5
 # A busy etcd fails a check now and then, and on every control plane at once.
 _GRACE = 5
+
+
+def _keepalived_conf(address: str, interface: str, unfit: Path) -> str:
+    """The same on every control plane, and naming no other: they find each other by multicast."""
+    # Two clusters on one link need different ids, and have different addresses.
+    router = (int(IPv4Address(address)) - 1) % 256 % 255 + 1
+    return f"""\
+global_defs {{
+    vrrp_version 3
+    vrrp_garp_master_refresh 60
+}}
+track_file unfit {{
+    file {unfit}
+}}
+vrrp_instance api {{
+    state BACKUP
+    # A control plane that returns does not break the connections a second time.
+    nopreempt
+    interface {interface}
+    virtual_router_id {router}
+    advert_int 1
+    virtual_ipaddress {{
+        {address}/32
+    }}
+    track_file {{
+        unfit weight 0
+    }}
+}}
+"""
 
 
 def start(machine: Machine) -> None:
@@ -59,7 +89,7 @@ def serve(machine: Machine) -> None:
     succeeds("pkill", "-x", "keepalived")
     succeeds("pidwait", "-x", "keepalived")
     files.write(unfit, "1\n")
-    files.write(conf, virtualip.keepalived_conf(machine.config.virtual_ip, machine.interface, unfit))
+    files.write(conf, _keepalived_conf(machine.config.virtual_ip, machine.interface, unfit))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     options = ("--dont-fork", "--log-console", "--no-syslog", "--vrrp", f"--use-file={conf}")
     with subprocess.Popen(["keepalived", *options]) as keepalived:

@@ -6,17 +6,18 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
+from monok8s.base.process import run
 from monok8s.boot import disk as disks
 from monok8s.boot import loaders
 from monok8s.hardware import board as boards
 from monok8s.hardware import clock, fan, leds, serial
-from monok8s.install import discovery, uplink
+from monok8s.install import discovery, flash
 from monok8s.install.rules.discovery import Answer, fingerprint
-from monok8s.install.rules.install import Seed, find_install
+from monok8s.install.rules.install import Claim, FlashRequest, Seed, Verdict, find_install, judge
 from monok8s.model import names
 from monok8s.model.board import Board
 from monok8s.system import network, sysfs
@@ -28,6 +29,28 @@ SEED = Path("/seed.json")
 FLASH_LOCK = paths.RUN / "flash.lock"
 _TICK = 0.5
 _RETRY_NETWORK = 10
+
+
+_LEASE_SCRIPT = """#!/bin/sh
+case $1 in deconfig | bound) ip -4 address flush dev "$interface" ;; esac
+case $1 in bound | renew)
+    ip address replace "$ip/${mask:-24}" broadcast + dev "$interface"
+    [ -z "$router" ] || ip route replace default via "${router%% *}" dev "$interface" ;;
+esac
+"""
+
+
+def _bring_up(interface: str, seed: Seed | None, children: Children) -> None:
+    run("ip", "link", "set", "dev", "lo", "up")
+    run("ip", "link", "set", "dev", interface, "up")
+    if seed and seed.address:
+        run("ip", "address", "replace", seed.address, "broadcast", "+", "dev", interface)
+        if seed.gateway:
+            run("ip", "route", "replace", "default", "via", seed.gateway, "dev", interface)
+    else:
+        files.write(script := paths.RUN / "lease", _LEASE_SCRIPT, 0o755)
+        # Without -n it asks for ever.
+        children.keep_running("busybox", "udhcpc", "-f", "-i", interface, "-s", str(script), "-T", "3", "-A", "5")
 
 
 def own_board() -> Board:
@@ -122,7 +145,7 @@ class _Installer:
         if self._board and self._network_due is not None and self._network_due <= time.monotonic():
             self._network_due = time.monotonic() + _RETRY_NETWORK
             with errors.tolerating(f"bring {self._interface} up"):
-                uplink.bring_up(self._interface, self._seed, self._children)
+                _bring_up(self._interface, self._seed, self._children)
                 self._network_due = None
                 # A port that came late may be where the serial is from.
                 self._read_serial(self._board)
@@ -153,9 +176,20 @@ def serve() -> NoReturn:
         task = installer.turn
 
 
-def note_installed(*, written: bool) -> None:
-    files.write(paths.INSTALLED, "")
-    if written:
+def check(claim: Claim) -> Verdict:
+    """Decides whether the disk needs a flash. Raises if it holds data that must not be erased."""
+    with files.locked(FLASH_LOCK):
+        verdict = judge(claim, flash.survey(Path(claim.disk)))
+        if verdict is Verdict.KEEP:
+            files.write(paths.INSTALLED, "")
+        return verdict
+
+
+def install(request: FlashRequest, stream: IO[bytes]) -> None:
+    """Flashes the disk from the release bundle in `stream`."""
+    with files.locked(FLASH_LOCK):
+        flash.flash(request, stream)
+        files.write(paths.INSTALLED, "")
         # What needed rescuing is gone.
         paths.RESCUE.unlink(missing_ok=True)
 

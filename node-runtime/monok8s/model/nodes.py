@@ -121,9 +121,8 @@ def came_back(pod: Object, drain_began: datetime) -> bool:
         and toleration.get("effect", "") in ("", "NoSchedule")
         for toleration in tolerations
     )
-    return past_cordon and datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) >= drain_began.replace(
-        microsecond=0
-    )
+    began = drain_began.replace(microsecond=0)
+    return past_cordon and datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) >= began
 
 
 def is_rolled_out(workload: Object, spare: int = 0) -> bool:

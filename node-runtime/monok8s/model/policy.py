@@ -32,9 +32,7 @@ class Requirement(Record, frozen=True, kw_only=True, omit_defaults=True):
     values: tuple[str, ...] = ()
 
     def matches(self, labels: dict[str, str]) -> bool:
-        found = (
-            self.key in labels if self.operator.endswith(("Exist", "Exists")) else labels.get(self.key) in self.values
-        )
+        found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
         return found == (self.operator in ("In", "Exists"))
 
     @property

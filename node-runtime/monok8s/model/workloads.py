@@ -47,22 +47,24 @@ def _rule(group: str, resource: str, *verbs: str) -> Object:
     return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
 
 
-def _access(
-    component: str, manager: str, home: str, cluster_rules: list[Object], own_rules: list[Object]
-) -> list[Object]:
-    """The ClusterRoleBinding has one name wherever the account is, so one namespace at a time holds these rights."""
-    name = f"monok8s-{component}"
-    account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(component, manager, home)}
-    objects: list[Object] = [account]
-    own_binding = _rule(_RBAC, "clusterrolebindings", "get") | {"resourceNames": [name]}
-    for role, namespace, rules in (("ClusterRole", None, [*cluster_rules, own_binding]), ("Role", home, own_rules)):
-        head = {"apiVersion": f"{_RBAC}/v1", "metadata": metadata(component, manager, namespace)}
+def rbac(cluster_wide: Object, namespaced: Object, cluster_rules: list[Object], rules: list[Object]) -> list[Object]:
+    """A ServiceAccount with a ClusterRole, a Role and their bindings. The first two arguments are their metadata."""
+    name = namespaced["name"]
+    objects: list[Object] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": dict(namespaced)}]
+    for role, about, granted in (("ClusterRole", cluster_wide, cluster_rules), ("Role", namespaced, rules)):
+        head = {"apiVersion": f"{_RBAC}/v1", "metadata": about}
         binding = {
             "roleRef": {"apiGroup": _RBAC, "kind": role, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": home}],
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespaced["namespace"]}],
         }
-        objects += [head | {"kind": role, "rules": rules}, head | {"kind": f"{role}Binding"} | binding]
+        objects += [head | {"kind": role, "rules": granted}, head | {"kind": f"{role}Binding"} | binding]
     return objects
+
+
+def _access(name: str, manager: str, namespace: str, cluster_rules: list[Object], rules: list[Object]) -> list[Object]:
+    """A component's RBAC. Its ClusterRoleBinding has a fixed name, so only one namespace at a time holds the rights."""
+    own_binding = _rule(_RBAC, "clusterrolebindings", "get") | {"resourceNames": [f"monok8s-{name}"]}
+    return rbac(metadata(name, manager, None), metadata(name, manager, namespace), [*cluster_rules, own_binding], rules)
 
 
 def variable(name: str, value: object) -> Object:
@@ -73,7 +75,7 @@ def field(name: str, path: str) -> Object:
     return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
 
 
-def _api_at(endpoint: Endpoint) -> list[Object]:
+def api_variables(endpoint: Endpoint) -> list[Object]:
     """A Service would need kube-proxy, which is among the things being upgraded."""
     return [variable("KUBERNETES_SERVICE_HOST", endpoint[0]), variable("KUBERNETES_SERVICE_PORT", endpoint[1])]
 
@@ -161,7 +163,7 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
     ]
     container = {
         "env": [
-            *(_api_at(endpoint) if endpoint else [variable(ENDPOINT_FROM_NODE, "true")]),
+            *(api_variables(endpoint) if endpoint else [variable(ENDPOINT_FROM_NODE, "true")]),
             variable("CLUSTER_ENV_FILE", f"{AGENT_VIEW}{folders['config']}/cluster.env"),
             variable("FW_ENV_CONFIG_FILE", f"{AGENT_VIEW}/etc/fw_env.config"),
         ],
@@ -199,7 +201,7 @@ def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFA
         variable("KUBERNETES_SERVICE_PORT", str(names.API_PORT)),
     ]
     container = {
-        "env": _api_at(endpoint) if endpoint else own_api,
+        "env": api_variables(endpoint) if endpoint else own_api,
         "securityContext": {
             "runAsUser": 65534,
             "runAsGroup": 65534,

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,16 +20,34 @@ from monok8s.kube.informer import Mirror, key_of
 from monok8s.kube.lease import Lease
 from monok8s.model import crds
 from monok8s.model.nodes import Node, images_of, is_rolled_out
+from monok8s.model.policy import CHECKED_KINDS, HealthCheck
 from monok8s.model.resources import Metadata, Progress, ProgressSpec, Step, Upgrade, UpgradePhase
-from monok8s.upgrade import checks, coredns
+from monok8s.upgrade import coredns
 from monok8s.upgrade.catalogs import Catalogs
 from monok8s.upgrade.cordons import Cordons
 from monok8s.upgrade.exclusion import Home
-from monok8s.upgrade.rules import node_upgrade, rollout, selection
+from monok8s.upgrade.rules import health, node_upgrade, rollout, selection
 from monok8s.upgrade.rules.activity import Activity
-from monok8s.upgrade.rules.state import Decision, Refusal, World
+from monok8s.upgrade.rules.state import Decision, Finding, Refusal, World
 
 log = logging.getLogger(__name__)
+
+
+def _failed_checks(api: Api, checks: Iterable[HealthCheck]) -> Iterator[Finding]:
+    """A check that cannot be made does not hold."""
+    for check in checks:
+        version = check.api_version or CHECKED_KINDS.get(check.kind, "v1")
+        try:
+            found = api.objects(version, check.kind, check.namespace or "default", check.name, check.selector.text)
+            text = health.finding(check, found)
+        except ApiFailure as failure:
+            if not failure.code:
+                raise
+            text = f"{health.described(check)} cannot be read: {failure}"
+            if failure.code == HTTPStatus.FORBIDDEN:
+                text += f". Bind the ServiceAccount {api.namespace}/monok8s-controller to a role that lists it"
+        if text:
+            yield Finding(text, check.timeout)
 
 
 class _Outdated(Exception):
@@ -133,7 +152,7 @@ class Controller:
             catalog=self._catalogs.of(upgrade, in_outage=any(map(node_upgrade.wants_cordon, world.progress.values()))),
             ceded=claim.ceded,
             completed=upgrade.completed,
-            findings=tuple(checks.findings(self._api, upgrade.spec.health_checks if checking else ())),
+            findings=tuple(_failed_checks(self._api, upgrade.spec.health_checks if checking else ())),
             addon_images=tuple(image for workload in addons for image in images_of(workload["spec"]["template"])),
             addons_rolled_out=spread.is_moving or all(is_rolled_out(addon, guests) for addon in addons),
         )

@@ -7,6 +7,7 @@ from monok8s.base.errors import Failure
 from monok8s.kube.api import Api, ApiFailure
 
 _CHECK_EVERY = 4
+_BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 
 
 class NotHome(Failure):
@@ -22,9 +23,7 @@ class Home:
 
     def _is_named(self) -> bool | None:
         try:
-            binding = self._api.read(
-                f"/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/monok8s-{self._component}"
-            )
+            binding = self._api.read(f"{_BINDINGS}/monok8s-{self._component}")
         except ApiFailure as failure:
             if failure.code not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 raise

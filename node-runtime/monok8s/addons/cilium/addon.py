@@ -10,9 +10,10 @@ from monok8s.base import http
 from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.workloads import Object
 
 
-def _objects(arguments: argparse.Namespace, target: Target) -> list[rules.Object]:
+def _objects(arguments: argparse.Namespace, target: Target) -> list[Object]:
     endpoint = target.endpoint()
     if arguments.namespace not in (None, rules.NAMESPACE):
         raise Failure(f"Cilium lives in {rules.NAMESPACE}; leave --namespace out")
@@ -22,7 +23,7 @@ def _objects(arguments: argparse.Namespace, target: Target) -> list[rules.Object
     return [rules.config_map(MANAGER), *(manifest for part in parts for manifest in part)]
 
 
-def _node_config(arguments: argparse.Namespace, _: Target) -> list[rules.Object]:
+def _node_config(arguments: argparse.Namespace, _: Target) -> list[Object]:
     board = options.board(arguments.board, options.BUILT_IN / "mono-gateway")
     interfaces = options.interfaces(arguments.interface, "--interface") or [board.interface]
     config = rules.board_config(board.name, interfaces, MANAGER)

@@ -10,19 +10,15 @@ from monok8s.base import paths
 from monok8s.base.process import run, succeeds
 from monok8s.base.retry import wait
 from monok8s.kube import kubectl
+from monok8s.model.workloads import Object
 from monok8s.system.machine import Machine
 
 # Those of its proxies, of IPsec and of tunnel endpoints.
 _ROUTE_TABLES = ("2004", "2005", "200", "202")
-_FILES = (
-    "sys/fs/bpf/cilium",
-    "sys/fs/bpf/tc/globals/cilium_*",
-    "run/cilium",
-    "opt/cni/bin/cilium-*",
-)
+_FILES = ("sys/fs/bpf/cilium", "sys/fs/bpf/tc/globals/cilium_*", "run/cilium", "opt/cni/bin/cilium-*")
 
 
-def _apply(objects: list[cilium.Object]) -> None:
+def _apply(objects: list[Object]) -> None:
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
     command = ("kubectl", "apply", "--server-side", "--force-conflicts", f"--field-manager={MANAGER}", "--filename=-")
     places = (f"--kubeconfig={paths.ADMIN_CONF}", f"--cache-dir={paths.RUN / 'kubectl'}", "--request-timeout=30s")

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from monok8s.model import names
+from monok8s.model import names, workloads
 from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.workloads import Endpoint
 
 Object = dict[str, Any]
-# The API's host and port, as text or as Pulumi outputs.
-Endpoint = tuple[object, object]
 
 # The last series whose programs load on a kernel without BTF. docs/cilium.md says what to check before it moves.
 VERSION = "v1.18.17"
@@ -22,7 +21,6 @@ NAMESPACE = "kube-system"
 NODE_CONFIG_CRD = "ciliumnodeconfigs.cilium.io"
 HEALTH_PORT = 9879
 _OPERATOR_PORT = 9234
-_RBAC = "rbac.authorization.k8s.io"
 _SETTINGS = "/tmp/cilium/config-map"
 _NOT_READY = "node.kubernetes.io/not-ready"
 
@@ -132,18 +130,9 @@ def _rules(grants: _Grants) -> list[Object]:
     ]
 
 
-def _access(name: str, component: str, manager: str, everywhere: _Grants, at_home: _Grants) -> list[Object]:
-    objects: list[Object] = [
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": _metadata(name, component, manager)}
-    ]
-    for role, grants in (("ClusterRole", everywhere), ("Role", at_home)):
-        head = {"apiVersion": f"{_RBAC}/v1", "metadata": _metadata(name, component, manager, namespaced=role == "Role")}
-        binding = {
-            "roleRef": {"apiGroup": _RBAC, "kind": role, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}],
-        }
-        objects += [head | {"kind": role, "rules": _rules(grants)}, head | {"kind": f"{role}Binding"} | binding]
-    return objects
+def _access(name: str, component: str, manager: str, cluster_grants: _Grants, grants: _Grants) -> list[Object]:
+    cluster_wide = _metadata(name, component, manager, namespaced=False)
+    return workloads.rbac(cluster_wide, _metadata(name, component, manager), _rules(cluster_grants), _rules(grants))
 
 
 def _container(name: str, pin: Pin, command: list[str], endpoint: Endpoint, *, pull: bool) -> Object:
@@ -153,10 +142,9 @@ def _container(name: str, pin: Pin, command: list[str], endpoint: Endpoint, *, p
         "imagePullPolicy": "IfNotPresent" if pull else "Never",
         "command": command,
         "env": [
-            {"name": "KUBERNETES_SERVICE_HOST", "value": endpoint[0]},
-            {"name": "KUBERNETES_SERVICE_PORT", "value": endpoint[1]},
-            {"name": "K8S_NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
-            {"name": "CILIUM_K8S_NAMESPACE", "value": NAMESPACE},
+            *workloads.api_variables(endpoint),
+            workloads.field("K8S_NODE_NAME", "spec.nodeName"),
+            workloads.variable("CILIUM_K8S_NAMESPACE", NAMESPACE),
         ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
@@ -200,9 +188,9 @@ def operator(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Ob
         "volumes": [{"name": "settings", "configMap": {"name": "cilium-config"}}],
     }
     metadata, selector = _metadata("cilium-operator", "operator", manager), {"io.cilium/app": "operator"}
-    at_home = {("coordination.k8s.io", "create get update"): "leases"}
+    grants = {("coordination.k8s.io", "create get update"): "leases"}
     return [
-        *_access("cilium-operator", "operator", manager, _OPERATOR_MAY, at_home),
+        *_access("cilium-operator", "operator", manager, _OPERATOR_MAY, grants),
         _workload("Deployment", metadata, selector, pod, replicas=1, strategy={"type": "Recreate"}),
     ]
 

@@ -11,9 +11,10 @@ from monok8s.addons.vpp import node, rules
 from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.workloads import Object
 
 
-def _objects(arguments: argparse.Namespace, target: Target) -> list[rules.Object]:
+def _objects(arguments: argparse.Namespace, target: Target) -> list[Object]:
     board = options.board(arguments.board, options.CHECKOUT / "vpp/board")
     ports = options.interfaces(arguments.ports, "--ports")
     rules.chosen(board, ports, options.interfaces(arguments.interface, "--interface") or [board.interface])

@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from typing import Any
 from xml.etree import ElementTree
 
 from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
-from monok8s.model import names
+from monok8s.model import names, workloads
 from monok8s.model.board import Board
 from monok8s.model.hardware import Vpp, VppPort
 from monok8s.model.release import Image, ReleaseInfo
-
-Object = dict[str, Any]
+from monok8s.model.workloads import Object
 
 REPOSITORY = "localhost/monok8s/vpp"
 # Each boot points it at its own slot's build.
@@ -121,7 +119,7 @@ def _pod(vpp: Vpp, ports: Sequence[str], commands: Sequence[str], image: str) ->
         "imagePullPolicy": "Never",
         # The kubelet would expand $(NAME).
         "args": ["vpp", *(flag.replace("$", "$$") for flag in flags)],
-        "env": [{"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}],
+        "env": [workloads.field("NODE_IP", "status.hostIP")],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "files", "mountPath": FILES},
@@ -173,16 +171,10 @@ def daemon_set(
     # A label holds 63 characters, and a node's name 253.
     instance = node if len(node) <= 48 else hashlib.sha256(node.encode()).hexdigest()[:16]
     selector = {"app.kubernetes.io/name": "monok8s-vpp", "app.kubernetes.io/instance": instance}
-    labels = selector | {
-        "app.kubernetes.io/component": "vpp",
-        "app.kubernetes.io/part-of": "monok8s",
-        "app.kubernetes.io/managed-by": manager,
-    }
+    labels = selector | workloads.labels("vpp", manager)
     named = [{"key": "metadata.name", "operator": way, "values": [node]} for way in ("In", "NotIn")]
-    terms = {"nodeSelectorTerms": [{"matchFields": named[:1] if ports else named}]}
-    pod = _pod(vpp, ports, commands, image) | {
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-    }
+    affinity = {"nodeAffinity": workloads.only_on({"matchFields": named[:1] if ports else named})}
+    pod = _pod(vpp, ports, commands, image) | {"affinity": affinity}
     return {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",

@@ -22,9 +22,7 @@ class UBoot(RecordLoader):
         environment.after_flash(self._copies, scripts.bootcmd(self._board), self._root)
 
     def reactivate(self) -> bool:
-        return bool(self._copies) and environment.after_stock_boot(
-            self._copies, scripts.bootcmd(self._board), self._root
-        )
+        return environment.after_stock_boot(self._copies, scripts.bootcmd(self._board), self._root)
 
     def on_boot(self) -> None:
         if self._copies:

@@ -1,7 +1,7 @@
 """When a certificate is renewed."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from monok8s.base.documents import Record
@@ -43,3 +43,16 @@ def clock_behind(certificates: Iterable[Certificate], now: datetime) -> str | No
         f"the clock is behind: it says {now:%Y-%m-%d}, and the certificate {latest.name} is valid from "
         f"{latest.not_before:%Y-%m-%d %H:%M} UTC. Give the node a time server with `cluster.ntp`, or set it with `date`"
     )
+
+
+def der_elements(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
+    """Yields each DER element as its tag, its content and its whole encoding. Raises ValueError if one is cut off."""
+    while data:
+        start, (tag, size) = 2, data[:2]
+        if size & 0x80:
+            start += size & 0x7F
+            size = int.from_bytes(data[2:start])
+        if start + size > len(data):
+            raise ValueError("cut off")
+        yield tag, data[start : start + size], data[: start + size]
+        data = data[start + size :]

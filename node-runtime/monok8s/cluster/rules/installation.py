@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 
+import msgspec
+
 from monok8s.model import crds, names, workloads
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.workloads import Choices, Endpoint, Object
 
 MANAGER = "ctl"
+_SAMPLE_VERSION = "v1.34.3"
 # Raise it with any change to these objects, other than a new field in a CRD. No release applies over a higher one.
 REVISION = 3
 REVISION_ANNOTATION = f"{names.GROUP}/revision"
@@ -81,3 +86,21 @@ def due(live: Sequence[Object], endpoint: Endpoint) -> list[Object]:
     """Each CRD, and each component as a whole, that is missing or older than ours and in no part newer."""
     groups = [[crd] for crd in definitions()] + [component(name, endpoint, _chosen(name, live)) for name in COMPONENTS]
     return [manifest for group in groups if _is_due(group, live) for manifest in group]
+
+
+def _sample(kind: str, component: str, namespace: str, spec: Object) -> Object:
+    metadata = workloads.metadata(component, MANAGER, namespace) | {"name": "example"}
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def sample_config(namespace: str) -> Object:
+    return _sample(crds.CONFIG[0], "config", namespace, msgspec.to_builtins(NodeConfig()))
+
+
+def sample_upgrade(namespace: str, version: str, catalog: str, control_plane: str) -> Object:
+    """With no version it is paused, so that applying it unread reboots nothing."""
+    host = control_plane or NodeConfig().address
+    depot = f"http://{f'[{host}]' if ':' in host else host}:{names.DEPOT_PORT}/{names.CATALOG}"
+    spec = UpgradeSpec(desired_version=version or _SAMPLE_VERSION, catalog=CatalogSource(url=catalog or depot))
+    shown = {"flashProfile": spec.flash_profile, "maxUnavailable": spec.max_unavailable, "paused": not version}
+    return _sample(crds.UPGRADE[0], "upgrade", namespace, msgspec.to_builtins(spec) | shown)

@@ -10,7 +10,7 @@ from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
 from monok8s.model import names
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.nodes import GUEST_LABEL, Node
+from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
 
 
@@ -31,11 +31,6 @@ def refuse_ahead(version: Version, api_server: str) -> None:
             f"{version} is ahead of the cluster's API server, which runs {api_server}; "
             f"choose a version of {match[1]}.{match[2]} or earlier, or have that cluster upgraded first"
         )
-
-
-def is_unsettled(config: NodeConfig) -> bool:
-    """A guest is flashed with no endpoint, and knows its cluster's subnets only once it has been given one."""
-    return GUEST_LABEL in config.node_labels and not config.api_server_endpoint
 
 
 class Welcome(Record, frozen=True, kw_only=True):

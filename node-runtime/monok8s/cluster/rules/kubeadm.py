@@ -12,8 +12,6 @@ from monok8s.model.release import ReleaseInfo
 from monok8s.model.versions import Version
 
 Object = dict[str, Any]
-
-CRI_SOCKET = Flavor.DEBIAN.cri_socket
 _API = "kubeadm.k8s.io/v1beta4"
 
 

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
 
 from monok8s.etcd.rules import controlplane_files
 from monok8s.etcd.rules.controlplane_files import ENCRYPTION_FLAG
 from monok8s.kube.rules import staticpod
+from monok8s.model.workloads import Object
 
-Object = dict[str, Any]
 CLUSTER = "ClusterConfiguration"
 _PARTS = ("apiServer", "controllerManager", "scheduler")
 _ADDITIONS = ("extraArgs", "extraVolumes", "extraEnvs")

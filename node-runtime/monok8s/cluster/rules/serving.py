@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from monok8s.cluster.rules.certificates import der_elements
 from monok8s.model.nodes import Node, Object
 
 _USER, _GROUP = "system:node:", "system:nodes"
@@ -29,26 +30,11 @@ class _Asked(NamedTuple):
     addresses: set[str]
 
 
-def _elements(data: bytes) -> list[tuple[int, bytes]]:
-    """The tag and content of each."""
-    found, at = [], 0
-    while at < len(data):
-        tag, size = data[at : at + 2]
-        at += 2
-        if size & 0x80:
-            size, at = int.from_bytes(data[at : at + (size & 0x7F)]), at + (size & 0x7F)
-        if at + size > len(data):
-            raise ValueError
-        found.append((tag, data[at : at + size]))
-        at += size
-    return found
-
-
 def _exactly(data: bytes, *tags: int) -> list[bytes]:
-    found = _elements(data)
-    if tuple(tag for tag, _ in found) != tags:
+    found = list(der_elements(data))
+    if tuple(tag for tag, _, _ in found) != tags:
         raise ValueError
-    return [content for _, content in found]
+    return [content for _, content, _ in found]
 
 
 def _only(data: bytes, oid: bytes, tag: int) -> bytes:
@@ -60,7 +46,7 @@ def _only(data: bytes, oid: bytes, tag: int) -> bytes:
 
 
 def _subject_part(data: bytes) -> tuple[bytes, str]:
-    (kind, oid), (tag, text) = _elements(_exactly(data, _SEQUENCE)[0])
+    (kind, oid, _), (tag, text, _) = der_elements(_exactly(data, _SEQUENCE)[0])
     if kind != _OID or tag not in (_UTF8, _PRINTABLE):
         raise ValueError
     return oid, text.decode("ascii")
@@ -74,7 +60,8 @@ def _read(request: str) -> _Asked:
     signed, _, _ = _exactly(whole, _SEQUENCE, _SEQUENCE, _BITS)
     _, subject, _, attributes = _exactly(signed, _INTEGER, _SEQUENCE, _SEQUENCE, _ATTRIBUTES)
     (extensions,) = _exactly(_only(attributes, _EXTENSIONS, _SET), _SEQUENCE)
-    alt_names = _elements(_exactly(_only(extensions, _ALT_NAMES, _OCTETS), _SEQUENCE)[0])
+    (listed,) = _exactly(_only(extensions, _ALT_NAMES, _OCTETS), _SEQUENCE)
+    alt_names = [(tag, content) for tag, content, _ in der_elements(listed)]
     if not alt_names or any(tag not in (_DNS_NAME, _IP_ADDRESS) for tag, _ in alt_names):
         raise ValueError
     return _Asked(

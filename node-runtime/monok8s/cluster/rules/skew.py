@@ -2,6 +2,8 @@
 
 from monok8s.model.versions import Version
 
+MAX_KUBELET_LAG = 3
+
 
 def fault(node: Version, cluster: Version, *, control_plane: bool) -> str | None:
     ahead = node.minor - cluster.minor
@@ -12,6 +14,3 @@ def fault(node: Version, cluster: Version, *, control_plane: bool) -> str | None
         f"this {'control plane' if control_plane else 'worker'} has {node} and its cluster {cluster}; "
         f"give it a release from {cluster.major}.{cluster.minor + least} to {cluster.major}.{cluster.minor + most}"
     )
-
-
-MAX_KUBELET_LAG = 3

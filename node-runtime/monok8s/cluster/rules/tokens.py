@@ -4,16 +4,16 @@ import base64
 import hashlib
 import hmac
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 import yaml
 
 from monok8s.base.errors import Failure
-
-Object = dict[str, Any]
+from monok8s.cluster.rules.certificates import der_elements
+from monok8s.model.workloads import Object
 
 ID, SECRET = "[a-z0-9]{6}", "[a-z0-9]{16}"
 CA_HASH = "sha256:[0-9a-f]{64}"
@@ -88,24 +88,11 @@ class Stored(NamedTuple):
         return self.expires is not None and self.expires <= now
 
 
-def _elements(der: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each DER element, whole and as its content."""
-    while der:
-        start, size = 2, der[1]
-        if size & 0x80:
-            start += size & 0x7F
-            size = int.from_bytes(der[2:start])
-        if start + size > len(der):
-            raise ValueError("cut off")
-        yield der[: start + size], der[start : start + size]
-        der = der[start + size :]
-
-
 def _key_hash(certificate: bytes) -> str:
     """Of the SubjectPublicKeyInfo as it stands, so that the kind of key does not matter."""
-    (_, parts), *_ = _elements(certificate)
-    (_, signed), *_ = _elements(parts)
-    fields = [whole for whole, _ in _elements(signed) if whole[0] != _VERSION_TAG]
+    (_, parts, _), *_ = der_elements(certificate)
+    (_, signed, _), *_ = der_elements(parts)
+    fields = [whole for tag, _, whole in der_elements(signed) if tag != _VERSION_TAG]
     # After the serial number, the signature's algorithm, the issuer, the validity and the subject.
     return f"sha256:{hashlib.sha256(fields[5]).hexdigest()}"
 

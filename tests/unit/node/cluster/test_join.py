@@ -7,14 +7,15 @@ from msgspec.structs import replace
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.cluster import arrival, tokens
-from monok8s.cluster.rules.join import Welcome, is_unsettled
+from monok8s.cluster import join, tokens
+from monok8s.cluster.rules.join import Welcome
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.nodes import GUEST_LABEL, Node
 from monok8s.model.versions import Version
 from monok8s.system.machine import own_config
+from monok8s.system.rules.network import awaits_cluster_settings
 
 LABELS = {GUEST_LABEL: "true", names.STACK_LABEL: "ours"}
 GUEST = NodeConfig(cluster_role="worker", node_labels=LABELS)
@@ -35,14 +36,16 @@ def flashed(monkeypatch, tmp_path):
 
 
 def test_a_guest_keeps_what_its_cluster_has_decided():
-    assert is_unsettled(GUEST) and arrival.adopt(machine(GUEST), WELCOME, "theirs:6443")
+    assert awaits_cluster_settings(GUEST) and join.adopt_settings(machine(GUEST), WELCOME, "theirs:6443")
     decided = {"pod_subnet": "172.20.0.0/16", "service_subnet": "172.21.0.0/20", "cluster_domain": "x"}
     assert own_config() == replace(GUEST, api_server_endpoint="theirs:6443", **decided)
-    assert not is_unsettled(own_config()) and not arrival.adopt(machine(own_config()), WELCOME, "theirs:6443")
+    assert not awaits_cluster_settings(own_config()) and not join.adopt_settings(
+        machine(own_config()), WELCOME, "theirs:6443"
+    )
 
 
 def test_any_other_worker_keeps_its_own_file():
-    assert not arrival.adopt(machine(replace(GUEST, node_labels={})), WELCOME, "theirs:6443")
+    assert not join.adopt_settings(machine(replace(GUEST, node_labels={})), WELCOME, "theirs:6443")
     assert own_config() == GUEST
 
 
@@ -58,12 +61,12 @@ def test_any_other_worker_keeps_its_own_file():
 def test_a_guest_that_does_not_fit_is_refused_and_waits_for_the_next_word(monkeypatch, changes, cause):
     monkeypatch.setattr(tokens, "check", lambda *_: replace(WELCOME, **changes))
     with pytest.raises(Failure, match=cause):
-        arrival.checked(machine(GUEST), GIVEN)
+        join.check_cluster(machine(GUEST), GIVEN)
     assert not paths.ENROLMENT.exists()
 
 
 def test_its_own_earlier_node_and_a_later_patch_are_no_obstacle(monkeypatch):
     welcome = replace(WELCOME, namesake=Node(name="monok8s", labels=LABELS))
     monkeypatch.setattr(tokens, "check", lambda *_: welcome)
-    assert arrival.checked(machine(GUEST), GIVEN) == welcome
+    assert join.check_cluster(machine(GUEST), GIVEN) == welcome
     assert paths.ENROLMENT.exists()
