@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 
 from monok8s.base import envfile, files
 from monok8s.base.errors import Failure
+from monok8s.base.schema import quoted
 from monok8s.cluster.rules import tokens
 from monok8s.cluster.rules.tokens import Stored
 from monok8s.kube.api import Api, ApiFailure
 from monok8s_pulumi.cli.commands import Arguments, Commands
-from monok8s_pulumi.config.mistakes import quoted
 from monok8s_pulumi.kube import tokens as invitations
 from monok8s_pulumi.workstation import kubeconfig, sources
 

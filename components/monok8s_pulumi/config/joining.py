@@ -9,9 +9,10 @@ from msgspec import Meta
 
 from monok8s.addons import registry as addons
 from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid, child_path
 from monok8s.cluster.rules import tokens
 from monok8s_pulumi.config.annotations import rule
-from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path
+from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.rules import network
 from monok8s_pulumi.workstation import kubeconfig
 

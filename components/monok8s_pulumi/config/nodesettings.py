@@ -8,10 +8,11 @@ from msgspec import Meta
 
 from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
+from monok8s.base.schema import child_path
 from monok8s.config.rules import kubeletfields, localdns, settings
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.config.rules.settings import CredentialProvider, Secrets
-from monok8s_pulumi.config.mistakes import Mistake, child_path
+from monok8s_pulumi.config.mistakes import Mistake
 
 SECRETS = "credentialProviderSecrets"
 SECRET_KEYS = {SECRETS: "Variables for the [credential providers](node-settings.md#credential-providers), by provider."}

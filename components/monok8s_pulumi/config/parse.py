@@ -6,11 +6,14 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec import inspect
 
+from monok8s.base import documents
+from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid
 from monok8s_pulumi.config import joining, networks, nodesettings
 from monok8s_pulumi.config.checks.crosscheck import cross_check
 from monok8s_pulumi.config.fields import fields_of
-from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
-from monok8s_pulumi.config.reader import Reader
+from monok8s_pulumi.config.mistakes import ConfigError, Mistake
+from monok8s_pulumi.config.reader import StackReader
 from monok8s_pulumi.config.rules import console
 from monok8s_pulumi.config.schema import SECRET_KEYS, StackConfig
 
@@ -25,10 +28,13 @@ def parse_config(raw: Mapping[str, str], *, secret: Collection[str] | None = Non
     secret; without it, markings are not checked.
     """
     given = {key: _decode(key, text, secret or ()) for key, text in raw.items() if key not in SECRET_KEYS}
-    reader = Reader()
-    stack = reader.section("", given, StackConfig)
+    reader = StackReader()
+    stack = reader.section(given, StackConfig)
     joins = joining.is_meant(stack, raw)
-    mistakes = [*reader.mistakes, *cross_check(stack, joins=joins)]
+    mistakes = [
+        *(Mistake(fault.path(), fault.cause, fault.fix) for fault in reader.faults),
+        *cross_check(stack, joins=joins),
+    ]
     if joins:
         mistakes += joining.check(stack, raw, secret, fields_of(StackConfig)["cluster"].default)
     mistakes += console.check(raw, secret)
@@ -56,17 +62,8 @@ def _decode(key: str, text: str, secret: Collection[str]) -> object:
     if len(text) > MAX_JSON:
         return Invalid(f"is {len(text)} characters long as JSON", f"use at most {MAX_JSON}")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except Invalid as invalid:
-        return invalid
+        return json.loads(text, object_pairs_hook=documents.without_repeats)
+    except Failure as repeat:
+        return Invalid(str(repeat), "remove one")
     except (ValueError, RecursionError):
-        return Invalid("is text, not a map", "write it as `key: value` pairs, or use `pulumi config set --path`")
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    entries: dict[str, object] = {}
-    for key, value in pairs:
-        if key in entries:
-            raise Invalid(f"has the key {quoted(key)} twice", "remove one")
-        entries[key] = value
-    return entries
+        return Invalid("is not a map, but text", "write it as `key: value` pairs, or use `pulumi config set --path`")

@@ -5,9 +5,10 @@ import re
 
 from msgspec import inspect
 
+from monok8s.base.schema import Field
 from monok8s.model import policy
 from monok8s_pulumi.config import joining, schema
-from monok8s_pulumi.config.fields import Field, fields_of
+from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.workstation import sources
 
 PAGE = sources.ROOT / "docs/configuration.md"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from monok8s.base.errors import Failure
+from monok8s.base.schema import nearest, quoted
 from monok8s.model.board import Board
-from monok8s_pulumi.config.mistakes import nearest, quoted
 from monok8s_pulumi.standalone import layers
 from monok8s_pulumi.standalone.layers import Setting
 from monok8s_pulumi.workstation import sources

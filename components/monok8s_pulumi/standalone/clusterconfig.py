@@ -7,9 +7,9 @@ from pathlib import Path
 
 from monok8s.base import envfile, files
 from monok8s.base.errors import Failure
+from monok8s.base.schema import quoted
 from monok8s.model import clusterenv
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s_pulumi.config.mistakes import quoted
 from monok8s_pulumi.standalone import layers
 from monok8s_pulumi.standalone.layers import Setting
 from monok8s_pulumi.workstation import sources

@@ -8,11 +8,11 @@ import msgspec
 from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid, child_path, quoted
 from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.versions import Version
 from monok8s_pulumi.config import joining
-from monok8s_pulumi.config.mistakes import Invalid, child_path, quoted
 from monok8s_pulumi.config.rules import labels
 from monok8s_pulumi.standalone import buildenv, clusterconfig, stackconfig
 from monok8s_pulumi.workstation import boards

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from monok8s.base import envfile
+from monok8s.base import envfile, files
 from monok8s.base.errors import Failure
-from monok8s.model import clusterenv
 
 VARIABLES = "make's variables"
 
@@ -17,10 +16,8 @@ class Setting(NamedTuple):
 
 
 def content(file: Path) -> bytes:
-    """One byte more than a reader takes, so that it can refuse the rest unread."""
     try:
-        with file.open("rb") as stream:
-            return stream.read(clusterenv.MAX_SIZE + 1)
+        return files.head(file, envfile.MAX_SIZE)
     except OSError as error:
         raise Failure(f"{file} cannot be read ({error.strerror}); name a file of KEY=value lines") from None
 

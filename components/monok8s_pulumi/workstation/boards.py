@@ -1,6 +1,5 @@
 """Boards are folders: those in image/boards, by name, and anyone's own, by path."""
 
-import codecs
 import hashlib
 import os
 import platform
@@ -8,8 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monok8s.base import documents, written
+from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
+from monok8s.base.files import head
 from monok8s.model.board import Architecture, Board, CompiledTree, Kernel
 from monok8s_pulumi.workstation import sources
 
@@ -48,8 +48,7 @@ def _read_bytes(file: Path) -> bytes:
     try:
         if not file.is_file():
             raise Failure(f"there is no file {file}")
-        with file.open("rb") as stream:
-            content = stream.read(MAX_FILE + 1)
+        content = head(file, MAX_FILE)
     except OSError as error:
         raise Failure(f"{file} cannot be read ({error.strerror})") from None
     if len(content) > MAX_FILE:
@@ -59,10 +58,12 @@ def _read_bytes(file: Path) -> bytes:
 
 def _read(file: Path) -> bytes:
     """As UTF-8 with Unix line ends, however it was saved."""
-    content = _read_bytes(file)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", "replace").encode()
-    return content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+    try:
+        # A patch may hold bytes of another encoding, which must stay as they are.
+        text = documents.as_text(_read_bytes(file), "surrogateescape")
+        return text.replace("\r\n", "\n").encode(errors="surrogateescape")
+    except UnicodeError:
+        raise Failure(f"{file} is damaged UTF-16; save it as UTF-8") from None
 
 
 def _merged(base: Any, own: Any) -> Any:
@@ -74,12 +75,12 @@ def _merged(base: Any, own: Any) -> Any:
 def _layers(folder: Path) -> tuple[dict[str, Any], list[Path]]:
     """The settings, and the folders to look for a file in."""
     file = folder / "board.json"
-    settings = written.from_json(_read(file), str(file))
+    settings = documents.from_json(_read_bytes(file), str(file))
     if not isinstance(settings, dict):
         raise Failure(f"{file} is not a JSON object")
     base = settings.pop(next((key for key in settings if key.strip().lower() == "extends"), "extends"), None)
-    # A node passes over keys that it does not know, but in a file that a person wrote they are mistakes.
-    settings = written.respelt(settings, Board, str(file), closed=True)
+    # A node ignores keys that it does not know, but in a file that a person wrote they are mistakes.
+    settings = schema.Reader(partial=True).checked(settings, Board, str(file))
     if base is None:
         return settings, [folder]
     base = base.strip().lower() if isinstance(base, str) else base
@@ -131,7 +132,7 @@ def _described(folder: Path) -> tuple[Board, list[Path]]:
     settings, folders = _layers(folder)
     if settings.get("emulator") == "container":
         settings["architecture"] = workstation_architecture()
-    return written.read(settings, Board, str(folder / "board.json"), closed=True), folders
+    return schema.read(settings, Board, str(folder / "board.json"), closed=True), folders
 
 
 def _load(folder: Path, project: Path) -> BoardFolder:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import Meta
 
-from monok8s.base import written
+from monok8s.base import documents, files, schema
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
 
@@ -75,11 +75,10 @@ def parse(data: bytes, what: str) -> StackKeys:
     try:
         if len(data) > MAX_SIZE:
             raise Failure(f"{what} is larger than {MAX_SIZE // 1024} KiB")
-        return written.read(written.from_json(data, what), StackKeys, what, closed=False)
+        return schema.read(documents.from_json(data, what), StackKeys, what, closed=False)
     except Failure as failure:
         raise Failure(f"{failure}. Give the file that `monok8s keys export` wrote, or `keys new`") from None
 
 
 def read(file: Path) -> StackKeys:
-    with file.open("rb") as stream:
-        return parse(stream.read(MAX_SIZE + 1), str(file))
+    return parse(files.head(file, MAX_SIZE), str(file))

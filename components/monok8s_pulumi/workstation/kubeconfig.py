@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from monok8s.base import documents, written
+from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules import tokens
 from monok8s.kube.api import Api, ApiFailure
@@ -86,7 +86,7 @@ def _flattened(entry: Object, source: Source) -> Object:
         except (ValueError, AttributeError):
             raise Failure(f"{source.what} has no base64 in {key}-data; use the output of {FLATTEN}") from None
     for key in flat.keys() & {"insecure-skip-tls-verify", "disable-compression"}:
-        flat[key] = written.respelt(flat[key], bool, source.what, closed=False)
+        flat[key] = schema.BOOLEANS.get(str(flat[key]).strip().lower(), False)
     if path := flat.pop("tokenFile", None):
         flat["token"] = documents.as_text(_content(path, "tokenFile", source))
     if "token" in flat:

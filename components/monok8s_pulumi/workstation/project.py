@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from monok8s.base import documents
+from monok8s.base import documents, files
 from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import sources
 
@@ -18,13 +18,11 @@ def file() -> Path | None:
 def name(file: Path) -> str:
     """The file is Pulumi's, so it may have aliases, which `documents.from_yaml` refuses. No value is built from it."""
     try:
-        with file.open("rb") as stream:
-            content = stream.read(documents.MAX_YAML + 1)
-        if len(content) > documents.MAX_YAML:
+        if len(content := files.head(file, documents.MAX_YAML)) > documents.MAX_YAML:
             raise Failure(f"{file} is larger than {documents.MAX_YAML // 1024} KiB; make it shorter")
-        top = yaml.compose(documents.as_text(content), yaml.SafeLoader)
+        top = yaml.compose(documents.whole_text(content, str(file)), yaml.SafeLoader)
     except OSError as error:
-        raise Failure(f"{file} cannot be read ({error.strerror}); run this in the project's folder") from None
+        raise Failure(f"{file} cannot be read ({error.strerror}); run this in the project's directory") from None
     except (yaml.YAMLError, RecursionError):
         raise Failure(f"{file} is not YAML; `pulumi about` says where") from None
     pairs = top.value if isinstance(top, yaml.MappingNode) else []

@@ -1,9 +1,12 @@
-"""The JSON documents that monok8s stores or sends. Each has a format version, and unknown fields are passed over."""
+"""The JSON documents that monok8s stores or sends. Each has a format version, and unknown fields are ignored."""
 
-import codecs
+import json
+from collections import Counter
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
+import webencodings
 import yaml
 
 from monok8s.base.errors import Failure
@@ -37,13 +40,65 @@ def decode(data: bytes | str, kind: type[T], what: str) -> T:
         raise Failure(f"{what} cannot be read: {error}") from None
 
 
-def as_text(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark. What is neither becomes U+FFFD."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if len(data) > 1 and data[:2].count(0) == 1:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    return data.decode("utf-8-sig", "replace")
+def as_text(data: bytes, errors: str = "replace") -> str:
+    """Decodes UTF-8, or the UTF-16 that a byte order mark names. By default a bad byte becomes U+FFFD."""
+    return webencodings.decode(data, "utf-8", errors)[0]
+
+
+def whole_text(data: bytes, what: str) -> str:
+    """Decodes a file that must be text throughout."""
+    if "\N{REPLACEMENT CHARACTER}" in (text := as_text(data)) or "\0" in text:
+        raise Failure(f"{what} is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")
+    return text
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The `object_pairs_hook` with which `json` refuses a repeated key."""
+    if len(found := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise Failure(f"has the key {key[:60]!r} twice")
+    return found
+
+
+def _depth(value: object) -> int:
+    items = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(_depth, items), default=0) if isinstance(items, list) else 0
+
+
+def from_json(data: bytes, what: str) -> Any:
+    """Parses JSON that a person may have edited. The caller limits its size, and adds the fix to a failure."""
+    text = whole_text(data, what)
+    try:
+        with suppress(RecursionError):
+            if _depth(document := json.loads(text, object_pairs_hook=without_repeats)) <= MAX_NESTING:
+                return document
+    except Failure as repeat:
+        raise Failure(f"{what} {repeat}") from None
+    except ValueError as error:
+        raise Failure(f"{what} cannot be read, since it is not JSON: {error}") from None
+    raise Failure(f"{what} has more than {MAX_NESTING} levels")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses aliases and deep nesting, with which a small file could fill the memory or the stack."""
+
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        too_deep = self._depth >= MAX_NESTING and self.check_event(yaml.CollectionStartEvent)
+        if too_deep or self.check_event(yaml.AliasEvent):
+            raise Failure(f"has a YAML alias or more than {MAX_NESTING} levels; write it out flat")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def scan_to_next_token(self) -> None:
+        """Also skips tabs where indentation means nothing, as in JSON. YAML allows them there, and PyYAML does not."""
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or self.indent < 0):
+            self.forward()
+            super().scan_to_next_token()
 
 
 def _plain(node: yaml.Node, loader: yaml.SafeLoader, *, typed: bool) -> Any:
@@ -63,22 +118,16 @@ def _plain(node: yaml.Node, loader: yaml.SafeLoader, *, typed: bool) -> Any:
     return node.value
 
 
-def from_yaml(data: bytes, what: str, *, typed: bool = True) -> Any:
-    """One document of YAML, and so of JSON. Keys are text, and unless `typed` so is every value but null."""
-    if len(data) > MAX_YAML:
-        raise Failure(f"{what} is larger than {MAX_YAML // 1024} KiB; make it shorter")
-    if "\N{REPLACEMENT CHARACTER}" in (content := as_text(data)):
-        raise Failure(f"{what} is not UTF-8, and so not YAML or JSON; save it as UTF-8")
-    # JSON may be indented with tabs, which YAML refuses. Inside its strings a tab is written \t.
-    content = content.replace("\t", " ") if content.lstrip().startswith(("{", "[")) else content
+def from_yaml(data: bytes, what: str, *, typed: bool = True, limit: int = MAX_YAML) -> Any:
+    """Parses one document of YAML, and so of JSON. Keys are text, and unless `typed` so is every value but null."""
+    if len(data) > limit:
+        size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+        raise Failure(f"{what} is larger than {size}; make it shorter")
+    text, loader = whole_text(data, what), yaml.SafeLoader("")
     try:
-        depth = 0
-        for event in yaml.parse(content, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING or isinstance(event, yaml.AliasEvent):
-                raise Failure(f"{what} has a YAML alias or more than {MAX_NESTING} levels; write it out flat")
-        loader = yaml.SafeLoader("")
-        found = [_plain(node, loader, typed=typed) for node in yaml.compose_all(content, yaml.SafeLoader)]
+        found = [_plain(node, loader, typed=typed) for node in yaml.compose_all(text, _Loader)]
+    except Failure as excess:
+        raise Failure(f"{what} {excess}") from None
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""

@@ -37,10 +37,12 @@ def _without_comment(found: re.Match[str]) -> str:
 
 def assignment(line: str) -> tuple[str, str]:
     """The key in capitals, and its value. A ValueError never quotes the line, which may hold a token."""
+    if "\0" in line:
+        raise ValueError("it has a zero byte, as UTF-16 without a byte order mark does; save the file as UTF-8")
     if not (match := _LINE.fullmatch(line)):
         raise ValueError("write it as KEY=value")
     name, value = match[1].upper(), " ".join(shlex.split(_QUOTED_OR_COMMENT.sub(_without_comment, match[2])))
-    if "\N{REPLACEMENT CHARACTER}" in value or "\0" in value:
+    if "\N{REPLACEMENT CHARACTER}" in value:
         raise ValueError(f"the value of {name} is not UTF-8; save the file as UTF-8")
     return name, value
 

@@ -22,6 +22,12 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def head(path: Path, limit: int) -> bytes:
+    """Reads up to one byte more than `limit`, so that a larger file can be refused unread."""
+    with path.open("rb") as stream:
+        return stream.read(limit + 1)
+
+
 def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # The kubelet and the runtime pass over names that start with a dot.

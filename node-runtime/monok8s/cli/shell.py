@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn, TypeAlias, TypeVar
 
-from monok8s.base import documents
+from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ def run(parser: argparse.ArgumentParser) -> NoReturn:
     # A log that goes to a file needs its times; one that a workstation is reading does not.
     layout = "%(asctime)s.%(msecs)03d %(message)s" if getattr(arguments, "timed", False) else "%(message)s"
     logging.basicConfig(format=layout, datefmt="%Y-%m-%dT%H:%M:%S")
-    verbose = os.environ.get("DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off")
+    verbose = schema.BOOLEANS.get(os.environ.get("DEBUG", "").strip().lower() or "off", True)
     for package in ("monok8s", "monok8s_pulumi"):
         logging.getLogger(package).setLevel(logging.DEBUG if verbose else logging.INFO)
     try:

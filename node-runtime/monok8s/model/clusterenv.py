@@ -1,20 +1,19 @@
 """cluster.env, format 1: a NodeConfig as KEY=value lines. No shell ever reads it."""
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, get_args
 
 import msgspec
+from msgspec import inspect
 
-from monok8s.base import envfile
+from monok8s.base import envfile, schema
 from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
 
 FORMAT_KEY = "MKS_FORMAT"
 FORMAT = "1"
 MAX_SIZE = envfile.MAX_SIZE
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class Key(NamedTuple):
@@ -26,9 +25,6 @@ class Key(NamedTuple):
     def field(self) -> str:
         """Its path in a MonoKSConfig's spec."""
         return ".".join(part.encode_name for part in self.path)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
 
 def _keys_of(struct: type[msgspec.Struct], above: tuple[msgspec.structs.FieldInfo, ...]) -> Iterator[Key]:
@@ -66,37 +62,25 @@ def differences(old: NodeConfig, new: NodeConfig) -> dict[str, str]:
     return {key.name: text_of(new, key) for key in all_keys() if text_of(old, key) != text_of(new, key)}
 
 
-def value_of(key: Key, given: object) -> object:
-    """From text, or from a list or map of texts. Raises msgspec's ValidationError."""
-    annotated = key.path[-1].type
-    kind = get_args(annotated)[0]
-    value = given
-    if isinstance(given, str):
-        items = given.replace(",", " ").split()
-        if kind is bool:
-            value = _BOOLEANS.get(given.lower(), given)
-        elif get_origin(kind) is tuple:
-            value = items
-        elif get_origin(kind) is dict:
-            value = dict(item.partition("=")[::2] for item in items)
-        elif kind is not str:
-            value = given.lower()
-    elif isinstance(given, dict):
-        value = {name: text or "" for name, text in given.items()}
-    return msgspec.convert(value, annotated)
+class Reader(schema.Reader):
+    """Reads a NodeConfig's values, of which a list or a map may be one line of text."""
 
+    def value(self, value: object, shape: schema.Shape, place: schema.Place) -> Any:
+        if isinstance(value, str) and isinstance(shape.kind, inspect.VarTupleType | inspect.DictType):
+            items = value.replace(",", " ").split()
+            is_map = isinstance(shape.kind, inspect.DictType)
+            value = dict(item.partition("=")[::2] for item in items) if is_map else items
+        return super().value(value, shape, place)
 
-def assembled(values: Mapping[Key, object]) -> NodeConfig:
-    spec: dict[str, Any] = {}
-    for key, value in values.items():
-        *above, last = key.path
-        (spec.setdefault(above[0].encode_name, {}) if above else spec)[last.encode_name] = value
-    return msgspec.convert(spec, NodeConfig)
+    def text(self, value: object, most: int | None) -> str:
+        return value if isinstance(value, str) else schema.text(value)
+
+    def is_empty(self, value: object, field: schema.Field) -> bool:
+        return not value
 
 
 def _no_key(name: str) -> str:
-    nearest = difflib.get_close_matches(name[:60], [key.name for key in all_keys()], n=1, cutoff=0)[0]
-    return f"{name[:60]} is not a key; did you mean {nearest}?"
+    return f"{name[:60]} is not a key; {schema.suggestion(name, [key.name for key in all_keys()])}"
 
 
 def parse_stored(data: bytes, what: str) -> NodeConfig:
@@ -107,13 +91,15 @@ def parse_stored(data: bytes, what: str) -> NodeConfig:
 def ignored(data: bytes, what: str) -> list[str]:
     """A message for each key that `parse_stored` ignores."""
     unknown = envfile.read(data, what).keys() - {FORMAT_KEY, *(key.name for key in all_keys())}
-    return [f"{what}: {_no_key(name)} It is ignored, in case a later release wrote it" for name in sorted(unknown)[:5]]
+    return [
+        f"{what}: {_no_key(name)} (It is ignored, in case a later release wrote it)" for name in sorted(unknown)[:5]
+    ]
 
 
 def parse(data: bytes, what: str, *, later_keys: bool = False) -> NodeConfig:
     """A key's last line counts, and empty means the default. A mistake is never quoted: it may hold a token."""
     known = {key.name: key for key in all_keys()}
-    values: dict[Key, object] = {}
+    values: dict[str, object] = {}
     mistakes = []
     for number, line in envfile.settings_lines(envfile.text(data, what)):
         try:
@@ -125,11 +111,12 @@ def parse(data: bytes, what: str, *, later_keys: bool = False) -> NodeConfig:
                 if not (later_keys and name.startswith("MKS_")):
                     raise ValueError(_no_key(name))
             elif text:
-                values[known[name]] = value_of(known[name], text)
+                reader = Reader()
+                values[name] = reader.read(text, schema.shape_of(inspect.type_info(known[name].path[-1].type)))
+                if reader.faults:
+                    raise ValueError(f"{name} has a wrong value. {known[name].description}")
             else:
-                values.pop(known[name], None)
-        except msgspec.ValidationError:
-            mistakes.append(f"{what}, line {number}: {name} has a wrong value. {known[name].description}")
+                values.pop(name, None)
         except ValueError as error:
             mistakes.append(f"{what}, line {number}: {error}")
     if mistakes:
@@ -137,4 +124,8 @@ def parse(data: bytes, what: str, *, later_keys: bool = False) -> NodeConfig:
     # What a failed copy leaves. By the defaults, the node would change its address and form a cluster of its own.
     if not values:
         raise Failure(f"{what} sets nothing; give it at least MKS_HOSTNAME and MKS_MGMT_ADDRESS")
-    return assembled(values)
+    spec: dict[str, Any] = {}
+    for name, value in values.items():
+        *above, last = known[name].path
+        (spec.setdefault(above[0].encode_name, {}) if above else spec)[last.encode_name] = value
+    return msgspec.convert(spec, NodeConfig)

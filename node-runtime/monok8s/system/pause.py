@@ -3,13 +3,13 @@
 import logging
 import time
 
-from monok8s.base import files, paths
+from monok8s.base import documents, files, paths
 
 log = logging.getLogger(__name__)
 
 
 def before(step: str) -> None:
-    if not paths.PAUSE_AT.is_file() or paths.PAUSE_AT.read_text("utf-8-sig", "replace").strip().lower() != step:
+    if not paths.PAUSE_AT.is_file() or documents.as_text(paths.PAUSE_AT.read_bytes()).strip().lower() != step:
         return
     paths.PAUSE_AT.unlink()
     files.sync_folder(paths.PAUSE_AT.parent)

@@ -72,10 +72,30 @@ def read(kind, old="", new="", encoding="utf-8", newline="\n"):
     return reader(Path(name))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("kind", FILES)
 def test_a_file_from_windows_reads_as_a_clean_one(kind, encoding):
     assert read(kind, encoding=encoding, newline="\r\n") == FILES[kind][3]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("kind", FILES)
+def test_utf_16_without_a_mark_is_named(kind, encoding):
+    with pytest.raises(Failure, match="byte order mark; save it as UTF-8"):
+        read(kind, encoding=encoding)
+
+
+def test_every_mistake_of_a_file_is_told():
+    with pytest.raises(Failure, match=r"(?s)nmae is not.*uboot\.device is out of range.*hardware\.rtc is not"):
+        read(
+            "board",
+            '"uboot": {"device": 1}, "hardware": {"rtc": false',
+            '"nmae": 1, "uboot": {"device": 10}, "hardware": {"rtc": 2',
+        )
+
+
+def test_json_may_have_tabs_wherever_it_may_have_blanks():
+    assert documents.from_yaml(b'\t{\r\n\t"a":\t[1,\ttrue\t]\r\n}\t\r\n', "it") == {"a": [1, True]}
 
 
 @pytest.mark.parametrize(
@@ -107,17 +127,17 @@ def test_text_that_yaml_would_take_for_a_number_or_a_boolean_stays_text():
 @pytest.mark.parametrize(
     ("kind", "old", "new", "message"),
     [
-        ("catalog", "releases:", "relases:", "unknown key relases; did you mean releases"),
-        ("catalog", "board:", "bord:", r"unknown key releases\[0\].bord; did you mean board"),
+        ("catalog", "releases:", "relases:", "relases is not a known key; did you mean releases"),
+        ("catalog", "board:", "bord:", r"releases\[0\].bord is not a known key; did you mean board"),
         ("catalog", "board: lab", "board: lab\n  board: qemu", "line 5 .* twice"),
         ("catalog", "board: lab", "board: lab\n  Board: qemu", "twice, in two spellings"),
         ("catalog", "format: 1\nreleases", "format: '2'\nrelease", "has format 2"),
         ("board", '"device": 1', '"device": 1, "device": 2', "has the key 'device' twice"),
-        ("board", '"device"', '"devise"', "unknown key uboot.devise; did you mean device"),
-        ("board", '"rtc"', '"\\u001b"', r"unknown key hardware.\\x1b; use one of ports"),
-        ("board", "false", '"maybe"', r"Expected `bool`.*hardware\.rtc"),
-        ("board", '"device": 1', '"device": true', r"Expected `int`.*uboot\.device"),
-        ("board", '"mine"', '"\\ud800"', "cannot be read"),
+        ("board", '"device"', '"devise"', "uboot.devise is not a known key; did you mean device"),
+        ("board", '"rtc"', '"\\u001b"', r'hardware\["\\x1b"\] is not a known key; use one of ports'),
+        ("board", "false", '"maybe"', r"hardware\.rtc is not a boolean"),
+        ("board", '"device": 1', '"device": true', r"uboot\.device is not a whole number"),
+        ("board", '"mine"', '"\\ud800"', "name has a wrong value"),
         ("board", "false", "[" * 17 + "]" * 17, "more than 16 levels"),
         ("board", "false", "[" * 100_000, "more than 16 levels"),
         ("lock", '"upstream": {', '"upstream": {"k": {}, ', "has the key 'k' twice.*restore it"),

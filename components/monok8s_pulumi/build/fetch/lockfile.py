@@ -7,12 +7,12 @@ from typing import Annotated
 
 import msgspec
 
-from monok8s.base import files, written
+from monok8s.base import documents, files, schema
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build.fetch import downloads
 from monok8s_pulumi.workstation import cache
 
-# In the working directory, which for the program and its steps is the project's folder.
+# In the working directory, which for the program and its steps is the project's directory.
 FILE = Path("monok8s.lock.json")
 FORMAT = 1
 _RESTORE = "restore it from version control, or delete it to trust the next downloads"
@@ -30,8 +30,7 @@ class _Lock(_Header):
 
 def _read() -> _Entries:
     try:
-        with FILE.open("rb") as stream:
-            content = stream.read(downloads.MAX_DOCUMENT + 1)
+        content = files.head(FILE, downloads.MAX_DOCUMENT)
     except FileNotFoundError:
         return {}
     except OSError as error:
@@ -39,11 +38,11 @@ def _read() -> _Entries:
     try:
         if len(content) > downloads.MAX_DOCUMENT:
             raise Failure(f"it is larger than {downloads.MAX_DOCUMENT >> 20} MiB")
-        document = written.from_json(content, "it")
-        found = msgspec.convert(written.respelt(document, _Header, "it", closed=False), _Header).format
+        document = documents.from_json(content, "it")
+        found = schema.Reader(closed=False).checked(document, _Header, "it")["format"]
         if found == FORMAT:
-            return written.read(document, _Lock, "it", closed=True).upstream
-    except (Failure, ValueError) as error:
+            return schema.read(document, _Lock, "it", closed=True).upstream
+    except Failure as error:
         raise Failure(f"{FILE} is damaged ({error}); {_RESTORE}") from None
     raise Failure(f"{FILE} has format {found}, and this monok8s reads format {FORMAT}; update monok8s")
 
@@ -71,4 +70,4 @@ def record(key: str, digests: Mapping[str, str]) -> None:
             try:
                 files.write(FILE.resolve(), json.dumps(document, indent=2, sort_keys=True) + "\n")
             except OSError as error:
-                raise Failure(f"{FILE} cannot be written ({error.strerror}); make its folder writable") from None
+                raise Failure(f"{FILE} cannot be written ({error.strerror}); make its directory writable") from None

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
+from monok8s.base.schema import child_path
 from monok8s_pulumi.config import networks
 from monok8s_pulumi.config.checks import endpoint, origin, overlay
 from monok8s_pulumi.config.checks.upgrade import check_upgrade
-from monok8s_pulumi.config.mistakes import ConfigError, Mistake, child_path
+from monok8s_pulumi.config.mistakes import ConfigError, Mistake
 from monok8s_pulumi.config.reader import Section
 from monok8s_pulumi.config.rules import software
 from monok8s_pulumi.workstation import boards

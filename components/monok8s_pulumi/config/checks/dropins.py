@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from cryptography import x509
 
 from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid
 from monok8s.system.rules import sysctl
-from monok8s_pulumi.config.mistakes import Invalid
 
 _SYSCTL_FOLDERS = [f"{top}/sysctl.d" for top in sysctl.FOLDERS]
 _MODULE_FOLDERS = [f"{top}/modules-load.d" for top in sysctl.FOLDERS]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from monok8s.base.schema import child_path
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s_pulumi.config.mistakes import Mistake, child_path
+from monok8s_pulumi.config.mistakes import Mistake
 
 _NEW_CLUSTER = "set it back. Another value needs a new cluster: see docs/fleet.md"
 _RESTORE = "set it back, or move the cluster with a backup: see docs/backups.md"

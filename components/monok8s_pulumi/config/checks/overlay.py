@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
+from monok8s.base.schema import Invalid, quoted
 from monok8s_pulumi.config.checks import dropins
-from monok8s_pulumi.config.mistakes import ConfigError, Invalid, Mistake, quoted
+from monok8s_pulumi.config.mistakes import ConfigError, Mistake
 
 KEY = "image.overlay"
 MAX_ENTRIES = 10_000

@@ -7,8 +7,9 @@ from pathlib import Path
 import yaml
 
 from monok8s.base import documents
+from monok8s.base.schema import quoted
 from monok8s_pulumi.config.fields import fields_of
-from monok8s_pulumi.config.mistakes import Mistake, quoted
+from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.schema import SECRET_KEYS, StackConfig
 
 _PULUMIS_KEYS = ("config", "encryptedkey", "encryptionsalt", "environment", "secretsprovider")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from monok8s.base.schema import nearest
 from monok8s.model.policy import CHECKED_KINDS
-from monok8s_pulumi.config.mistakes import Mistake, nearest
+from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.reader import Section
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from monok8s_pulumi.config.mistakes import Invalid, quoted
+from monok8s.base.schema import Invalid, quoted
 from monok8s_pulumi.config.rules import network, software
 
 _NO_LOGIN = "has credentials, which would go into the state and the logs"

@@ -2,7 +2,7 @@
 
 import re
 
-from monok8s_pulumi.config.mistakes import Invalid, quoted
+from monok8s.base.schema import Invalid, quoted
 from monok8s_pulumi.config.rules.network import is_domain
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from monok8s.base.schema import Invalid, quoted
 from monok8s.model.policy import CHECKED_KINDS
-from monok8s_pulumi.config.mistakes import Invalid, quoted
 from monok8s_pulumi.config.rules.network import HOST_LABEL
 
 _CONDITIONS = ("Ready", "Available", "Progressing", "Complete", "Established", "Initialized", "ContainersReady")

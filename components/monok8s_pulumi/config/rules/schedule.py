@@ -6,9 +6,9 @@ from functools import cache
 
 import msgspec
 
+from monok8s.base.schema import Invalid, nearest, quoted
 from monok8s.model import policy
 from monok8s.upgrade.rules.window import DAYS
-from monok8s_pulumi.config.mistakes import Invalid, nearest, quoted
 
 _FULL_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DASH = r"\s*(?:[-\u2013\u2014]|\bto\b)\s*"

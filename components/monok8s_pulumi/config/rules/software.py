@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from monok8s_pulumi.config.mistakes import Invalid, Mistake, quoted
+from monok8s.base.schema import Invalid, quoted
+from monok8s_pulumi.config.mistakes import Mistake
 
 # apt reads a hyphen at the end as "remove it".
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[0-9]([A-Za-z0-9.+~:-]*[A-Za-z0-9+~])?)?")

@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
-from monok8s_pulumi.config.mistakes import Invalid, nearest
+from monok8s.base.schema import Invalid, nearest
 from monok8s_pulumi.workstation import authorizedkeys
 
 _SWITCHES = ("agent-forwarding", "port-forwarding", "pty", "touch-required", "user-rc", "verify-required")

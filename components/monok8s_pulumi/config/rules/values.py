@@ -1,20 +1,11 @@
 """Rules for versions and hardware. Each returns the normal value or raises Invalid."""
 
 import re
-from collections.abc import Collection
 
 from monok8s.base.errors import Failure
+from monok8s.base.schema import BOOLEANS, Invalid, one_of, quoted
 from monok8s.model.versions import Version
-from monok8s_pulumi.config.mistakes import Invalid, nearest, quoted
 from monok8s_pulumi.workstation import boards, sources
-
-
-def one_of(text: str, choices: Collection[str]) -> str:
-    for choice in choices:
-        if choice.lower() == text.lower():
-            return choice
-    near = nearest(text, choices)
-    raise Invalid(f"{quoted(text)} is not a known value", f"write {near or ' or '.join(choices)}")
 
 
 def version_advice() -> str:
@@ -31,7 +22,7 @@ def version(text: str) -> Version:
 
 def board(text: str) -> str:
     if not boards.is_path(text):
-        text = one_of(text, boards.names())
+        text = one_of(*boards.names())(text)
     try:
         boards.find(text)
     except Failure as failure:
@@ -60,7 +51,7 @@ def serial(text: str) -> str:
 def fingerprint(text: str) -> str:
     if re.fullmatch(r"disk-[0-9a-f]{12}", text.lower()):
         return text.lower()
-    is_switch = text.lower() in ("true", "false", "yes", "no", "on", "off")
+    is_switch = text.lower() in BOOLEANS
     raise Invalid(
         "is not a switch, since one left on would let a lost state file erase the device"
         if is_switch

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from monok8s.base import documents, written
+from monok8s.base import documents, schema
 from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
 from monok8s.boot.rules import layout
@@ -143,6 +143,6 @@ class Catalog(Document, frozen=True, kw_only=True):
 
 def parse_catalog(text: bytes) -> Catalog:
     """Reads YAML, and so JSON too."""
-    catalog = written.read(documents.from_yaml(text, "the catalog", typed=False), Catalog, "the catalog", closed=False)
+    catalog = schema.read(documents.from_yaml(text, "the catalog", typed=False), Catalog, "the catalog", closed=False)
     entries = (msgspec.structs.replace(e, id=e.id.lower(), board=e.board.lower()) for e in catalog.releases)
     return Catalog(releases=tuple(entries))

@@ -32,9 +32,15 @@ def test_quotes_mean_what_they_mean_to_a_shell(value):
     assert read(f"A={value}") == {"A": shell.stdout}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_each_encoding_reads_the_same(encoding):
     assert envfile.read("A=caf\xe9\r\n".encode(encoding), "the file") == {"A": "caf\xe9"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_named(encoding):
+    with pytest.raises(Failure, match="byte order mark does; save the file as UTF-8"):
+        envfile.read("A=1\r\n".encode(encoding), "the file")
 
 
 def test_a_mistake_is_not_quoted():

@@ -58,9 +58,9 @@ def test_every_field_of_the_spec_has_a_key():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEAD + "spec: {clusterRol: worker}", "spec.clusterRol is not a field; did you mean clusterRole?"),
+        (HEAD + "spec: {clusterRol: worker}", "spec.clusterRol is not a known key; did you mean clusterRole?"),
         (HEAD + "spec: {network: {managementCIDR: 10.0.0.1}}", "spec.network.managementCIDR has a wrong value"),
-        (HEAD + "spec: {network: eth0}", "spec.network must be a map"),
+        (HEAD + "spec: {network: eth0}", "spec.network is not a map"),
         (HEAD + "spec: {bootstrapToken: hunter2}", "spec.bootstrapToken has a wrong value"),
         (HEAD + "spec: {bootstrapToken: 'hunter2}", "line 4 is not YAML"),
         (HEAD + "spec: {nodeName: a, nodeName: hunter2}", "this key is there twice"),

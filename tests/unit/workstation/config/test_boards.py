@@ -78,8 +78,8 @@ def test_a_change_gives_another_id_and_stops_the_planned_build(folder, name, old
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        (SETTINGS | {"disc": "/dev/sda"}, "unknown key disc"),
-        (SETTINGS | {"uboot": {"consol": "x"}}, "unknown key uboot.consol"),
+        (SETTINGS | {"disc": "/dev/sda"}, "disc is not a known key"),
+        (SETTINGS | {"uboot": {"consol": "x"}}, "uboot.consol is not a known key"),
         (SETTINGS | {"extends": "lab"}, "extends 'lab', which is none of"),
         (SETTINGS | {"extends": ["qemu"]}, "which is none of"),
         (SETTINGS | {"name": "qemu"}, "name of a built-in board"),
