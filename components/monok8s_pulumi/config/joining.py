@@ -75,12 +75,12 @@ def _secret(key: str, text: str, join: Mapping[str, Any]) -> Iterator[Mistake]:
             token(text)
         elif (config := access(text)) and join.get("endpoint") == "":
             network.endpoint(config.endpoint)
-    except Failure as failure:
-        cause, _, fix = str(failure).removeprefix("the value ").removeprefix("the join token ").partition("; ")
-        yield Mistake(key, cause, fix or f"run {_SET[key]}")
     except Invalid:
         cause = f"is missing, and no node can use the server of {KUBECONFIG}"
         yield Mistake("join.endpoint", cause, "give the name or IPv4 address at which nodes reach the API server")
+    except Failure as failure:
+        cause, _, fix = str(failure).removeprefix("the value ").removeprefix("the join token ").partition("; ")
+        yield Mistake(key, cause, fix or f"run {_SET[key]}")
 
 
 def _secrets(stack: Mapping[str, Any], raw: Mapping[str, str]) -> Iterator[Mistake]:

@@ -46,5 +46,7 @@ def check(name: str, content: bytes) -> None:
         elif path.is_relative_to(_CERTIFICATES):
             _require_suffix(path, ".crt")
             _check_certificate(content)
+    except Invalid:
+        raise
     except Failure as failure:
         raise Invalid(f"cannot be read: {failure}", "correct that line; a comment needs a line of its own") from None
