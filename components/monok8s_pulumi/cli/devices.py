@@ -43,7 +43,7 @@ def _discover(stack: Stack, arguments: Arguments) -> None:
 
 
 def _check(stack: Stack, arguments: Arguments) -> None:
-    sys.exit(stack.connection(arguments.name).interactive(["ctl", "check", *["--json"] * arguments.json]))
+    sys.exit(stack.client(arguments.name).print_check(as_json=arguments.json))
 
 
 def add_to(top: Commands) -> None:

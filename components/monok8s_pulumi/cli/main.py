@@ -1,12 +1,10 @@
 import argparse
-import secrets
 import sys
 import typing
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s.cli import shell
-from monok8s.model.resources import Step
 from monok8s_pulumi.cli import (
     backup,
     bundle,
@@ -21,10 +19,10 @@ from monok8s_pulumi.cli import (
     standalone,
 )
 from monok8s_pulumi.cli.commands import Arguments, add, group
-from monok8s_pulumi.operations import keys
+from monok8s_pulumi.operations import keys, rollout
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps.table import STEPS
-from monok8s_pulumi.workstation import cache, kubeconfig
+from monok8s_pulumi.workstation import cache
 
 
 def _step(arguments: Arguments) -> None:
@@ -41,7 +39,7 @@ def _ssh(stack: Stack, arguments: Arguments) -> None:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if command and command[0].startswith("-"):
         raise Failure(f"put {command[0]} before the device's name: monok8s ssh [--stack STACK] NAME -- COMMAND")
-    sys.exit(stack.connection(arguments.name).interactive(command))
+    sys.exit(stack.client(arguments.name).shell(command))
 
 
 def _kubeconfig(stack: Stack, _: Arguments) -> None:
@@ -53,15 +51,7 @@ def _kubeconfig(stack: Stack, _: Arguments) -> None:
 
 
 def _retry(stack: Stack, arguments: Arguments) -> None:
-    api = kubeconfig.connect(stack.kubeconfig)
-    specs = [progress.spec for progress in api.all_progress().values()]
-    halted = [spec.node_name for spec in specs if spec.step == Step.HALT and stack.owns(spec.source_ref.name)]
-    if not halted:
-        raise Failure("no node has failed a hop; see `monok8s status`")
-    if others := [name for name in arguments.names if name not in halted]:
-        raise Failure(f"{', '.join(others)} has failed no hop; name {' or '.join(halted)}, or no node for all")
-    for name in arguments.names or halted:
-        api.set_retry_nonce(name, secrets.token_hex(4))
+    for name in rollout.retry(stack, arguments.names):
         print(f"{name} will try again; `pulumi up` follows it")
 
 

@@ -35,10 +35,9 @@ def _status(stack: Stack, arguments: Arguments) -> None:
 
 
 def _logs(stack: Stack, arguments: Arguments) -> None:
-    connection = stack.connection(arguments.name)._replace(or_installer=True)
+    client = stack.client(arguments.name).or_installer()
     service = arguments.service.strip().lower().removesuffix(".log")
-    line = nodelogs.reader(connection, service, arguments.boot, arguments.lines, follow=arguments.follow)
-    sys.exit(connection.interactive([line]))
+    sys.exit(nodelogs.show(client, service, arguments.boot, arguments.lines, follow=arguments.follow))
 
 
 def add_to(top: Commands) -> None:

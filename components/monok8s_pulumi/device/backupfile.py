@@ -14,13 +14,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from msgspec.structs import replace
 
-from monok8s.base import documents, files, paths
+from monok8s.base import documents, files
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
 from monok8s.etcd.rules import bolt, controlplane_files
 from monok8s.etcd.rules.backups import PKI_FILES, Contents
 from monok8s.etcd.rules.controlplane_files import Extras, File
-from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.workstation import authorizedkeys
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -104,11 +103,10 @@ def opened(data: bytes, keys: StackKeys, what: str) -> Backup:
         raise Failure(f"{what} is encrypted for this stack, but is not from `monok8s backup`") from None
 
 
-def write(file: Path, backup: Backup, holder: Connection) -> None:
-    """For the stack's key, and those that may log in to the node that it came from."""
-    readers = [holder.keys.access.public, *holder.run("cat", str(paths.AUTHORIZED_KEYS)).decode().splitlines()[1:]]
-    files.write_chunks(file, [sealed(backup, readers)], 0o600)
-    if opened(file.read_bytes(), holder.keys, str(file)) != backup:
+def write(file: Path, backup: Backup, keys: StackKeys, other_readers: Iterable[str]) -> None:
+    """Writes it encrypted for the stack's key and for these public keys, and reads it back."""
+    files.write_chunks(file, [sealed(backup, [keys.access.public, *other_readers])], 0o600)
+    if opened(file.read_bytes(), keys, str(file)) != backup:
         raise Failure(f"{file} does not read back as it was written; write it to another disk")
 
 
@@ -120,7 +118,7 @@ def content(file: Path, limit: int = MAX_SIZE) -> bytes:
     return file.read_bytes()
 
 
-def _require_pair(folder: Path, pki: dict[str, bytes], public: str) -> None:
+def _require_pair(directory: Path, pki: dict[str, bytes], public: str) -> None:
     private = f"{public.rpartition('.')[0]}.key"
     try:
         key = serialization.load_pem_private_key(pki[private], None).public_key()
@@ -131,9 +129,9 @@ def _require_pair(folder: Path, pki: dict[str, bytes], public: str) -> None:
             else serialization.load_pem_public_key(pki[public])
         )
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise Failure(f"{folder / public} or its key is not plain PEM; copy both from /etc/kubernetes/pki") from None
+        raise Failure(f"{directory / public} or its key is not plain PEM; copy both from /etc/kubernetes/pki") from None
     if key != named:
-        raise Failure(f"{folder / private} is not the key of {public}; copy both from the same control plane")
+        raise Failure(f"{directory / private} is not the key of {public}; copy both from the same control plane")
 
 
 def _extras_in(top: Path, on_node: str) -> Extras:
@@ -150,17 +148,17 @@ def _extras_in(top: Path, on_node: str) -> Extras:
     return replace(found, files=controlplane_files.without_static_pods(found.files))
 
 
-def plain(snapshot: Path, folder: Path) -> Backup:
-    """From any kubeadm cluster. The folder is its /etc/kubernetes/pki, or the one above that."""
-    above = (folder / "pki/ca.crt").exists()
-    folder = folder / "pki" if above else folder
-    texts = {name: documents.as_text(content(folder / name, _MAX_PEM)) for name in PKI_FILES}
+def plain(snapshot: Path, directory: Path) -> Backup:
+    """From any kubeadm cluster. The directory is its /etc/kubernetes/pki, or the one above that."""
+    above = (directory / "pki/ca.crt").exists()
+    directory = directory / "pki" if above else directory
+    texts = {name: documents.as_text(content(directory / name, _MAX_PEM)) for name in PKI_FILES}
     pki = {name: text.replace("\r\n", "\n").encode() for name, text in texts.items()}
     for public in (name for name in PKI_FILES if not name.endswith(".key")):
-        _require_pair(folder, pki, public)
+        _require_pair(directory, pki, public)
     if (data := content(snapshot))[16:20] != _BOLT_MAGIC:
         raise Failure(f"{snapshot} is no snapshot of etcd; make one with `etcdctl snapshot save`, and unpack it")
     # Without the manifests, the directory above may be any that the keys were copied into.
-    if above and (folder.parent / "manifests/kube-apiserver.yaml").is_file():
-        return Backup(data, pki, _extras_in(folder.parent, controlplane_files.DIRECTORY))
-    return Backup(data, pki, _extras_in(folder, f"{controlplane_files.DIRECTORY}/pki"))
+    if above and (directory.parent / "manifests/kube-apiserver.yaml").is_file():
+        return Backup(data, pki, _extras_in(directory.parent, controlplane_files.DIRECTORY))
+    return Backup(data, pki, _extras_in(directory, f"{controlplane_files.DIRECTORY}/pki"))

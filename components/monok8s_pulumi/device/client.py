@@ -15,6 +15,8 @@ from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
 from monok8s.observe.rules.report import Report
 from monok8s.observe.status import DeviceStatus
+from monok8s.release.rules.manifest import Catalog
+from monok8s_pulumi.device.etcd import Etcd, EtcdOfProtocol0
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -35,11 +37,13 @@ class NodeClient:
     # What it is.
 
     def status(self) -> DeviceStatus:
-        return self.ssh.ask(DeviceStatus, "status")
+        status = self.ssh.ask(DeviceStatus, "status")
+        self.protocol = status.protocol
+        return status
 
     @cached_property
     def protocol(self) -> int:
-        """0 for a node of 3631a2f. It is asked once, so make a new client after an upgrade or a flash."""
+        """That of its last status: 0 for a node of 3631a2f."""
         return self.status().protocol
 
     def report(self) -> Report:
@@ -84,6 +88,15 @@ class NodeClient:
     def leave_installer(self) -> None:
         self.ssh.run("ctl", "installer", "reboot", relay=True)
 
+    # Its release repository. Those calls that send much are in `uploads`.
+
+    def catalog(self) -> Catalog:
+        return self.ssh.ask(Catalog, "depot", "list")
+
+    def keep_releases(self, ids: Iterable[str]) -> Catalog:
+        """Drops all others, and the damaged ones."""
+        return self.ssh.ask(Catalog, "depot", "keep", request=list(ids))
+
     # Its cluster.
 
     def pki_file(self, name: str) -> bytes:
@@ -114,6 +127,11 @@ class NodeClient:
 
     def remove_etcd_member(self, member: Host) -> None:
         self.ssh.run("ctl", "etcd", "remove", request=(member.name, member.address), relay=True)
+
+    @cached_property
+    def etcd(self) -> Etcd:
+        """Its part in a backup or a restore."""
+        return Etcd(self.ssh) if self.protocol else EtcdOfProtocol0(self.ssh)
 
     def retire(self) -> None:
         """Stops its pods for good, and keeps its data."""

@@ -17,9 +17,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -85,9 +84,9 @@ def issued(keys: StackKeys, ca_pem: bytes, ca_key_pem: bytes, now: datetime) -> 
     return certificate.public_bytes(_PEM), private
 
 
-def renewed(text: str, endpoint: str, control_plane: Connection, now: datetime) -> str:
+def renewed(text: str, endpoint: str, control_plane: NodeClient, now: datetime) -> str:
     """With the names of the first. The CA's key is held in memory alone."""
-    ca, ca_key = (control_plane.run("cat", str(paths.PKI / name)) for name in ("ca.crt", "ca.key"))
+    ca, ca_key = (control_plane.pki_file(name) for name in ("ca.crt", "ca.key"))
     certificate, key = (base64.b64encode(pem).decode() for pem in issued(control_plane.keys, ca, ca_key, now))
     document = yaml.safe_load(text)
     cluster = {"server": f"https://{endpoint}", "certificate-authority-data": base64.b64encode(ca).decode()}

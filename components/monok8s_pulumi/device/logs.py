@@ -1,4 +1,4 @@
-"""A device's logs. They are read with find and tail, so they need no API and no runtime, and any release will do."""
+"""A device's logs. They are read with find and tail, so they need no API and no runtime."""
 
 import shlex
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.system import logrotation
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 
 Boot = Literal["current", "previous", "trial"]
 KERNEL = "kernel"
@@ -37,11 +37,11 @@ class Listing(NamedTuple):
     containers: list[ContainerLog]
 
 
-def listing(connection: Connection) -> Listing:
+def listing(client: NodeClient) -> Listing:
     places = shlex.join(map(str, (paths.LOGS, paths.POD_LOGS)))
     found = f"find {places} -maxdepth 3 -type f -name '*.log' -exec stat -c '%Y %n' {{}} +"
     in_memory = f"stat -c '%Y %n' {shlex.quote(str(paths.RUN))}/*.log"
-    lines = connection.run("sh", "-c", f"({found}; {in_memory}) 2>/dev/null; true").decode(errors="replace")
+    lines = client.ssh.run("sh", "-c", f"({found}; {in_memory}) 2>/dev/null; true").decode(errors="replace")
     pairs = (line.partition(" ") for line in lines.splitlines())
     written = {Path(name): int(time) for time, _, name in pairs if time.isdecimal()}
     boots = {
@@ -68,11 +68,6 @@ def listing(connection: Connection) -> Listing:
 
 def _quoted(*files: Path) -> str:
     return shlex.join(map(str, files))
-
-
-def last_bytes(files: tuple[Path, ...], count: int) -> str:
-    """A line for the device's shell."""
-    return f"tail -qc {count} {_quoted(*files)} | tail -c {count}"
 
 
 def _tail(files: tuple[Path, ...], lines: int | None, *, follow: bool) -> str:
@@ -109,9 +104,9 @@ def _runs_of(found: Listing, name: str, device: str) -> list[ContainerLog]:
     return runs
 
 
-def reader(connection: Connection, name: str, boot: Boot, lines: int | None, *, follow: bool) -> str:
+def _reader(client: NodeClient, name: str, boot: Boot, lines: int | None, *, follow: bool) -> str:
     """A line for the device's shell that prints the log. None is every line."""
-    device, found = connection.host.name, listing(connection)
+    device, found = client.name, listing(client)
     if name == KERNEL:
         if boot != "current":
             raise Failure("the kernel's log is in memory alone; leave out --previous and --trial")
@@ -130,3 +125,8 @@ def reader(connection: Connection, name: str, boot: Boot, lines: int | None, *, 
         raise Failure(f"{device} has no logs{when}; see `monok8s status`")
     others = {KERNEL, *(run.name for run in found.containers)} if boot == "current" else set()
     raise Failure(f"{device} has no log {name}{when}; name one of {', '.join(sorted({*services, *others}))}")
+
+
+def show(client: NodeClient, name: str, boot: Boot, lines: int | None, *, follow: bool) -> int:
+    """Prints a log on this terminal, and returns the exit status."""
+    return client.ssh.interactive([_reader(client, name, boot, lines, follow=follow)])

@@ -14,7 +14,6 @@ from monok8s.base import documents
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import feed
-from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 
 log = logging.getLogger(__name__)
@@ -114,6 +113,3 @@ class Connection(NamedTuple):
 
     def read(self, file: Path) -> bytes:
         return self.run("cat", str(file))
-
-    def status(self) -> DeviceStatus:
-        return self.ask(DeviceStatus, "status")

@@ -11,7 +11,7 @@ from monok8s.kube.api import Api, Listing
 from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 
 Object = dict[str, Any]
 _SYSTEM_MAPS = Listing("/api/v1/namespaces/kube-system/configmaps")
@@ -19,7 +19,7 @@ _COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-schedu
 # They depend on how the member came to its cluster, and count only at its first start.
 _OF_THE_JOIN = {"--initial-cluster", "--initial-cluster-state"}
 _PRINT = r"""-exec sh -c 'printf "\n---\n"; cat "$1"' sh {} \;"""
-# The node's own kubeadm knows its defaults. This needs no `ctl`, so any release takes it.
+# The node's own kubeadm knows its defaults.
 _RENDER = f"""set -e
 d=$(mktemp -d)
 trap 'rm -rf "$d"' EXIT
@@ -57,11 +57,11 @@ def cluster_configuration(api: Api) -> Object:
 
 
 def edits(
-    connection: Connection, node: Node, version: Version, cluster: Object, folder: Path = paths.MANIFESTS
+    client: NodeClient, node: Node, version: Version, cluster: Object, directory: Path = paths.MANIFESTS
 ) -> dict[str, list[str]]:
     """By component, the flags and mounts that kubeadm would not write. `version` is the node's."""
     files = " -o ".join(f"-name {component}.yaml" for component in _COMPONENTS)
-    live = _containers(connection.run("sh", "-c", f'find "$0" \\( {files} \\) {_PRINT}', str(folder)))
+    live = _containers(client.ssh.run("sh", "-c", f'find "$0" \\( {files} \\) {_PRINT}', str(directory)))
     # A rollout may have moved kubeadm-config ahead of this node, and the default flags depend on the versions.
     cluster = cluster | {"kubernetesVersion": str(version)}
     if "etcd" in live:
@@ -73,7 +73,7 @@ def edits(
         "localAPIEndpoint": {"advertiseAddress": node.address, "bindPort": names.API_PORT},
         "nodeRegistration": {"name": node.name, "criSocket": "unix:///unused"},
     }
-    rendered = _containers(connection.run("sh", "-c", _RENDER, then=[yaml.safe_dump_all([own, cluster]).encode()]))
+    rendered = _containers(client.ssh.run("sh", "-c", _RENDER, then=[yaml.safe_dump_all([own, cluster]).encode()]))
     found = {}
     for component in sorted(live.keys() & rendered.keys()):
         kept = _settings(rendered[component])

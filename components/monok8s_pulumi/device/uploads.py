@@ -1,10 +1,9 @@
-"""Sends a device's depot what it lacks. An earlier release's depot knows only whole bundles."""
+"""Sends a node's release repository what it lacks."""
 
 import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.units import MIB
 from monok8s.model.versions import ReleaseId
 from monok8s.release import repository
@@ -13,7 +12,7 @@ from monok8s.release.rules.chunks import Span
 from monok8s.release.rules.manifest import Attachment, Catalog
 from monok8s_pulumi.build import archive, patching
 from monok8s_pulumi.build.bundles import Bundle
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
@@ -27,30 +26,19 @@ def _lacking(bundle: Bundle, lacks: dict[str, list[Span]]) -> Iterator[bytes]:
         yield bundle.attached(bundle.manifest.sbom)
 
 
-def send_bundle(bundle: Bundle, connection: Connection) -> None:
+def send_bundle(bundle: Bundle, client: NodeClient) -> None:
     tables = {i.file: repository.table_of(bundle.folder, i) for i in bundle.manifest.files if i.index}
-    if tables:
-        offer = repository.Upload(manifest=bundle.signed, signature=bundle.signature, indexes=tables)
-        try:
-            lacks = connection.ask(dict[str, list[Span]], "depot", "lacks", request=offer)
-            size = sum(span.size for spans in lacks.values() for span in spans)
-            log.info("%s: its depot lacks %.1f MiB of %s", connection.host.name, size / MIB, bundle.manifest.id)
-            connection.ask(Catalog, "depot", "add", request=offer, then=_lacking(bundle, lacks))
-            return
-        except Unreachable:
-            raise
-        except Failure as failure:
-            log.debug("sending the whole bundle: %s", failure)
-    whole = repository.Upload(manifest=bundle.signed, signature=bundle.signature)
-    connection.ask(Catalog, "depot", "add", request=whole, then=bundle.images())
+    offer = repository.Upload(manifest=bundle.signed, signature=bundle.signature, indexes=tables)
+    lacks = client.ssh.ask(dict[str, list[Span]], "depot", "lacks", request=offer)
+    size = sum(span.size for spans in lacks.values() for span in spans)
+    log.info("%s: its depot lacks %.1f MiB of %s", client.name, size / MIB, bundle.manifest.id)
+    client.ssh.ask(Catalog, "depot", "add", request=offer, then=_lacking(bundle, lacks))
 
 
-def send_patch(old: Bundle, new: Bundle, connection: Connection) -> None:
+def send_patch(old: Bundle, new: Bundle, client: NodeClient) -> None:
     """The patch is kept in the cache, beside the bundle that it makes."""
-    if not (old.manifest.root.index and new.manifest.root.index):
-        raise Failure(f"{old.manifest.id} is from a monok8s that applies none")
     name = patches.file_name(ReleaseId.parse(old.manifest.id))
-    if f"{repository.entry_of(new.manifest).url}/{name}" in connection.ask(list[str], "depot", "patches"):
+    if f"{repository.entry_of(new.manifest).url}/{name}" in client.ssh.ask(list[str], "depot", "patches"):
         return
 
     def make(folder: Path) -> None:
@@ -63,5 +51,5 @@ def send_patch(old: Bundle, new: Bundle, connection: Connection) -> None:
         release=repository.entry_of(new.manifest),
         patch=Attachment(file=name, file_size=described.size, file_sha256=described.sha256),
     )
-    log.info("%s: adding a patch of %.1f MiB to the depot", connection.host.name, described.size / MIB)
-    connection.ask(Catalog, "depot", "add-patch", request=upload, then=repository.read(file, Span(0, described.size)))
+    log.info("%s: adding a patch of %.1f MiB to the depot", client.name, described.size / MIB)
+    client.ssh.ask(Catalog, "depot", "add-patch", request=upload, then=repository.read(file, Span(0, described.size)))

@@ -2,10 +2,10 @@
 
 import secrets
 import string
-import time
 from datetime import datetime
 from http import HTTPStatus
 
+from monok8s.base.retry import attempts
 from monok8s.cluster.rules import tokens
 from monok8s.cluster.rules.tokens import ClusterInfo, Stored, Token
 from monok8s.kube.api import Api, ApiFailure
@@ -43,9 +43,4 @@ def cluster_info(api: Api) -> ClusterInfo | None:
 
 
 def is_signed(api: Api, token: Token, *, within: float) -> bool:
-    deadline = time.monotonic() + within
-    while not ((info := cluster_info(api)) and info.is_signed_with(token)):
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_PAUSE)
-    return True
+    return any((info := cluster_info(api)) and info.is_signed_with(token) for _ in attempts(within, interval=_PAUSE))

@@ -16,14 +16,12 @@ from monok8s.model.nodes import Node
 from monok8s.model.resources import Progress, UpgradeStatus
 from monok8s.observe.rules.report import Etcd, Report
 from monok8s.observe.status import DeviceStatus
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations import nodesettings
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps import health
 from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.workstation import kubeconfig
-
-TOO_OLD = "its release is too old to report its disk, certificates, etcd and backups; upgrade it"
 
 
 class Concern(Record, frozen=True, kw_only=True):
@@ -78,17 +76,17 @@ class Overview(Document, frozen=True, kw_only=True):
         return max(views, key=lambda view: sum(member.healthy for member in view.members), default=None)
 
 
-def _ask_device(flashed: Flashed, connection: Connection, receipts: list[str]) -> Device:
+def _ask_device(flashed: Flashed, client: NodeClient, receipts: list[str]) -> Device:
     device = Device(name=flashed.host.name, role=flashed.role, address=flashed.host.address)
     try:
-        status = connection._replace(or_installer=True).status()
+        status = client.or_installer().status()
         notes = nodesettings.notes(device.name, status.settings, receipts) if status.settings else []
         device = replace(device, status=status, settings_notes=tuple(notes))
         if not status.release:
             return device
-        report = connection.ask(Report, "report")
+        report = client.report()
     except Failure as failure:
-        return replace(device, fault=TOO_OLD if "invalid choice: 'report'" in str(failure) else str(failure))
+        return replace(device, fault=str(failure))
     return replace(device, report=report, clock_offset=int((report.time - datetime.now(UTC)).total_seconds()))
 
 
@@ -141,7 +139,7 @@ def take(stack: Stack) -> Overview:
     receipts = stack.results("settings")
     with ThreadPoolExecutor(16) as pool:
         asking = pool.submit(_ask_cluster, stack)
-        answers = [pool.submit(_ask_device, each, stack.connection(name), receipts) for name, each in flashed.items()]
+        answers = [pool.submit(_ask_device, each, stack.client(name), receipts) for name, each in flashed.items()]
         devices, (cluster, nodes) = [answer.result() for answer in answers], asking.result()
     devices = [replace(device, problem=_problem(device, nodes)) for device in devices]
     if not cluster.fault:

@@ -17,9 +17,8 @@ from monok8s.etcd.rules import backups, controlplane_files
 from monok8s.kube.rules import staticpod
 from monok8s_pulumi.device import backupfile
 from monok8s_pulumi.device.backupfile import Backup
-from monok8s_pulumi.device.etcd import EtcdNode
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations.restoreplan import Plan
-from monok8s_pulumi.steps import membership
 
 log = logging.getLogger(__name__)
 
@@ -32,33 +31,17 @@ def before_any_change() -> Iterator[None]:
         raise Failure(f"{failure}. Nothing was changed") from None
 
 
-def _require_able(first: EtcdNode, plan: Plan) -> None:
-    plan.require_etcd(first.etcd_tag())
-    if not first.is_old:
-        return
-    if restoreconfig.has_additions(plan.kept_configuration[0]) or not plan.kube_proxy:
-        raise Failure(
-            f"{first.name} runs an earlier release, which would restore kubeadm's defaults and not this cluster's "
-            "flags, keys or add-ons; upgrade it with `pulumi up`, or raise its generation"
-        )
-    log.warning(
-        "warning: %s runs an earlier release, which resets the ConfigMaps kubelet-config and kube-proxy, and puts "
-        "back no file that was added to /etc/kubernetes",
-        first.name,
-    )
-
-
-def _save_here(node: EtcdNode, backup: Backup, stack: str) -> None:
+def _save_here(node: NodeClient, backup: Backup, stack: str) -> None:
     stem = f"{stack}-{node.name}-before-restore-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
     names = (Path(f"{stem}{f'-{number}' if number else ''}.backup") for number in count())
     file = next(name for name in names if not name.exists())
-    backupfile.write(file, backup, node.connection)
+    backupfile.write(file, backup, node.keys, node.authorized_keys())
     log.info("%s: what it held is kept in %s", node.name, file.resolve())
 
 
-def _keep(node: EtcdNode, stack: str) -> None:
+def _keep(node: NodeClient, stack: str) -> None:
     log.info("%s: stopping its control plane, and copying its etcd", node.name)
-    if isinstance(kept := node.stop_and_keep(), Backup):
+    if isinstance(kept := node.etcd.stop_and_keep(), Backup):
         _save_here(node, kept, stack)
     elif kept:
         log.info("%s: what it held is kept; `monok8s backup --from %s` fetches it", node.name, kept)
@@ -66,14 +49,14 @@ def _keep(node: EtcdNode, stack: str) -> None:
         log.info("%s: its etcd holds no cluster that can be read; its keys and files are kept", node.name)
 
 
-def _keep_all(nodes: Sequence[EtcdNode], stack: str) -> None:
+def _keep_all(nodes: Sequence[NodeClient], stack: str) -> None:
     for done, node in enumerate(nodes, 1):
         try:
             _keep(node, stack)
         except BaseException as error:
             for stopped in nodes[:done]:
                 try:
-                    stopped.start_again()
+                    stopped.etcd.start_again()
                 except Failure as failure:
                     log.warning("warning: %s. Reboot it to start its control plane again", failure)
             if isinstance(error, Failure | OSError):
@@ -81,12 +64,12 @@ def _keep_all(nodes: Sequence[EtcdNode], stack: str) -> None:
             raise
 
 
-def _flags_now(node: EtcdNode, component: str) -> dict[str, str]:
-    manifest = node.read(f"{controlplane_files.MANIFESTS}/{component}.yaml")
+def _flags_now(node: NodeClient, component: str) -> dict[str, str]:
+    manifest = node.etcd.read(f"{controlplane_files.MANIFESTS}/{component}.yaml")
     return staticpod.flags(yaml.safe_load(manifest.content)) if manifest else {}
 
 
-def _warn_of_dropped_flags(node: EtcdNode, plan: Plan) -> None:
+def _warn_of_dropped_flags(node: NodeClient, plan: Plan) -> None:
     dropped = restoreconfig.dropped_flags(plan.configuration[0])
     # kubeadm's own flags for etcd change with its version.
     for component in (name for name in controlplane_files.COMPONENTS if name != "etcd"):
@@ -101,21 +84,25 @@ def _warn_of_dropped_flags(node: EtcdNode, plan: Plan) -> None:
         )
 
 
-def replace_etcd(nodes: Sequence[EtcdNode], plan: Plan, stack: str) -> None:
+def replace_etcd(nodes: Sequence[NodeClient], plan: Plan, stack: str) -> None:
     """Forms the cluster on the first of the control planes, and leaves the others fresh. May be run again."""
     first = nodes[0]
     for node in nodes:
-        once_reachable(node.connection.status)
+        once_reachable(node.status)
     with before_any_change():
-        _require_able(first, plan)
-    revision = backups.next_revision([plan.summary.revision, *(node.revision() for node in nodes)], datetime.now(UTC))
+        plan.require_etcd(first.release().images["etcd"].tag)
+        customized = restoreconfig.has_additions(plan.kept_configuration[0]) or not plan.kube_proxy
+        first.etcd.require_restorable(customized=customized)
+    revision = backups.next_revision(
+        [plan.summary.revision, *(node.etcd.revision() for node in nodes)], datetime.now(UTC)
+    )
     log.info("%s: unpacking the snapshot", first.name)
-    first.stage(plan.contents(revision), plan.backup.snapshot)
-    used = [node for node in nodes if once_reachable(node.connection.status).attempted]
+    first.etcd.stage(plan.contents(revision), plan.backup.snapshot)
+    used = [node for node in nodes if once_reachable(node.status).attempted]
     _keep_all(used, stack)
     for node in used:
         log.info("%s: erasing its cluster", node.name)
-        node.connection.run("ctl", "leave", "abandon")
+        node.abandon()
     log.info("%s: forming the cluster from the snapshot", first.name)
-    membership.enrol(first.connection, Enrolment(restore=True))
+    first.enrol(Enrolment(restore=True))
     _warn_of_dropped_flags(first, plan)

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from monok8s.base import files, paths
+from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import kubeadm
@@ -22,7 +22,7 @@ from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.journal import Stage
 from monok8s_pulumi.device import controlplanes
 from monok8s_pulumi.device.backupfile import Backup
-from monok8s_pulumi.device.etcd import EtcdNode
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.operations import replacement, restoreplan
 from monok8s_pulumi.operations.restoreplan import Plan
@@ -68,8 +68,6 @@ def _paused(manifest: dict[str, Any]) -> dict[str, Any]:
 def _require_restorable(name: str, status: DeviceStatus, *, replacing: bool) -> None:
     if status.member and not replacing:
         raise Failure(f"{name} holds a cluster. To erase it and all that was written since, add --replace")
-    if not status.installer and not status.takes_changes:
-        raise Failure(f"{name} runs {status.release}, which cannot restore; upgrade it, or raise its generation")
     if status.hop and status.hop.stage in (Stage.ARMED, Stage.TRIAL):
         raise Failure(f"{name} is being upgraded to {status.hop.release}; wait until it has ended or rolled back")
 
@@ -83,17 +81,17 @@ class _Restore:
             raise Failure(
                 f"the stack {stack.name} has no cluster of its own; run `pulumi up`, then this with --replace"
             )
-        self._first = stack.connection(self._planes[0].host.name)
+        self._first = stack.client(self._planes[0].host.name)
         self._admin = ""
 
     def _statuses(self) -> dict[str, DeviceStatus | Failure]:
-        return dict(zip(self._devices, controlplanes.statuses(map(self._stack.connection, self._devices)), strict=True))
+        return dict(zip(self._devices, controlplanes.statuses(map(self._stack.client, self._devices)), strict=True))
 
-    def _nodes(self) -> list[EtcdNode]:
-        return [EtcdNode(self._stack.connection(plane.host.name)) for plane in self._planes]
+    def _nodes(self) -> list[NodeClient]:
+        return [self._stack.client(plane.host.name) for plane in self._planes]
 
     def check(self, backup: Backup, *, replacing: bool) -> Plan:
-        statuses, order = self._statuses(), self._orders[self._first.host.name]
+        statuses, order = self._statuses(), self._orders[self._first.name]
         held: list[PlaneFiles] = []
         releases = []
         for node in self._nodes():
@@ -101,14 +99,14 @@ class _Restore:
                 raise Failure(f"{status}. Switch it on, start a blank device there, or remove it from `devices`")
             _require_restorable(node.name, status, replacing=replacing)
             releases.append(ReleaseId.parse(status.release or order.recipe.id))
-            held += () if status.installer else node.facts.held
+            held += () if status.installer else node.etcd.facts.held
         with replacement.before_any_change():
             plan = restoreplan.examine(backup, held)
             for release in releases:
                 plan.require_fit(order.node, release.version)
             founder = plan.founder([plane.host.name for plane in self._planes])
         self._planes.sort(key=lambda plane: plane.host.name != founder)
-        self._first = self._stack.connection(founder)
+        self._first = self._stack.client(founder)
         return plan
 
     def flash_blanks(self) -> None:
@@ -118,7 +116,7 @@ class _Restore:
 
     def form(self, plan: Plan) -> None:
         replacement.replace_etcd(self._nodes(), plan, self._stack.name)
-        self._admin = controlplanes.admin_kubeconfig(self._first)
+        self._admin = self._first.admin_kubeconfig()
 
     def _set_taints(self, api: Api, name: str) -> None:
         """The snapshot's Node has those of its day, and the stack would see nothing to change."""
@@ -130,9 +128,9 @@ class _Restore:
             wait(partial(api.change_taints, name, [], taints), 60, quiet=True)
 
     def _drop_the_past(self, api: Api) -> None:
-        """The other control planes join anew, and a hop of that day must not go on."""
+        """The other control planes join anew, and a node upgrade of that day must not go on."""
         for node in api.nodes():
-            if node.control_plane and node.name != self._first.host.name:
+            if node.control_plane and node.name != self._first.name:
                 if node.name not in self._devices:
                     removednodes.keep_out(api, node.name)
                 api.delete_node(node.name)
@@ -145,7 +143,7 @@ class _Restore:
             if pod["namespace"] == "kube-system" and pod.get("labels", {}).get("k8s-app") == "kube-proxy":
                 api.evict(pod["namespace"], pod["name"])
 
-    def mend_objects(self, plan: Plan) -> None:
+    def repair_objects(self, plan: Plan) -> None:
         api = Api.of_kubeconfig(self._admin)
         for name in self._devices:
             self._set_taints(api, name)
@@ -158,25 +156,25 @@ class _Restore:
             wait(partial(api.apply, _paused(_with_endpoint(manifest, host, port)), manager), 120, quiet=True)
         wait(partial(self._drop_the_past, api), 120, quiet=True)
         for request in self._stack.requests("depot", DepotRequest)[:1]:
-            own = self._orders[self._first.host.name]
+            own = self._orders[self._first.name]
             planes_ = tuple(self._planes)
             repository.fill(
                 replace(request, keys=own.keys, recipe=own.recipe, kubeconfig=self._admin, control_planes=planes_)
             )
 
     def _bring_in(self, device: Flashed, ca: bytes) -> None:
-        connection, api = self._stack.connection(device.host.name), Api.of_kubeconfig(self._admin)
-        name = connection.host.name
-        if device.role == "worker" and connection.status().member:
-            if connection.run("cat", str(paths.PKI / "ca.crt")).split() != ca.split():
+        client, api = self._stack.client(device.host.name), Api.of_kubeconfig(self._admin)
+        name = client.name
+        if device.role == "worker" and client.status().member:
+            if client.pki_file("ca.crt").split() != ca.split():
                 log.info("%s: leaving the cluster that was replaced", name)
-                connection.run("ctl", "reset")
+                client.reset()
             elif name in [node.name for node in once_reachable(api.nodes)]:
                 # Its Node may tell of an earlier release.
-                connection.run("ctl", "init", "reach-cluster,node")
+                client.update_node()
             else:
                 log.info("%s: rebooting, since it joined after the backup was made", name)
-                connection.run("reboot")
+                client.reboot()
                 membership.wait_until_working(api, name, {"kube-proxy"})
         planes_ = tuple(self._planes)
         membership.join(
@@ -217,7 +215,7 @@ def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
     with suppress(OSError):
         files.write(cache.kubeconfig(stack.name), stack.kubeconfig, 0o600)
     log.info("applying monok8s's own objects")
-    restore.mend_objects(plan)
+    restore.repair_objects(plan)
     log.info("joining the other devices")
     faults = restore.bring_in_devices(plan.backup.pki["ca.crt"])
     restore.resume_upgrades()
@@ -226,4 +224,3 @@ def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
             f"the cluster is restored, but not every worker is back: {'; '.join(faults)}. One that was a member of "
             "the restored cluster returns by itself; raise the `generation` of any other"
         )
-    print("the cluster is restored; run `pulumi up` to bring the stack's state up to date")

@@ -2,18 +2,15 @@
 
 import base64
 import json
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from monok8s.base import paths
-from monok8s.config import nodespec, rendering
 from monok8s.kube.api import Api
-from monok8s_pulumi.device.ssh import Connection
-from monok8s_pulumi.operations import storedsecrets
+from monok8s_pulumi.device import diagnostics
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations.redaction import Redactor
 from monok8s_pulumi.operations.stack import Stack
 
@@ -65,33 +62,12 @@ def _provider_secrets(document: Any) -> Iterator[bytes | str]:
         yield from _texts(value) if key == "credentialProviderSecrets" else _provider_secrets(value)
 
 
-def of_device(connection: Connection, redactor: Redactor) -> None:
-    files = [paths.CLUSTER_ENV, paths.ENROLMENT, paths.SHADOW, rendering.PROVIDER_CONFIG]
-    files += [nodespec.STORED, nodespec.RUNNING]
-    folders = (paths.KUBERNETES, paths.KUBELET / "pki", paths.AUTHORIZED_KEYS.parent)
-    names = "-name '*.key' -o -name '*.conf' -o -name '*.pem' -o -name host_key"
-    each = r"""-exec sh -c 'for file; do cat "$file"; printf "\0"; done' sh {} +"""
-    line = f"find {shlex.join(map(str, files))} {each}; find {shlex.join(map(str, folders))} \\( {names} \\) {each}"
-    for content in connection.run("sh", "-c", f"({line}) 2>/dev/null; true").decode(errors="replace").split("\0"):
+def of_device(client: NodeClient, redactor: Redactor) -> None:
+    for content in diagnostics.secret_files(client):
         redactor.learn_from(content)
         with suppress(ValueError):
             for secret in _provider_secrets(json.loads(content)):
                 redactor.learn(secret)
-
-
-def _of_secret(kind: str, data: dict[str, bytes], redactor: Redactor) -> None:
-    for key in data.keys() - _PUBLIC.get(kind, ()):
-        redactor.learn(data[key])
-
-
-def of_etcd(connection: Connection, redactor: Redactor) -> None:
-    """For when the API is away. A control plane's own member will do, even one with no quorum."""
-    client = paths.PKI / "etcd/healthcheck-client"
-    access = (f"--cacert={paths.PKI / 'etcd/ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
-    request = ("get", "/registry/secrets/", "--prefix", "--consistency=s", "--write-out=json")
-    answer = connection.run("etcdctl", *request, "--endpoints=https://127.0.0.1:2379", *access)
-    for secret in storedsecrets.read(answer):
-        _of_secret(secret.type, secret.data, redactor)
 
 
 def of_cluster(api: Api, redactor: Redactor) -> None:
@@ -99,8 +75,9 @@ def of_cluster(api: Api, redactor: Redactor) -> None:
     while True:
         page = api.read("/api/v1/secrets", **query)
         for secret in page.get("items") or []:
-            data = {key: base64.b64decode(value or "") for key, value in (secret.get("data") or {}).items()}
-            _of_secret(secret.get("type", ""), data, redactor)
+            for key, value in (secret.get("data") or {}).items():
+                if key not in _PUBLIC.get(secret.get("type", ""), ()):
+                    redactor.learn(base64.b64decode(value or ""))
         if not (more := page["metadata"].get("continue")):
             return
         query["continue"] = more

@@ -12,7 +12,7 @@ from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
 from monok8s_pulumi.device import controlplanes, credential
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.lab.lab import Lab
 from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import Flashed, LabRequest
@@ -142,9 +142,9 @@ class Stack:
         flashed = (documents.decode(text, Flashed, "the state") for text in reversed(self.results("flash")))
         return {device.host.name: device for device in sorted(flashed, key=lambda device: device.host.name)}
 
-    def connection(self, name: str) -> Connection:
+    def client(self, name: str) -> NodeClient:
         if name not in self.devices:
             raise Failure(
                 f"the stack {self.name} has flashed no {name}; it has {', '.join(self.devices) or 'no device'}"
             )
-        return Connection(self.keys, self.devices[name].host)
+        return NodeClient(self.keys, self.devices[name].host)

@@ -10,7 +10,8 @@ from monok8s.kube.api import Api
 from monok8s.model.nodes import Node
 from monok8s_pulumi.config import DeviceConfig
 from monok8s_pulumi.device import staticpods
-from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.kube import volumes
 from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
@@ -67,9 +68,9 @@ def warn_of_static_pod_edits(
     for node in control_planes:
         if not (node.release and node.address):
             continue
-        connection = Connection(keys, Host(name=node.name, address=node.address))
+        client = NodeClient(keys, Host(name=node.name, address=node.address))
         try:
-            edits = staticpods.edits(connection, node, node.release.version, staticpods.cluster_configuration(api))
+            edits = staticpods.edits(client, node, node.release.version, staticpods.cluster_configuration(api))
         except Failure as failure:
             pulumi.log.warn(
                 f"the upgrade drops any edit of {node.name}'s static pods, unchecked since {failure}", parent

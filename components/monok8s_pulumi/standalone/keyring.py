@@ -9,11 +9,12 @@ from functools import cached_property
 from ipaddress import IPv4Interface
 from pathlib import Path
 
-from monok8s.base import documents, files, paths
+from monok8s.base import documents, files
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.lab.lab import Lab
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.standalone import buildenv, clusterconfig
@@ -109,11 +110,11 @@ class Keyring(Stack):
             )
         return dict(sorted(found.items()))
 
-    def connection(self, name: str) -> Connection:
+    def client(self, name: str) -> NodeClient:
         if name not in self.devices:
             known = ", ".join(self.devices)
             raise Failure(f"there is no device {name}; name {known}, or give its cluster.env with --env-file")
-        return Connection(self.keys, self.devices[name].host)
+        return NodeClient(self.keys, self.devices[name].host)
 
     @property
     def kubeconfig(self) -> str:
@@ -122,7 +123,7 @@ class Keyring(Stack):
         for name, device in self.devices.items():
             if device.role == "control-plane":
                 try:
-                    return self.connection(name).run("cat", str(paths.ADMIN_CONF)).decode()
+                    return self.client(name).admin_kubeconfig()
                 except Failure as fault:
                     faults.append(str(fault))
         if faults:

@@ -1,11 +1,10 @@
 """Joins workers to someone else's cluster. A worker is asked about itself, since the stack may hold only a token."""
 
-import json
 import logging
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from monok8s.base import files, paths
+from monok8s.base import files
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni
@@ -13,14 +12,13 @@ from monok8s.cluster.rules.membership import Enrolment
 from monok8s.kube.api import ApiFailure
 from monok8s.model import names
 from monok8s.model.nodes import Node, images_of, is_ready
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.kube import removednodes, tokens
 from monok8s_pulumi.steps.requests import Flashed, GuestRequest
 from monok8s_pulumi.workstation import cache, kubeconfig
 
 log = logging.getLogger(__name__)
 _TOKEN_LIFE = timedelta(minutes=30)
-_ENROL_TIME = 1800
 _READY_TIME = 300
 
 
@@ -48,21 +46,16 @@ def _enrolment(request: GuestRequest, name: str) -> Enrolment:
         raise kubeconfig.of_join(failure) from None
 
 
-def _as_node(connection: Connection, path: str) -> dict[str, Any]:
-    options = (f"--kubeconfig={paths.KUBELET_CONF}", "--request-timeout=10s")
-    return dict(json.loads(connection.run("kubectl", "get", f"--raw={path}", *options)))
-
-
 def _unpulled(pod: dict[str, Any]) -> bool:
     states = (container["state"].get("waiting", {}) for container in pod["status"].get("containerStatuses", []))
     return any(state.get("reason") in ("ErrImagePull", "ImagePullBackOff") for state in states)
 
 
-def _wait_until_working(connection: Connection) -> None:
-    name = connection.host.name
+def _wait_until_working(client: NodeClient) -> None:
+    name = client.name
 
     def missing() -> str | None:
-        node = Node.of(_as_node(connection, f"/api/v1/nodes/{name}"))
+        node = Node.of(client.api_get(f"/api/v1/nodes/{name}"))
         if node.bootstrap_tainted:
             return f"the cluster's monok8s controller has not taken the taint {names.BOOTSTRAP_TAINT} off {name}"
         if cni.awaits_user(node):
@@ -70,7 +63,7 @@ def _wait_until_working(connection: Connection) -> None:
             return None
         if not node.ready:
             return f"{name} has joined, and is not Ready"
-        pods = _as_node(connection, f"/api/v1/pods?fieldSelector=spec.nodeName={name}")["items"]
+        pods = client.api_get(f"/api/v1/pods?fieldSelector=spec.nodeName={name}")["items"]
         late = [
             p for p in pods if p["metadata"]["name"].startswith(("kube-proxy-", "monok8s-agent-")) and not is_ready(p)
         ]
@@ -89,13 +82,13 @@ def _wait_until_working(connection: Connection) -> None:
 
 
 def _join(request: GuestRequest, device: Flashed) -> None:
-    connection = Connection(request.keys, device.host)
-    status = once_reachable(connection.status)
+    client = NodeClient(request.keys, device.host)
+    status = once_reachable(client.status)
     enrolment = Enrolment() if status.member and not status.retired else _enrolment(request, device.host.name)
     if status.retired:
-        connection.run("ctl", "leave", "abandon")
-    once_reachable(lambda: connection.run("ctl", "enrol", request=enrolment, relay=True), timeout=_ENROL_TIME)
-    _wait_until_working(connection)
+        client.abandon()
+    client.enrol(enrolment)
+    _wait_until_working(client)
 
 
 def join_worker(request: GuestRequest) -> None:
@@ -108,7 +101,7 @@ def _members(request: GuestRequest) -> dict[Flashed, bool]:
     found, absence = {}, Unreachable()
     for device in request.workers:
         try:
-            status = Connection(request.keys, device.host).status()
+            status = NodeClient(request.keys, device.host).status()
             found[device] = status.member and not status.retired
         except Unreachable as fault:
             absence = fault

@@ -2,32 +2,37 @@
 
 import hashlib
 import logging
+import math
+import time
 from ipaddress import IPv4Interface
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from monok8s.base import documents, paths
+from monok8s.base import documents
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules import cni
 from monok8s.install.rules import install
+from monok8s.install.rules.discovery import fingerprint
 from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.config import ConfigError
 from monok8s_pulumi.config.checks import fixed
-from monok8s_pulumi.device.ssh import Connection, Host, Stranger
+from monok8s_pulumi.device import discovery
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host, Stranger
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.steps import removal
-from monok8s_pulumi.steps.locate import Search
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
 
 log = logging.getLogger(__name__)
-_PATIENCE = 900
+_LOOK_EVERY = 10
+_FLASH_TIME = 900
 # Without KVM, QEMU takes minutes for each of the two boots.
-_PATIENCE_WITH_QEMU = 2400
+_FLASH_TIME_WITH_QEMU = 2400
 
 
 def settings_digest(node: NodeConfig, disk: str, authorized_keys: tuple[str, ...]) -> str:
@@ -36,21 +41,58 @@ def settings_digest(node: NodeConfig, disk: str, authorized_keys: tuple[str, ...
     return hashlib.sha256(documents.encode([chosen, disk, authorized_keys])).hexdigest()[:16]
 
 
-def _require_serial(order: FlashOrder, connection: Connection, status: DeviceStatus) -> None:
+class _Search:
+    """Finds a device where an installer with its serial waits."""
+
+    def __init__(self, order: FlashOrder) -> None:
+        self._order = order
+        self._seen: list[discovery.Sighting] = []
+        self._looked = -math.inf
+
+    def _sightings(self) -> list[discovery.Sighting]:
+        if time.monotonic() - self._looked > _LOOK_EVERY:
+            self._seen = discovery.find(discovery.around(self._order.node.network.management_cidr))
+            self._looked = time.monotonic()
+        return self._seen
+
+    def elsewhere(self, absence: Unreachable) -> tuple[NodeClient, DeviceStatus]:
+        """For a device that does not answer at its address. Raises that again, with what was seen instead."""
+        order, name = self._order, self._order.node.name
+        sightings, notes = self._sightings(), []
+        for address, answer in sightings:
+            if not order.serial or answer.serial != order.serial:
+                continue
+            if answer.seed != fingerprint(order.keys.access.public):
+                notes.append(f"Its installer, at {address}, lacks this stack's seed: use a medium of `monok8s media`")
+                continue
+            client = NodeClient(order.keys, Host(name=name, address=address), or_installer=True)
+            try:
+                return client, client.status()
+            # Anyone can answer a probe, so a wrong answer must not end the wait.
+            except (Stranger, Unreachable) as fault:
+                notes.append(str(fault))
+        if sightings and not notes:
+            waiting = ", ".join(f"{answer.serial} at {address}" for address, answer in sightings[:10])
+            advice = f"none has the serial {order.serial}" if order.serial else f"set devices.{name}.serial to its own"
+            notes.append(f"Installers are waiting ({waiting}); {advice}")
+        raise Unreachable(". ".join([str(absence), *notes[:3]]))
+
+
+def _require_serial(order: FlashOrder, client: NodeClient, status: DeviceStatus) -> None:
     name = order.node.name
     if order.serial and status.serial != order.serial:
         raise Failure(
-            f"refusing to flash {name}: the board at {connection.host.address} has the serial "
+            f"refusing to flash {name}: the board at {client.host.address} has the serial "
             f"{status.serial or '(none)'}, and devices.{name}.serial is {order.serial}. Nothing was written. "
             "Correct the serial, or take that board off the address"
         )
 
 
-def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, claim: install.Claim) -> bool:
+def _write(order: FlashOrder, client: NodeClient, status: DeviceStatus, claim: install.Claim) -> bool:
     """Returns whether the disk had to be written."""
     name, keys = order.node.name, order.keys
-    _require_serial(order, connection, status)
-    if connection.run("ctl", "installer", "check", request=claim).decode().strip() == install.Verdict.KEEP.name:
+    _require_serial(order, client, status)
+    if not client.needs_flash(claim):
         if status.rescue:
             raise Failure(
                 f"{name} is in its rescue system, because no slot of its disk was started. Nothing was written. "
@@ -70,7 +112,7 @@ def _write(order: FlashOrder, connection: Connection, status: DeviceStatus, clai
         release_key=keys.release.public,
     )
     log.info("%s: flashing %s", name, order.recipe.id)
-    connection.run("ctl", "installer", "flash", request=request, then=bundle.images(), relay=True)
+    client.flash(request, bundle.images())
     return True
 
 
@@ -91,22 +133,17 @@ def _is_earlier(found: install.Install, order: FlashOrder) -> bool:
     return found.identity.generation < order.generation
 
 
-def _held_config(connection: Connection) -> NodeConfig:
-    stored = connection.run("cat", str(paths.CLUSTER_ENV))
-    return clusterenv.parse_stored(stored, f"the cluster.env of {connection.host.name}")
-
-
-def _require_same_settings(order: FlashOrder, connection: Connection) -> None:
+def _require_same_settings(order: FlashOrder, client: NodeClient) -> None:
     """For a device that is taken back after a destroy or a lost state, when only it knows what it was flashed with."""
-    held = once_reachable(lambda: _held_config(connection))
+    held = once_reachable(client.config)
     cni.require_same(held.name, "bridge" if held.uses_bridge else held.cni_plugin, order.node.cni_plugin)
     if mistakes := list(fixed.changed(held, order.node, (order.board, order.board), in_lab=_in_lab(order))):
         raise ConfigError(mistakes)
 
 
-def _without_identity(order: FlashOrder, connection: Connection) -> install.Install:
+def _without_identity(order: FlashOrder, client: NodeClient) -> install.Install:
     """For a running device whose identity sector is unreadable. Its cluster.env also has what it was flashed as."""
-    name, held = order.node.name, _held_config(connection)
+    name, held = order.node.name, client.config()
     stack, generation = (held.node_labels.get(label, "") for label in (names.STACK_LABEL, names.GENERATION_LABEL))
     damage = f"the identity sector on the disk of {name} is unreadable, so the disk may be failing"
     if (
@@ -123,29 +160,29 @@ def _without_identity(order: FlashOrder, connection: Connection) -> install.Inst
     return install.Install(identity=identity, nonce=f"generation-{generation}", finished=True)
 
 
-def _send_away(order: FlashOrder, connection: Connection, status: DeviceStatus, *, again: bool) -> None:
+def _send_away(order: FlashOrder, client: NodeClient, status: DeviceStatus, *, again: bool) -> None:
     name = order.node.name
     if again:
         raise Failure(f"{name} has started a slot instead of its rescue system; {_installer_hint(order)}")
     # All that could stop the flash is tried while the device still works.
-    _require_serial(order, connection, status)
+    _require_serial(order, client, status)
     bundles.ensure(order.recipe, order.board, order.keys, order.depots)
-    removal.to_rescue(order, connection, status)
+    removal.to_rescue(order, client, status)
 
 
 def ensure_flashed(order: FlashOrder) -> Flashed:
     name, keys = order.node.name, order.keys
     host = Host(name=name, address=str(IPv4Interface(order.node.network.management_cidr).ip))
-    connection = Connection(keys, host, or_installer=True)
+    client = NodeClient(keys, host, or_installer=True)
     identity = install.Identity(stack=keys.stack_id, device=name, generation=order.generation)
     if _in_lab(order):
         seed = install.Seed(authorized_key=keys.access.public, host_key=keys.installer.private)
         lab.Lab(order.lab).plug_in(name, seed)
-    written, rebooted, sent_away, search = False, False, "", Search(order)
+    written, rebooted, sent_away, search = False, False, "", _Search(order)
 
-    def reach() -> tuple[Connection, DeviceStatus]:
+    def reach() -> tuple[NodeClient, DeviceStatus]:
         try:
-            return connection, connection.status()
+            return client, client.status()
         except Unreachable as absence:
             if rebooted or _in_lab(order):
                 raise
@@ -155,13 +192,13 @@ def ensure_flashed(order: FlashOrder) -> Flashed:
         nonlocal written, rebooted, sent_away
         reached, status = reach()
         if not status.installer:
-            if reached is not connection:
+            if reached is not client:
                 raise Unreachable(f"{name} runs at {reached.host.address}, and not at {host.address}")
-            running = status.install or _without_identity(order, connection)
-            if not (order.reinstalls and status.takes_changes and _is_earlier(running, order)):
+            running = status.install or _without_identity(order, client)
+            if not (order.reinstalls and _is_earlier(running, order)):
                 return running
             if sent_away != status.boot_id:
-                _send_away(order, connection, status, again=bool(sent_away))
+                _send_away(order, client, status, again=bool(sent_away))
                 sent_away = status.boot_id
             raise Unreachable(f"{name} has not started its rescue system")
         if rebooted and status.rescue:
@@ -172,14 +209,14 @@ def ensure_flashed(order: FlashOrder) -> Flashed:
         if not rebooted:
             claim = install.Claim(identity=identity, disk=order.disk, wipe=order.wipe)
             written |= _write(order, reached, status, claim)
-            reached.run("ctl", "installer", "reboot", relay=True)
+            reached.leave_installer()
             log.info("%s: rebooting", name)
             rebooted = True
         raise Unreachable(f"{name} has not started from its disk")
 
     try:
         found = once_reachable(
-            running_install, timeout=_PATIENCE_WITH_QEMU if _emulator(order) == "qemu" else _PATIENCE
+            running_install, timeout=_FLASH_TIME_WITH_QEMU if _emulator(order) == "qemu" else _FLASH_TIME
         )
     except Stranger as stranger:
         raise Failure(
@@ -207,5 +244,5 @@ def ensure_flashed(order: FlashOrder) -> Flashed:
 def flash(order: FlashOrder) -> Flashed:
     flashed = ensure_flashed(order)
     if flashed.taken_back:
-        _require_same_settings(order, Connection(order.keys, flashed.host))
+        _require_same_settings(order, NodeClient(order.keys, flashed.host))
     return flashed

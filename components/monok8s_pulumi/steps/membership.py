@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
@@ -10,12 +11,12 @@ from monok8s.cluster.rules import cni
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.kube.api import Api
 from monok8s.model import names
-from monok8s.model.nodes import images_of, is_ready
+from monok8s.model.nodes import Node, images_of, is_ready
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules import selection
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ClusterRequest, JoinRequest
 from monok8s_pulumi.workstation import cache
@@ -25,8 +26,8 @@ _READY_TIME = 600
 CONTROL_PLANE = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"}
 
 
-def enrol(connection: Connection, enrolment: Enrolment) -> None:
-    once_reachable(lambda: connection.run("ctl", "enrol", request=enrolment, relay=True), timeout=1800)
+def find_node(api: Api, name: str) -> Node | None:
+    return next((node for node in api.nodes() if node.name == name), None)
 
 
 def wait_until_working(api: Api, name: str, daemons: set[str], *, first: bool = False) -> None:
@@ -34,7 +35,7 @@ def wait_until_working(api: Api, name: str, daemons: set[str], *, first: bool = 
     excused = cni.awaits_network if first else cni.awaits_user
 
     def missing() -> str | None:
-        node = next((node for node in api.nodes() if node.name == name), None)
+        node = find_node(api, name)
         if not node or not (node.ready or excused(node)) or node.bootstrap_tainted:
             return f"{name} is not Ready"
         pods = [pod for pod in api.pods_on(name) if pod["metadata"]["namespace"] in ("kube-system", names.NAMESPACE)]
@@ -50,15 +51,15 @@ def wait_until_working(api: Api, name: str, daemons: set[str], *, first: bool = 
 
 def cluster(request: ClusterRequest) -> str:
     """Returns the kubeconfig."""
-    connections = [Connection(request.keys, device.host) for device in request.control_planes]
-    # Every control plane must answer, or the one that is away could be the one that holds the cluster.
-    holders = [connection for connection in connections if once_reachable(connection.status).member]
+    clients = [NodeClient(request.keys, device.host) for device in request.control_planes]
+    # Every control plane must answer, or the one that is unavailable could be the one that holds the cluster.
+    holders = [client for client in clients if once_reachable(client.status).member]
     if not holders and os.environ.get(PREVIOUS_OUTPUT):
         raise Failure(controlplanes.NO_HOLDER)
-    connection = (holders or connections)[0]
-    enrol(connection, Enrolment())
-    admin = controlplanes.admin_kubeconfig(connection)
-    wait_until_working(Api.of_kubeconfig(admin), connection.host.name, CONTROL_PLANE, first=True)
+    client = (holders or clients)[0]
+    client.enrol(Enrolment())
+    admin = client.admin_kubeconfig()
+    wait_until_working(Api.of_kubeconfig(admin), client.name, CONTROL_PLANE, first=True)
     files.write(cache.kubeconfig(request.stack), admin, 0o600)
     return admin
 
@@ -83,35 +84,31 @@ def _refuse_ahead(api: Api, name: str, release: ReleaseId) -> None:
                 )
 
 
-def _clear_way(request: JoinRequest, connection: Connection, status: DeviceStatus) -> None:
+def _clear_way(request: JoinRequest, client: NodeClient, status: DeviceStatus) -> None:
     """Of a device that was removed and is listed again, or a control plane whose last join did not finish."""
     control_plane = request.device.role == "control-plane"
     if control_plane:
         hosts = [device.host for device in request.control_planes]
-        once_reachable(lambda: controlplanes.remove_member(request.keys, hosts, connection.host))
+        once_reachable(lambda: controlplanes.remove_member(request.keys, hosts, client.host))
     if status.retired or (control_plane and status.attempted):
-        connection.run("ctl", "leave", "abandon")
+        client.abandon()
 
 
 def join(request: JoinRequest) -> None:
-    connection, enrolment = Connection(request.keys, request.device.host), Enrolment()
-    api, name = Api.of_kubeconfig(request.kubeconfig), connection.host.name
+    client, enrolment = NodeClient(request.keys, request.device.host), Enrolment()
+    api, name = Api.of_kubeconfig(request.kubeconfig), client.name
     control_plane = request.device.role == "control-plane"
-    status = once_reachable(connection.status)
+    status = once_reachable(client.status)
     # With its Node, one that has lost etcd's data replaces its member by itself.
     forgotten = status.etcd_lost and name not in [node.name for node in once_reachable(api.nodes)]
     if not status.member or status.retired or forgotten:
         _refuse_ahead(api, name, ReleaseId.parse(status.release))
-        _clear_way(request, connection, status)
-        hosts, invite = (
-            [device.host for device in request.control_planes],
-            ["invite", *["--control-plane"] * control_plane],
-        )
-        enrolment = once_reachable(
-            lambda: controlplanes.ask_any(request.keys, hosts, lambda c: c.ask(Enrolment, *invite))
-        )
-    enrol(connection, enrolment)
+        _clear_way(request, client, status)
+        hosts = [device.host for device in request.control_planes]
+        invite = partial(NodeClient.invite, control_plane=control_plane)
+        enrolment = once_reachable(lambda: controlplanes.ask_any(request.keys, hosts, invite))
+    client.enrol(enrolment)
     if status.etcd_lost:
         # Its Node and its pods may still seem ready.
-        wait(lambda: connection.status().etcd_lost, _READY_TIME, interval=2, quiet=True)
+        wait(lambda: client.status().etcd_lost, _READY_TIME, interval=2, quiet=True)
     wait_until_working(api, name, {"kube-proxy", "monok8s-agent"} | (CONTROL_PLANE if control_plane else set()))

@@ -3,11 +3,10 @@
 import logging
 import socket
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
-from monok8s.base.retry import once_reachable, wait
+from monok8s.base.retry import once_reachable
 from monok8s.etcd.rules import quorum
 from monok8s.kube import drain
 from monok8s.kube.api import Api, ApiAway
@@ -15,14 +14,14 @@ from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.steps.requests import FlashOrder, MembersRequest
 from monok8s_pulumi.workstation import cache, kubeconfig
 from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
-DRAIN_TIME = 300
 
 
 def has_left(node: Node, request: MembersRequest) -> bool:
@@ -54,18 +53,9 @@ def require_quorum(nodes: Sequence[Node], request: MembersRequest) -> None:
         quorum.require_removable(health_of_planes(nodes), leaving)
 
 
-def evict(api: Api, name: str, *, returns: bool = False) -> None:
-    began = datetime.now(UTC)
+def _retire(client: NodeClient) -> None:
     try:
-        wait(lambda: "; ".join(drain.evict_from(api, name, began, returns=returns)), DRAIN_TIME, interval=2)
-    except Failure as failure:
-        raise Failure(f"the drain of {name} {failure}. Free or delete those pods") from None
-
-
-def _retire(connection: Connection) -> None:
-    try:
-        if connection.status().takes_changes:
-            connection.run("ctl", "leave", "retire")
+        client.retire()
     except Failure as failure:
         log.warning("warning: %s. Switch it off, or its pods may run on", failure)
 
@@ -84,11 +74,11 @@ def _remove(
     host = Host(name=node.name, address=node.address)
     if alive:
         once_reachable(lambda: api.cordon_for_good(node.name))
-        evict(api, node.name)
+        drain.until_empty(api, node.name)
     if keys and node.control_plane:
         once_reachable(lambda: controlplanes.remove_member(keys, hosts, host), timeout=120)
     if keys and alive and node.address:
-        _retire(Connection(keys, host))
+        _retire(NodeClient(keys, host))
     if for_good:
         once_reachable(lambda: removednodes.keep_out(api, node.name))
     once_reachable(lambda: _delete(api, node.name))
@@ -97,11 +87,7 @@ def _remove(
 def _remove_unfinished_joins(keys: StackKeys, hosts: Sequence[Host], nodes: Sequence[Node]) -> None:
     """Of control planes that left the stack before they had a Node."""
     known = {host.address for host in hosts} | {node.address for node in nodes}
-    members = once_reachable(
-        lambda: controlplanes.ask_any(
-            keys, hosts, lambda c: controlplanes.etcd_members(c) if c.status().takes_changes else []
-        )
-    )
+    members = once_reachable(lambda: controlplanes.ask_any(keys, hosts, NodeClient.etcd_members))
     for member in members:
         if member.address not in known and (member.learner or not member.healthy):
             controlplanes.remove_member(keys, hosts, Host(name=member.name, address=member.address))
@@ -138,7 +124,7 @@ def _leave_cluster(order: FlashOrder) -> None:
         log.warning("warning: %s is not drained, since joinToken gives no access to its cluster", name)
         return
     admin = order.kubeconfig or once_reachable(
-        lambda: controlplanes.ask_any(keys, order.control_planes, controlplanes.admin_kubeconfig)
+        lambda: controlplanes.ask_any(keys, order.control_planes, NodeClient.admin_kubeconfig)
     )
     api = kubeconfig.connect(admin)
     nodes = once_reachable(api.nodes)
@@ -148,7 +134,7 @@ def _leave_cluster(order: FlashOrder) -> None:
         _remove(api, node, keys, order.control_planes, alive=True, for_good=False)
 
 
-def to_rescue(order: FlashOrder, connection: Connection, status: DeviceStatus) -> None:
+def to_rescue(order: FlashOrder, client: NodeClient, status: DeviceStatus) -> None:
     # One at a time, so that each is judged by the cluster as the last has left it.
     with files.locked(cache.lock(f"departure-{order.keys.stack_id}")):
         if status.member:
@@ -157,4 +143,4 @@ def to_rescue(order: FlashOrder, connection: Connection, status: DeviceStatus) -
             except controlplanes.NoHolder:
                 log.info("%s has no cluster left to leave", order.node.name)
     log.info("%s: rebooting into its rescue system", order.node.name)
-    connection.run("ctl", "leave", "rescue")
+    client.reboot_to_rescue()

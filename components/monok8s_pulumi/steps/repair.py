@@ -5,18 +5,16 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from monok8s.base import documents, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni, kubeadm
 from monok8s.kube.api import Api
-from monok8s.model import clusterenv, names
+from monok8s.model import names
 from monok8s.model.nodes import Node
-from monok8s.model.release import ReleaseInfo
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.kube import removednodes
 from monok8s_pulumi.steps import health, membership, removal
 from monok8s_pulumi.steps.health import Repair
@@ -36,19 +34,13 @@ def statuses(keys: StackKeys, devices: Sequence[Flashed], nodes: Sequence[Node])
     """Of the devices whose Node is in doubt, and of the control planes, whose Nodes say nothing of etcd."""
     by_name = {node.name: node for node in nodes}
     asked = [d for d in devices if d.role == "control-plane" or health.is_doubtful(by_name.get(d.host.name), d.role)]
-    answers = controlplanes.statuses(Connection(keys, device.host) for device in asked)
+    answers = controlplanes.statuses(NodeClient(keys, device.host) for device in asked)
     return {device.host.name: answer for device, answer in zip(asked, answers, strict=True)}
 
 
-def _node(api: Api, name: str) -> Node | None:
-    return next((node for node in api.nodes() if node.name == name), None)
-
-
-def restore_node(api: Api, connection: Connection) -> None:
+def restore_node(api: Api, client: NodeClient) -> None:
     """With what kubeadm put there at the join, which no kubelet does again."""
-    name = connection.host.name
-    config = clusterenv.parse_stored(connection.run("cat", str(paths.CLUSTER_ENV)), f"the cluster.env of {name}")
-    release = documents.decode(connection.run("cat", str(paths.RELEASE)), ReleaseInfo, f"the release of {name}")
+    name, config, release = client.name, client.config(), client.release()
     labels = kubeadm.node_labels(config, release) | dict.fromkeys(_OF_A_CONTROL_PLANE * config.is_control_plane, "")
     socket = {"kubeadm.alpha.kubernetes.io/cri-socket": kubeadm.cri_socket(config, release)}
     metadata = {"name": name, "labels": labels, "annotations": socket}
@@ -58,7 +50,7 @@ def restore_node(api: Api, connection: Connection) -> None:
 
 def _require_other_planes(keys: StackKeys, device: Flashed, control_planes: Sequence[Flashed]) -> None:
     others = [plane.host for plane in control_planes if plane != device]
-    for host, status in zip(others, controlplanes.statuses(Connection(keys, host) for host in others), strict=True):
+    for host, status in zip(others, controlplanes.statuses(NodeClient(keys, host) for host in others), strict=True):
         if isinstance(status, Failure) or health.of_device(host.name, status):
             raise Failure(
                 f"{device.host.name} has no Node and must reboot to get one, which etcd cannot spare while "
@@ -66,35 +58,35 @@ def _require_other_planes(keys: StackKeys, device: Flashed, control_planes: Sequ
             )
 
 
-def _require_same_cluster(keys: StackKeys, connection: Connection, control_planes: Sequence[Flashed]) -> None:
+def _require_same_cluster(keys: StackKeys, client: NodeClient, control_planes: Sequence[Flashed]) -> None:
     """The stack's keys outlive a destroy, so they also open a member of a cluster that has since been made anew."""
 
-    def authority(of: Connection) -> bytes:
-        return of.run("cat", str(paths.PKI / "ca.crt")).strip()
+    def authority(of: NodeClient) -> bytes:
+        return of.pki_file("ca.crt").strip()
 
-    hosts, name = [plane.host for plane in control_planes], connection.host.name
-    if hosts and authority(connection) != once_reachable(lambda: controlplanes.ask_any(keys, hosts, authority)):
+    hosts, name = [plane.host for plane in control_planes], client.name
+    if hosts and authority(client) != once_reachable(lambda: controlplanes.ask_any(keys, hosts, authority)):
         raise Failure(
             f"{name} has no Node, since it is a member of an earlier cluster. Restore that one's backup, or raise "
             f"devices.{name}.generation, which reinstalls the device and erases its data"
         )
 
 
-def _register(api: Api, connection: Connection, before: DeviceStatus) -> None:
+def _register(api: Api, client: NodeClient, before: DeviceStatus) -> None:
     """A new Node has a new pod range, which only a boot takes up. Its pods went with the old one."""
-    name = connection.host.name
-    once_reachable(lambda: restore_node(api, connection))
+    name = client.name
+    once_reachable(lambda: restore_node(api, client))
     log.info("%s: rebooting to register its Node again", name)
-    connection.run("reboot")
+    client.reboot()
     failures = []
 
     def missing() -> str | None:
-        if (status := connection.status()).boot_id == before.boot_id:
+        if (status := client.status()).boot_id == before.boot_id:
             return f"{name} is rebooting"
         if problem := health.of_device(name, status):
             failures.append(problem.message)
             return None
-        node = _node(api, name)
+        node = membership.find_node(api, name)
         back = status.bootstrapped and node and node.release and (node.ready or cni.awaits_network(node))
         return None if back else f"{name} is not Ready"
 
@@ -103,12 +95,12 @@ def _register(api: Api, connection: Connection, before: DeviceStatus) -> None:
         raise Failure(f"{name}: {failures[0]}")
 
 
-def _readmit(api: Api, connection: Connection) -> None:
+def _readmit(api: Api, client: NodeClient) -> None:
     """A device that was off when it was removed still takes itself for a member."""
-    status = once_reachable(connection.status)
+    status = once_reachable(client.status)
     if status.member and not status.retired:
-        connection.run("ctl", "leave", "retire")
-    once_reachable(lambda: removednodes.let_in(api, connection.host.name))
+        client.retire()
+    once_reachable(lambda: removednodes.let_in(api, client.name))
 
 
 def _is_ahead(status: DeviceStatus, nodes: Sequence[Node]) -> bool:
@@ -119,7 +111,7 @@ def _is_ahead(status: DeviceStatus, nodes: Sequence[Node]) -> bool:
 def _repair(api: Api, keys: StackKeys, request: MembersRequest) -> None:
     kept_out = once_reachable(lambda: removednodes.kept_out(api))
     for device in (device for device in request.devices if device.host.name in kept_out):
-        _readmit(api, Connection(keys, device.host))
+        _readmit(api, NodeClient(keys, device.host))
     nodes = once_reachable(api.nodes)
     by_name, said = {node.name: node for node in nodes}, statuses(keys, request.devices, nodes)
     todo = [
@@ -130,19 +122,19 @@ def _repair(api: Api, keys: StackKeys, request: MembersRequest) -> None:
     ]
     # Joins first: etcd needs all its members before one reboots.
     for repair, device, status in sorted(todo, key=lambda item: item[0] is not Repair.JOIN):
-        connection = Connection(keys, device.host)
-        # Before the rollout, which then moves it along. A guest, or one that is ahead, joins after it.
+        client = NodeClient(keys, device.host)
+        # Before the rollout, which then moves it along. An external worker, or one that is ahead, joins after it.
         if repair is Repair.JOIN and request.control_planes and not _is_ahead(status, nodes):
             log.info("%s: joining it anew", device.host.name)
             listed = request.control_planes
             membership.join(JoinRequest(keys=keys, kubeconfig=request.kubeconfig, device=device, control_planes=listed))
         elif repair is Repair.MARK:
-            restore_node(api, connection)
+            restore_node(api, client)
         elif repair is Repair.REGISTER:
-            _require_same_cluster(keys, connection, request.control_planes)
+            _require_same_cluster(keys, client, request.control_planes)
             if device.role == "control-plane":
                 _require_other_planes(keys, device, request.control_planes)
-            _register(api, connection, status)
+            _register(api, client, status)
 
 
 def _keep_out_unlisted(api: Api, request: MembersRequest) -> None:

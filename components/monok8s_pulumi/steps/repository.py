@@ -1,6 +1,7 @@
-"""Puts on every control plane, or on one guest, the releases that the rollout will pass through."""
+"""Puts on every control plane, or on one external worker, the releases that the rollout will pass through."""
 
 import logging
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +12,7 @@ from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.device import uploads
-from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.preview.rollout import hops_to
 from monok8s_pulumi.steps.requests import DepotRequest
 from monok8s_pulumi.workstation import kubeconfig
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def fill(request: DepotRequest) -> Catalog:
-    """Returns the first depot's catalog, with whole URLs."""
+    """Returns the first repository's catalog, with whole URLs."""
     api = kubeconfig.connect(request.kubeconfig)
     nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
     board_of = {node.name: node.board for node in nodes}
@@ -35,22 +36,20 @@ def fill(request: DepotRequest) -> Catalog:
         return bundles.ensure(replace(request.recipe, id=str(release)), board, request.keys, addresses)
 
     for device in request.control_planes:
-        connection = Connection(request.keys, device.host)
+        client = NodeClient(request.keys, device.host)
         kept = sorted(in_use | {str(release) for release, _ in wanted})
-        catalog = once_reachable(lambda: connection.ask(Catalog, "depot", "keep", request=kept))  # noqa: B023
+        catalog = once_reachable(partial(client.keep_releases, kept))
         for release, board in sorted(wanted):
             if not any((entry.id, entry.board) == (str(release), board) for entry in catalog.releases):
                 bundle = bundle_of(release, board)
                 log.info("%s: adding %s to the depot", device.host.name, release)
-                uploads.send_bundle(bundle, connection)
+                uploads.send_bundle(bundle, client)
         for source, release, board in sorted(hops) if request.deltas else ():
             try:
                 old, new = (bundle_of(each, board) for each in (source, release))
-                uploads.send_patch(old, new, connection)
+                uploads.send_patch(old, new, client)
             except Failure as failure:
                 log.warning("nodes go from %s to %s without a patch: %s", source, release, failure)
-    listed = once_reachable(
-        lambda: Connection(request.keys, request.control_planes[0].host).ask(Catalog, "depot", "list")
-    )
+    listed = once_reachable(NodeClient(request.keys, request.control_planes[0].host).catalog)
     base = bundles.depot_url(addresses[0])
     return Catalog(releases=tuple(replace(entry, url=f"{base}/{entry.url}") for entry in listed.releases))

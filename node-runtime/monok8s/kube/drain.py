@@ -2,12 +2,15 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import cached_property, partial
 from http import HTTPStatus
 
+from monok8s.base.errors import Failure
+from monok8s.base.retry import wait
 from monok8s.kube.api import COREDNS, WEBHOOKS, Api, ApiFailure, Listing, Object, pods_of
 from monok8s.kube.informer import Mirror, key_of
 from monok8s.kube.rules import essential
@@ -18,8 +21,13 @@ from monok8s.model.workloads import PART_OF
 
 _ENDING = "it is still ending"
 _ASK_EVERY = 0.5
+_DRAIN_TIME = 300
 # A slow admission webhook delays each eviction, and the delays must not add up to the drain's deadline.
 _AT_ONCE = 16
+
+
+def _uid(pod: Object) -> str:
+    return str(pod["metadata"]["uid"])
 
 
 def _is_ours(pod: Object, namespace: str) -> bool:
@@ -33,7 +41,7 @@ def _leaving(api: Api, pods: Iterable[Object], began: datetime) -> list[Object]:
 
 @contextmanager
 def _if_allowed() -> Iterator[None]:
-    """The role may be an earlier release's, or that of a guest in someone else's cluster."""
+    """The role may be that of 3631a2f, or that of an external worker in someone else's cluster."""
     try:
         yield
     except ApiFailure as failure:
@@ -53,7 +61,7 @@ def _essential_groups(api: Api) -> list[Group]:
     return groups
 
 
-def _evict(api: Api, pod: Object, group: Group | None = None, *, returns: bool = True) -> str | None:
+def _evict(api: Api, pod: Object, group: Group | None, *, returns: bool) -> str | None:
     """What holds it. None if it is gone, or stays through the reboot."""
     try:
         if "deletionTimestamp" in pod["metadata"]:
@@ -70,43 +78,48 @@ def _evict(api: Api, pod: Object, group: Group | None = None, *, returns: bool =
     return _ENDING
 
 
-def _evict_all(api: Api, pods: Sequence[Object], groups: Sequence[Group], *, returns: bool) -> dict[str, str | None]:
-    """By each pod's uid. Essential pods go one after the other, so that each verdict sees the eviction before it."""
-    grouped = [(pod, next((group for group in groups if group.has(pod)), None)) for pod in pods]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        asked = {pod["metadata"]["uid"]: pool.submit(_evict, api, pod) for pod, group in grouped if not group}
-        causes = {pod["metadata"]["uid"]: _evict(api, pod, group, returns=returns) for pod, group in grouped if group}
-    return causes | {uid: answer.result() for uid, answer in asked.items()}
-
-
-def _described(pods: Iterable[Object], causes: dict[str, str | None]) -> list[str]:
-    return sorted(f"pod {key_of(pod)}: {cause}" for pod in pods if (cause := causes[pod["metadata"]["uid"]]))
-
-
-def evict_from(api: Api, node: str, began: datetime, *, returns: bool = False) -> list[str]:
-    """Asks each pod to leave once. Returns those that are still there, each with what holds it.
+class Drain:
+    """Evicts from a watch of one node's pods. Make it once the node is cordoned, and drop its mirror afterwards.
 
     An essential pod with nowhere to go stays only on a node that `returns` at once, as from a reboot.
     """
-    pods = _leaving(api, api.pods_on(node), began)
-    return _described(pods, _evict_all(api, pods, _essential_groups(api) if pods else [], returns=returns))
 
-
-class Drain:
-    """As `evict_from`, from a watch of one node's pods. Make it once the node is cordoned."""
-
-    def __init__(self, api: Api, node: str, changed: threading.Event) -> None:
-        self._api, self.mirror = api, Mirror(api, pods_of(node), dict, changed, key=key_of)
-        self._groups = _essential_groups(api)
+    def __init__(self, api: Api, node: str, changed: threading.Event, *, returns: bool = True) -> None:
+        self._api, self._returns = api, returns
+        self.mirror = Mirror(api, pods_of(node), dict, changed, key=key_of)
         # By uid: the last answer, and when to ask the pod again.
         self._causes: dict[str, str | None] = {}
         self._due: dict[str, float] = {}
 
+    @cached_property
+    def _groups(self) -> list[Group]:
+        return _essential_groups(self._api)
+
+    def _evict_all(self, pods: Iterable[Object]) -> dict[str, str | None]:
+        """Essential pods go one after the other, so that each verdict sees the eviction before it."""
+        grouped = [(pod, next((group for group in self._groups if group.has(pod)), None)) for pod in pods]
+        evict = partial(_evict, self._api, returns=self._returns)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            asked = {_uid(pod): pool.submit(evict, pod, None) for pod, group in grouped if not group}
+            causes = {_uid(pod): evict(pod, group) for pod, group in grouped if group}
+        return causes | {uid: answer.result() for uid, answer in asked.items()}
+
     def staying(self, began: datetime) -> list[str]:
+        """Asks the pods to leave. Returns those that are still there, each with what holds it."""
         pods, now = _leaving(self._api, self.mirror.read().values(), began), time.monotonic()
-        due = [pod for pod in pods if now >= self._due.get(pod["metadata"]["uid"], 0)]
-        answers = _evict_all(self._api, due, self._groups, returns=True)
+        answers = self._evict_all(pod for pod in pods if now >= self._due.get(_uid(pod), 0))
         self._causes |= answers
         # A pod that may stay is judged again at once, since the reboot follows.
         self._due |= {uid: time.monotonic() + _ASK_EVERY for uid, cause in answers.items() if cause}
-        return _described(pods, self._causes)
+        return sorted(f"pod {key_of(pod)}: {cause}" for pod in pods if (cause := self._causes[_uid(pod)]))
+
+
+def until_empty(api: Api, node: str, *, returns: bool = False) -> None:
+    """Drains a cordoned node, and waits for the end."""
+    drain, began = Drain(api, node, threading.Event(), returns=returns), datetime.now(UTC)
+    try:
+        wait(lambda: "; ".join(drain.staying(began)), _DRAIN_TIME, interval=2)
+    except Failure as failure:
+        raise Failure(f"the drain of {node} {failure}. Free or delete those pods") from None
+    finally:
+        drain.mirror.drop()

@@ -41,8 +41,6 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     attempted: bool = False
     bootstrapped: bool = False
     boot_id: str = ""
-    # False from a release that has none of `ctl configure`, `etcd`, `backup` and `leave`.
-    takes_changes: bool = False
     last_failure: str = ""
     # What a step of the boot is waiting for.
     waiting: str = ""
@@ -53,8 +51,8 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     # Of a control plane whose etcd has no data: the cause and the fix.
     etcd_lost: str = ""
     hop: Journal | None = None
-    # None from a release that knows no settings.
-    nodespec: SettingsStatus | None = None
+    # None from an installer.
+    settings: SettingsStatus | None = None
     # Files on `data` that are or were damaged, each with its fix.
     damage: tuple[str, ...] = ()
     # What the node was given and has not put in force, each with its fix.
@@ -113,7 +111,6 @@ def current() -> DeviceStatus:
         member=member,
         attempted=attempted,
         boot_id=sysfs.read(paths.BOOT_ID),
-        takes_changes=True,
         bootstrapped=paths.BOOTSTRAPPED.exists(),
         last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
         waiting=sysfs.read(paths.WAITING),

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import signal
-import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
-from monok8s.base.retry import wait
+from monok8s.base.retry import attempts, wait
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import PRELOADED, Image, ReleaseInfo
 from monok8s.runtime.rules.containers import Container
@@ -122,11 +121,9 @@ def _signal(name: str) -> int:
 def stop(container: Container, seconds: float) -> None:
     """Stops the container by signalling its process, since ctr can signal a task but not wait for it."""
     assert container.pid
-    deadline = time.monotonic() + seconds
     with suppress(ProcessLookupError):
         os.kill(container.pid, _signal(container.stop_signal))
-        while time.monotonic() < deadline:
-            time.sleep(0.05)
+        for _ in attempts(seconds, interval=0.05):
             os.kill(container.pid, 0)
         os.kill(container.pid, signal.SIGKILL)
         raise Failure(f"it was killed after {seconds:.0f} s")
