@@ -17,7 +17,8 @@ from monok8s_pulumi.build import bundles
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.steps import flash
 from monok8s_pulumi.steps.requests import FlashOrder
 from monok8s_pulumi.workstation import boards
@@ -96,18 +97,20 @@ class Device:
         medium.write(self.board_folder, seed, kind, self.folder / kind)
         return self.folder / kind
 
-    def connection(self, machine: qemu.Machine, *, or_installer: bool = False) -> Connection:
-        return Connection(self.keys, Host(name=NAME, address="127.0.0.1", port=machine.ssh_port), or_installer)
+    def client(self, machine: qemu.Machine, *, or_installer: bool = False) -> NodeClient:
+        return NodeClient(
+            self.keys, Host(name=NAME, address="127.0.0.1", port=machine.ssh_port), or_installer=or_installer
+        )
 
     def status(self, machine: qemu.Machine, *, or_installer: bool = False):
         def answer():
             with contextlib.suppress(Unreachable):
-                return self.connection(machine, or_installer=or_installer).status()
+                return self.client(machine, or_installer=or_installer).status()
 
         return eventually(answer, "the device answers SSH", SLOW)
 
     def shell(self, machine: qemu.Machine, line: str) -> str:
-        return self.connection(machine).run("sh", "-c", line).decode().strip()
+        return self.client(machine).ssh.run("sh", "-c", line).decode().strip()
 
     def flash(self, machine: qemu.Machine) -> None:
         machine.expect(INSTALLER_WAITS, SLOW)
@@ -126,10 +129,10 @@ class Device:
             depots=(),
             lab="",
         )
-        connection = self.connection(machine, or_installer=True)
+        client = self.client(machine, or_installer=True)
         identity = install.Identity(stack=self.keys.stack_id, device=NAME, generation=1)
-        flash._write(order, connection, status, install.Claim(identity=identity, disk=order.disk))
-        connection.run("ctl", "installer", "reboot")
+        flash._write(order, client, status, install.Claim(identity=identity, disk=order.disk))
+        client.leave_installer()
 
     def depot_file(self, path: str) -> bytes:
         version, name = path.split("/")
@@ -146,14 +149,14 @@ class Device:
         """The node's own hop. Only the gate, which needs Kubernetes, is passed by hand."""
         url = f"http://{qemu.HTTP_SERVER}/{version}"
         request = HopRequest(release=self.recipe(version).id, bundle_url=url, attempt=version, flash_profile="fast")
-        self.connection(machine).run("ctl", "hop", "stage", request=request)
+        self.client(machine).ssh.run("ctl", "hop", "stage", request=request)
         # The reboot may take the answer with it.
         with contextlib.suppress(Unreachable):
-            self.connection(machine).run("ctl", "hop", "arm", request=request)
+            self.client(machine).ssh.run("ctl", "hop", "arm", request=request)
         started = machine.expect(STARTING, SLOW)
         self.settle(machine)
         assert self.status(machine).hop.stage == "trial"
         passing = "from monok8s.system.machine import Machine; from monok8s.upgrade.host import trial; "
         passing += "m = Machine.this(); trial.commit(m); trial.close(m)"
-        self.connection(machine).run("python3", "-c", passing)
+        self.client(machine).ssh.run("python3", "-c", passing)
         return started

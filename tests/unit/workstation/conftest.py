@@ -3,6 +3,7 @@ import pytest
 from monok8s.base import retry
 from monok8s_pulumi.steps import follow
 from unit.workstation import stackless
+from unit.workstation.fakefleet import FakeFleet
 from unit.workstation.fakes import Clock
 
 
@@ -12,6 +13,12 @@ def clock(monkeypatch):
     for module in (follow, retry):
         monkeypatch.setattr(module, "time", clock)
     return clock
+
+
+@pytest.fixture
+def fake(monkeypatch, clock, tmp_path):
+    monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
+    return FakeFleet(monkeypatch, clock)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from integration.api.manifests import V33, V34
 from monok8s.base.errors import Failure
 from monok8s.kube.api import Api
 from monok8s.model import names
-from monok8s_pulumi.cli import power
+from monok8s_pulumi.operations import power
 
 
 def keep_one(cluster):

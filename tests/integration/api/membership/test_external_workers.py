@@ -17,6 +17,7 @@ from monok8s.model.nodes import GUEST_LABEL
 from monok8s.model.versions import Version
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.reporting import Task
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.kube import tokens as invitations
 from monok8s_pulumi.resources import rollout
@@ -135,7 +136,7 @@ def join(joinable, admin, monkeypatch, tmp_path):
 
     def run(members=(), **terms):
         enrolled = {}
-        monkeypatch.setattr(Connection, "status", lambda own: DeviceStatus(member=own.host.name in members))
+        monkeypatch.setattr(NodeClient, "status", lambda own: DeviceStatus(member=own.host.name in members))
         monkeypatch.setattr(
             Connection, "run", lambda own, *_, request, relay: enrolled.update({own.host.name: request})
         )

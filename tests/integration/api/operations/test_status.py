@@ -18,6 +18,7 @@ from monok8s.base import documents, files, paths
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.config import nodespec
 from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.device import diagnostics
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.operations import secretsources, status, supportbundle
 from monok8s_pulumi.operations.stack import Stack
@@ -68,27 +69,18 @@ class Recorded(Stack):
         return json.dumps({"monok8s:version": {"value": "1.34.3"}, "monok8s:credentialProviderSecrets": hidden})
 
 
-def from_etcd(servers):
-    """Its gateway answers as etcdctl prints."""
-    span = {"key": leaks.b64("/registry/secrets/"), "range_end": leaks.b64("/registry/secrets0")}
-    with DIRECT.open(f"http://127.0.0.1:{servers._etcd_port}/v3/kv/range", json.dumps(span).encode()) as answer:
-        return answer.read()
-
-
 @pytest.fixture
 def stack(servers, monkeypatch, tmp_path):
     def run(connection, *command, **_):
         if connection.host.name == "w1":
             raise Unreachable("w1 does not answer")
-        if command[0] == "etcdctl":
-            return from_etcd(servers)
         answers = {"status": DeviceStatus(release=V34, slot="A"), "report": reports.of_control_plane()}
         return documents.encode(answers[command[1]]) if command[0] == "ctl" else devices.run(connection, *command)
 
     devices.move_node(monkeypatch, tmp_path / "node")
     monkeypatch.setattr(Connection, "run", run)
     # The others would look at this machine.
-    monkeypatch.setattr(supportbundle, "_commands", lambda: {"said.txt": f"echo {SECRETS['Secret']}"})
+    monkeypatch.setattr(diagnostics, "_commands", lambda: {"said.txt": f"echo {SECRETS['Secret']}"})
     return Recorded(servers.kubeconfig())
 
 
@@ -144,28 +136,17 @@ def test_a_support_bundle_holds_no_secret(cluster, stack, tmp_path, monkeypatch)
     assert file.stat().st_mode & 0o777 == 0o600
 
 
-def test_with_no_access_to_the_api_the_secrets_are_learnt_from_etcd(cluster, stack, tmp_path):
-    plant(cluster, SECRETS)
-    bundle = leaks.unpacked(supportbundle.write(Recorded(cluster.servers.kubeconfig("expired")), tmp_path))
-    assert "planted " in bundle["devices/cp1/logs/current/kubelet.log"] and leaks.found(bundle, SECRETS) == set()
-    assert bundle["missing.txt"] == "the cluster: Unauthorized\nw1: w1 does not answer\n"
-
-
-def test_a_bundle_with_no_access_to_secrets_says_so_and_a_long_log_is_cut_at_a_line(
-    stack, servers, tmp_path, caplog, monkeypatch
-):
-    encrypted = json.dumps({"kvs": [{"value": leaks.b64("k8s:enc:aescbc:v1:key1:...")}]})
-    monkeypatch.setitem(globals(), "from_etcd", lambda _: encrypted.encode())
+def test_a_bundle_with_no_access_to_secrets_says_so_and_a_long_log_is_cut_at_a_line(stack, servers, tmp_path, caplog):
     files.write(paths.CLUSTER_ENV, f"abcdef.{SECRETS['token']}\n")
     files.write(paths.LOGS / "kubelet.log", "a whole line\n" * 50_000)
     bundle = leaks.unpacked(supportbundle.write(Recorded(servers.kubeconfig("expired")), tmp_path / "out.tar.gz"))
     assert supportbundle.UNCHECKED in caplog.text and "cp1's cluster.env" in bundle["missing.txt"]
     assert leaks.found(bundle, {"token": SECRETS["token"]}) == set()
-    assert bundle["devices/cp1/logs/current/kubelet.log"] == "a whole line\n" * (supportbundle.LOG_BYTES // 13)
+    assert bundle["devices/cp1/logs/current/kubelet.log"] == "a whole line\n" * (diagnostics.LOG_BYTES // 13)
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("taken", "exists"), ("absent/out", "no folder"), ("taken/a", "no folder")]
+    ("name", "words"), [("taken", "exists"), ("absent/out", "no directory"), ("taken/a", "no directory")]
 )
 def test_a_bundle_overwrites_nothing(stack, tmp_path, name, words):
     (tmp_path / "taken").write_text("mine")

@@ -1,5 +1,6 @@
 """Admission webhooks that refuse, fail or hang."""
 
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -106,8 +107,10 @@ def test_it_does_leave_a_node_that_is_not_coming_back(cluster, webhook):
     cluster["w1"].holds = lambda what: what == END_PODS
     cluster.run(manifests.pod(SERVICE, "w1"))
     api, began = Api.of_kubeconfig(cluster.servers.kubeconfig()), datetime.now(UTC) + timedelta(seconds=5)
-    assert drain.evict_from(api, "w1", began, returns=True) == []
-    assert drain.evict_from(api, "w1", began) == [f"pod default/{SERVICE}: it is still ending"]
+    for returns, staying in ((True, []), (False, [f"pod default/{SERVICE}: it is still ending"])):
+        one = drain.Drain(api, "w1", threading.Event(), returns=returns)
+        assert one.staying(began) == staying
+        one.mirror.drop()
 
 
 def test_a_write_outlasts_a_webhook_that_hangs_and_is_ignored(cluster, webhook):

@@ -23,6 +23,7 @@ CLUSTER = {
 
 class Shell:
     def __init__(self, **variables):
+        self.ssh = self
         programs = tools.testing.servers.program("kubeadm").parent
         self.environment = {"PATH": f"{programs}{os.pathsep}{os.defpath}"} | variables
 

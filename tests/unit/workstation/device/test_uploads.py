@@ -14,6 +14,7 @@ from monok8s.release import repository
 from monok8s.upgrade.host import checkpoint
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.device import uploads
+from monok8s_pulumi.device.client import NodeClient
 from support import packed
 from support.bundles import flipped
 from support.packed import noise, rebuilt
@@ -41,7 +42,7 @@ def device(tmp_path, monkeypatch, capsys):
         commands._depot(argparse.Namespace(task=task))
         return documents.decode(capsys.readouterr().out, kind, "the answer")
 
-    device = SimpleNamespace(ask=ask, host=SimpleNamespace(name="cp1"), sent=0, unknown=())
+    device = SimpleNamespace(ssh=SimpleNamespace(ask=ask), name="cp1", sent=0, unknown=())
     return device
 
 
@@ -68,15 +69,12 @@ def test_a_depot_is_sent_only_what_it_lacks(pair, device):
     assert sent_share(pair[1], device) < 0.25
 
 
-def test_an_earlier_releases_depot_is_sent_all(pair, device):
-    device.unknown = ("lacks",)
-    assert 1 < sent_share(pair[1], device) < 1.01
-
-
 @pytest.mark.parametrize("where", [1000, -10], ids=["chunk", "index"])
 def test_a_depot_whose_own_bundle_is_damaged_is_sent_all(pair, device, where):
     (file,) = paths.DEPOT.glob("*/root.img.zst")
     file.write_bytes(flipped(file.read_bytes(), where))
+    # As each upload begins.
+    NodeClient.keep_releases(device, [OLD, NEW])
     assert sent_share(pair[1], device) > 1
 
 

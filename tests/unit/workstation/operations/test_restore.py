@@ -31,18 +31,18 @@ from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.slot import Slot
 from monok8s.observe.status import DeviceStatus
 from monok8s.system.machine import Machine
-from monok8s_pulumi.cli import backup as command
 from monok8s_pulumi.device import backupfile
 from monok8s_pulumi.device import etcd as etcdnode
 from monok8s_pulumi.device.backupfile import Backup
-from monok8s_pulumi.device.etcd import EtcdNode
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.operations import backup as command
 from monok8s_pulumi.operations import replacement
 from monok8s_pulumi.operations.restoreplan import examine
 from support import snapshots
 from unit.node.cluster.test_kubeadm_files import NETWORK, release
 from unit.node.rig import BOARD, move_paths
-from unit.workstation.fakes import KEYS
+from unit.workstation.fakes import KEYS, NEW
 
 ORIGINAL, OTHER = snapshots.new_pki(), snapshots.new_pki()
 KEY, LAST_WRITE = "/etc/kubernetes/pki/only.key", "/registry/secrets/default/last"
@@ -69,6 +69,7 @@ class Planes:
     def __init__(self, monkeypatch, root, data):
         self.root, self.data, self.steps_left = root, data, None
         self.stopped, self.full, self.bumps = set(), set(), []
+        self.old = set()
         self.names = ("cp1", "cp2", "cp3")
         for name in self.names:
             with self.on(name):
@@ -147,7 +148,9 @@ class Planes:
                     return self._ctl(task, documents.encode(request) + b"\n" + b"".join(then))
                 case ("ctl", "status"):
                     said = paths.MEMBERSHIP.read_text() if paths.MEMBERSHIP.exists() else ""
-                    status = DeviceStatus(member=said == "formed", attempted=bool(said), takes_changes=True)
+                    status = DeviceStatus(
+                        release=NEW, member=said == "formed", attempted=bool(said), protocol=int(name not in self.old)
+                    )
                     return documents.encode(status)
                 case ("ctl", "leave", "abandon"):
                     self._abandon()
@@ -166,7 +169,7 @@ class Planes:
         return b""
 
     def restore(self, backup=None, steps=None):
-        nodes = [EtcdNode(Connection(KEYS, Host(name=name, address="127.0.0.1"))) for name in self.names]
+        nodes = [NodeClient(KEYS, Host(name=name, address="127.0.0.1")) for name in self.names]
         self.steps_left = steps
         try:
             replacement.replace_etcd(nodes, examine(backup or self.data.backup), "dev")
@@ -179,7 +182,7 @@ class Planes:
         self.stack = SimpleNamespace(name="dev", keys=KEYS, devices=devices)
         file = self.root / "fetched"
         file.unlink(missing_ok=True)
-        command._backup(self.stack, argparse.Namespace(file=file, list=False, stored=stored, survivor=survivor))
+        command.write(self.stack, file, stored, survivor=survivor)
         return backupfile.opened(file.read_bytes(), KEYS, "it")
 
     def copies(self):
@@ -188,9 +191,9 @@ class Planes:
             with self.on(name):
                 stored = [snapshot.name for snapshot in backups.listed()]
                 whole = etcd.database().is_file() and (paths.PKI / "ca.crt").is_file()
-            node = EtcdNode(Connection(KEYS, Host(name=name, address="127.0.0.1")))
-            yield from map(node.fetch, stored)
-            yield from [node.own_data()] if whole else []
+            node = NodeClient(KEYS, Host(name=name, address="127.0.0.1"))
+            yield from map(node.etcd.fetch, stored)
+            yield from [node.etcd.own_data()] if whole else []
 
     def assert_original_is_recoverable(self):
         with self.on("cp3"):
@@ -308,10 +311,10 @@ def test_a_node_of_3631a2f_is_backed_up_with_its_key_and_copied_to_the_workstati
                     return planes._stop()
         return current(name, *words, **rest)
 
-    planes.run = run
+    planes.run, planes.old = run, {"cp3"}
     monkeypatch.chdir(tmp_path)
-    node = EtcdNode(Connection(KEYS, Host(name="cp3", address="127.0.0.1")))
-    assert command._examined(node, node.fetch("")).extras.files[KEY].content == b"key"
+    node = NodeClient(KEYS, Host(name="cp3", address="127.0.0.1"))
+    assert command._examined(node, node.etcd.fetch("")).extras.files[KEY].content == b"key"
     planes.restore()
     (file,) = tmp_path.glob("dev-cp3-before-restore-*.backup")
     kept = backupfile.opened(file.read_bytes(), KEYS, "it")

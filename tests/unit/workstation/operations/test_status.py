@@ -128,12 +128,12 @@ def test_control_planes_are_judged_together(fleet):
     assert "Virtual IP: 127.0.0.9 on cp2" in fleet.says()
 
 
-def test_devices_that_are_away_older_or_in_the_installer(fleet):
-    fleet.reports["cp1"] = Failure("cp1: error: argument COMMAND: invalid choice: 'report' (choose from 'init')")
+def test_devices_that_are_away_give_no_report_or_are_in_the_installer(fleet):
+    fleet.reports["cp1"] = Failure("cp1: the report has failed")
     fleet.reports["cp2"] = None
     fleet.statuses = {"cp2": DeviceStatus(installer=True), "w1": Unreachable("w1 does not answer at 127.0.0.3")}
     said = fleet.says()
-    assert re.search(r"cp1 +control-plane +\S+ +v1\S+ +A +unknown\n", said) and "cp1: its release is too old" in said
+    assert re.search(r"cp1 +control-plane +\S+ +v1\S+ +A +unknown\n", said) and "cp1: the report has failed" in said
     assert "in the installer" in said and said.count("w1 does not answer") == 1
     assert [warning[:2] for warning in fleet.warnings()] == [
         ("report", "cp1"),

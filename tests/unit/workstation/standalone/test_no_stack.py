@@ -12,7 +12,7 @@ from monok8s.model import clusterenv
 from monok8s.model.versions import Version
 from monok8s.observe.status import DeviceStatus
 from monok8s.release import signatures
-from monok8s.release.rules.manifest import Catalog, parse_catalog
+from monok8s.release.rules.manifest import Catalog, Manifest, parse_catalog
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Recipe
@@ -52,6 +52,9 @@ class Board:
                 self.request = request
             case ("cat", file):
                 return self.request.cluster_env.encode() if file.endswith(".env") else b"the kubeconfig\n"
+            case ("ctl", "depot", "lacks"):
+                images = documents.decode(request.manifest, Manifest, "it").files
+                return documents.encode({image.file: [(0, image.file_size)] for image in images})
             case ("ctl", "depot", _):
                 self.uploaded = request and (request, b"".join(then))
                 return documents.encode(Catalog())
