@@ -1,4 +1,4 @@
-"""What the rest of monok8s asks of an add-on. One overrides only the parts that it has."""
+"""The interface of an add-on. Each add-on overrides only the parts that it needs."""
 
 import argparse
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from monok8s.system.machine import Machine
 
 
 class Target(NamedTuple):
-    """The checked options of `ctl create` that are no add-on's own."""
+    """The validated options of `ctl create` that all add-ons share."""
 
     namespace: str
     node: str

@@ -1,4 +1,4 @@
-"""What the rest of a node asks of its bootloader. Each call that writes has reached the disk when it returns."""
+"""The interface between a node and its bootloader. Each call that writes has reached the disk when it returns."""
 
 from typing import Protocol
 
@@ -40,7 +40,7 @@ class Bootloader(Protocol):
         """Tells the board's firmware to boot through this loader, after a flash. Trouble only warns."""
 
     def reactivate(self) -> bool:
-        """Likewise, once the firmware has started the rescue system by itself. True if a reboot will reach a slot."""
+        """Does the same from a rescue system that the firmware started itself. True if a reboot reaches a slot."""
 
     def on_boot(self) -> None:
         """Sets up the loader's own tools for an operator."""
@@ -49,4 +49,4 @@ class Bootloader(Protocol):
         """For `ctl check`: says what it saw of the boot state, or raises what is wrong."""
 
     def check_firmware(self) -> str | None:
-        """Likewise for what `activate` sets. None if the board has no such thing."""
+        """For `ctl check`: says what it saw of the settings of `activate`. None if the board has none."""

@@ -1,4 +1,4 @@
-"""A whole disk, written by offset. Every write is synced and stays inside its partition."""
+"""Reads and writes a whole disk by offset. Every write is synced and stays inside its partition."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class Disk:
         os.posix_fadvise(self._descriptor, offset - offset % 4096, size + 2 * 4096, os.POSIX_FADV_DONTNEED)
 
     def read(self, offset: int, size: int) -> bytes:
-        """From the device, since a read-back from the page cache would prove nothing."""
+        """Reads from the device itself, since a read-back from the page cache would prove nothing."""
         self._uncache(offset, size)
         data = os.pread(self._descriptor, size, offset)
         self._uncache(offset, size)
@@ -40,7 +40,7 @@ class Disk:
         self._uncache(offset, len(data))
 
     def write_all(self, runs: Sequence[tuple[int, bytes]]) -> None:
-        """In rising order, with one sync for all."""
+        """Writes the runs, given in rising order, with one sync for all."""
         for run in runs[:-1]:
             self._write_unsynced(*run)
         self.write(*runs[-1])

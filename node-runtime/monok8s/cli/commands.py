@@ -1,4 +1,4 @@
-"""Every command of `ctl`."""
+"""Registers every command of `ctl`."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ from monok8s.init import supervisor
 from monok8s.install import installer
 from monok8s.install.rules import install
 from monok8s.observe import checkup, report, status
-from monok8s.release import repository as depot
+from monok8s.release import repository as releases
 from monok8s.system.machine import Machine, own_release
 from monok8s.upgrade.host import checkpoint
 
@@ -42,22 +42,22 @@ def _fan(_: Arguments) -> None:
     fan.serve(board.hardware.fan)
 
 
-def _depot(arguments: Arguments) -> None:
+def _repository(arguments: Arguments) -> None:
     key = paths.RELEASE_KEY.read_text().strip()
     if arguments.task == "lacks":
-        shell.answer(depot.lacks(paths.DEPOT, shell.request(depot.Upload), key))
+        shell.answer(releases.lacks(paths.DEPOT, shell.request(releases.Upload), key))
         return
     if arguments.task == "patches":
-        shell.answer(depot.held_patches(paths.DEPOT))
+        shell.answer(releases.held_patches(paths.DEPOT))
         return
     if arguments.task == "add":
-        depot.add(paths.DEPOT, shell.request(depot.Upload), sys.stdin.buffer, key, checkpoint.require_room)
+        releases.add(paths.DEPOT, shell.request(releases.Upload), sys.stdin.buffer, key, checkpoint.require_room)
     elif arguments.task == "add-patch":
-        depot.add_patch(paths.DEPOT, shell.request(depot.PatchUpload), sys.stdin.buffer, checkpoint.require_room)
+        releases.add_patch(paths.DEPOT, shell.request(releases.PatchUpload), sys.stdin.buffer, checkpoint.require_room)
     elif arguments.task == "keep":
-        depot.keep(paths.DEPOT, shell.request(list[str]), key)
-    depot.serve()
-    shell.answer(depot.catalog(paths.DEPOT))
+        releases.keep(paths.DEPOT, shell.request(list[str]), key)
+    releases.serve()
+    shell.answer(releases.catalog(paths.DEPOT))
 
 
 def add_to(commands: shell.Commands) -> None:
@@ -83,6 +83,6 @@ def add_to(commands: shell.Commands) -> None:
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
     fleet.add_to(commands)
     tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]
-    add("depot", "for the stack: fill this node's depot", _depot).add_argument("task", choices=tasks)
+    add("depot", "for the stack: fill this node's release repository", _repository).add_argument("task", choices=tasks)
     tasks = ["serve", "check", "flash", "reboot"]
     add("installer", "for the stack: flash a disk", _installer).add_argument("task", choices=tasks)

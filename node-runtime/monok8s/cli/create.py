@@ -27,7 +27,7 @@ _NAME = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _IMAGE = r"(?!.*://)[\w\[][-\w.:/@\]]{0,500}"
 _WORKLOADS = ("agent", "controller", "sshd")
 _OF_ADDONS = {what: entry for addon in addons.ALL for what, entry in addon.objects.items()}
-# The options that only some take, besides those of add-ons.
+# The options that only some kinds of object take, besides those of add-ons.
 _FOR = {
     "image": _WORKLOADS,
     "image_pull_secret": _WORKLOADS,
@@ -65,7 +65,7 @@ def _choices(arguments: Arguments, cluster: Connection) -> Choices:
             "--image-pull-secret needs --image, since the preloaded image is never pulled; give both or neither"
         )
     if arguments.image and not re.fullmatch(_IMAGE, arguments.image, re.ASCII):
-        raise Failure("--image is no image's name; write it as in registry.example/monok8s/node-control:v1")
+        raise Failure("--image is not an image name; write it as in registry.example/monok8s/node-control:v1")
     secrets = tuple(dict.fromkeys(_name(name, "Secret") for name in listed if name))
     return Choices(cluster.namespace, arguments.image or "", secrets)
 
@@ -108,7 +108,9 @@ def _upgrade(arguments: Arguments, cluster: Connection) -> list[Object]:
     if version:
         version = str((ReleaseId if "+" in version else Version).parse(version))
     if catalog and not re.fullmatch(r"https?://\S+", catalog):
-        raise Failure(f"--catalog is no HTTP URL; write it as in http://10.0.0.10:{names.DEPOT_PORT}/{names.CATALOG}")
+        raise Failure(
+            f"--catalog is not an HTTP URL; write it as in http://10.0.0.10:{names.DEPOT_PORT}/{names.CATALOG}"
+        )
     endpoint = None if catalog else connection.endpoint(cluster.server)
     return [installation.sample_upgrade(cluster.namespace, version, catalog, endpoint[0] if endpoint else "")]
 
@@ -119,7 +121,7 @@ def _of_addon(arguments: Arguments, cluster: Connection) -> list[Object]:
     return make(arguments, Target(cluster.namespace, node, image, lambda: connection.endpoint(cluster.server)))
 
 
-def _takers(flag: str) -> list[str]:
+def _kinds_with(flag: str) -> list[str]:
     return [*_FOR.get(flag, ()), *(what for what, (_, flags) in _OF_ADDONS.items() if flag in flags)]
 
 
@@ -146,8 +148,8 @@ def flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--port", type=int, help=f"on the node's address; default: {sshd.PORT}")
     group = parser.add_argument_group("osupgrade")
     group.add_argument("--version", help="a version or a release id; without it the sample is paused")
-    group.add_argument("--catalog", metavar="URL", help="default: the depot at the cluster's endpoint")
-    options.add_to(parser, " and ".join(_takers("board")))
+    group.add_argument("--catalog", metavar="URL", help="default: the release repository at the cluster's endpoint")
+    options.add_to(parser, " and ".join(_kinds_with("board")))
     for addon in addons.ALL:
         addon.add_options(parser)
     connection.flags(parser)
@@ -155,8 +157,8 @@ def flags(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: Arguments) -> None:
     for flag, value in vars(arguments).items():
-        if value is not None and (takers := _takers(flag)) and arguments.what not in takers:
-            raise Failure(f"--{flag.replace('_', '-')} is only for {', '.join(takers)}; leave it out")
+        if value is not None and (kinds := _kinds_with(flag)) and arguments.what not in kinds:
+            raise Failure(f"--{flag.replace('_', '-')} is only for {', '.join(kinds)}; leave it out")
     cluster = connection.of(arguments)
     _name(cluster.namespace, "namespace", _LABEL)
     manifests = _MAKERS[arguments.what](arguments, cluster)

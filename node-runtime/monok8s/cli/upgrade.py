@@ -1,4 +1,4 @@
-"""What the agent has its host do."""
+"""`ctl hop` and `ctl routes`, which the agent runs on its host."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ from monok8s.upgrade.rules.journal import HopRequest
 from monok8s.upgrade.rules.reporting import Task
 
 
-def _hop(arguments: argparse.Namespace) -> None:
+def _upgrade(arguments: argparse.Namespace) -> None:
     machine, request = Machine.this(), shell.request(HopRequest)
     tasks = {Task.STAGE: staging.stage, Task.ARM: arming.arm, Task.DISARM: arming.disarm}
     try:
@@ -33,6 +33,6 @@ def _routes(_: argparse.Namespace) -> None:
 
 
 def add_to(commands: shell.Commands) -> None:
-    hop = shell.add(commands, "hop", "for the agent: do a part of an upgrade", _hop)
-    hop.add_argument("task", type=Task, choices=list(Task))
+    command = shell.add(commands, "hop", "for the agent: run one task of a node upgrade", _upgrade)
+    command.add_argument("task", type=Task, choices=list(Task))
     shell.add(commands, "routes", "for the agent: route to other nodes' pods", _routes)

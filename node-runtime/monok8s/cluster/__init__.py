@@ -1,1 +1,1 @@
-"""Forming, joining and leaving a kubeadm cluster, and what keeps a node in it."""
+"""Forms, joins and leaves a kubeadm cluster, and keeps a node working in it."""

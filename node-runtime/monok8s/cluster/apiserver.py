@@ -1,4 +1,4 @@
-"""Keeps other hosts from a starting API server, which answers "forbidden" until it has read its roles."""
+"""Blocks other hosts from a starting API server, which answers "forbidden" until it has loaded its roles."""
 
 import socket
 import threading
@@ -18,7 +18,7 @@ _LONGEST = 60
 
 
 def close_port(seconds: int) -> None:
-    """The kernel opens it again by itself, whatever becomes of this process."""
+    """Rejects remote clients for a time. The kernel then opens the port, even if this process has died."""
     rules = f"""
         table {_TABLE}
         delete table {_TABLE}
@@ -54,7 +54,7 @@ def _open_when_ready(machine: Machine) -> None:
 
 
 def hold_clients(machine: Machine) -> None:
-    """Call it just before the API server starts. The port opens once the server is ready."""
+    """Closes the port until the API server is ready. Call it just before the server starts."""
     with errors.tolerating("hold back the API server's clients"):
         close_port(_LONGEST)
         threading.Thread(target=_open_when_ready, args=(machine,)).start()

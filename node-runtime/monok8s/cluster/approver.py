@@ -16,15 +16,15 @@ _REFUSED_FOR = 60.0
 
 
 class Approver:
-    """Any other request stays pending, for a person or another approver to judge."""
+    """Approves a node's request for its own names. Any other stays pending for a person or another approver."""
 
     def __init__(self, api: Api, changed: threading.Event) -> None:
         self._api = api
         self.mirror: Mirror[Object] = Mirror(api, SERVING_REQUESTS, dict, changed)
         self._objections: dict[str, str] = {}
-        self._refused_until, self._said = 0.0, ""
+        self._refused_until, self._last_warning = 0.0, ""
 
-    def _judge(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+    def _review(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
         pending = {name: found for name, found in self.mirror.read().items() if serving.is_pending(found)}
         objections = {}
         for name, request in pending.items():
@@ -38,18 +38,18 @@ class Approver:
                 log.info("approved a serving certificate for %s", request["spec"]["username"])
         self._objections = objections
 
-    def keep(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
-        """A refusal is only logged, since a rollout must go on under an earlier release's role."""
+    def reconcile(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+        """Reviews the pending requests. A refusal is only logged, since a rollout must go on under an older role."""
         if time.monotonic() < self._refused_until:
             return
         try:
-            self._judge(nodes, before_writing)
+            self._review(nodes, before_writing)
         except ApiFailure as failure:
             self.mirror.drop()
             if failure.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 return
             if not failure.is_refusal:
                 raise
-            if str(failure) != self._said:
+            if str(failure) != self._last_warning:
                 log.warning("no serving certificate is approved: %s; see `ctl create controller`", failure)
-            self._refused_until, self._said = time.monotonic() + _REFUSED_FOR, str(failure)
+            self._refused_until, self._last_warning = time.monotonic() + _REFUSED_FOR, str(failure)

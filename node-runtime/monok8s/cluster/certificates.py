@@ -1,4 +1,4 @@
-"""The certificates that this node holds."""
+"""Reads and renews the certificate files of this node."""
 
 import base64
 import hashlib
@@ -35,7 +35,7 @@ def read(name: str, pem: bytes | str) -> Certificate:
 
 
 def pem_in(file: Path) -> bytes:
-    """The file may be a kubeconfig, or also hold the key."""
+    """The certificate in a file, which may be a kubeconfig or also hold the key."""
     content = file.read_bytes()
     if embedded := _EMBEDDED.search(content):
         return base64.b64decode(embedded[0])
@@ -45,7 +45,7 @@ def pem_in(file: Path) -> bytes:
 
 
 def put(file: Path, pem: bytes) -> None:
-    """In place of the file's certificate. The key stays, so a power cut cannot part the two."""
+    """Replaces the file's certificate. The key stays, so a power cut cannot leave a mismatched pair."""
     file, content = file.resolve(), file.read_bytes()
     pattern, new = (_EMBEDDED, base64.b64encode(pem)) if _EMBEDDED.search(content) else (_BLOCK, pem)
     files.write(file, pattern.sub(lambda _: new, content, count=1), file.stat().st_mode & 0o777)
@@ -61,7 +61,7 @@ def _period(days: int) -> list[str]:
 
 
 def signed_again(pem: bytes, authority: str, days: int) -> bytes:
-    """The same key, names and uses, from now on."""
+    """Signs a certificate with the same key, names and usages, valid from now."""
     signer = ("-CA", file_of(authority), "-CAkey", paths.PKI / f"{authority}.key")
     return run("openssl", "x509", *signer, "-set_serial", str(secrets.randbits(63)), *_period(days), stdin=pem).encode()
 

@@ -24,7 +24,7 @@ def _directory() -> Path:
 
 
 def is_lost() -> bool:
-    """Not while the manifest is away, as when someone works on etcd by hand."""
+    """Whether etcd's data is gone. Never true without the manifest, as when someone works on etcd by hand."""
     if not etcd.MANIFEST.exists() or not ((member := kubeadm.membership()) and member.formed):
         return False
     database, logs = _directory() / "snap/db", Path(etcd.flags().get("wal-dir", _directory() / "wal"))
@@ -52,7 +52,7 @@ def _advice() -> str:
 
 
 def fault() -> str:
-    """For `ctl status`: the cause and the fix, or nothing."""
+    """The cause and the fix for `ctl status`, or an empty string."""
     with suppress(Failure, OSError):
         return _advice() if is_lost() else ""
     return ""
@@ -70,7 +70,7 @@ def _peers(machine: Machine) -> list[str]:
 
 
 def _rejoin(machine: Machine, peer: str) -> None:
-    """May be cut short and run again. Raft forbids an old member that has forgotten its log, so it gets a new id."""
+    """Replaces this node's etcd member, since Raft forbids one that has lost its log. Safe to run again."""
     name, own = machine.config.name, etcd.peer_url(machine.config.address)
     if not etcd.holds_cluster(at=peer):
         raise Failure(f"the etcd of {peer} is empty")
@@ -113,6 +113,6 @@ def ensure(machine: Machine) -> None:
 
 
 def tend(machine: Machine) -> None:
-    """For data that is lost while the node runs. etcd goes on for a moment with the files that it has open."""
+    """Recovers from data that was lost while the node runs, once etcd has stopped working without it."""
     if machine.config.is_control_plane and is_lost() and etcd.unready():
         ensure(machine)

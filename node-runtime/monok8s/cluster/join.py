@@ -1,4 +1,4 @@
-"""Takes a fresh node into a cluster: what it is to do, whether it may, and kubeadm."""
+"""Decides whether a node forms, joins or resumes a cluster, checks that it may, and runs kubeadm."""
 
 import logging
 
@@ -21,27 +21,28 @@ class Uninvited(Failure):
 
 
 def check_cluster(machine: Machine, given: Enrolment) -> Welcome:
+    """Checks the endpoint, the token and the CA hash, and that an external worker fits the cluster."""
     try:
-        welcome = tokens.check(given.endpoint, given.token, given.ca_cert_hash, machine.config.name)
+        cluster = tokens.check(given.endpoint, given.token, given.ca_cert_hash, machine.config.name)
         if GUEST_LABEL in machine.config.node_labels:
-            welcome.refuse_misfit(machine.config, machine.release.version)
+            cluster.require_compatible(machine.config, machine.release.version)
     except Failure:
-        # A retry that was still busy with these values would be taken for the answer to the stack's next ones.
+        # Stop retrying these values, or their error would be reported for the stack's next ones.
         if (stored := files.load(paths.ENROLMENT, Enrolment)) and stored.token == given.token:
             paths.ENROLMENT.unlink(missing_ok=True)
         raise
-    return welcome
+    return cluster
 
 
-def adopt_settings(machine: Machine, welcome: Welcome, endpoint: str) -> bool:
-    """Gives a guest what its cluster has decided. True if that is news, which the earlier steps must act on."""
+def adopt_settings(machine: Machine, cluster: Welcome, endpoint: str) -> bool:
+    """Writes the cluster's subnets into an external worker's cluster.env. True if anything changed."""
     if GUEST_LABEL not in machine.config.node_labels:
         return False
-    held = {key.name: clusterenv.text_of(machine.config, key) for key in clusterenv.all_keys()}
-    if news := {key: value for key, value in welcome.settings(endpoint).items() if held[key] != value}:
-        log.info("taking from the cluster: %s", ", ".join(map("=".join, news.items())))
-        change_cluster_env(news)
-    return bool(news)
+    current = {key.name: clusterenv.text_of(machine.config, key) for key in clusterenv.all_keys()}
+    if changes := {key: value for key, value in cluster.settings(endpoint).items() if current[key] != value}:
+        log.info("taking from the cluster: %s", ", ".join(map("=".join, changes.items())))
+        change_cluster_env(changes)
+    return bool(changes)
 
 
 def action(machine: Machine) -> Action:
@@ -56,13 +57,14 @@ def action(machine: Machine) -> Action:
 
 
 def require_listed(_: Machine) -> None:
+    """Raises if the node was removed from its stack."""
     if paths.RETIRED.exists():
         paths.ENROLMENT.unlink(missing_ok=True)
         raise Uninvited("this node was removed from its cluster; list it in `devices` again, or run `ctl reset`")
 
 
 def enrolment(machine: Machine) -> Enrolment:
-    """The stack's, or else what the configuration says."""
+    """The join values from the stack, or else from the node's configuration."""
     config = machine.config
     own = Enrolment(token=config.bootstrap_token, ca_cert_hash=config.discovery_token_ca_cert_hash)
     given = files.load(paths.ENROLMENT, Enrolment)
@@ -70,8 +72,8 @@ def enrolment(machine: Machine) -> Enrolment:
     return replace(found, endpoint=found.endpoint or config.endpoint)
 
 
-def _keep(machine: Machine) -> None:
-    """Every later boot reads the node's own file, and must find there what the cluster was entered with."""
+def _save_config(machine: Machine) -> None:
+    """Stores the configuration that the node joins with in cluster.env, which every later boot reads."""
     try:
         stored = own_config()
     except (Failure, OSError):
@@ -89,7 +91,7 @@ def form_or_join(machine: Machine) -> None:
             )
         case Action.INIT:
             require_version(machine.config, machine.release.version)
-            _keep(machine)
+            _save_config(machine)
             if (files.load(paths.ENROLMENT, Enrolment) or Enrolment()).restore:
                 restore.form(machine)
             else:
@@ -97,13 +99,13 @@ def form_or_join(machine: Machine) -> None:
         case Action.JOIN:
             require_version(machine.config, machine.release.version)
             given = enrolment(machine)
-            welcome = check_cluster(machine, given)
-            if adopt_settings(machine, welcome, given.endpoint):
+            cluster = check_cluster(machine, given)
+            if adopt_settings(machine, cluster, given.endpoint):
                 raise Uninvited("cluster.env now has the cluster's settings; run the steps again")
             machine = machine._replace(config=replace(machine.config, api_server_endpoint=given.endpoint))
             skew.check(machine)
-            _keep(machine)
-            kubeadm.join(machine, replace(given, untainted=not welcome.has_monok8s))
+            _save_config(machine)
+            kubeadm.join(machine, replace(given, untainted=not cluster.has_monok8s))
         case Action.RESUME:
             etcd_recovery.ensure(machine)
             skew.check(machine)

@@ -1,4 +1,4 @@
-"""Runs kubeadm."""
+"""Runs kubeadm to form, join and upgrade a cluster, and records what has finished."""
 
 import json
 import logging
@@ -36,7 +36,7 @@ _TIMEOUT = 1800
 # preflight's work; its test Job would wait in vain on a worker that lacks the new pause image.
 _SKIPPED_IN_UPGRADE = "preflight,control-plane,addon"
 # Twice the time in which a cluster notices that a kubelet has gone.
-_NAMESAKE_PATIENCE = 100
+_SAME_NAME_TIMEOUT = 100
 _CONFIGURATION = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 
 
@@ -45,7 +45,7 @@ def _kubeadm(*arguments: str) -> None:
 
 
 def _kubeadm_as_node(machine: Machine, *arguments: str) -> None:
-    """Some releases of kubeadm before 1.35 take the host name for the Node's, so it is shown that one."""
+    """Runs kubeadm with the Node's name as the host name, which some releases before 1.35 use for it."""
     if machine.config.name == machine.config.network.hostname:
         _kubeadm(*arguments)
     else:
@@ -54,8 +54,8 @@ def _kubeadm_as_node(machine: Machine, *arguments: str) -> None:
 
 
 @contextmanager
-def _configured(documents: list[Object]) -> Iterator[str]:
-    """In memory and for root only, since it may hold a token."""
+def _config_flag(documents: list[Object]) -> Iterator[str]:
+    """Validates the documents and yields --config. The file is in memory and private: it may hold a token."""
     with tempfile.NamedTemporaryFile("w", dir=paths.RUN, suffix=".yaml") as file:
         yaml.safe_dump_all(documents, file)
         file.flush()
@@ -65,7 +65,7 @@ def _configured(documents: list[Object]) -> Iterator[str]:
 
 
 def validate(documents: list[Object]) -> None:
-    with _configured(documents):
+    with _config_flag(documents):
         pass
 
 
@@ -86,7 +86,7 @@ def has_cluster_files() -> bool:
 
 
 def end_strays() -> None:
-    """A kubeadm outlives a `ctl init` that was killed, and so does its file."""
+    """Kills any kubeadm that a killed `ctl init` has left, and removes its configuration file."""
     succeeds("pkill", "-KILL", "-x", "kubeadm")
     for file in paths.RUN.glob("tmp*.yaml"):
         file.unlink()
@@ -94,7 +94,7 @@ def end_strays() -> None:
 
 def leave_etcd(machine: Machine) -> None:
     _kubeadm_as_node(machine, "reset", "phase", "remove-etcd-member")
-    # kubeadm only warns when it cannot, and empties the folder when it has.
+    # kubeadm only warns when it cannot, and empties the directory when it has.
     if (paths.ETCD / "member").exists() and not etcd.unready() and etcd.member_count() > 1:
         raise Failure("kubeadm has not removed this node's etcd member; see that the other control planes are up")
 
@@ -129,7 +129,7 @@ def _begin(machine: Machine, *, joined: bool = False) -> None:
 
 
 def _forbid_new_cluster() -> None:
-    """Only now that etcd has data can it start with that flag."""
+    """Restarts etcd so that it can never form an empty cluster. The flag works only once it has data."""
 
     def missing() -> str | None:
         if not succeeds("pgrep", "--full", f"^etcd .*--data-dir={paths.ETCD} .*--initial-cluster-state=existing"):
@@ -148,7 +148,7 @@ def _forbid_new_cluster() -> None:
 
 def init(machine: Machine) -> None:
     _begin(machine)
-    with _configured(kubeadm.init_documents(machine.config, machine.release)) as config:
+    with _config_flag(kubeadm.init_documents(machine.config, machine.release)) as config:
         _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command")
     _forbid_new_cluster()
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
@@ -159,7 +159,7 @@ def _exists(*target: str) -> bool:
 
 
 def _drop_restored_rollout() -> None:
-    """The snapshot's OSUpgrade names the release of its day, and nodes would stage that over their fallback."""
+    """Deletes the snapshot's OSUpgrade, or nodes would stage its old release over their fallback."""
     for (_, plural), which in ((crds.UPGRADE, names.STACK_UPGRADE), (crds.PROGRESS, "--all")):
         kind = f"{plural}.{names.GROUP}"
         if _exists("crd", kind):
@@ -167,12 +167,12 @@ def _drop_restored_rollout() -> None:
 
 
 def init_on(machine: Machine, documents: list[Object], place_data: Callable[[], object], *, kube_proxy: bool) -> None:
-    """On the keys and the etcd of an earlier cluster."""
+    """Forms a cluster on the keys and the etcd data of an earlier one."""
     _begin(machine)
     place_data()
     skipped = ["show-join-command", "addon/coredns", *["addon/kube-proxy"] * (not kube_proxy)]
     documents[0]["nodeRegistration"]["ignorePreflightErrors"].append("DirAvailable--var-lib-etcd")
-    with _configured(documents) as config:
+    with _config_flag(documents) as config:
         _kubeadm("init", config, "--skip-token-print", f"--skip-phases={','.join(skipped)}")
     _forbid_new_cluster()
     wait(_drop_restored_rollout, 60)
@@ -181,18 +181,18 @@ def init_on(machine: Machine, documents: list[Object], place_data: Callable[[], 
 
 
 def join(machine: Machine, enrolment: Enrolment) -> None:
-    for _ in attempts(_NAMESAKE_PATIENCE, interval=10):
+    for _ in attempts(_SAME_NAME_TIMEOUT, interval=10):
         _begin(machine, joined=machine.config.is_control_plane)
         controlplane_files.place(enrolment.extras)
         try:
-            with _configured(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
+            with _config_flag(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
                 _kubeadm("join", config)
             break
         except CommandFailure as failure:
             # After a reset or an attempt that was cut short, the Node is this node's own and about to turn NotReady.
             if "already exists in the cluster" not in failure.output:
                 raise
-            log.info("waiting: the cluster still takes an earlier %s for Ready", machine.config.name)
+            log.info("waiting: the cluster still lists an earlier %s as Ready", machine.config.name)
     else:
         raise Failure(
             f"the cluster has another Node {machine.config.name}, which is Ready; give this node another name"
@@ -201,6 +201,7 @@ def join(machine: Machine, enrolment: Enrolment) -> None:
 
 
 def invite() -> Enrolment:
+    """Creates a join token."""
     command = run("kubeadm", "token", "create", "--ttl=30m", "--print-join-command")
     if not (match := re.search(r"--token (\S+) --discovery-token-ca-cert-hash (\S+)", command)):
         raise Failure("kubeadm printed no join command")
@@ -208,10 +209,10 @@ def invite() -> Enrolment:
 
 
 def invite_control_plane(machine: Machine) -> Enrolment:
-    """The cluster keeps its CAs' keys for the newcomer for two hours, encrypted. A later call replaces them."""
+    """Creates a join token and uploads the CA keys, encrypted, for two hours. A later call replaces them."""
     key = secrets.token_hex(32)
     own, cluster = _with_cluster(machine, live_configuration())
-    with _configured([own | {"certificateKey": key}, cluster]) as config:
+    with _config_flag([own | {"certificateKey": key}, cluster]) as config:
         run("kubeadm", "init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print", config)
     return replace(invite(), certificate_key=key, extras=for_another_plane(controlplane_files.extras()))
 
@@ -229,29 +230,30 @@ def _with_cluster(machine: Machine, cluster: Object) -> list[Object]:
 def write_etcd_manifest(machine: Machine, cluster: Object) -> None:
     # kubeadm writes that of a new cluster with this member alone.
     members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}
-    with _configured(_with_cluster(machine, cluster)) as config:
+    with _config_flag(_with_cluster(machine, cluster)) as config:
         _kubeadm("init", "phase", "etcd", "local", config)
     etcd.set_flags(members | etcd.NO_NEW_CLUSTER)
 
 
 def write_control_plane_manifests(machine: Machine, cluster: Object) -> None:
-    with _configured(_with_cluster(machine, cluster)) as config:
+    with _config_flag(_with_cluster(machine, cluster)) as config:
         _kubeadm("init", "phase", "control-plane", "all", config)
 
 
 def renew_certificates(machine: Machine, cluster: Object) -> None:
-    with _configured(_with_cluster(machine, cluster)) as config:
+    with _config_flag(_with_cluster(machine, cluster)) as config:
         _kubeadm("certs", "renew", "all", config)
 
 
 def finish_upgrade(machine: Machine) -> None:
+    """Runs kubeadm's part of an upgrade, once for each release."""
     current, release = membership(), machine.release
     assert current
     if current.kubeadm_release == release.id:
         return
     if machine.config.is_control_plane:
         cluster = kubeadm.with_release(live_configuration(), release, etcd.manifest_tag())
-        with _configured(_with_cluster(machine, cluster)) as config:
+        with _config_flag(_with_cluster(machine, cluster)) as config:
             _kubeadm("init", "phase", "upload-config", "kubeadm", config)
     if not current.kubeadm_release.startswith(f"{release.version}+"):
         command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)

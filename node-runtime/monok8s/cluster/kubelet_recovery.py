@@ -1,4 +1,4 @@
-"""Brings back a worker whose kubelet's certificate has run out, and with it the kubelet's way to ask for another.
+"""Recovers a worker whose kubelet certificate has expired, so that the kubelet cannot request a new one.
 
 A control plane signs the same key again for a day, if that is the key which the Node last named as its own. The answer
 is of no use to anyone who lacks the key, so the request needs no other proof.
@@ -33,7 +33,7 @@ class ControlPlanes(Document, frozen=True, kw_only=True):
 
 
 def prepare(machine: Machine) -> None:
-    """While the kubelet can still log in."""
+    """Records the kubelet's key and the control planes' addresses, while the kubelet can still log in."""
     digest = certificates.key_digest(certificates.pem_in(paths.KUBELET_CLIENT))
     kubectl.as_node("annotate", "node", machine.config.name, "--overwrite", f"{names.KUBELET_KEY_ANNOTATION}={digest}")
     # A load balancer forwards the API's port alone.
@@ -51,6 +51,7 @@ def _require_ours(pem: bytes, *options: str) -> None:
 
 
 def answer(request: bytes) -> bytes:
+    """On a control plane: signs an expired certificate again, if its key is the one on the Node."""
     try:
         pem = run("openssl", "x509", stdin=request).encode()
         _require_ours(pem, "-no_check_time")
@@ -58,7 +59,7 @@ def answer(request: bytes) -> bytes:
     except CommandFailure:
         subject = None
     if not subject:
-        raise Failure("that is no kubelet's certificate of this cluster")
+        raise Failure("that is not a kubelet's certificate of this cluster")
     try:
         node = json.loads(kubectl.as_admin("get", "node", subject[1], "--ignore-not-found", "--output=json") or "{}")
     except Failure:
@@ -88,11 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, *_: object, **__: object) -> None:
-        """Anyone on the network could fill the log."""
+        """Logs nothing, since anyone on the network could fill the log."""
 
 
 def server(port: int = names.REVIVAL_PORT, address: str = "") -> HTTPServer:
-    """It takes one request at a time, which bounds what they can cost."""
+    """The HTTP server. It handles one request at a time, which limits what requests can cost."""
     return HTTPServer((address, port), _Handler)
 
 
@@ -115,6 +116,7 @@ def ask(host: str, pem: bytes, port: int = names.REVIVAL_PORT) -> bytes:
 
 
 def from_cluster(machine: Machine, pem: bytes) -> bytes:
+    """Asks each known control plane in turn to sign the certificate again."""
     known = (files.load(paths.CONTROL_PLANES, ControlPlanes) or ControlPlanes()).addresses
     faults = []
     for host in dict.fromkeys((*known, machine.config.endpoint.rpartition(":")[0])):
@@ -122,4 +124,4 @@ def from_cluster(machine: Machine, pem: bytes) -> bytes:
             return ask(host, pem)
         except Failure as failure:
             faults.append(str(failure))
-    raise Failure(f"the kubelet's certificate has run out, and no control plane renews it ({'; '.join(faults)})")
+    raise Failure(f"the kubelet's certificate has expired, and no control plane renews it ({'; '.join(faults)})")

@@ -1,4 +1,4 @@
-"""The ways in which a stack takes a running node away."""
+"""Takes a running node out of service, for its removal from the stack or for a reinstall."""
 
 import logging
 
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def retire(machine: Machine) -> None:
-    """Erases nothing. Without the mark, its kubelet would bring the Node back at the next boot."""
+    """Stops the node and marks it, or its kubelet would register again at the next boot. It erases nothing."""
     files.write(paths.RETIRED, "")
     for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
         services.stop(service)
@@ -27,7 +27,7 @@ def retire(machine: Machine) -> None:
 
 
 def to_rescue(machine: Machine) -> None:
-    """With no slot left to start, the firmware starts the rescue system."""
+    """Disables both slots and reboots, so that the firmware starts the rescue system."""
     try:
         membership = kubeadm.membership()
     except Failure:

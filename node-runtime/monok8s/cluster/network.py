@@ -1,4 +1,4 @@
-"""The host's name, addresses and routes, and its part of the pod network."""
+"""Sets up the host's part of the pod network: forwarding, masquerading, routes and the bridge."""
 
 import json
 import logging
@@ -70,7 +70,7 @@ def set_routes(routes: network.Routes) -> None:
 
 
 def route_to_pods(machine: Machine, routes: network.Routes) -> None:
-    """Any other pod network has routes of its own."""
+    """Sets the routes to other nodes' pods. Only the bridge needs them."""
     set_routes(routes if machine.config.uses_bridge else network.Routes())
 
 

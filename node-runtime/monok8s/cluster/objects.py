@@ -1,4 +1,4 @@
-"""The step of `ctl init` that gives a cluster with no stack its CRDs, agent and controller."""
+"""The step of `ctl init` that installs the CRDs, the agent and the controller in a cluster without a stack."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ from monok8s.model.workloads import Object
 from monok8s.system.machine import Machine
 
 log = logging.getLogger(__name__)
-_PATIENCE = 120
+_TIMEOUT = 120
 _KINDS = (
     "customresourcedefinitions,serviceaccounts,clusterroles,clusterrolebindings,roles,rolebindings,"
     "validatingadmissionpolicies,validatingadmissionpolicybindings,daemonsets,deployments"
@@ -20,7 +20,7 @@ _KINDS = (
 
 
 def _apply(manifests: list[Object]) -> None:
-    """On the client's side, as a user's `kubectl apply` does, so that each takes over cleanly from the other."""
+    """Applies client-side, as a user's `kubectl apply` does, so that either can take over from the other."""
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump({"apiVersion": "v1", "kind": "List", "items": manifests}, file)
         file.flush()
@@ -54,4 +54,4 @@ def _reconcile(endpoint: str) -> None:
 def apply(machine: Machine) -> None:
     config = machine.config
     if config.is_control_plane and config.init_control_plane and config.enable_node_control:
-        wait(lambda: _reconcile(config.endpoint), _PATIENCE, interval=2)
+        wait(lambda: _reconcile(config.endpoint), _TIMEOUT, interval=2)

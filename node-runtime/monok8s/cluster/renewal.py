@@ -1,4 +1,4 @@
-"""Keeps the node's certificates valid: at each boot, and as a chore."""
+"""Renews the node's certificates, at each boot and as a periodic task."""
 
 import logging
 import math
@@ -19,8 +19,8 @@ from monok8s.system.machine import Machine
 
 log = logging.getLogger(__name__)
 _DAYS = 365
-# The first has a certificate in memory that it makes as it starts, and the others read their kubeconfigs once. etcd
-# reads its files for each connection.
+# The API server makes an in-memory certificate as it starts, and the others read their kubeconfigs only once. etcd
+# needs no restart: it reads its files for each connection.
 _RESTARTED = "^kube-(apiserver|controller-manager|scheduler) "
 
 
@@ -28,7 +28,7 @@ def _is_member() -> bool:
     return bool((membership := kubeadm.membership()) and membership.formed)
 
 
-def _of_endpoint(machine: Machine) -> list[Certificate]:
+def _endpoint_certificate(machine: Machine) -> list[Certificate]:
     host, _, port = machine.config.api_server_endpoint.rpartition(":")
     if host and not (machine.config.is_control_plane and _is_member()):
         with suppress(OSError, ValueError, OverflowError, Failure):
@@ -37,10 +37,10 @@ def _of_endpoint(machine: Machine) -> list[Certificate]:
 
 
 def await_clock(machine: Machine) -> None:
-    """With a clock that is behind, nothing could log in, and what was renewed would be out of date at once."""
+    """Waits while the clock is behind: nothing could log in, and renewed certificates would soon expire."""
 
     def behind() -> str | None:
-        fault = clock_behind([*certificates.listed(), *_of_endpoint(machine)], datetime.now(UTC))
+        fault = clock_behind([*certificates.listed(), *_endpoint_certificate(machine)], datetime.now(UTC))
         # With the right time, it is the certificates that were made by a wrong clock.
         return fault if fault and not clock.is_synchronised() else None
 
@@ -61,8 +61,8 @@ def _renew_control_plane(machine: Machine) -> None:
         apiserver.hold_clients(machine)
 
 
-def _revive_kubelet(machine: Machine) -> None:
-    """Until then the kubelet renews its certificate by itself."""
+def _renew_expired_kubelet(machine: Machine) -> None:
+    """Renews the kubelet's certificate once it is invalid. Until then the kubelet rotates it itself."""
     if not (own := certificates.of_kubelet()) or own.is_valid(now := datetime.now(UTC)):
         return
     if own.not_before > now and not clock.is_synchronised():
@@ -83,7 +83,7 @@ def renew(machine: Machine) -> None:
     with files.locked(paths.RUN / "renewal.lock"):
         if machine.config.is_control_plane:
             _renew_control_plane(machine)
-        _revive_kubelet(machine)
+        _renew_expired_kubelet(machine)
 
 
 def at_boot(machine: Machine) -> None:
@@ -98,7 +98,7 @@ def at_boot(machine: Machine) -> None:
         return
     serving = certificates.of_file("kubelet", paths.KUBELET_SERVER)
     if serving and serving.is_due(datetime.now(UTC), machine.config.name):
-        # It is signed by itself, and the kubelet makes another as it starts.
+        # It is self-signed, and the kubelet makes another as it starts.
         for file in (paths.KUBELET_SERVER.with_suffix(".key"), paths.KUBELET_SERVER):
             file.unlink(missing_ok=True)
     wait_openly(missing, kubectl.API_PATIENCE)

@@ -25,12 +25,12 @@ from monok8s.system.machine import Machine
 
 
 def _staged() -> Path:
-    """Written last."""
+    """The file that is written last, and so marks a complete staged backup."""
     return paths.RESTORE / "contents.json"
 
 
 def _lock() -> Path:
-    """The boot may still be forming the cluster of a restore that was cut short."""
+    """The lock against a boot that is still forming the cluster of an interrupted restore."""
     return paths.RUN / "restore.lock"
 
 
@@ -39,7 +39,7 @@ def _documents(machine: Machine, contents: Contents) -> list[Object]:
 
 
 def _with_needed_files(machine: Machine, contents: Contents) -> Contents:
-    """An earlier release's backup has none, and this node may still have them."""
+    """Adds this node's copies of the files that the configuration names and an older backup lacks."""
     extras = contents.extras or Extras()
     found = {}
     for path in (path for each in contents.configuration for path in restoreconfig.needed_files(each)):
@@ -87,7 +87,7 @@ def _unpack(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
 
 
 def stage(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
-    """Does all that can fail for the backup's sake, and leaves a running cluster alone."""
+    """Checks and unpacks a backup. All that a bad backup can fail happens here, with the cluster untouched."""
     with files.locked(_lock()):
         # Or the boot would form this one before the workstation has said so.
         paths.ENROLMENT.unlink(missing_ok=True)
@@ -104,7 +104,7 @@ def stage(machine: Machine, contents: Contents, stream: IO[bytes]) -> None:
 
 
 def _place(contents: Contents) -> None:
-    """Copies, so that an attempt which is cut short can begin again."""
+    """Puts the staged data and keys in place. It copies, so that an interrupted attempt can start again."""
     paths.ETCD.mkdir(mode=0o700, exist_ok=True)
     run("cp", "-a", paths.RESTORE / "etcd/member", paths.ETCD, timeout=1800)
     for name in PKI_FILES:
@@ -113,6 +113,7 @@ def _place(contents: Contents) -> None:
 
 
 def form(machine: Machine) -> None:
+    """Forms the cluster from the staged backup."""
     with files.locked(_lock()):
         if not paths.ENROLMENT.exists() or not (contents := files.load(_staged(), Contents)):
             raise Failure("this node has been given no backup; run `monok8s restore` again")

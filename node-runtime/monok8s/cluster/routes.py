@@ -1,4 +1,4 @@
-"""The controller writes the route table into a ConfigMap, and the agents read it."""
+"""Shares the routes to pods: the controller writes a table into a ConfigMap, and the agents read it."""
 
 import logging
 import random
@@ -25,6 +25,8 @@ _CHECK_EVERY, _POLL_EVERY = (60.0, 2.0), (3.0, 0.2)
 
 
 class RouteTable(Document, frozen=True, kw_only=True):
+    """Every node's pod range and address, so that no agent has to watch all Nodes."""
+
     # Each node's pod range and address, either of which may be empty.
     nodes: dict[str, tuple[str, str]] = {}
 
@@ -50,10 +52,10 @@ class TableWriter:
         self._api, self.mirror = api, _mirror(api, changed)
         self._nodes: Mapping[str, Node] | None = None
         self._table, self._text = RouteTable(), ""
-        self._refused_until, self._said = 0.0, False
+        self._refused_until, self._warned = 0.0, False
 
-    def keep(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
-        """A refusal is only logged, since agents do without the table."""
+    def reconcile(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
+        """Writes the table if it has changed. A refusal is only logged, since agents can do without it."""
         if time.monotonic() < self._refused_until:
             return
         if nodes is not self._nodes and (table := RouteTable.of(nodes.values())) != self._table:
@@ -70,15 +72,15 @@ class TableWriter:
             self.mirror.drop()
             if failure.code in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 return
-            if not self._said:
-                log.warning("no table of routes: %s; apply this release's `ctl create controller`", failure)
-            self._refused_until, self._said = time.monotonic() + _REFUSED_FOR, True
+            if not self._warned:
+                log.warning(
+                    "could not write the route table: %s; apply this release's `ctl create controller`", failure
+                )
+            self._refused_until, self._warned = time.monotonic() + _REFUSED_FOR, True
 
 
 class TableReader:
-    """No controller may be keeping the table: it may be down, or of an earlier release. So the table is held against
-    the Nodes now and then, and while it is missing or wrong they are polled in its place.
-    """
+    """Reads the table, and polls the Nodes instead while it is missing or wrong, as with no controller."""
 
     def __init__(self, api: Api, node: str, changed: threading.Event) -> None:
         self._api, self._node, self._mirror = api, node, _mirror(api, changed)
@@ -98,7 +100,7 @@ class TableReader:
             self._refused_until = time.monotonic() + _REFUSED_FOR
             return ""
 
-    def _take(self, table: RouteTable, *, trusted: bool) -> None:
+    def _use(self, table: RouteTable, *, trusted: bool) -> None:
         least, for_each = _CHECK_EVERY if trusted else _POLL_EVERY
         self._due = time.monotonic() + max(least, for_each * len(table.nodes)) * random.uniform(1, 1.5)
         self._routes, self._is_trusted = table.routes_of(self._node), trusted
@@ -107,16 +109,16 @@ class TableReader:
         if (text := self._stored()) != self._text:
             self._text = text
             try:
-                table = documents.decode(text, RouteTable, "the table of routes")
+                table = documents.decode(text, RouteTable, "the route table")
             except Failure:
                 table = RouteTable()
             if self._node in table.nodes:
-                self._take(table, trusted=True)
+                self._use(table, trusted=True)
             elif self._is_trusted:
                 self._due = 0
         if time.monotonic() >= self._due:
             table = RouteTable.of(self._api.nodes())
-            self._take(table, trusted=documents.encode(table).decode() == text)
+            self._use(table, trusted=documents.encode(table).decode() == text)
         return self._routes
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeps what a control plane holds, before a restore erases it."""
+"""Saves a control plane's data before a restore erases it."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def _stop_control_plane() -> bool:
-    """Returns whether etcd ended in order, and so has written all of its log to its database."""
+    """Stops it, and returns whether etcd shut down cleanly and so has written its whole log to its database."""
     stopped = paths.RUN / "etcd-stopped"
     for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
         services.stop(service)
@@ -41,18 +41,18 @@ def keep(machine: Machine) -> str:
 
 def _keep(machine: Machine) -> str:
     backups.require_space()
-    in_order = _stop_control_plane()
+    clean_stop = _stop_control_plane()
     try:
         holds_cluster = backups.summary(etcd.database()).holds_cluster
     except Damaged:
-        holds_cluster = in_order = False
+        holds_cluster = clean_stop = False
     if holds_cluster:
         file = backups.take(machine, "restore", backups.copy_database)
     else:
         file = backups.keep_files(machine, "restore")
     # The log may have writes that the database lacks. So may whatever someone has moved aside there.
-    strangers = {entry.name for entry in paths.ETCD.glob("*")} - {"member"}
-    if strangers or (not in_order and any(paths.ETCD.glob("member/*/*"))):
+    other_entries = {entry.name for entry in paths.ETCD.glob("*")} - {"member"}
+    if other_entries or (not clean_stop and any(paths.ETCD.glob("member/*/*"))):
         run("cp", "-al", paths.ETCD, file.with_suffix(".etcd"), timeout=1800)
         log.info("keeping etcd's directory as it is, in %s", file.with_suffix(".etcd"))
     if controlplane_files.extras().too_large:

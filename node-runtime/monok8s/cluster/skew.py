@@ -1,4 +1,4 @@
-"""Learns the cluster's version, and holds this node's against it."""
+"""Reads the cluster's version and checks this node's against it."""
 
 import json
 import logging
@@ -16,15 +16,15 @@ log = logging.getLogger(__name__)
 
 
 def cluster_version(endpoint: str) -> Version | None:
-    """From an API server that is not verified, as a fresh node has no CA yet. It is sent nothing."""
+    """Reads /version without verifying the server, since a new node has no CA yet. No credential is sent."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
         with closing(HTTPSConnection(endpoint, timeout=3, context=context)) as connection:
             connection.request("GET", "/version")
-            told = str(json.loads(connection.getresponse().read(4096))["gitVersion"])
+            reported = str(json.loads(connection.getresponse().read(4096))["gitVersion"])
         # Distributions add their own mark, as in v1.34.3+k3s1.
-        return Version.parse(told.partition("+")[0].partition("-")[0])
+        return Version.parse(reported.partition("+")[0].partition("-")[0])
     except (OSError, HTTPException, ValueError, LookupError, TypeError, Failure):
         return None
 
@@ -34,15 +34,15 @@ def fault(machine: Machine) -> str | None:
     if config.is_control_plane and member and member.formed:
         # Its own API server is not up yet, and another's may be a minor ahead in the middle of a rollout.
         cluster = ReleaseId.parse(member.kubeadm_release).version
-    elif told := cluster_version(config.endpoint):
-        cluster = told
+    elif reported := cluster_version(config.endpoint):
+        cluster = reported
     else:
-        return f"the API server at {config.endpoint} does not tell its version"
+        return f"the API server at {config.endpoint} does not report its version"
     return skew.fault(machine.release.version, cluster, control_plane=config.is_control_plane)
 
 
 def check(machine: Machine) -> None:
-    """A worker only warns, so that it still comes up and can be given another release."""
+    """Raises on a control plane with too much skew. A worker only warns, so that it can still be upgraded."""
     if found := fault(machine):
         if machine.config.is_control_plane:
             raise Failure(found)

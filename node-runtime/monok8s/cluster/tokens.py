@@ -1,4 +1,4 @@
-"""Tries an endpoint, a token and a CA hash. kubeadm would retry for five minutes, whichever of them is wrong."""
+"""Checks a join's endpoint, token and CA hash. kubeadm would retry for five minutes, whichever of them is wrong."""
 
 import http.client
 import json
@@ -57,7 +57,7 @@ class _Server(NamedTuple):
     authority: str | None = None
     token: Token | None = None
 
-    def _ask(self, path: str) -> _Answer:
+    def _request(self, path: str) -> _Answer:
         headers = {"Authorization": f"Bearer {self.token.text}"} if self.token and self.authority else {}
         connection = http.client.HTTPSConnection(self.endpoint, timeout=_REQUEST_TIME, context=_tls(self.authority))
         with closing(connection):
@@ -76,7 +76,7 @@ class _Server(NamedTuple):
     def get(self, path: str) -> _Answer:
         for _ in attempts(_REACH_TIME, interval=_PAUSE):
             try:
-                return self._ask(path)
+                return self._request(path)
             except ssl.SSLCertVerificationError:
                 raise
             except (OSError, http.client.HTTPException) as error:
@@ -89,24 +89,24 @@ class _Server(NamedTuple):
 
 def _cluster_info(endpoint: str, answer: _Answer) -> ClusterInfo:
     if answer.body.get("kind") not in ("ConfigMap", "Status"):
-        raise Failure(f"what answers at {endpoint} is no Kubernetes API server; correct {_ENDPOINT_KEY}")
+        raise Failure(f"what answers at {endpoint} is not a Kubernetes API server; correct {_ENDPOINT_KEY}")
     if answer.status != HTTPStatus.OK:
         raise Failure(
-            f"{endpoint} does not show kube-public/cluster-info to a newcomer ({answer.status}), as a kubeadm cluster "
-            "does; allow anonymous requests for it, and run `kubeadm init phase bootstrap-token` on a control plane"
+            f"{endpoint} hides kube-public/cluster-info from anonymous clients ({answer.status}); allow "
+            "anonymous requests for it, and run `kubeadm init phase bootstrap-token` on a control plane"
         )
     return ClusterInfo.of(answer.body)
 
 
-def _clock(ahead: float) -> str:
+def _clock_difference(ahead: float) -> str:
     way = "ahead of" if ahead > 0 else "behind"
     return f"this node's clock is {abs(ahead) / 3600:.1f} hours {way} the cluster's"
 
 
-def _distrust(endpoint: str, error: ssl.SSLCertVerificationError, clock_ahead: float) -> Failure:
+def _certificate_failure(endpoint: str, error: ssl.SSLCertVerificationError, clock_ahead: float) -> Failure:
     if error.verify_code in _OUT_OF_DATE and abs(clock_ahead) > _CLOCK_TOLERANCE:
         return Failure(
-            f"{_clock(clock_ahead)}, so it takes the cluster's certificate for invalid; "
+            f"{_clock_difference(clock_ahead)}, so it takes the cluster's certificate for invalid; "
             "give it a time server with `cluster.ntp` or MKS_NTP_SERVERS, or set its clock with `date`"
         )
     if error.verify_code in _OUT_OF_DATE:
@@ -136,7 +136,7 @@ def _await_signature(server: _Server, token: Token) -> None:
         )
 
 
-def _welcome(server: _Server, token: Token, node: str) -> Welcome:
+def _read_cluster(server: _Server, token: Token, node: str) -> Welcome:
     settings = server.get(_KUBEADM_CONFIG)
     # The signature outlasts the token until the controller-manager has cleaned up.
     if settings.status == HTTPStatus.UNAUTHORIZED:
@@ -146,17 +146,20 @@ def _welcome(server: _Server, token: Token, node: str) -> Welcome:
             f"the join token {token.id} cannot read kube-system/kubeadm-config ({settings.status}), as kubeadm must; "
             f"if kubeadm made the cluster, the token lacks its group: {_NEW_TOKEN}"
         )
-    namesake = server.get(f"/api/v1/nodes/{node}") if node else None
+    existing_node = server.get(f"/api/v1/nodes/{node}") if node else None
     return Welcome.of(
         settings.body,
         version=str(server.get("/version").body.get("gitVersion", "")),
         has_monok8s=server.get(f"/apis/{names.API_VERSION}").status == HTTPStatus.OK,
-        namesake=namesake.body if namesake and namesake.status == HTTPStatus.OK else None,
+        existing_node=existing_node.body if existing_node and existing_node.status == HTTPStatus.OK else None,
     )
 
 
 def check(endpoint: str, token: str, ca_cert_hash: str, node: str = "") -> Welcome:
-    """The token goes only to a server that has the pinned CA's certificate and has shown that it knows the token."""
+    """Validates the values and reads the cluster's facts.
+
+    The token is sent only to a server with the pinned CA that has proved it knows the token.
+    """
     parsed = Token.parse(token)
     if not re.fullmatch(r"[-\w.]+:[0-9]{1,5}", endpoint) or not 0 < int(endpoint.rpartition(":")[2]) < 1 << 16:
         raise Failure(f"the cluster's endpoint is not host:port; correct {_ENDPOINT_KEY}")
@@ -173,9 +176,9 @@ def check(endpoint: str, token: str, ca_cert_hash: str, node: str = "") -> Welco
         )
     try:
         _await_signature(_Server(endpoint, authority), parsed)
-        welcome = _welcome(_Server(endpoint, authority, parsed), parsed, node)
+        cluster = _read_cluster(_Server(endpoint, authority, parsed), parsed, node)
     except ssl.SSLCertVerificationError as error:
-        raise _distrust(endpoint, error, first.clock_ahead) from None
+        raise _certificate_failure(endpoint, error, first.clock_ahead) from None
     if abs(first.clock_ahead) > _CLOCK_TOLERANCE:
-        log.warning("%s; check `cluster.ntp` or MKS_NTP_SERVERS", _clock(first.clock_ahead))
-    return welcome
+        log.warning("%s; check `cluster.ntp` or MKS_NTP_SERVERS", _clock_difference(first.clock_ahead))
+    return cluster

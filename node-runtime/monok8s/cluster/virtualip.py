@@ -1,4 +1,4 @@
-"""Runs keepalived, and tells it whether this node's API server is fit to be the endpoint."""
+"""Runs keepalived for the virtual IP, and tells it whether this node's API server is healthy."""
 
 import logging
 import signal
@@ -20,13 +20,13 @@ from monok8s.system.machine import Machine
 
 log = logging.getLogger(__name__)
 SERVICE = "virtual-ip"
-_LOOK_EVERY = 0.5
+_PROBE_EVERY = 0.5
 # A busy etcd fails a check now and then, and on every control plane at once.
 _GRACE = 5
 
 
 def _keepalived_conf(address: str, interface: str, unfit: Path) -> str:
-    """The same on every control plane, and naming no other: they find each other by multicast."""
+    """keepalived's configuration. It names no peer: the control planes find each other by multicast."""
     # Two clusters on one link need different ids, and have different addresses.
     router = (int(IPv4Address(address)) - 1) % 256 % 255 + 1
     return f"""\
@@ -64,27 +64,27 @@ class _Probe:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         self._connection = HTTPSConnection("127.0.0.1", names.API_PORT, timeout=3, context=context)
-        self._fit_until = 0.0
+        self._healthy_until = 0.0
 
-    def is_fit(self) -> bool:
+    def is_healthy(self) -> bool:
         try:
             self._connection.request("GET", "/readyz")
             response = self._connection.getresponse()
             response.read()
         except ConnectionRefusedError:
             self._connection.close()
-            self._fit_until = 0
+            self._healthy_until = 0
         except (OSError, HTTPException):
             self._connection.close()
         else:
             if response.status == HTTPStatus.OK:
-                self._fit_until = time.monotonic() + _GRACE
-        return time.monotonic() < self._fit_until
+                self._healthy_until = time.monotonic() + _GRACE
+        return time.monotonic() < self._healthy_until
 
 
 def serve(machine: Machine) -> None:
-    folder = paths.RUN / SERVICE
-    unfit, conf, probe = folder / "unfit", folder / "keepalived.conf", _Probe()
+    directory = paths.RUN / SERVICE
+    unfit, conf, probe = directory / "unfit", directory / "keepalived.conf", _Probe()
     # One that outlived us would hold the address whatever became of the API server.
     succeeds("pkill", "-x", "keepalived")
     succeeds("pidwait", "-x", "keepalived")
@@ -95,8 +95,8 @@ def serve(machine: Machine) -> None:
     with subprocess.Popen(["keepalived", *options]) as keepalived:
         try:
             while keepalived.poll() is None:
-                files.write(unfit, "0\n" if probe.is_fit() else "1\n")
-                time.sleep(_LOOK_EVERY)
+                files.write(unfit, "0\n" if probe.is_healthy() else "1\n")
+                time.sleep(_PROBE_EVERY)
         finally:
             # It hands the address over as it ends.
             keepalived.terminate()

@@ -1,4 +1,4 @@
-"""Looks after the board. A node is of use without its fan, LED or time server, so trouble here only warns."""
+"""Sets up the board's hardware at boot. A node works without its fan, LEDs or time server, so failures only warn."""
 
 import logging
 
@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def begin(board: Board) -> None:
-    """All that needs no configuration."""
+    """Sets up all that needs no configuration."""
     hardware = board.hardware
     # First, since the fan or a port may need one.
     with tolerating("load the kernel's modules"):

@@ -1,4 +1,4 @@
-"""Answers the workstations that look for installers."""
+"""Answers the UDP probes with which a workstation finds installers."""
 
 import socket
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Turns a disk into a device: what the installer does."""
+"""Flashes a disk: partitions it, writes slot A and the node's configuration, and makes it bootable."""
 
 import hashlib
 import logging
@@ -27,6 +27,7 @@ DATA_FORMAT = "1"
 
 
 def survey(path: Path) -> install.Survey:
+    """Inspects a disk without writing: which install it holds, whether it holds data, and its fingerprint."""
     if not path.exists():
         raise Failure(f"the device has no disk {path}; set its `disk`")
     if re.fullmatch(r"mmcblk\d+(boot\d|rpmb)", path.resolve().name):
@@ -60,13 +61,13 @@ def _make_filesystem(path: Path, partition: layout.Partition, content: Path, *fe
     run("mkfs.ext4", *settings, "-d", content, path, size, timeout=600)
 
 
-def _lay_out_boot(folder: Path, request: install.FlashRequest, stream: IO[bytes]) -> None:
+def _lay_out_boot(directory: Path, request: install.FlashRequest, stream: IO[bytes]) -> None:
     if not (image := request.manifest.boot):
         return
     with tempfile.NamedTemporaryFile() as archive:
         images.unpack(image, streams.take(stream, image.file_size), archive.write)
         archive.flush()
-        run("tar", "--extract", "--touch", "--file", archive.name, "--directory", folder)
+        run("tar", "--extract", "--touch", "--file", archive.name, "--directory", directory)
     # The rescue system must answer as this device even when the data partition is lost.
     network = clusterenv.parse(request.cluster_env.encode(), "cluster.env").network
     seed = install.Seed(
@@ -76,16 +77,16 @@ def _lay_out_boot(folder: Path, request: install.FlashRequest, stream: IO[bytes]
         gateway=network.management_gateway,
         interface=network.management_iface,
     )
-    files.save(folder / "boot/seed.json", seed, 0o600)
+    files.save(directory / "boot/seed.json", seed, 0o600)
 
 
-def _lay_out_data(folder: Path, request: install.FlashRequest) -> None:
-    files.write(folder / "format", DATA_FORMAT + "\n")
-    files.write(folder / "machine-id", secrets.token_hex(16) + "\n")
-    files.write(folder / "config/cluster.env", request.cluster_env, 0o600)
-    files.write(folder / "config/release.pub", request.release_key + "\n")
-    files.write(folder / "ssh/host_key", request.host_key, 0o600)
-    files.write(folder / "ssh/authorized_keys", "".join(f"{key}\n" for key in request.authorized_keys), 0o600)
+def _lay_out_data(directory: Path, request: install.FlashRequest) -> None:
+    files.write(directory / "format", DATA_FORMAT + "\n")
+    files.write(directory / "machine-id", secrets.token_hex(16) + "\n")
+    files.write(directory / "config/cluster.env", request.cluster_env, 0o600)
+    files.write(directory / "config/release.pub", request.release_key + "\n")
+    files.write(directory / "ssh/host_key", request.host_key, 0o600)
+    files.write(directory / "ssh/authorized_keys", "".join(f"{key}\n" for key in request.authorized_keys), 0o600)
 
 
 def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:

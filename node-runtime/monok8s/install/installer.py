@@ -29,8 +29,6 @@ SEED = Path("/seed.json")
 FLASH_LOCK = paths.RUN / "flash.lock"
 _TICK = 0.5
 _RETRY_NETWORK = 10
-
-
 _LEASE_SCRIPT = """#!/bin/sh
 case $1 in deconfig | bound) ip -4 address flush dev "$interface" ;; esac
 case $1 in bound | renew)
@@ -41,6 +39,7 @@ esac
 
 
 def _bring_up(interface: str, seed: Seed | None, children: Children) -> None:
+    """Brings the interface up with the seed's address, or else with one from DHCP."""
     run("ip", "link", "set", "dev", "lo", "up")
     run("ip", "link", "set", "dev", interface, "up")
     if seed and seed.address:
@@ -91,7 +90,7 @@ class _Installer:
     def reboot(self, *_: object) -> None:
         self._stop_fan.set()
         os.sync()
-        # The answer to the command that asked has still to leave.
+        # Let the reply to the reboot command reach the workstation.
         time.sleep(0.5 if self._board and self._board.shared_kernel else 2)
         os.execvp("busybox", ["busybox", "reboot", "-f"])
 
@@ -99,7 +98,7 @@ class _Installer:
         files.write(paths.INSTALLER, "")
         with errors.tolerating("use the seed"):
             self._seed = files.load(SEED, Seed)
-        with errors.tolerating("look after the board"):
+        with errors.tolerating("set up the board"):
             self._board = own_board()
             self._start_board(self._board)
         if self._seed:

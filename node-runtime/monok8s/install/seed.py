@@ -1,4 +1,4 @@
-"""The address and SSH keys that a flash has left on the boot partition, for when `data` has lost its own."""
+"""Reads the address and SSH keys that a flash left on the boot partition, for when `data` has lost its own."""
 
 import logging
 import tempfile

@@ -1,4 +1,4 @@
-"""What a board's folder says in its board.json. docs/boards.md describes each key."""
+"""The schema of a board's board.json. docs/boards.md describes each key."""
 
 from typing import Annotated, Literal
 
@@ -23,21 +23,21 @@ class Commit(Record, frozen=True, kw_only=True):
 class CompiledTree(Record, frozen=True, kw_only=True):
     """A device tree that the board's owner supplies."""
 
-    # In the board's folder, or else in the project's.
+    # In the board's directory, or else in the project's.
     file: _Word
     # Strings that it must hold. A tree that was written for other drivers leaves a board without a network.
     compatible: tuple[str, ...] = ()
 
 
 class Kernel(Record, frozen=True, kw_only=True):
-    """A file is in the board's folder, or as `vendor:PATH` in the vendor's repository."""
+    """How the kernel is built. A file is in the board's directory, or as `vendor:PATH` in the vendor's repository."""
 
     source: Literal["debian"] | Commit = "debian"
     vendor: Commit | None = None
     patches: tuple[str, ...] = ()
     # make's targets, such as defconfig.
     base: tuple[_Word, ...] = ("alldefconfig",)
-    # Each is in the board's folder, or else in kernel/fragments.
+    # Each is in the board's directory, or else in kernel/fragments.
     fragments: tuple[str, ...] = ()
     compiled_device_tree: CompiledTree | None = None
     # Source files. With a compiled tree, they change that.

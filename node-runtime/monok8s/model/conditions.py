@@ -20,13 +20,14 @@ def stamp(time: datetime) -> str:
 
 
 def precise_stamp(time: datetime) -> str:
-    """Sorts as text, and is the only form that a Lease takes."""
+    """A time with microseconds. It sorts as text, and is the only form that a Lease accepts."""
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def updated(
     earlier: Sequence[Condition], truths: dict[str, bool], reason: str, message: str, now: datetime, generation: int = 0
 ) -> tuple[Condition, ...]:
+    """Builds the conditions, keeping the transition time of each whose status has not changed."""
     since = {(condition.type, condition.status): condition.last_transition_time for condition in earlier}
     return tuple(
         Condition(

@@ -1,4 +1,4 @@
-"""Root's password, which only the serial console asks for."""
+"""Sets root's password, which only the serial console asks for."""
 
 import re
 

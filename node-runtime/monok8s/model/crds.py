@@ -1,4 +1,4 @@
-"""The three CRDs, made from the types that the code reads."""
+"""Generates the three CRDs from the types that the code reads."""
 
 import re
 from typing import Any
@@ -43,7 +43,7 @@ def _schema(kind: inspect.Type) -> Object:
 
 
 def _or_empty(schema: Object) -> Object:
-    """The Go monok8s writes an empty string for a field that is not set, and `ctl init` takes the default for it."""
+    """Also allows empty strings, which the Go monok8s writes for unset fields and `ctl init` reads as defaults."""
     if "properties" in schema:
         return schema | {"properties": {name: _or_empty(field) for name, field in schema["properties"].items()}}
     if "enum" in schema:

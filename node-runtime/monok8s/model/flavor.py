@@ -1,4 +1,4 @@
-"""The two kinds of system that a release is built on."""
+"""The two distributions that a release can be built on."""
 
 from enum import StrEnum
 
@@ -17,7 +17,7 @@ class Flavor(StrEnum):
         return f"unix:///run/{self.runtime}/{self.runtime}.sock"
 
     def change_refused(self, node: str, to: "Flavor") -> str:
-        """Why a node of this flavor takes no release of another."""
+        """The message for an upgrade to a release of another flavor."""
         return (
             f"{node} runs {self}, and an upgrade to {to} would take {self.runtime} and its images away from the "
             f"kubelet; stay with image.flavor {self}, or flash the device anew"

@@ -1,4 +1,4 @@
-"""The parts of a board that a node looks after: the `hardware` section of its board.json."""
+"""The `hardware` section of a board.json: ports, fan, LEDs and firmware environment."""
 
 from typing import Annotated, Literal
 

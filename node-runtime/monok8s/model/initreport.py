@@ -8,7 +8,7 @@ from monok8s.model.nodeconfig import NodeConfig
 
 class InitPhase(StrEnum):
     RUNNING = "Running"
-    # For a token, or for its stack's word.
+    # For a token, or for its stack to enrol it.
     WAITING = "Waiting"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"

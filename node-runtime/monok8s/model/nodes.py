@@ -10,7 +10,7 @@ from monok8s.model import names
 from monok8s.model.versions import ReleaseId
 
 Object = Mapping[str, Any]
-# On a stack's worker in someone else's cluster. Releases of any age rely on the name.
+# Marks an external worker: a stack's node in someone else's cluster. Releases of any age rely on the name.
 GUEST_LABEL = f"{names.GROUP}/guest"
 
 
@@ -35,7 +35,7 @@ class Node(Record, frozen=True, kw_only=True):
     inputs: str = ""
     ready: bool = True
     ready_changed: str = ""
-    # The kubelet's word on why it is not ready.
+    # The kubelet's message on why it is not ready.
     ready_message: str = ""
     cordoned: bool = False
     cordoned_by_us: bool = False
@@ -90,7 +90,7 @@ class Node(Record, frozen=True, kw_only=True):
 
     @property
     def guest_of(self) -> str:
-        """The id of the stack that brought it, unless the cluster is that stack's own."""
+        """For an external worker, the id of its stack. Empty for the cluster's own nodes."""
         return self.labels.get(names.STACK_LABEL, "") if GUEST_LABEL in self.labels else ""
 
     def runs(self, release: ReleaseId) -> bool:
@@ -114,7 +114,7 @@ def must_leave(pod: Object) -> bool:
 
 
 def came_back(pod: Object, drain_began: datetime) -> bool:
-    """A pod that tolerates the cordon is made again on the same node, and would keep a drain going for ever."""
+    """Whether the pod tolerates the cordon and was recreated during the drain, which would then never end."""
     tolerations = pod.get("spec", {}).get("tolerations", [])
     past_cordon = any(
         toleration.get("key", "") in ("", "node.kubernetes.io/unschedulable")

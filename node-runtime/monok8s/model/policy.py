@@ -1,4 +1,4 @@
-"""What an operator can say of a rollout: which nodes, when, how patiently, and what must stay healthy."""
+"""The settings of a rollout: node selectors, the maintenance window, timeouts and health checks."""
 
 import re
 from datetime import timedelta
@@ -50,7 +50,7 @@ class Selector(Record, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def text(self) -> str:
-        """As kubectl's --selector takes it."""
+        """The selector as kubectl's --selector takes it."""
         pairs = [f"{key}={value}" for key, value in self.match_labels.items()]
         return ",".join([*pairs, *(requirement.text for requirement in self.match_expressions)])
 

@@ -1,4 +1,4 @@
-"""What a root filesystem says about its own release, in release.json."""
+"""release.json, in which a root filesystem describes its own release."""
 
 from monok8s.base.documents import Document, Record
 from monok8s.model.board import Board

@@ -1,4 +1,4 @@
-"""The specs and statuses of our resources, but for `NodeConfig`. Their CRDs are made from these."""
+"""The specs and statuses of our custom resources, except `NodeConfig`. The CRDs are generated from these types."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -45,7 +45,7 @@ class UpgradePhase(StrEnum):
     ROLLING_OUT = "RollingOut"
     # By `paused` or the window.
     HELD = "Held"
-    # Needs someone's hand, and then goes on by itself.
+    # Needs an operator's action, and then continues by itself.
     STALLED = "Stalled"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
@@ -83,7 +83,7 @@ class SourceRef(Record, frozen=True, kw_only=True):
 
 
 class ProgressSpec(Record, frozen=True, kw_only=True):
-    """Steps and phases are plain text here, so that one release reads what another wrote."""
+    """What the controller requests of one node. Steps are plain strings, so that any release can read them."""
 
     node_name: Annotated[str, doc("The node.")]
     source_ref: Annotated[SourceRef, doc("The OSUpgrade that moves it.")] = SourceRef()
@@ -188,7 +188,7 @@ class Progress(Record, frozen=True, kw_only=True):
 
     @property
     def phase(self) -> str:
-        """Empty until the agent has seen this attempt."""
+        """The agent's phase, or empty until it has seen this attempt."""
         return self.status.phase if self.status.attempt == self.spec.attempt else ""
 
     @property

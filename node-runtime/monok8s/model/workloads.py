@@ -76,7 +76,7 @@ def field(name: str, path: str) -> Object:
 
 
 def api_variables(endpoint: Endpoint) -> list[Object]:
-    """A Service would need kube-proxy, which is among the things being upgraded."""
+    """Points a pod straight at the API. Its Service would need kube-proxy, which is itself upgraded."""
     return [variable("KUBERNETES_SERVICE_HOST", endpoint[0]), variable("KUBERNETES_SERVICE_PORT", endpoint[1])]
 
 
@@ -100,7 +100,7 @@ def workload(kind: str, component: str, manager: str, choices: Choices, containe
 
 
 def _running_ctl(kind: str, component: str, manager: str, choices: Choices, container: Object, pod: Object) -> Object:
-    """These objects change before a rollout, so `ctl` gets no flag: the oldest node's image must start too."""
+    """A workload that runs `ctl`. It passes no flag, since the oldest node's image must start too."""
     environment = [*container["env"], field("POD_NAME", "metadata.name"), field("NODE_NAME", "spec.nodeName")]
     pod = {"serviceAccountName": f"monok8s-{component}", "nodeSelector": {names.NODE_CONTROL_LABEL: "true"}} | pod
     return workload(kind, component, manager, choices, container | {"args": [component], "env": environment}, pod)
@@ -116,7 +116,7 @@ def namespace() -> Object:
 
 
 def _own_node_only(manager: str) -> list[Object]:
-    """RBAC cannot tell one agent from another, but a pod's token names its node."""
+    """An admission policy that limits each agent to its own node, which RBAC cannot do."""
     node = "request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])"
     # In any namespace, since an agent keeps its Role when another takes its place.
     from_an_agent = "request.userInfo.username.matches('^system:serviceaccount:[^:]+:monok8s-agent$')"
@@ -149,9 +149,9 @@ def _own_node_only(manager: str) -> list[Object]:
 
 
 def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS) -> list[Object]:
-    """With no endpoint, each agent takes the one in its node's configuration."""
-    # Folders that a node of any release has.
-    folders = {
+    """The agent's objects. With no endpoint, each agent uses the one in its node's configuration."""
+    # Directories that a node of any release has.
+    directories = {
         "run": "/run/monok8s",
         "state": "/var/lib/monok8s",
         "release": "/usr/lib/monok8s",
@@ -159,12 +159,12 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
         "etc": "/etc",
     }
     views = [
-        {"name": name, "mountPath": AGENT_VIEW + path, "readOnly": name != "run"} for name, path in folders.items()
+        {"name": name, "mountPath": AGENT_VIEW + path, "readOnly": name != "run"} for name, path in directories.items()
     ]
     container = {
         "env": [
             *(api_variables(endpoint) if endpoint else [variable(ENDPOINT_FROM_NODE, "true")]),
-            variable("CLUSTER_ENV_FILE", f"{AGENT_VIEW}{folders['config']}/cluster.env"),
+            variable("CLUSTER_ENV_FILE", f"{AGENT_VIEW}{directories['config']}/cluster.env"),
             variable("FW_ENV_CONFIG_FILE", f"{AGENT_VIEW}/etc/fw_env.config"),
         ],
         "securityContext": {"privileged": True},
@@ -173,7 +173,7 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
         # The default would leave a file in the host's /dev.
         "terminationMessagePath": "/termination-log",
     }
-    volumes = folders | {"dev": "/dev"}
+    volumes = directories | {"dev": "/dev"}
     pod = {
         "hostPID": True,
         "priorityClassName": "system-node-critical",
@@ -195,7 +195,7 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
 
 
 def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS) -> list[Object]:
-    """It sees none of its host's files. So with no endpoint it runs on a control plane, and uses that one's API."""
+    """The controller's objects. With no endpoint it runs on a control plane, and uses that node's API server."""
     own_api = [
         field("KUBERNETES_SERVICE_HOST", "status.hostIP"),
         variable("KUBERNETES_SERVICE_PORT", str(names.API_PORT)),

@@ -1,4 +1,4 @@
-"""`ctl check`: whether a device is what its board's data promises. It changes nothing."""
+"""`ctl check`: tests a device's hardware against its board.json. It changes nothing."""
 
 import time
 from collections.abc import Callable
@@ -27,8 +27,8 @@ class _NotApplicable(Exception):
     pass
 
 
-def _needs(promise: object, otherwise: str) -> None:
-    if not promise:
+def _needs(feature: object, otherwise: str) -> None:
+    if not feature:
         raise _NotApplicable(otherwise)
 
 
@@ -49,15 +49,15 @@ class _Checks:
         return self._root / path.relative_to("/")
 
     def interface(self, name: str) -> str:
-        folder = self._sys / "class/net" / name
-        if not folder.exists():
+        directory = self._sys / "class/net" / name
+        if not directory.exists():
             raise Failure(f"there is no interface {name}")
-        link = sysfs.number(folder / "carrier") == 1
+        link = sysfs.number(directory / "carrier") == 1
         state = "link up" if link else "no link"
-        if not sysfs.read(folder / "carrier"):
+        if not sysfs.read(directory / "carrier"):
             state = f"not in use (`ip link set {name} up` to try it)"
-        received, sent = (sysfs.number(folder / f"statistics/{way}_packets") or 0 for way in ("rx", "tx"))
-        seen = f"{sysfs.read(folder / 'address')}, {state}, {received} packets in, {sent} out"
+        received, sent = (sysfs.number(directory / f"statistics/{way}_packets") or 0 for way in ("rx", "tx"))
+        seen = f"{sysfs.read(directory / 'address')}, {state}, {received} packets in, {sent} out"
         if name == self._machine.interface and not (link and received and sent):
             raise Failure(f"the management port carries no traffic: {seen}")
         return seen
@@ -78,7 +78,7 @@ class _Checks:
             raise _NotApplicable("the board has none")
         rpm, celsius = fan.rpm(own, self._sys), fan.celsius(own, self._sys)
         if not rpm:
-            raise Failure(f"no hwmon device {own.controller} answers" if rpm is None else "it stands still")
+            raise Failure(f"no hwmon device {own.controller} answers" if rpm is None else "it is not spinning")
         if celsius is None:
             raise Failure(f"{rpm} rpm, but no sensor {' or '.join(own.sensors)} answers")
         run("rc-service", "fan", "status")
@@ -107,9 +107,9 @@ class _Checks:
 
     def watchdog(self) -> str:
         _needs(self._hardware.watchdog, "the board promises none")
-        if not (folder := self._sys / "class/watchdog/watchdog0").exists():
+        if not (directory := self._sys / "class/watchdog/watchdog0").exists():
             raise Failure("there is no watchdog0, so a trial boot that hangs needs a person")
-        return f"watchdog0 {sysfs.read(folder / 'identity')}".strip()
+        return f"watchdog0 {sysfs.read(directory / 'identity')}".strip()
 
     def leds(self) -> str:
         _needs(self._hardware.leds, "the board has none")

@@ -1,4 +1,4 @@
-"""`ctl report`. It changes nothing, and a part that cannot be read costs no other."""
+"""Collects the data of `ctl report`. It changes nothing, and a part that cannot be read does not affect the others."""
 
 import json
 import os
@@ -28,7 +28,7 @@ _FIRST_PLAUSIBLE_YEAR = 2025
 
 
 def repairs_folder() -> Path:
-    """The initramfs leaves e2fsck's words there, in a file named after the outcome."""
+    """Where the initramfs leaves e2fsck's output, in a file named after the outcome."""
     return paths.STATE / "data-repairs"
 
 

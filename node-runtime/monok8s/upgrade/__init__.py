@@ -1,1 +1,1 @@
-"""The rollout: a controller decides, and each node's agent has its host do the work."""
+"""Rolling upgrades: the controller decides each step, and each node's agent runs it on its host."""

@@ -1,4 +1,4 @@
-"""Reads an OSUpgrade's catalog from wherever it says."""
+"""Reads an OSUpgrade's release catalog from a URL, a ConfigMap or the spec itself."""
 
 import time
 from urllib.parse import urljoin
@@ -12,9 +12,9 @@ from monok8s.model.resources import CatalogSource, Upgrade
 from monok8s.release.rules.manifest import Catalog, parse_catalog
 from monok8s.upgrade.rules.state import NoCatalog
 
-_KEPT_FOR = 3
-# The node that is down may be the depot, and its return must not wait for a request to time out.
-_KEPT_IN_AN_OUTAGE = 60
+_CACHED_FOR = 3
+# The node that is down may serve the catalog, and its uncordon must not wait for a request to time out.
+_CACHED_IN_AN_OUTAGE = 60
 
 
 def _text(api: Api, source: CatalogSource) -> bytes:
@@ -37,18 +37,18 @@ def _read(api: Api, source: CatalogSource) -> Catalog | NoCatalog:
 
 
 class Catalogs:
-    """Keeps each for a moment, so that a slow depot does not slow every turn."""
+    """Caches each catalog briefly, so that a slow release repository does not slow every pass."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._kept: dict[tuple[str, int], tuple[float, Catalog | NoCatalog]] = {}
+        self._cache: dict[tuple[str, int], tuple[float, Catalog | NoCatalog]] = {}
 
     def of(self, upgrade: Upgrade, *, in_outage: bool) -> Catalog | NoCatalog:
-        oldest = time.monotonic() - (_KEPT_IN_AN_OUTAGE if in_outage else _KEPT_FOR)
-        self._kept = {key: kept for key, kept in self._kept.items() if kept[0] > oldest}
+        oldest = time.monotonic() - (_CACHED_IN_AN_OUTAGE if in_outage else _CACHED_FOR)
+        self._cache = {key: cached for key, cached in self._cache.items() if cached[0] > oldest}
         # A new generation may name a release that was listed a moment ago.
         key = (upgrade.metadata.uid, upgrade.metadata.generation)
-        if key not in self._kept:
+        if key not in self._cache:
             catalog = _read(self._api, upgrade.spec.catalog)
-            self._kept[key] = (time.monotonic(), catalog)
-        return self._kept[key][1]
+            self._cache[key] = (time.monotonic(), catalog)
+        return self._cache[key][1]

@@ -1,4 +1,4 @@
-"""Watches the cluster, lets `rollout.decide` choose, and writes the result."""
+"""The upgrade controller: watches the cluster, asks `rollout.decide` for the next change, and writes it."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ from monok8s.model.resources import Metadata, Progress, ProgressSpec, Step, Upgr
 from monok8s.upgrade import coredns
 from monok8s.upgrade.catalogs import Catalogs
 from monok8s.upgrade.cordons import Cordons
-from monok8s.upgrade.exclusion import Home
+from monok8s.upgrade.exclusion import ActiveNamespace
 from monok8s.upgrade.rules import health, node_upgrade, rollout, selection
 from monok8s.upgrade.rules.activity import Activity
 from monok8s.upgrade.rules.state import Decision, Finding, Refusal, World
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def _failed_checks(api: Api, checks: Iterable[HealthCheck]) -> Iterator[Finding]:
-    """A check that cannot be made does not hold."""
+    """Yields the health checks that fail. One that cannot be evaluated counts as failed."""
     for check in checks:
         version = check.api_version or CHECKED_KINDS.get(check.kind, "v1")
         try:
@@ -51,11 +51,12 @@ def _failed_checks(api: Api, checks: Iterable[HealthCheck]) -> Iterator[Finding]
 
 
 class _Outdated(Exception):
-    """Someone else has written or led since the cluster was read, so the decision is made again."""
+    """Someone else has written or led since the cluster was read, so the decision must be made again."""
 
 
 @contextmanager
 def _unless_changed(mirror: Mirror[Any], key: str, version: str) -> Iterator[None]:
+    """Turns a write conflict into `_Outdated`, once the cache has caught up."""
     try:
         yield
     except ApiFailure as failure:
@@ -70,39 +71,40 @@ class Controller:
 
     def __init__(self, api: Api, identity: str) -> None:
         self._api, self._lease, self._catalogs = api, Lease(api, identity), Catalogs(api)
-        self._home, self.changed = Home(api, "controller"), threading.Event()
+        self._active, self.changed = ActiveNamespace(api, "controller"), threading.Event()
         self._nodes = Mirror(api, NODES, Node.of, self.changed)
         self._progress = Mirror(api, api.progresses, as_progress, self.changed)
         self._upgrades = Mirror(api, UPGRADES, as_upgrade, self.changed, key=key_of)
         self._addons: list[Mirror[Object]] = [Mirror(api, listing, dict, self.changed) for listing in ADDONS]
         self._table = TableWriter(api, self.changed)
-        self._cordons = Cordons(api, self._nodes, self._require_lead)
+        self._cordons = Cordons(api, self._nodes, self._require_leader)
         self._approver = Approver(api, self.changed)
         # By the OSUpgrade's uid and generation.
         self._spreads: dict[tuple[str, int], coredns.DnsSpread] = {}
         # By node, and by when its drain began.
         self._drains: dict[tuple[str, str], Drain] = {}
-        # The lease's term in which the mirrors were filled.
+        # The lease's term in which the caches were filled.
         self._term = 0
         self._watching_since: datetime | None = None
         self._activity = Activity()
         self._write_refused: Refusal | None = None
-        # What it last saw, for as long as it leads.
+        # For the metrics: the last state that it read, while it leads.
         self.seen: tuple[list[Upgrade], World] | None = None
 
-    def _require_lead(self) -> None:
-        """Before every write, since a slow depot or a quiet week may have outlasted the lease."""
+    def _require_leader(self) -> None:
+        """Renews the lease before a write: it may have expired during a slow request or a long idle time."""
         if not self._lease.hold() or self._lease.term != self._term:
             raise _Outdated
-        self._home.require()
+        self._active.require()
 
     def _forget_deleted_nodes(self, progress: Mapping[str, Progress]) -> None:
         for name in progress.keys() - self._nodes.read().keys():
-            self._require_lead()
+            self._require_leader()
             self._api.delete_progress(name)
             self._progress.await_removal(name)
 
-    def _staying(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> dict[str, list[str]]:
+    def _pods_left(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> dict[str, list[str]]:
+        """Evicts pods from the draining nodes, and returns those that are still there, by node."""
         asked = [
             found.spec
             for found in progress.values()
@@ -115,12 +117,12 @@ class Controller:
         for key in keys - self._drains.keys():
             self._drains[key] = Drain(self._api, key[0], self.changed)
         if keys:
-            self._require_lead()
+            self._require_leader()
         return {name: drain.staying(datetime.fromisoformat(began)) for (name, began), drain in self._drains.items()}
 
-    def _look(self) -> World:
+    def _read_state(self) -> World:
         progress = self._progress.read()
-        self._cordons.keep(progress, datetime.now(UTC))
+        self._cordons.reconcile(progress, datetime.now(UTC))
         self._forget_deleted_nodes(progress)
         nodes, now = self._nodes.read(), datetime.now(UTC)
         self._watching_since = self._watching_since or now
@@ -134,87 +136,87 @@ class Controller:
             advanced=self._activity.advanced,
             cordon_refused=self._cordons.refused("cordon"),
             uncordon_refused=self._cordons.refused("uncordon"),
-            staying=self._staying(nodes, progress),
+            staying=self._pods_left(nodes, progress),
         )
 
-    def _decide(self, world: World, claim: selection.Claim) -> Decision:
+    def _decide(self, state: World, claim: selection.Claim) -> Decision:
         if claim.waits_for:
             return rollout.waiting(claim, claim.waits_for)
         upgrade, addons = claim.upgrade, [addon for mirror in self._addons for addon in mirror.read().values()]
-        guests = sum(bool(node.guest_of) for node in world.nodes)
-        checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in world.progress.values())
+        external_workers = sum(bool(node.guest_of) for node in state.nodes)
+        checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in state.progress.values())
         key = (upgrade.metadata.uid, upgrade.metadata.generation)
         spread = self._spreads.get(key) or coredns.DnsSpread(self._api)
         own = replace(
-            world,
+            state,
             source=upgrade.reference,
             spec=upgrade.spec,
-            catalog=self._catalogs.of(upgrade, in_outage=any(map(node_upgrade.wants_cordon, world.progress.values()))),
+            catalog=self._catalogs.of(upgrade, in_outage=any(map(node_upgrade.wants_cordon, state.progress.values()))),
             ceded=claim.ceded,
             completed=upgrade.completed,
             findings=tuple(_failed_checks(self._api, upgrade.spec.health_checks if checking else ())),
             addon_images=tuple(image for workload in addons for image in images_of(workload["spec"]["template"])),
-            addons_rolled_out=spread.is_moving or all(is_rolled_out(addon, guests) for addon in addons),
+            addons_rolled_out=spread.is_moving or all(is_rolled_out(addon, external_workers) for addon in addons),
         )
         decision = rollout.decide(own)
         ending = decision.reason in ("Complete", "AddonsHeld") and not upgrade.completed
-        if ending and not node_upgrade.hold(upgrade.spec, world.now):
+        if ending and not node_upgrade.hold(upgrade.spec, state.now):
             self._spreads = {key: spread} | {other: kept for other, kept in self._spreads.items() if kept.is_moving}
-            if spread.step(self._addons[ADDONS.index(COREDNS)].read().values(), world.nodes, self._require_lead):
+            if spread.step(self._addons[ADDONS.index(COREDNS)].read().values(), state.nodes, self._require_leader):
                 return decision._replace(phase=UpgradePhase.ROLLING_OUT, reason="Addons", message=coredns.MESSAGE)
         return decision
 
-    def _tell(self, kind: str, about: Metadata, reason: str, message: str, *, warning: bool) -> None:
+    def _record_event(self, kind: str, about: Metadata, reason: str, message: str, *, warning: bool) -> None:
         log.info("%s %s: %s", kind, about.name, message)
         try:
             if about.namespace == self._api.namespace:
                 self._api.record_event(kind, about, reason, message, warning=warning)
         except ApiFailure as failure:
-            log.warning("the Event was lost: %s", failure)
+            log.warning("could not record the Event: %s", failure)
 
     def _write(self, spec: ProgressSpec, earlier: Progress | None) -> None:
-        self._require_lead()
+        self._require_leader()
         with _unless_changed(self._progress, spec.node_name, earlier.metadata.resource_version if earlier else ""):
             if not earlier:
                 self._progress.wrote(self._api.create_progress(spec))
                 return
             self._progress.wrote(self._api.set_progress_spec(spec, earlier.metadata.resource_version))
-        # The node's return waits for no Event or status.
+        # Uncordon first, so that the node does not wait for an Event or a status.
         if node_upgrade.wants_cordon(earlier):
-            self._cordons.keep(self._progress.read(), datetime.now(UTC))
+            self._cordons.reconcile(self._progress.read(), datetime.now(UTC))
         if earlier.spec.step == Step.ADDONS:
-            # The agent's word of their change may have overtaken their own watches.
+            # The agent's report of the change may arrive before the add-ons' own watch events.
             for mirror in self._addons:
                 mirror.drop()
         release = spec.path[0] if spec.path else spec.target
         message = spec.halt_reason or f"{earlier.spec.step} to {spec.step}" + (f", for {release}" if release else "")
-        self._tell(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
+        self._record_event(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
 
-    def _try_write(self, spec: ProgressSpec | None, world: World) -> Refusal | None:
+    def _try_write(self, spec: ProgressSpec | None, state: World) -> Refusal | None:
         earlier, self._write_refused = self._write_refused, None
         try:
             if spec:
-                self._write(spec, world.progress.get(spec.node_name))
+                self._write(spec, state.progress.get(spec.node_name))
         except ApiFailure as failure:
             if not failure.is_refusal:
                 raise
-            self._write_refused = Refusal(str(failure), earlier.since if earlier else world.now)
+            self._write_refused = Refusal(str(failure), earlier.since if earlier else state.now)
         return self._write_refused
 
     def _report(self, claim: selection.Claim, decision: Decision, now: datetime) -> None:
         upgrade, status = claim.upgrade, rollout.status(claim, decision, now)
         if status == upgrade.status:
             return
-        self._require_lead()
+        self._require_leader()
         about = upgrade.metadata
         with _unless_changed(self._upgrades, f"{about.namespace}/{about.name}", about.resource_version):
             self._upgrades.wrote(self._api.set_upgrade_status(about, status))
         if (status.phase, status.reason) != (upgrade.status.phase, upgrade.status.reason):
             warning = status.phase in (UpgradePhase.STALLED, UpgradePhase.FAILED)
-            self._tell(crds.UPGRADE[0], upgrade.metadata, status.reason, status.message, warning=warning)
+            self._record_event(crds.UPGRADE[0], upgrade.metadata, status.reason, status.message, warning=warning)
 
-    def _refuse_strays(self, upgrades: list[Upgrade], now: datetime) -> list[Upgrade]:
-        """Whoever may write in some other namespace must not be able to reboot the nodes."""
+    def _refuse_other_namespaces(self, upgrades: list[Upgrade], now: datetime) -> list[Upgrade]:
+        """Fails the OSUpgrades of other namespaces, whose users must not reboot nodes. Returns the rest."""
         message = f"an OSUpgrade acts only in {self._api.namespace}; delete this one, and apply it there"
         for upgrade in upgrades:
             if upgrade.metadata.namespace != self._api.namespace:
@@ -222,44 +224,45 @@ class Controller:
                 self._report(selection.Claim(upgrade, "", set(), None, {}), refusal, now)
         return [upgrade for upgrade in upgrades if upgrade.metadata.namespace == self._api.namespace]
 
-    def _lead(self) -> float:
+    def _reconcile(self) -> float:
         if self._term != self._lease.term or not self.seen:
-            self._home.require()
+            self._active.require()
         if self._term != self._lease.term:
             self.close()
             self._term, self._watching_since = self._lease.term, None
-        upgrades, world = list(self._upgrades.read().values()), self._look()
-        upgrades = self._refuse_strays(upgrades, world.now)
-        self.seen = (upgrades, world)
-        claims = selection.claims(upgrades, world.nodes, world.now)
-        decisions = [self._decide(world, claim) for claim in claims]
-        orphan = rollout.wind_down(world, [claim.upgrade.reference for claim in claims if not claim.waits_for])
+        upgrades, state = list(self._upgrades.read().values()), self._read_state()
+        upgrades = self._refuse_other_namespaces(upgrades, state.now)
+        self.seen = (upgrades, state)
+        claims = selection.claims(upgrades, state.nodes, state.now)
+        decisions = [self._decide(state, claim) for claim in claims]
+        orphan = rollout.wind_down(state, [claim.upgrade.reference for claim in claims if not claim.waits_for])
         spec = orphan or next((decision.write for decision in decisions if decision.write), None)
-        refusal = self._try_write(spec, world)
+        refusal = self._try_write(spec, state)
         for claim, decision in zip(claims, decisions, strict=True):
             if spec and refusal and decision.write:
                 action = f"write the {crds.PROGRESS[0]} {spec.node_name}"
-                refused = replace(world, spec=claim.upgrade.spec).refused(action, refusal)
+                refused = replace(state, spec=claim.upgrade.spec).refused(action, refusal)
                 decision = refused._replace(resolved=decision.resolved, upgraded=decision.upgraded)
-            self._report(claim, decision, world.now)
-        self._table.keep(self._nodes.read(), self._require_lead)
-        self._approver.keep(self._nodes.read(), self._require_lead)
+            self._report(claim, decision, state.now)
+        self._table.reconcile(self._nodes.read(), self._require_leader)
+        self._approver.reconcile(self._nodes.read(), self._require_leader)
         if spec and not refusal:
             return 0
         phases = {decision.phase for decision in decisions}
-        busy = UpgradePhase.ROLLING_OUT in phases or any(found.in_flight for found in world.progress.values())
+        busy = UpgradePhase.ROLLING_OUT in phases or any(found.in_flight for found in state.progress.values())
         if busy or UpgradePhase.STALLED in phases:
             # A new leader would count every timeout from its start.
-            self._require_lead()
+            self._require_leader()
         waiting = phases - {UpgradePhase.SUCCEEDED} or self._cordons.has_refusals
         longest = loop.BUSY if busy else loop.IDLE if waiting else loop.QUIET
         read = self._addons if any(not claim.waits_for for claim in claims) else []
         return loop.pause(longest, [self._nodes, self._progress, self._upgrades, *read])
 
     def turn(self) -> float:
+        """Reconciles once if this controller leads. Returns the seconds until the next pass."""
         try:
             if self._lease.is_ours or self._lease.hold():
-                return self._lead()
+                return self._reconcile()
         except _Outdated:
             return 0
         except Failure as failure:

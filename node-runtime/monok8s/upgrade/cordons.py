@@ -1,4 +1,4 @@
-"""The controller's writes to Nodes. They follow from the steps, so none is left behind whatever became of a rollout."""
+"""Cordons, uncordons and untaints Nodes. Each write follows from the current step, so no cordon is left behind."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Cordons:
-    """A write that is refused, as by an admission webhook, is tried again at each turn and holds up nothing else."""
+    """Keeps Nodes in step. A refused write, as by an admission webhook, is retried and blocks nothing else."""
 
     def __init__(self, api: Api, nodes: Mirror[Node], before_writing: Callable[[], None]) -> None:
         self._api, self._nodes, self._before_writing = api, nodes, before_writing
@@ -29,26 +29,27 @@ class Cordons:
         return bool(self._refusals)
 
     def refused(self, action: str) -> dict[str, Refusal]:
-        """By node. The action is `cordon` or `uncordon`."""
+        """The refusals of `cordon` or of `uncordon`, by node."""
         return {name: refusal for (name, refused), refusal in self._refusals.items() if refused == action}
 
     def _due(self, node: Node, progress: Progress | None, *, alone: bool) -> dict[str, Callable[[], Object | None]]:
+        """The writes that this node needs now, by action."""
         due: dict[str, Callable[[], Object | None]] = {}
-        moving = node_upgrade.wants_cordon(progress)
-        wanted = moving and not alone
+        upgrading = node_upgrade.wants_cordon(progress)
+        wanted = upgrading and not alone
         if wanted and not node.cordoned:
             due["cordon"] = partial(self._api.set_cordon, node.name, cordoned=True)
         if node.cordoned_by_us and not wanted:
             due["uncordon"] = partial(self._api.set_cordon, node.name, cordoned=False)
         # `monok8s shutdown` cannot wait for the node to come back.
-        if node.drained_in_boot not in ("", node.boot_id) and node.ready and not moving:
+        if node.drained_in_boot not in ("", node.boot_id) and node.ready and not upgrading:
             due["end the drain of"] = partial(self._api.end_drain, node.name)
         # A kubelet may not change its own taints.
         if node.bootstrap_tainted and node.release:
             due["untaint"] = partial(self._api.remove_taint, node.name, names.BOOTSTRAP_TAINT)
         return due
 
-    def keep(self, progress: Mapping[str, Progress], now: datetime) -> None:
+    def reconcile(self, progress: Mapping[str, Progress], now: datetime) -> None:
         nodes, refusals = self._nodes.read(), {}
         for name, node in nodes.items():
             for action, write in self._due(node, progress.get(name), alone=len(nodes) == 1).items():

@@ -16,7 +16,7 @@ _START_TIME = 120
 
 
 class DnsSpread:
-    """For one rollout."""
+    """Evicts a CoreDNS pod while all are on one node. Each rollout has its own instance."""
 
     def __init__(self, api: Api) -> None:
         self._api, self._tries, self._deadline = api, 0, 0.0
@@ -26,10 +26,10 @@ class DnsSpread:
         return time.monotonic() < self._deadline
 
     def step(self, coredns: Iterable[Object], nodes: Sequence[Node], before_writing: Callable[[], None]) -> bool:
-        """Returns whether there is more to wait for."""
+        """Evicts one pod if needed. Returns whether there is more to wait for."""
         group = next(filter(None, map(essential.of_coredns, coredns)), None)
         usable = [node for node in nodes if node.ready and not node.cordoned]
-        # The new pod could land on a guest, which may not have its image.
+        # The new pod could land on an external worker, which may not have its image.
         if not group or len(usable) < 2 or any(node.guest_of for node in nodes):
             return False
         pods = essential.live(self._api.pods(group.namespace, group.selector.text))

@@ -1,4 +1,4 @@
-"""How the agent, in its pod, reaches its host."""
+"""Lets the agent, from its pod, read its host's state and run `ctl` there."""
 
 import logging
 import os
@@ -33,10 +33,10 @@ class HostLink(Protocol):
     def init_report(self) -> InitReport | None: ...
 
     def notify(self, changed: threading.Event) -> bool:
-        """Has it set whenever what those two return may have changed. False if that cannot be done."""
+        """Sets `changed` whenever `read` or `init_report` may differ. False if the host cannot be watched."""
 
     def do(self, task: Task, request: HopRequest) -> None:
-        """Raises Unreachable if another try may succeed."""
+        """Runs a task on the host. Raises Unreachable if another try may succeed."""
 
     def set_routes(self, routes: Routes) -> None: ...
 
@@ -44,11 +44,12 @@ class HostLink(Protocol):
 
 
 def _view(path: Path) -> Path:
+    """Where the agent's pod mounts a path of the host."""
     return AGENT_VIEW / path.relative_to("/")
 
 
 def _ctl(*arguments: str, document: documents.Document) -> None:
-    """The host's own `ctl` does the work, so that it is always of the release that is running."""
+    """Runs the host's own `ctl`, so that the code is always that of the running release."""
     try:
         run(*HOSTS_CTL, *arguments, stdin=documents.encode(document), timeout=_TASK_TIME)
     except CommandFailure as failure:
@@ -68,7 +69,7 @@ class OwnHost:
     def read(self) -> Host:
         release = files.load(_view(paths.RELEASE), ReleaseInfo)
         if not release:
-            raise Failure("the agent's node is not a monok8s node; take its node-control label off")
+            raise Failure("the agent's node is not a monok8s node; remove its node-control label")
         membership = files.load(_view(paths.MEMBERSHIP), Membership)
         return Host(
             release=release.id,

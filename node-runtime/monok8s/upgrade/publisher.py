@@ -1,4 +1,4 @@
-"""Shows the host's configuration, and how far `ctl init` has come, as a MonoKSConfig with the node's name."""
+"""Publishes the host's configuration and the progress of `ctl init` as a MonoKSConfig named after the node."""
 
 import logging
 import time
@@ -12,12 +12,12 @@ from monok8s.kube.api import Api, ApiAway, Object
 from monok8s.model import crds, names, workloads
 from monok8s.model.initreport import InitReport
 from monok8s.model.resources import ConfigStatus
-from monok8s.upgrade.exclusion import NotHome
+from monok8s.upgrade.exclusion import InactiveNamespace
 from monok8s.upgrade.hostlink import HostLink
 from monok8s.upgrade.rules import reporting
 
 log = logging.getLogger(__name__)
-_LOOK_EVERY = 60
+_REFRESH_EVERY = 60
 _MANAGER = "monok8s-agent"
 
 
@@ -25,9 +25,9 @@ class Publisher:
     def __init__(self, api: Api, node: str, host: HostLink) -> None:
         self._api, self._node, self._host = api, node, host
         self._tried: InitReport | None = None
-        self._due, self._said = 0.0, ""
+        self._due, self._last_warning = 0.0, ""
         # What was last written, and what the API kept of it: an older CRD drops the fields that it does not know.
-        self._kept: tuple[Object, Object] | None = None
+        self._last_write: tuple[Object, Object] | None = None
 
     def _create(self, spec: Object) -> Object:
         metadata: Object = {"name": self._node, "labels": workloads.labels("config", _MANAGER)}
@@ -43,30 +43,30 @@ class Publisher:
         ours = not found or found["metadata"].get("labels", {}).get(workloads.MANAGED_BY) == _MANAGER
         if not found:
             found = self._create(spec)
-        elif ours and found["spec"] != spec and (spec, found["spec"]) != self._kept:
+        elif ours and found["spec"] != spec and (spec, found["spec"]) != self._last_write:
             found = self._api.replace_node_config(found | {"spec": spec})
-        self._kept = (spec, found["spec"])
+        self._last_write = (spec, found["spec"])
         earlier = msgspec.convert(found.get("status", {}), ConfigStatus)
         generation = found["metadata"]["generation"] if ours else 0
         if (status := reporting.config_status(report, earlier, generation, datetime.now(UTC))) != earlier:
             self._api.set_node_config_status(self._node, status)
 
     def publish(self, before_writing: Callable[[], None]) -> None:
-        """A fault here is only logged. An upgrade must go on in a cluster whose CRD or Role is older than the agent."""
+        """Updates the MonoKSConfig. A failure is only logged, since it must not stop an upgrade."""
         try:
             report = self._host.init_report()
             if report and (report != self._tried or time.monotonic() > self._due):
-                self._tried, self._due = report, time.monotonic() + _LOOK_EVERY
+                self._tried, self._due = report, time.monotonic() + _REFRESH_EVERY
                 before_writing()
                 self._write(report)
-                self._said = ""
-        except NotHome:
+                self._last_warning = ""
+        except InactiveNamespace:
             self._due = 0
             raise
         except ApiAway:
             self._due = 0
         except (Failure, OSError, msgspec.ValidationError) as failure:
-            if str(failure) != self._said:
+            if str(failure) != self._last_warning:
                 fix = "apply this release's `ctl create crds` and `ctl create agent`"
                 log.warning("the MonoKSConfig %s is not up to date: %s; %s", self._node, failure, fix)
-            self._said = str(failure)
+            self._last_warning = str(failure)

@@ -64,7 +64,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(loop, "QUIET", 2 * waiting.PAUSE)
     monkeypatch.setattr(agent, "_HEARTBEAT", 0.5)
     monkeypatch.setattr(agent, "_RETRY_PAUSE", waiting.PAUSE)
-    monkeypatch.setattr(catalogs, "_KEPT_FOR", 0.5)
+    monkeypatch.setattr(catalogs, "_CACHED_FOR", 0.5)
     monkeypatch.setattr(lease, "DURATION", 1)
     monkeypatch.setattr(lease, "_RENEW_EVERY", 0.3)
 

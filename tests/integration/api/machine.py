@@ -129,7 +129,7 @@ class Machine:
         elif task is Task.DISARM and host.journal.stage is not Stage.ARMED:
             self.host = replace(host, journal=None)
         elif task is Task.DISARM:
-            self._note(Stage.FAILED, detail="the hop was called off before its reboot")
+            self._note(Stage.FAILED, detail="the upgrade was called off before its reboot")
             self._booting = iter(())
         else:
             self.host = replace(host, addons_release=host.release)

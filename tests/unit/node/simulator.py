@@ -17,7 +17,7 @@ from monok8s.release.rules.manifest import Catalog, CatalogEntry
 from monok8s.upgrade.rules import node_upgrade, reporting, rollout
 from monok8s.upgrade.rules.activity import Activity
 from monok8s.upgrade.rules.journal import Journal, Recovery, Stage, recovery
-from monok8s.upgrade.rules.reporting import Task, Trouble
+from monok8s.upgrade.rules.reporting import Task, TaskFailure
 from monok8s.upgrade.rules.state import Refusal, World
 
 V30, V31, V32, V33, V340, V34 = RELEASES = [
@@ -226,13 +226,13 @@ class Cluster:
 
     def agent(self, device):
         progress, host = self.progress[device.name], device.host()
-        status = reporting.report(progress, host, Trouble(), self.now)
+        status = reporting.report(progress, host, TaskFailure(), self.now)
         asked = progress.spec.step not in (Step.IDLE, Step.HALT)
         if status != progress.status or (asked and self.now >= (device.reports_at or self.now)):
             stamped = replace(status, last_updated_at=conditions.stamp(self.now))
             self.progress[device.name] = replace(progress, status=stamped)
             device.reports_at = self.now + timedelta(seconds=progress.spec.heartbeat)
-        match device.fault != "hang" and reporting.next_task(progress.spec, host, Trouble()):
+        match device.fault != "hang" and reporting.next_task(progress.spec, host, TaskFailure()):
             case Task.STAGE:
                 device.go_on_staging(progress.spec)
             case Task.ARM:

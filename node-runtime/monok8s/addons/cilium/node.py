@@ -35,7 +35,7 @@ def _crd_missing() -> str | None:
 
 
 def install(machine: Machine) -> None:
-    """On the control plane that formed its cluster unasked. Any other cluster has a stack that owns the objects."""
+    """Applies Cilium on a control plane that formed its cluster alone. Elsewhere a stack owns the objects."""
     config, board = machine.config, machine.release.board
     if not (config.cni_plugin == "cilium" and config.is_control_plane and config.init_control_plane):
         return
@@ -58,7 +58,7 @@ def _remove_routing() -> None:
             if rule.get("table") in _ROUTE_TABLES and "fwmark" in rule:
                 run("ip", family, "rule", "delete", "priority", str(rule["priority"]), "table", rule["table"])
                 succeeds("ip", family, "route", "flush", "table", rule["table"])
-        # Cilium moves the kernel's first rule behind its own. Without either, the node would not hear its address.
+        # Cilium moves the kernel's first rule behind its own. Without either, the node gets no traffic.
         local = [rule["priority"] for rule in rules if rule.get("table") == "local"]
         if 100 in local:
             if 0 not in local:
@@ -67,7 +67,7 @@ def _remove_routing() -> None:
 
 
 def remove(root: Path = Path("/")) -> None:
-    """For a reset, which itself removes links and netfilter's rules. Unpinning a program takes it off its port."""
+    """Removes Cilium's routes, BPF programs and files. The reset itself removes links and netfilter rules."""
     _remove_routing()
     while (root / "run/cilium/cgroupv2").is_mount():
         run("umount", "--lazy", root / "run/cilium/cgroupv2")

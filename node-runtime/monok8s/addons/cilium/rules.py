@@ -1,7 +1,7 @@
 """Cilium beside kube-proxy: its pin, and its Kubernetes objects.
 
 The objects name no version. Each boot points the local tags at its own slot's images, so a new pin reaches a node with
-its hop, is tried by the gate, and goes back with a rollback.
+its upgrade, is checked by the gate, and is undone by a rollback.
 """
 
 from collections.abc import Iterable, Mapping
@@ -76,7 +76,7 @@ CONFIG = {
 # By API group and verbs: the resources. In cilium.io they lack their prefix.
 _Grants = Mapping[tuple[str, str], str]
 _READ = "get list watch"
-_AGENT_MAY: _Grants = {
+_AGENT_GRANTS: _Grants = {
     ("", _READ): "endpoints namespaces nodes pods services",
     ("apiextensions.k8s.io", _READ): "customresourcedefinitions",
     ("discovery.k8s.io", _READ): "endpointslices",
@@ -87,7 +87,7 @@ _AGENT_MAY: _Grants = {
     ("cilium.io", "patch"): "endpoints/status",
     ("cilium.io", "create get update"): "nodes nodes/status",
 }
-_OPERATOR_MAY: _Grants = {
+_OPERATOR_GRANTS: _Grants = {
     ("", _READ): "endpoints namespaces nodes pods services",
     # It restarts CoreDNS's pods if they began before Cilium did.
     ("", "delete"): "pods",
@@ -170,7 +170,7 @@ def config_map(manager: str) -> Object:
 
 
 def operator(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Object]:
-    """It needs no pod network and no agent, and makes Cilium's CRDs. The workload comes last."""
+    """The operator's objects, with the workload last. It makes Cilium's CRDs, and needs no pod network."""
     command = ["cilium-operator-generic", f"--config-dir={_SETTINGS}"]
     container = _container("cilium-operator", OPERATOR, command, endpoint, pull=pull) | {
         "startupProbe": _probe(_OPERATOR_PORT, 2, 150),
@@ -190,7 +190,7 @@ def operator(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Ob
     metadata, selector = _metadata("cilium-operator", "operator", manager), {"io.cilium/app": "operator"}
     grants = {("coordination.k8s.io", "create get update"): "leases"}
     return [
-        *_access("cilium-operator", "operator", manager, _OPERATOR_MAY, grants),
+        *_access("cilium-operator", "operator", manager, _OPERATOR_GRANTS, grants),
         _workload("Deployment", metadata, selector, pod, replicas=1, strategy={"type": "Recreate"}),
     ]
 
@@ -208,7 +208,7 @@ _HOST: dict[str, tuple[str, str, Object]] = {
 
 
 def agent(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Object]:
-    """The workload comes last."""
+    """The agent's objects, with the workload last."""
 
     def container(name: str, *command: str) -> Object:
         return _container(name, AGENT, list(command), endpoint, pull=pull)
@@ -223,7 +223,7 @@ def agent(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Objec
         "securityContext": {"privileged": True},
         "startupProbe": _probe(HEALTH_PORT, 2, 300, brief),
         "readinessProbe": _probe(HEALTH_PORT, 10, 3, brief),
-        # The API is away whenever a lone control plane reboots.
+        # The API is unavailable whenever a lone control plane reboots.
         "livenessProbe": _probe(HEALTH_PORT, 30, 10, brief | {"require-k8s-connectivity": "false"}),
         "volumeMounts": [scratch, *({"name": n, "mountPath": path} | more for n, (_, path, more) in _HOST.items())],
     }
@@ -241,7 +241,7 @@ def agent(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Objec
         "volumes": [{"name": "tmp", "emptyDir": {}}, *volumes],
     }
     return [
-        *_access("cilium", "agent", manager, _AGENT_MAY, {("", _READ): "configmaps"}),
+        *_access("cilium", "agent", manager, _AGENT_GRANTS, {("", _READ): "configmaps"}),
         _workload("DaemonSet", _metadata("cilium", "agent", manager), {"k8s-app": "cilium"}, pod),
     ]
 
@@ -262,5 +262,5 @@ def board_config(board: str, devices: Iterable[str], manager: str) -> Object:
 
 
 def device_config(node: str, interface: str, manager: str) -> Object:
-    """For a node whose management port is not its board's. Of two that select a node, the later name wins."""
+    """Overrides the board's management port for one node. Of two that select a node, the later name wins."""
     return _node_config(f"node-{node}", {"kubernetes.io/hostname": node}, [interface], manager)

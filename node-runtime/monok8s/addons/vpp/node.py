@@ -17,7 +17,7 @@ _FOR_USER_SPACE = b"fsl,dpa-ethernet-init"
 
 
 def _with_lower(interface: str, sys: Path) -> Iterator[str]:
-    """A VLAN, a bond or a bridge, and the ports under it."""
+    """Yields the interface, and the ports under it if it is a VLAN, a bond or a bridge."""
     yield interface
     for link in (sys / "class/net" / interface).glob("lower_*"):
         yield from _with_lower(link.name.removeprefix("lower_"), sys)
@@ -26,13 +26,13 @@ def _with_lower(interface: str, sys: Path) -> Iterator[str]:
 def _management(board: Board, node_ip: str, host: Path) -> set[str]:
     """The interface that the node was told to use, and the one that has its address."""
     file = host / paths.CLUSTER_ENV.relative_to("/")
-    told = own_config(file).network.management_iface if file.exists() else ""
+    configured = own_config(file).network.management_iface if file.exists() else ""
     holders = [name for _, name in socket.if_nameindex() if network.address_of(name) == node_ip]
-    return {port for name in (told or board.interface, *holders) for port in _with_lower(name, host / "sys")}
+    return {port for name in (configured or board.interface, *holders) for port in _with_lower(name, host / "sys")}
 
 
 def _user_space_addresses(tree: Path) -> set[str]:
-    """Of the controllers that DPDK will open, whatever ports were chosen."""
+    """The addresses of the controllers that DPDK will open, whatever ports were chosen."""
     if window := next(tree.rglob("vsp-window"), None):
         raise Failure(
             f"the device tree has {window.relative_to(tree)}, so DPDK would also open that port of the kernel's, "
@@ -67,7 +67,9 @@ def prepare(
     # By address, since names can be changed.
     for name in sorted(management):
         if {*given, *(port.address for port in chosen)} & set(present.get(name, ())):
-            raise Failure(f"VPP would drive the controller of {name}, the management port; correct the board's folder")
+            raise Failure(
+                f"VPP would drive the controller of {name}, the management port; correct the board's directory"
+            )
     for port in chosen:
         if port.address not in given:
             raise Failure(

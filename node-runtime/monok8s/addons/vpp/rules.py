@@ -35,7 +35,7 @@ def settings(board: Board) -> Vpp:
 
 
 def chosen(board: Board, ports: Sequence[str], management: Collection[str]) -> list[VppPort]:
-    """In the order in which DPDK numbers them."""
+    """Validates the requested ports, and returns them in the order in which DPDK numbers them."""
     for name in ports:
         if name in management:
             raise Failure(f"{name} is the management port, which VPP never takes; leave it out")
@@ -69,7 +69,7 @@ def _ports_xml(ports: Sequence[VppPort]) -> str:
 
 
 def _policy_xml(ports: Sequence[VppPort]) -> str:
-    """All of a port's frames go to one queue, so there is nothing to hash."""
+    """fmc's policy. All of a port's frames go to one queue, so there is nothing to hash."""
     root = ElementTree.Element("netpcd", name="monok8s")
     for port in ports:
         distribution = ElementTree.SubElement(root, "distribution", name=f"all{port.mac}")
@@ -96,7 +96,7 @@ def _startup_conf(vpp: Vpp) -> str:
 
 
 def files(vpp: Vpp, ports: Sequence[VppPort], commands: Sequence[str]) -> dict[str, str]:
-    """By their names in the pod's /etc/vpp."""
+    """The contents of the pod's /etc/vpp, by file name."""
     return {
         "ports.xml": _ports_xml(ports),
         "policy.xml": _policy_xml(ports),
@@ -167,7 +167,7 @@ def daemon_set(
     manager: str,
     namespace: str = names.NAMESPACE,
 ) -> Object:
-    """For one node. Without ports it selects none, which is how a stack, that deletes no object, turns VPP off."""
+    """The DaemonSet for one node. Without ports it selects no node, which is how a stack turns VPP off."""
     # A label holds 63 characters, and a node's name 253.
     instance = node if len(node) <= 48 else hashlib.sha256(node.encode()).hexdigest()[:16]
     selector = {"app.kubernetes.io/name": "monok8s-vpp", "app.kubernetes.io/instance": instance}

@@ -63,7 +63,7 @@ def bad_mark(slot: Slot) -> bytes:
 
 
 def current_record(read: ReadSector) -> bytes | None:
-    """The first valid copy wins."""
+    """The first valid copy of the boot state."""
     for record in map(read, COPIES):
         values = unpack(record)
         if values.get("format") == FORMAT and _slot(values.get("committed")):
@@ -90,7 +90,7 @@ class Choice(NamedTuple):
 
 
 def choose(read: ReadSector, erase: Callable[[int], None]) -> Choice | None:
-    """What the firmware starts; None is the rescue system. A boot that is no trial writes nothing."""
+    """Chooses the slot as the firmware does; None is the rescue system. Only a trial boot writes."""
     current = state(read)
     if not current:
         return None

@@ -68,6 +68,6 @@ def rescue_only_script() -> str:
 
 
 def is_rescue_only(table: bytes) -> bool:
-    """`table` is the start of a disk. One that someone has since added a partition to is theirs."""
+    """Whether the start of a disk shows only our rescue partition. An added partition counts as data."""
     header, entries = table[SECTOR : 2 * SECTOR], table[2 * SECTOR : 4 * SECTOR]
     return header[56:72] == RESCUE_ONLY.bytes_le and not any(entries[128:])

@@ -1,4 +1,4 @@
-"""Finds U-Boot's environment, and sets `bootcmd` there. A write that is cut strands a board, so none is made idly."""
+"""Finds U-Boot's environment and sets `bootcmd`. An interrupted write can stop a board booting, so writes are rare."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.boot.uboot import rules
-from monok8s.boot.uboot.rules import Standing
+from monok8s.boot.uboot.rules import CopyState
 from monok8s.model.hardware import EnvironmentCopy
 from monok8s.system import sysfs
 
@@ -46,7 +46,7 @@ class Environment(NamedTuple):
             raise Failure(f"U-Boot's environment on {device} cannot be read ({error.strerror})") from None
 
     def variables(self) -> dict[bytes, bytes]:
-        """Not by fw_printenv, which answers for a damaged copy from defaults of its own."""
+        """Reads the variables. fw_printenv is not used: for a damaged copy it prints defaults of its own."""
         found = rules.variables(self.copy, [self._read(*place) for place in self.places])
         if found is None:
             raise Failure(f"U-Boot's environment on {self.device} has a bad CRC")
@@ -72,12 +72,12 @@ class Environment(NamedTuple):
         log.info("set U-Boot's bootcmd on %s", self.device)
 
 
-def _standing(copy: EnvironmentCopy, bootcmd: str, root: Path) -> Standing:
+def _state_of(copy: EnvironmentCopy, bootcmd: str, root: Path) -> CopyState:
     try:
-        return Standing.OURS if Environment.find(copy, root).has_bootcmd(bootcmd) else Standing.OTHER
+        return CopyState.OURS if Environment.find(copy, root).has_bootcmd(bootcmd) else CopyState.OTHER
     except Failure as failure:
         log.warning("%s", failure)
-        return Standing.UNUSABLE
+        return CopyState.UNUSABLE
 
 
 def _set_or_warn(copy: EnvironmentCopy, bootcmd: str, root: Path) -> bool:
@@ -91,12 +91,12 @@ def _set_or_warn(copy: EnvironmentCopy, bootcmd: str, root: Path) -> bool:
 
 
 def after_flash(copies: Sequence[EnvironmentCopy], bootcmd: str, root: Path = Path("/")) -> None:
-    """Only the first copy: nothing yet shows that the board boots from another."""
+    """Sets bootcmd in the first copy only: nothing yet shows that the board boots from another."""
     if copies:
         _set_or_warn(copies[0], bootcmd, root)
 
 
 def after_stock_boot(copies: Sequence[EnvironmentCopy], bootcmd: str, root: Path = Path("/")) -> bool:
-    """Whether a copy was set, so that the next boot goes another way."""
-    index = rules.copy_to_repair([_standing(copy, bootcmd, root) for copy in copies])
+    """Sets bootcmd in the copy that the board booted from. True if it did."""
+    index = rules.copy_to_repair([_state_of(copy, bootcmd, root) for copy in copies])
     return index is not None and _set_or_warn(copies[index], bootcmd, root)

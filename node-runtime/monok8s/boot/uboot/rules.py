@@ -8,7 +8,7 @@ from monok8s.base.errors import Failure
 from monok8s.model.hardware import EnvironmentCopy
 
 
-class Standing(Enum):
+class CopyState(Enum):
     OURS = auto()
     OTHER = auto()
     UNUSABLE = auto()
@@ -25,7 +25,7 @@ def _mtd(wanted: str, labels: Mapping[str, str]) -> str:
 
 
 def places(copy: EnvironmentCopy, labels: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Each half's device and offset. `labels` is by MTD name: the MTD beside the right one holds firmware."""
+    """The device and offset of each half. `labels` is by MTD name; a neighbouring MTD holds firmware."""
     first = copy.device.removeprefix("/dev/") or _mtd(copy.label, labels)
     if not copy.redundant_offset:
         return [(first, copy.offset)]
@@ -34,17 +34,17 @@ def places(copy: EnvironmentCopy, labels: Mapping[str, str]) -> list[tuple[str, 
 
 
 def config_line(copy: EnvironmentCopy, path: str, offset: str) -> str:
-    """Of a fw_env.config, in which two lines declare a redundant environment."""
+    """A line of fw_env.config. Two lines declare a redundant environment."""
     return " ".join(filter(None, (path, offset, copy.size, copy.sector_size))) + "\n"
 
 
 def header_size(copy: EnvironmentCopy) -> int:
-    """A CRC, and in a redundant environment a byte that counts the saves."""
+    """The header's bytes: a CRC, and in a redundant environment a counter of saves."""
     return 5 if copy.redundant_offset else 4
 
 
 def variables(copy: EnvironmentCopy, halves: Sequence[bytes]) -> dict[bytes, bytes] | None:
-    """Those of the half that U-Boot reads. None if none has a good CRC."""
+    """The variables of the half that U-Boot reads. None if no half has a good CRC."""
     start = header_size(copy)
     valid = [one for one in halves if len(one) > start and zlib.crc32(one[start:]).to_bytes(4, "little") == one[:4]]
     if not valid:
@@ -56,6 +56,6 @@ def variables(copy: EnvironmentCopy, halves: Sequence[bytes]) -> dict[bytes, byt
     return dict(entry.partition(b"=")[::2] for entry in entries if entry)
 
 
-def copy_to_repair(standings: Sequence[Standing]) -> int | None:
-    """After a start by the stock boot command. A copy is reached only if none before it can have held that command."""
-    return next((index for index, standing in enumerate(standings) if standing is Standing.OTHER), None)
+def copy_to_repair(states: Sequence[CopyState]) -> int | None:
+    """After a stock boot: the first readable copy without our bootcmd, which is the one that U-Boot used."""
+    return next((index for index, state in enumerate(states) if state is CopyState.OTHER), None)

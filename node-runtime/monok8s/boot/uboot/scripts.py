@@ -1,4 +1,4 @@
-"""The scripts that U-Boot runs, and the lines that a person types at its prompt.
+"""Generates the scripts that U-Boot runs, and the lines that a person types at its prompt.
 
 No upgrade replaces the boot script, so what it hands to a slot's script is a stored format: `mk_fit` (the address of
 the slot's FIT), `mk_slot`, `mk_install`, and `mk_on_trial` (1 or unset). A slot's script sets no `mk_` variable.
@@ -97,11 +97,11 @@ def _transfer(board: Board, verb: str, record: int) -> str:
 
 
 def _import(board: Board, *variables: str) -> str:
-    """Fails on a wrong CRC, and leaves alone a variable that the record lacks."""
+    """The command that imports a record. It fails on a wrong CRC, and keeps variables that the record lacks."""
     record, names = memory(board).record.start, " ".join(variables)
     if not _settings(board).redundant_environment:
         return f"env import -c {record:#x} {SECTOR:#x} {names}"
-    # Such a U-Boot passes over a flag byte behind the CRC. The disk's records have none, so a copy gets the gap.
+    # Such a U-Boot skips a flag byte behind the CRC. The disk's records have none, so a copy gets the gap.
     copy = record + SECTOR
     spread = f"cp.b {record:#x} {copy:#x} 4 && cp.b {record + 4:#x} {copy + 5:#x} {SECTOR - 4:#x}"
     return f"{spread} && env import -c {copy:#x} {SECTOR + 1:#x} {names}"
@@ -112,7 +112,7 @@ def _read_record(board: Board, record: int, *variables: str) -> str:
 
 
 def _read_state(board: Board) -> list[str]:
-    """Sets mk_valid if a copy is."""
+    """Lines that read the boot state, and set mk_valid if a copy is valid."""
     variables = ("mk_format", "mk_committed", "mk_fallback", "mk_install")
     lines = ["setenv mk_valid 0"]
     for copy in bootstate.COPIES:
@@ -123,7 +123,7 @@ def _read_state(board: Board) -> list[str]:
 
 
 def _start_slot(board: Board, variable: str) -> list[str]:
-    """Comes back only if the slot that the variable names does not start."""
+    """Lines that start the slot which the variable names. They return only if it does not start."""
     read, fit = f"{_settings(board).interface} read ${{mk_fit}} ${{mk_start}}", memory(board).fit.start
     lines = [f"setenv mk_slot ${{{variable}}}", f"setenv mk_fit {fit:#x}", *_unset("mk_sectors")]
     for slot in Slot:
@@ -219,13 +219,13 @@ def _add_argument(variable: str, argument: str) -> list[str]:
     return _if(_is_set(variable), [f'setenv bootargs "${{bootargs}} {argument}"'])
 
 
-def _says(node_and_property: str, address: int) -> str:
-    """No hash covers a FIT's addresses, and a kernel that is started at a damaged one hangs."""
+def _fit_address_is(node_and_property: str, address: int) -> str:
+    """A test of a load address. No hash covers those, and a kernel started at a damaged one hangs."""
     return f"fdt get value monok8s_value {node_and_property} && itest ${{monok8s_value}} == {address:#x}"
 
 
 def _boot_fit(board: Board, fit: str) -> list[str]:
-    """Both bootm and imxtract check the hash of each image that they take."""
+    """Lines that boot a FIT image. Both bootm and imxtract check the hash of each image that they use."""
     lines = [
         *_add_argument("serial_number", "monok8s.serial=${serial_number}"),
         *_add_argument("monok8s_args", "${monok8s_args}"),
@@ -234,11 +234,11 @@ def _boot_fit(board: Board, fit: str) -> list[str]:
     areas = memory(board)
     if board.architecture == "arm64":
         has_tree = "fdt get value monok8s_value /configurations/boot fdt"
-        # Named, because some builds pass over the default for the one whose tree matches their own.
+        # Named, because some builds ignore the default and take the one whose tree matches their own.
         named = f"{fit}#boot"
-        own_tree = _if(_says("/images/fdt load", areas.tree.start), [f"bootm {named}"])
+        own_tree = _if(_fit_address_is("/images/fdt load", areas.tree.start), [f"bootm {named}"])
         start = _if(has_tree, own_tree, [f"bootm {named} {named} ${{fdtcontroladdr}}"])
-        placed = [_says(f"/images/kernel {name}", areas.kernel.start) for name in ("load", "entry")]
+        placed = [_fit_address_is(f"/images/kernel {name}", areas.kernel.start) for name in ("load", "entry")]
         return lines + _if(" && ".join([f"fdt addr {fit}", *placed]), start)
     # On x86 bootm wants a kernel that was taken apart, so the bzImage goes to zboot.
     kernel, ramdisk = f"{areas.kernel.start:#x}", f"{areas.ramdisk.start:#x}"
@@ -276,7 +276,7 @@ def usb_lines(board: Board) -> list[str]:
 
 
 def tftp_lines(board: Board, *, server: str, address: str, path: str = INSTALLER) -> list[str]:
-    """The address may have a prefix length. Without an address, DHCP is asked."""
+    """The lines that load the installer by TFTP. `address` may have a prefix length; without one, DHCP is used."""
     try:
         server_ip, own = IPv4Address(server), IPv4Interface(address) if address else None
     except ValueError as error:

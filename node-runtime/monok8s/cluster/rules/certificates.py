@@ -1,4 +1,4 @@
-"""When a certificate is renewed."""
+"""Rules for certificates: when one is renewed, which CA signs it, and how its DER is read."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ class Certificate(Record, frozen=True, kw_only=True):
         return self.not_before <= now < self.not_after
 
     def is_due(self, now: datetime, node: str) -> bool:
-        """Control planes are made within minutes of each other, and must not restart their API servers together."""
+        """Whether to renew it now. The margin differs by node, so that API servers do not restart together."""
         margin = MARGIN + timedelta(hours=zlib.crc32(node.encode()) % _SPREAD_HOURS)
         return self.not_after - now < margin
 

@@ -1,4 +1,4 @@
-"""Nodes whose pod network is not the bridge, and which therefore do not turn Ready by themselves."""
+"""Rules for nodes that use another pod network than the bridge, and so do not turn Ready by themselves."""
 
 from collections.abc import Iterable
 
@@ -22,12 +22,12 @@ def awaits_network(node: Node) -> bool:
 
 
 def awaits_user(node: Node) -> bool:
-    """Nothing of ours will make it Ready."""
+    """Whether the node waits for a pod network that the user must install."""
     return awaits_network(node) and node.labels[LABEL] == "none"
 
 
 def notice(nodes: Iterable[Node]) -> str:
-    """Empty if none of them waits for the user."""
+    """A message that names the nodes which wait for the user's pod network, or an empty string."""
     if not (waiting := sorted(node.name for node in nodes if awaits_user(node))):
         return ""
     verb = "waits" if len(waiting) == 1 else "wait"

@@ -1,4 +1,4 @@
-"""Which etcd a cluster of several members must run before its next minor."""
+"""Checks that an etcd cluster of several members runs a patch from which its next minor is safe."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ _LOWEST_PATCH = {lowest.series: lowest for minor in minors.ALL if (lowest := min
 
 
 def require_ready(running: Mapping[str, Version], wanted: tuple[int, int]) -> None:
-    """`running` is by member. Once one runs the wanted minor there is no way back, so the others may follow."""
+    """Raises if a member in `running` is too old. Once one runs the wanted minor, the others may follow."""
     if any(version.series >= wanted for version in running.values()):
         return
     for name, version in sorted(running.items()):
@@ -24,7 +24,7 @@ def require_ready(running: Mapping[str, Version], wanted: tuple[int, int]) -> No
 
 
 def require_member_ready(name: str, running: str, configured: Object, wanted: Object) -> None:
-    """For a member in its trial, which has only its own tag and the ClusterConfiguration from before and after.
+    """The same check during a trial, from the member's own tag and the ClusterConfiguration before and after.
 
     The first member to commit writes its tag into the cluster's configuration.
     """

@@ -1,4 +1,4 @@
-"""The objects as `ctl` makes them, and which of them a booting control plane applies."""
+"""Builds the objects that `ctl create` prints, and chooses which of them a booting control plane applies."""
 
 from collections.abc import Sequence
 
@@ -45,36 +45,37 @@ def _fields(schema: Object) -> int:
     return sum(1 + _fields(field.get("items", field)) for field in schema.get("properties", {}).values())
 
 
-def _age(manifest: Object) -> tuple[int, int]:
-    """Higher is newer. A CRD never loses a field, so their number orders those of one revision."""
+def _revision(manifest: Object) -> tuple[int, int]:
+    """A sort key, higher for newer. A CRD never loses a field, so their number orders those of one revision."""
     revision = manifest["metadata"].get("annotations", {}).get(REVISION_ANNOTATION, "")
     versions = manifest.get("spec", {}).get("versions", [])
     fields = sum(_fields(version["schema"]["openAPIV3Schema"]) for version in versions)
     return int(revision) if revision.isdecimal() else 0, fields
 
 
-def _chosen(name: str, live: Sequence[Object]) -> Choices:
-    """What a user has made of the component. It lives where its ClusterRoleBinding says, if a workload is there."""
+def _user_choices(name: str, live: Sequence[Object]) -> Choices:
+    """The namespace, image and pull secrets that a user has given the installed component."""
     own = [found for found in live if found["metadata"]["name"] == f"monok8s-{name}"]
     pods = {
         _identity(found)[1]: found["spec"]["template"]["spec"] for found in own if "template" in found.get("spec", {})
     }
     bound = [subject for found in own if found["kind"] == "ClusterRoleBinding" for subject in found.get("subjects", [])]
-    home = next((subject["namespace"] for subject in bound if subject.get("namespace") in pods), names.NAMESPACE)
-    if home not in pods:
+    place = next((subject["namespace"] for subject in bound if subject.get("namespace") in pods), names.NAMESPACE)
+    if place not in pods:
         return Choices()
-    image = next((each["image"] for each in pods[home]["containers"] if each["name"] == name), "")
-    secrets = tuple(secret["name"] for secret in pods[home].get("imagePullSecrets", []))
-    return Choices(home, "" if image == names.NODE_CONTROL_IMAGE else image, secrets)
+    image = next((each["image"] for each in pods[place]["containers"] if each["name"] == name), "")
+    secrets = tuple(secret["name"] for secret in pods[place].get("imagePullSecrets", []))
+    return Choices(place, "" if image == names.NODE_CONTROL_IMAGE else image, secrets)
 
 
 def _is_due(group: Sequence[Object], live: Sequence[Object]) -> bool:
     known = {_identity(found): found for found in live}
     pairs = [(ours, known.get(_identity(ours))) for ours in group]
-    if any(found and _age(found) > _age(ours) for ours, found in pairs):
+    if any(found and _revision(found) > _revision(ours) for ours, found in pairs):
         return False
     return any(
-        not found or _age(found) < _age(ours) or found.get("subjects") != ours.get("subjects") for ours, found in pairs
+        not found or _revision(found) < _revision(ours) or found.get("subjects") != ours.get("subjects")
+        for ours, found in pairs
     )
 
 
@@ -83,8 +84,10 @@ def has_stack(live: Sequence[Object]) -> bool:
 
 
 def due(live: Sequence[Object], endpoint: Endpoint) -> list[Object]:
-    """Each CRD, and each component as a whole, that is missing or older than ours and in no part newer."""
-    groups = [[crd] for crd in definitions()] + [component(name, endpoint, _chosen(name, live)) for name in COMPONENTS]
+    """The objects to apply: each CRD or whole component that is missing or older than ours, and nowhere newer."""
+    groups = [[crd] for crd in definitions()] + [
+        component(name, endpoint, _user_choices(name, live)) for name in COMPONENTS
+    ]
     return [manifest for group in groups if _is_due(group, live) for manifest in group]
 
 
@@ -98,9 +101,9 @@ def sample_config(namespace: str) -> Object:
 
 
 def sample_upgrade(namespace: str, version: str, catalog: str, control_plane: str) -> Object:
-    """With no version it is paused, so that applying it unread reboots nothing."""
+    """An OSUpgrade to start from. With no version it is paused, so that applying it unread reboots nothing."""
     host = control_plane or NodeConfig().address
-    depot = f"http://{f'[{host}]' if ':' in host else host}:{names.DEPOT_PORT}/{names.CATALOG}"
-    spec = UpgradeSpec(desired_version=version or _SAMPLE_VERSION, catalog=CatalogSource(url=catalog or depot))
+    repository = f"http://{f'[{host}]' if ':' in host else host}:{names.DEPOT_PORT}/{names.CATALOG}"
+    spec = UpgradeSpec(desired_version=version or _SAMPLE_VERSION, catalog=CatalogSource(url=catalog or repository))
     shown = {"flashProfile": spec.flash_profile, "maxUnavailable": spec.max_unavailable, "paused": not version}
     return _sample(crds.UPGRADE[0], "upgrade", namespace, msgspec.to_builtins(spec) | shown)

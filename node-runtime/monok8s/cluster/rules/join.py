@@ -1,4 +1,4 @@
-"""What a cluster tells the holder of a join token, and what a worker of another stack makes of it."""
+"""What a join token reveals about a cluster, and whether an external worker fits into that cluster."""
 
 import re
 from ipaddress import IPv4Interface, IPv4Network
@@ -15,7 +15,7 @@ from monok8s.model.versions import Version
 
 
 def _ipv4(subnets: object) -> str:
-    """A dual-stack cluster lists two."""
+    """The IPv4 subnet of a list, or empty. A dual-stack cluster lists two."""
     for text in str(subnets).split(","):
         try:
             return str(IPv4Network(text.strip(), strict=False))
@@ -25,7 +25,7 @@ def _ipv4(subnets: object) -> str:
 
 
 def refuse_ahead(version: Version, api_server: str) -> None:
-    """`api_server` is a gitVersion, which may have a vendor's suffix."""
+    """Raises if the version is a later minor than `api_server`, a gitVersion with any vendor's suffix."""
     if (match := re.match(r"v?(\d+)\.(\d+)", api_server)) and version.series > (int(match[1]), int(match[2])):
         raise Failure(
             f"{version} is ahead of the cluster's API server, which runs {api_server}; "
@@ -34,7 +34,7 @@ def refuse_ahead(version: Version, api_server: str) -> None:
 
 
 class Welcome(Record, frozen=True, kw_only=True):
-    """What the cluster does not say is empty."""
+    """What a joining node learns about the cluster. A field that the cluster does not give is empty."""
 
     version: str = ""
     pod_subnet: str = ""
@@ -43,11 +43,11 @@ class Welcome(Record, frozen=True, kw_only=True):
     # Without monok8s there, nobody would take the bootstrap taint off: a kubelet may not.
     has_monok8s: bool = False
     # The Node that already has this node's name.
-    namesake: Node | None = None
+    existing_node: Node | None = None
 
     @classmethod
     def of(
-        cls, kubeadm_config: dict[str, Any], *, version: str, has_monok8s: bool, namesake: dict[str, Any] | None
+        cls, kubeadm_config: dict[str, Any], *, version: str, has_monok8s: bool, existing_node: dict[str, Any] | None
     ) -> Self:
         try:
             networking = dict(yaml.safe_load(kubeadm_config["data"]["ClusterConfiguration"])["networking"])
@@ -60,10 +60,11 @@ class Welcome(Record, frozen=True, kw_only=True):
             service_subnet=_ipv4(networking.get("serviceSubnet")),
             domain=domain if re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", domain) else "",
             has_monok8s=has_monok8s,
-            namesake=Node.of(namesake) if namesake else None,
+            existing_node=Node.of(existing_node) if existing_node else None,
         )
 
-    def refuse_misfit(self, config: NodeConfig, version: Version) -> None:
+    def require_compatible(self, config: NodeConfig, version: Version) -> None:
+        """Raises if the node's version, pod network, name or address does not fit the cluster."""
         reflash = "raise the device's `generation` to flash it again"
         try:
             refuse_ahead(version, self.version)
@@ -74,7 +75,9 @@ class Welcome(Record, frozen=True, kw_only=True):
                 f"the cluster has no IPv4 podSubnet, which the bridge needs; set `cluster.cni` to none, and {reflash}"
             )
         # kubeadm refuses only a Node that is Ready, and would take over one that is switched off.
-        if self.namesake and self.namesake.labels.get(names.STACK_LABEL) != config.node_labels.get(names.STACK_LABEL):
+        if self.existing_node and self.existing_node.labels.get(names.STACK_LABEL) != config.node_labels.get(
+            names.STACK_LABEL
+        ):
             raise Failure(
                 f"the cluster has a Node {config.name} that is not this stack's; give the device another name, "
                 f"or have `kubectl delete node {config.name}` run if that machine is gone"

@@ -1,4 +1,4 @@
-"""The files and flags that kubeadm and the kubelet get."""
+"""Builds kubeadm's configuration and the kubelet's flags."""
 
 import shlex
 from typing import Any
@@ -21,7 +21,7 @@ def node_labels(config: NodeConfig, release: ReleaseInfo) -> dict[str, str]:
 
 
 def _ignored_preflight(release: ReleaseInfo) -> list[str]:
-    """A shared kernel hides its configuration and shows its host's swap and cores."""
+    """The checks to skip. A shared kernel hides its configuration and shows its host's swap and cores."""
     return ["SystemVerification", "Swap", "NumCPU"] if release.board.shared_kernel else []
 
 
@@ -41,7 +41,7 @@ def _labels_flag(config: NodeConfig, release: ReleaseInfo) -> str:
 
 
 def cri_socket(config: NodeConfig, release: ReleaseInfo) -> str:
-    """A file that was written for the other flavor's runtime works unchanged."""
+    """The runtime's socket. Either flavor's default means this release's, so one cluster.env fits both."""
     given = config.container_runtime_endpoint.replace(":///var/run/", ":///run/")
     return release.flavor.cri_socket if given in ("", *(flavor.cri_socket for flavor in Flavor)) else given
 
@@ -76,7 +76,7 @@ def etcd_version(tag: str) -> Version:
 
 
 def with_release(cluster: Object, release: ReleaseInfo, running_etcd: str) -> Object:
-    """A ClusterConfiguration moved to a release. etcd's minor is never lowered: an older one refuses the data."""
+    """Sets a release's versions in a ClusterConfiguration. etcd's minor never drops: it would refuse the data."""
     etcd = release.images["etcd"].tag
     if etcd_version(running_etcd).series > etcd_version(etcd).series:
         etcd = running_etcd
@@ -131,7 +131,7 @@ def join_documents(config: NodeConfig, release: ReleaseInfo, enrolment: Enrolmen
 
 
 def with_labels(flags: list[str], config: NodeConfig, release: ReleaseInfo) -> list[str]:
-    """kubeadm wrote those of the day of the join, and a Node that registers again would get them back."""
+    """Updates --node-labels, or a Node that registers again would get the labels that it joined with."""
     own = f"--node-labels={_labels_flag(config, release)}"
     return [own if flag.startswith("--node-labels=") else flag for flag in flags]
 

@@ -1,4 +1,4 @@
-"""Whether a node belongs to a cluster, and what `ctl init` does about it."""
+"""Records whether a node belongs to a cluster, and decides whether `ctl init` forms, joins or resumes one."""
 
 from enum import Enum, auto
 
@@ -10,7 +10,7 @@ from monok8s.model.versions import Version
 
 
 class Membership(Document, frozen=True, kw_only=True):
-    """Written before kubeadm first runs, and again after each run that succeeded."""
+    """The node's record of its cluster, written before kubeadm first runs and after each successful run."""
 
     role: Role
     # Older records have none.
@@ -27,7 +27,7 @@ class Membership(Document, frozen=True, kw_only=True):
 
 
 class Enrolment(Document, frozen=True, kw_only=True):
-    """A stack's word to a fresh node: it joins with this token, and with none a control plane forms the cluster."""
+    """A stack's instruction to a new node: join with this token or, with none, form the cluster."""
 
     token: str = ""
     ca_cert_hash: str = ""
@@ -53,7 +53,7 @@ class Action(Enum):
 def classify(
     config: NodeConfig, membership: Membership | None, *, enrolled: bool, has_cluster_files: bool, invited: bool = False
 ) -> Action:
-    """`invited` means that the enrolment has a token."""
+    """Decides what `ctl init` does. `invited` means that the enrolment has a token."""
     if membership and membership.formed:
         if membership.role != config.cluster_role:
             raise Failure(
@@ -88,7 +88,7 @@ def classify(
 
 
 def require_version(config: NodeConfig, running: Version) -> None:
-    """Only of a fresh node: upgrades do not rewrite its cluster.env."""
+    """Raises if cluster.env asks for another version. For new nodes only: upgrades do not rewrite that file."""
     if config.kubernetes_version and Version.parse(config.kubernetes_version) != running:
         raise Failure(
             f"MKS_KUBERNETES_VERSION is {config.kubernetes_version} and this node's release has {running}; "

@@ -1,4 +1,4 @@
-"""What a restore keeps of the kubeadm configuration that its snapshot holds."""
+"""Chooses what a restore keeps of the kubeadm configuration in its snapshot."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _VOLUME = "encryption-config"
 
 
 def _arguments(part: Object) -> list[Object]:
-    """Before v1beta4 they were a map."""
+    """A component's extraArgs as a list. Before v1beta4 they were a map."""
     given = part.get("extraArgs") or []
     return [{"name": name, "value": value} for name, value in given.items()] if isinstance(given, dict) else given
 
@@ -37,7 +37,7 @@ def _kept_of(part: Object) -> Object:
 
 
 def kept(cluster: Object) -> Object:
-    """Versions, images, addresses and subnets are the stack's."""
+    """The settings that are restored. Versions, images, addresses and subnets come from the stack instead."""
     parts = {name: _kept_of(part) for name, part in _parts(cluster).items()}
     dns = {key: value for key, value in (cluster.get("dns") or {}).items() if key == "disabled"}
     whole = {key: cluster[key] for key in _OF_THE_CLUSTER if cluster.get(key)}
@@ -58,7 +58,7 @@ def _mounts(part: Object) -> list[tuple[str, str]]:
 
 
 def needed_files(cluster: Object) -> Iterator[str]:
-    """Those of the host. A flag may also name a file of the container's image."""
+    """Yields the host files that the flags name. Files inside a container's image are left out."""
     for part in _parts(cluster).values():
         mounts = _mounts(part)
         sources = [controlplane_files.DIRECTORY, *(outside for _, outside in mounts)]
@@ -69,7 +69,7 @@ def needed_files(cluster: Object) -> Iterator[str]:
 
 
 def with_encryption(cluster: Object, path: str) -> Object:
-    """For a flag that was typed into the manifest. From here on an upgrade keeps it too."""
+    """Adds the encryption flag that was typed into the manifest, so that upgrades keep it from now on."""
     server = cluster.get("apiServer") or {}
     arguments = _arguments(server)
     if path in [staticpod.on_host(a["value"], _mounts(server)) for a in arguments if a["name"] == ENCRYPTION_FLAG]:
@@ -95,6 +95,6 @@ def _merged(saved: Object, ours: Object) -> Object:
 
 
 def merged(ours: list[Object], saved: list[Object]) -> list[Object]:
-    """The documents for `kubeadm init`, each over the saved one of its kind."""
+    """Merges each document for `kubeadm init` over the saved one of its kind."""
     by_kind = {document["kind"]: document for document in saved}
     return [_merged(by_kind.get(document["kind"], {}), document) for document in ours]

@@ -1,4 +1,4 @@
-"""Whether a request for a kubelet's serving certificate asks for that node's own names, and for nothing else.
+"""Checks that a request for a kubelet's serving certificate asks for that node's own names, and nothing else.
 
 A node has no X.509 library. The reader here takes the one shape that a kubelet sends, so what it accepts cannot mean
 more to the signer than it does here. The API server has checked the request's signature.
@@ -24,7 +24,7 @@ _COMMON_NAME, _ORGANIZATION, _ALT_NAMES, _EXTENSIONS = map(
 )
 
 
-class _Asked(NamedTuple):
+class _Request(NamedTuple):
     subject: list[tuple[bytes, str]]
     dns_names: set[str]
     addresses: set[str]
@@ -52,8 +52,8 @@ def _subject_part(data: bytes) -> tuple[bytes, str]:
     return oid, text.decode("ascii")
 
 
-def _read(request: str) -> _Asked:
-    """Raises a ValueError for any other shape."""
+def _read(request: str) -> _Request:
+    """Parses a PEM request as a kubelet sends it. Raises ValueError for any other shape."""
     if not (pem := _PEM.fullmatch(base64.b64decode(request))):
         raise ValueError
     (whole,) = _exactly(base64.b64decode(pem[1].replace(b"\n", b""), validate=True), _SEQUENCE)
@@ -64,7 +64,7 @@ def _read(request: str) -> _Asked:
     alt_names = [(tag, content) for tag, content, _ in der_elements(listed)]
     if not alt_names or any(tag not in (_DNS_NAME, _IP_ADDRESS) for tag, _ in alt_names):
         raise ValueError
-    return _Asked(
+    return _Request(
         sorted(map(_subject_part, _exactly(subject, _SET, _SET))),
         {name.decode("ascii") for tag, name in alt_names if tag == _DNS_NAME},
         {str(ip_address(address)) for tag, address in alt_names if tag == _IP_ADDRESS},
@@ -76,7 +76,7 @@ def is_pending(request: Object) -> bool:
 
 
 def objection(spec: Object, nodes: Mapping[str, Node], api_names: Callable[[], Collection[str]]) -> str:
-    """Empty if it may be approved. `api_names` returns those in the API server's own certificate."""
+    """Why the request may not be approved, or empty. `api_names` returns the API server's certificate names."""
     user = spec.get("username", "")
     node = nodes.get(user.removeprefix(_USER)) if user.startswith(_USER) and _GROUP in spec.get("groups", ()) else None
     if not node or not node.release:

@@ -1,4 +1,4 @@
-"""Whether a node's version fits its cluster's."""
+"""Checks a node's version against its cluster's by Kubernetes' version skew policy."""
 
 from monok8s.model.versions import Version
 

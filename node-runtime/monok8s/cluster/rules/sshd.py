@@ -1,4 +1,4 @@
-"""A root shell on a node: the host's own sshd, started a second time with other keys on another port."""
+"""Builds the objects of `ctl create sshd`: the host's own sshd, run a second time with other keys and port."""
 
 import base64
 import re
@@ -17,7 +17,7 @@ _KEYS_ON_HOST = "/var/lib/kubelet/pods/$(POD_UID)/volumes/kubernetes.io~configma
 
 
 def _is_key(kind: str, encoded: str) -> bool:
-    """A key is a row of fields, each after its length, and the first one repeats its kind."""
+    """Whether this is an SSH public key: length-prefixed fields, the first of which repeats its kind."""
     with suppress(ValueError):
         blob, at, fields = base64.b64decode(encoded), 0, []
         while at < len(blob):
@@ -28,7 +28,7 @@ def _is_key(kind: str, encoded: str) -> bool:
 
 
 def authorized_keys(data: bytes, what: str) -> str:
-    """The file's keys, with their options. A mistake is never quoted: it may be a secret."""
+    """Validates the file and returns its keys. A bad line is never quoted: it may be a secret."""
     if len(data) > MAX_KEYS:
         raise Failure(f"{what} is larger than {MAX_KEYS // 1024} KiB; give a file with fewer keys")
     text, keys = documents.as_text(data), []
@@ -47,10 +47,10 @@ def authorized_keys(data: bytes, what: str) -> str:
 
 
 def objects(keys: str, port: int, node: str, manager: str, choices: Choices) -> list[Object]:
-    """sshd reads the host's configuration and so has the device's host key. Nothing is written on the host."""
+    """The ConfigMap and Deployment. sshd uses the host's configuration and host key, and writes nothing there."""
     options = {
         "AuthorizedKeysFile": _KEYS_ON_HOST,
-        # The volume's own folder has mode 777, inside one that only root can enter.
+        # The volume's own directory has mode 777, inside one that only root can enter.
         "StrictModes": "no",
         "AuthenticationMethods": "publickey",
         "PermitRootLogin": "prohibit-password",

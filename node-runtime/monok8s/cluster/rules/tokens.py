@@ -1,4 +1,4 @@
-"""Bootstrap tokens, and the public cluster-info by which a token's holder knows its cluster."""
+"""Bootstrap tokens, and the public cluster-info ConfigMap by which a joining node verifies its cluster."""
 
 import base64
 import hashlib
@@ -74,7 +74,7 @@ class Stored(NamedTuple):
 
     @classmethod
     def of(cls, secret: Object) -> Self | None:
-        """None for a Secret that no node could join with."""
+        """Reads a token's Secret. None if no node could join with it."""
         try:
             data = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
             if {data["usage-bootstrap-authentication"], data["usage-bootstrap-signing"]} != {"true"}:
@@ -89,7 +89,7 @@ class Stored(NamedTuple):
 
 
 def _key_hash(certificate: bytes) -> str:
-    """Of the SubjectPublicKeyInfo as it stands, so that the kind of key does not matter."""
+    """The hash of the certificate's raw SubjectPublicKeyInfo, which works for any kind of key."""
     (_, parts, _), *_ = der_elements(certificate)
     (_, signed, _), *_ = der_elements(parts)
     fields = [whole for tag, _, whole in der_elements(signed) if tag != _VERSION_TAG]
@@ -98,7 +98,7 @@ def _key_hash(certificate: bytes) -> str:
 
 
 def authorities(pem: str) -> dict[str, str]:
-    """Each certificate, by the hash that kubeadm pins it with."""
+    """The certificates in the PEM text, by the hash that kubeadm pins each with."""
     try:
         found = {_key_hash(base64.b64decode(match[1])): match[0] for match in _CERTIFICATE.finditer(pem)}
     except (LookupError, ValueError):
@@ -144,7 +144,7 @@ class ClusterInfo(NamedTuple):
         return self.data.get(f"jws-kubeconfig-{token.id}", "")
 
     def is_signed_with(self, token: Token) -> bool:
-        """A JWS without its payload, which is the kubeconfig."""
+        """Verifies the token's signature, a detached JWS over the kubeconfig."""
         header, _, signature = self.signature(token).partition("..")
         signed = f"{header}.{_url_safe(self.data['kubeconfig'].encode())}"
         expected = _url_safe(hmac.digest(token.secret.encode(), signed.encode(), "sha256"))

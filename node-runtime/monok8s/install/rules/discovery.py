@@ -1,4 +1,4 @@
-"""What a workstation and a waiting installer say to each other over UDP. None of it is secret, and none is trusted."""
+"""The UDP messages between a workstation and a waiting installer. None is secret, and none is trusted."""
 
 import hashlib
 from typing import Annotated, Literal
@@ -29,7 +29,7 @@ class Answer(Document, frozen=True, kw_only=True):
 
 
 def fingerprint(authorized_keys: str) -> str:
-    """Of the first key, which is the stack's, without its comment."""
+    """A short hash of the first key, which is the stack's, without its comment."""
     key = authorized_keys.split()[:2]
     return hashlib.sha256(" ".join(key).encode()).hexdigest()[:16] if key else ""
 

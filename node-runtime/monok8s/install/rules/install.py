@@ -1,4 +1,4 @@
-"""Whether the installer may write a disk."""
+"""The installer's requests, and the decision whether it may write a disk."""
 
 from enum import Enum, auto
 
@@ -9,7 +9,7 @@ from monok8s.release.rules.manifest import Manifest
 
 
 class Seed(Document, frozen=True, kw_only=True):
-    """What the installer's medium carries beside it, and a boot partition beside the rescue system."""
+    """The SSH keys and address for an installer or a rescue system, stored beside it."""
 
     # One or more lines.
     authorized_key: str
@@ -89,6 +89,7 @@ def find_install(read: bootstate.ReadSector) -> Install | None:
 
 
 def judge(claim: Claim, survey: Survey) -> Verdict:
+    """Decides to write or to keep the disk. Raises if it holds other data and `wipe` does not name it."""
     wanted, found = claim.identity, survey.install
     if found and (found.identity.stack, found.identity.device) == (wanted.stack, wanted.device):
         keep = found.finished and found.identity.generation >= wanted.generation

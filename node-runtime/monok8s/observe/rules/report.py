@@ -1,4 +1,4 @@
-"""What `ctl report` says of a node: the things that fail slowly."""
+"""The document that `ctl report` prints: the things on a node that fail slowly."""
 
 from datetime import datetime
 
@@ -17,7 +17,7 @@ class Space(Record, frozen=True, kw_only=True):
     inodes: int
     free_inodes: int
     read_only: bool = False
-    # That the kernel has run into since the last check.
+    # Filesystem errors that the kernel has counted since the last fsck.
     errors: int = 0
 
 
@@ -39,7 +39,7 @@ class Backups(Record, frozen=True, kw_only=True):
 
 
 class Report(Document, frozen=True, kw_only=True):
-    """A part is empty if the node has no such thing, or if `faults` says why it cannot be read."""
+    """A node's health. A part is empty if the node has no such thing, or if `faults` says why it is unreadable."""
 
     time: datetime
     bootstrapped_at: datetime | None = None

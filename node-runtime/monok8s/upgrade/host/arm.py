@@ -1,4 +1,4 @@
-"""From a staged and drained node to its reboot into the trial."""
+"""Arms the trial of a staged release: snapshots etcd, saves a checkpoint, and reboots into the new slot."""
 
 import logging
 import os
@@ -69,7 +69,7 @@ _PREPARING: dict[str, Callable[[Machine], object]] = {
     "checkpoint": lambda _: checkpoint.save(),
     "open-journal": _open_journal,
 }
-# With the journal open, a failure here is tried again until the controller calls the hop off.
+# With the journal open, a failure here is tried again until the controller cancels the upgrade.
 _LEAVING: dict[str, Callable[[Machine], object]] = {"mark-trial": _mark_trial, "reboot": _reboot}
 STEPS = _PREPARING | _LEAVING
 
@@ -82,23 +82,24 @@ def _run(steps: dict[str, Callable[[Machine], object]], machine: Machine) -> Non
 
 def arm(machine: Machine, request: HopRequest) -> None:
     with files.locked(paths.HOP_LOCK):
-        hop = journal.read()
-        if not hop or hop.attempt != request.attempt or hop.stage not in (Stage.STAGED, Stage.ARMED):
+        entry = journal.read()
+        if not entry or entry.attempt != request.attempt or entry.stage not in (Stage.STAGED, Stage.ARMED):
             raise Failure(f"{request.release} is not staged")
-        if hop.stage is Stage.STAGED:
-            with journal.failing_the_hop():
+        if entry.stage is Stage.STAGED:
+            with journal.recording_failure():
                 _run(_PREPARING, machine)
-        log.info("rebooting to try %s in slot %s", hop.release, hop.slot)
+        log.info("rebooting to try %s in slot %s", entry.release, entry.slot)
         _run(_LEAVING, machine)
 
 
 def disarm(machine: Machine, _: HopRequest) -> None:
+    """Cancels an upgrade that has not rebooted yet."""
     with files.locked(paths.HOP_LOCK):
         if journal.at(Stage.STAGING) or journal.at(Stage.STAGED):
             # The slot keeps what was written, for the next attempt to find.
             paths.JOURNAL.unlink()
-        elif (hop := journal.at(Stage.ARMED)) and hop.armed_in_boot == machine.boot_id:
+        elif (entry := journal.at(Stage.ARMED)) and entry.armed_in_boot == machine.boot_id:
             # The mark goes first: a trial must never start with a closed journal.
             loaders.of(machine.release.board).cancel()
             paths.REBOOTING.unlink(missing_ok=True)
-            journal.update(stage=Stage.FAILED, detail="the hop was called off before its reboot")
+            journal.update(stage=Stage.FAILED, detail="the upgrade was called off before its reboot")

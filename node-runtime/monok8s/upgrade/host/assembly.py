@@ -1,4 +1,4 @@
-"""Puts an image together from what the node has, and fetches only the rest. See docs/deltas.md.
+"""Assembles a slot's image from chunks that the node already has, and fetches only the rest. See docs/deltas.md.
 
 Nothing is remembered between two tries: what an earlier one has fetched is found in its place in the idle slot.
 """
@@ -22,22 +22,22 @@ from monok8s.upgrade.host.slotwriter import SlotWriter
 
 log = logging.getLogger(__name__)
 Read = Callable[[int, int], bytes]
-# Passes on what is being fetched, given its size.
-Watch = Callable[[Iterable[bytes], int], Iterable[bytes]]
+# Wraps a download of the given size, to report its progress.
+Progress = Callable[[Iterable[bytes], int], Iterable[bytes]]
 # The magic number, the bits of a block's size, and the number of blocks.
 _EROFS, _EROFS_MAGIC = struct.Struct("<1024xI8xB23xI"), 0xE0F5E1E2
 _PAGE = 64 << 10
 
 
 def _used(running: SlotWriter, image: SlotImage) -> int:
-    """Of a kernel's partition only a guess. A wrong one costs time or fetched bytes."""
+    """The bytes in use in the running partition. For a kernel a guess; a wrong one costs only time or traffic."""
     magic, bits, blocks = _EROFS.unpack(running.read(0, _EROFS.size))
     used: int = blocks << bits if magic == _EROFS_MAGIC else 2 * image.size
     return min(used, running.partition.size)
 
 
 def _paged(read: Read) -> Read:
-    """A patch makes many small reads, close to one another."""
+    """Caches reads by page, since a patch makes many small ones close together."""
     page = lru_cache(maxsize=32)(lambda number: read(number * _PAGE, _PAGE))
 
     def paged(offset: int, size: int) -> bytes:
@@ -48,8 +48,8 @@ def _paged(read: Read) -> Read:
 
 
 class _Assembly:
-    def __init__(self, image: SlotImage, index: chunks.Index, writer: SlotWriter, watch: Watch) -> None:
-        self._image, self._index, self._writer, self._watch = image, index, writer, watch
+    def __init__(self, image: SlotImage, index: chunks.Index, writer: SlotWriter, progress: Progress) -> None:
+        self._image, self._index, self._writer, self._progress = image, index, writer, progress
         self._missing = index.firsts()
 
     def _accepted(self, found: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -73,7 +73,7 @@ class _Assembly:
     def _wanted_segments(self, url: str) -> list[Span]:
         (length,) = patches.LENGTH.unpack(b"".join(http.part(url, Span(0, patches.LENGTH.size))))
         if length > MAX_DOCUMENT:
-            raise Failure(f"{url} is no patch")
+            raise Failure(f"{url} is not a patch")
         start = patches.LENGTH.size + length
         header = documents.decode(b"".join(http.part(url, Span(patches.LENGTH.size, start))), patches.Header, url)
         wanted, missing = [], set(self._missing.values())
@@ -86,7 +86,7 @@ class _Assembly:
     def _fetched(self, url: str, spans: Iterable[Span]) -> Iterable[bytes]:
         runs = chunks.joined(spans)
         parts = (piece for run in runs for piece in http.part(url, run))
-        return self._watch(parts, sum(run.size for run in runs))
+        return self._progress(parts, sum(run.size for run in runs))
 
     def patch(self, url: str, running: SlotWriter) -> None:
         if not self._missing:
@@ -121,9 +121,11 @@ class _Assembly:
                 self._writer.put_all(self._hashes(hashed, level))
 
 
-def _assemble(image: SlotImage, url: str, patch: str, running: SlotWriter, writer: SlotWriter, watch: Watch) -> None:
+def _assemble(
+    image: SlotImage, url: str, patch: str, running: SlotWriter, writer: SlotWriter, progress: Progress
+) -> None:
     assert image.index
-    assembly = _Assembly(image, image.index.read(b"".join(http.part(url, image.index.span))), writer, watch)
+    assembly = _Assembly(image, image.index.read(b"".join(http.part(url, image.index.span))), writer, progress)
     assembly.take_from(running)
     assembly.keep_what_is_in_place()
     try:
@@ -140,14 +142,14 @@ def _assemble(image: SlotImage, url: str, patch: str, running: SlotWriter, write
         raise Failure("the parts do not add up to the image")
 
 
-def write(image: SlotImage, url: str, patch: str, running: SlotWriter, writer: SlotWriter, watch: Watch) -> None:
-    """`running` is only read. `patch` is a URL where there may be one."""
+def write(image: SlotImage, url: str, patch: str, running: SlotWriter, writer: SlotWriter, progress: Progress) -> None:
+    """Writes the image, by chunks if possible and else whole. `patch` is a URL that need not exist."""
     if image.index:
         try:
-            _assemble(image, url, patch, running, writer, watch)
+            _assemble(image, url, patch, running, writer, progress)
             return
         except Unreachable:
             raise
         except Failure as failure:
             log.warning("fetching all of %s: %s", image.file, failure)
-    writer.write_image(image, watch(images.checked(image, http.download(url, image.file_size)), image.file_size))
+    writer.write_image(image, progress(images.checked(image, http.download(url, image.file_size)), image.file_size))

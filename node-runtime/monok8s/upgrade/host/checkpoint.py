@@ -1,4 +1,4 @@
-"""What a trial may change on the data partition, saved so that the old slot finds it as it left it."""
+"""Saves what a trial may change on the data partition, and restores it for the old slot after a rollback."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ _KUBELET_FILES = ("config.yaml", "kubeadm-flags.env", "instance-config.yaml")
 
 
 def _copy(source: Path, target: Path) -> None:
-    """The target appears whole or not at all."""
+    """Copies a directory atomically."""
     partial = target.with_name(target.name + ".partial")
     shutil.rmtree(partial, ignore_errors=True)
     run("cp", "-a", source, partial, timeout=1800)
@@ -26,7 +26,8 @@ def _copy(source: Path, target: Path) -> None:
     files.sync_folder(target.parent)
 
 
-def _mirror(source: Path, target: Path, names: set[Path]) -> None:
+def _sync_files(source: Path, target: Path, names: set[Path]) -> None:
+    """Copies the named files, and deletes those that the source lacks."""
     for name in names:
         if (source / name).is_file():
             files.write(target / name, (source / name).read_bytes(), (source / name).stat().st_mode & 0o777)
@@ -34,22 +35,22 @@ def _mirror(source: Path, target: Path, names: set[Path]) -> None:
             (target / name).unlink(missing_ok=True)
 
 
-def _files_under(*folders: Path) -> set[Path]:
-    return {file.relative_to(folder) for folder in folders for file in folder.rglob("*") if file.is_file()}
+def _files_under(*directories: Path) -> set[Path]:
+    return {file.relative_to(directory) for directory in directories for file in directory.rglob("*") if file.is_file()}
 
 
 def require_room(besides: int = 0) -> None:
-    """For etcd once as a snapshot and once as a copy."""
+    """Raises unless there is room for etcd's data twice, as a snapshot and as a copy."""
     require_free(besides + 2 * etcd.size(), "the release and etcd's snapshot")
 
 
 def save() -> None:
     _copy(paths.KUBERNETES, paths.HOP / "kubernetes")
-    _mirror(paths.KUBELET, paths.HOP / "kubelet", set(map(Path, _KUBELET_FILES)))
+    _sync_files(paths.KUBELET, paths.HOP / "kubelet", set(map(Path, _KUBELET_FILES)))
 
 
 def save_etcd() -> None:
-    """Only while etcd is stopped, and only once: a later copy could hold what the new etcd has made of the data."""
+    """Copies etcd's data while it is stopped. Only once: a later copy could hold the new etcd's changes."""
     if not (paths.HOP / "etcd").exists():
         _copy(paths.ETCD, paths.HOP / "etcd")
 
@@ -59,7 +60,7 @@ def drop_etcd_copy() -> None:
 
 
 def restore(*, etcd_served: bool) -> None:
-    """May be cut short and run again."""
+    """Puts the checkpoint back. It is safe to interrupt and run again."""
     saved = paths.HOP / "kubernetes"
     if not saved.is_dir():
         # Mirroring nothing would delete the cluster's keys.
@@ -72,6 +73,6 @@ def restore(*, etcd_served: bool) -> None:
         # Removed first, as staging has kept room for one copy only.
         shutil.rmtree(paths.ETCD, ignore_errors=True)
         _copy(paths.HOP / "etcd", paths.ETCD)
-    _mirror(saved, paths.KUBERNETES, names)
-    _mirror(paths.HOP / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))
+    _sync_files(saved, paths.KUBERNETES, names)
+    _sync_files(paths.HOP / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))
     os.sync()

@@ -1,4 +1,4 @@
-"""For the gate: whether this node's kube-scheduler and kube-controller-manager stay up, and have a leader."""
+"""A check of the trial's gate: this node's kube-scheduler and kube-controller-manager stay up and have a leader."""
 
 import json
 import socket
@@ -20,13 +20,13 @@ from monok8s.model.nodes import Object
 NAMES = ("kube-scheduler", "kube-controller-manager")
 # One that keeps exiting answers for a moment each time, and most of its faults show only once it leads.
 _STEADY_FOR = 6
-_LOOK_EVERY = 0.5
+_CHECK_EVERY = 0.5
 # With these flags it may have no Lease, or one of another name.
 _OWN_ELECTION = ("--leader-elect=false", "--leader-elect-resource", "--config")
 
 
 def _answers(container: Object) -> bool:
-    """By its own liveness probe, which follows the flags that a user has given it."""
+    """Whether the container passes its own liveness probe, which follows any flags that a user has given it."""
     if not (probe := container.get("livenessProbe", {}).get("httpGet")):
         return True
     named = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
@@ -60,7 +60,7 @@ class _Component:
         )
 
     def _read_lease(self) -> None:
-        self._lease_due = time.monotonic() + 4 * _LOOK_EVERY
+        self._lease_due = time.monotonic() + 4 * _CHECK_EVERY
         path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{self._name}"
         try:
             lease = json.loads(kubectl.as_admin("get", "--raw", path))
@@ -84,12 +84,12 @@ class _Component:
         if self._elects and not self._has_leader and time.monotonic() >= self._lease_due:
             self._read_lease()
         if self._elects and not self._has_leader:
-            return "none has stayed the leader"
+            return "no instance has stayed the leader"
         return None if time.monotonic() - self._up_since >= _STEADY_FOR else "it has only just started"
 
 
 class Watch:
-    """Each question looks at both, so that their times run side by side."""
+    """Checks both components on each call, so that their waiting times overlap."""
 
     def __init__(self) -> None:
         self._components = {name: _Component(name) for name in NAMES}
@@ -99,5 +99,5 @@ class Watch:
     def missing(self, name: str) -> str | None:
         if time.monotonic() >= self._due:
             self._missing = {each: component.missing() for each, component in self._components.items()}
-            self._due = time.monotonic() + _LOOK_EVERY
+            self._due = time.monotonic() + _CHECK_EVERY
         return self._missing[name]

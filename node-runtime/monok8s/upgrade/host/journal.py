@@ -1,3 +1,5 @@
+"""Reads and updates the journal on the data partition."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +16,7 @@ def read() -> Journal | None:
 
 
 def at(stage: Stage) -> Journal | None:
+    """The journal, if it is at this stage."""
     journal = read()
     return journal if journal and journal.stage is stage else None
 
@@ -25,7 +28,8 @@ def update(**changes: Any) -> None:
 
 
 @contextmanager
-def failing_the_hop() -> Iterator[None]:
+def recording_failure() -> Iterator[None]:
+    """Writes an error into the journal. Any but Unreachable also fails the upgrade."""
     try:
         yield
     except Unreachable as fault:

@@ -1,4 +1,4 @@
-"""The last words of a trial that failed. They go into the cluster, since the node may be far away."""
+"""Collects the last log lines of a failed trial for the node's status, since the node may be hard to reach."""
 
 import itertools
 import os
@@ -39,8 +39,8 @@ def of_trial(suspect: str) -> tuple[str, ...]:
     lines = _tail(own / "bootstrap.log", "bootstrap.log") or _tail(own / "boot.log", "boot.log")
     if suspect in _PODS:
         runs = sorted(paths.POD_LOGS.glob(f"{_PODS[suspect]}/*/*.log"), key=lambda file: file.lstat().st_mtime)
-        if runs and (said := _tail(runs[-1], suspect)):
-            return (*lines, *said)
+        if runs and (pod_lines := _tail(runs[-1], suspect)):
+            return (*lines, *pod_lines)
     # A pod that has no log was never started, and the kubelet knows why.
     service = "sshd" if suspect == "sshd" else "kubelet"
     return (*lines, *(_tail(own / f"{service}.log", f"{service}.log") if suspect else ()))

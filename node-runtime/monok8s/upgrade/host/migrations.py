@@ -1,4 +1,4 @@
-"""Runs once each the programs in /usr/lib/monok8s/migrations/MINOR, such as 1.35, in the order of their names."""
+"""Runs each program in /usr/lib/monok8s/migrations/MINOR, such as 1.35, once and in the order of their names."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ def run(machine: Machine) -> None:
             raise Failure(f"the migration {program} is not an executable file; run `chmod +x` on it, or remove it")
         log.info("migration %s", name)
         run_logged(program, timeout=_TIMEOUT)
-        # What it wrote must be on the disk before the word that it has run.
+        # What it wrote must be on the disk before the record that it has run.
         os.sync()
         done += (name,)
         files.save(paths.MIGRATIONS_DONE, Done(migrations=done))

@@ -1,4 +1,4 @@
-"""Keeps a slot's writer to its flash profile, by watching what it does to etcd."""
+"""Throttles writes to the idle slot by the flash profile, and slows them when etcd's fsyncs get slower."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,26 +8,26 @@ from monok8s.etcd import client as etcd
 from monok8s.etcd.rules import pacing
 from monok8s.etcd.rules.pacing import Fsyncs
 
-_LOOK_EVERY = 0.5
+_ADJUST_EVERY = 0.5
 # A disk that has stalled once is not made to wait for minutes on top.
 _LONGEST_REST = 2.0
 
 
 class Pace:
-    """On a node without etcd it keeps the profile's quickest gait."""
+    """Chooses the size of writes and the rest between them. Without etcd it stays at the profile's fastest."""
 
     def __init__(self, profile: str, fsyncs: Callable[[], Fsyncs | None] = etcd.fsyncs) -> None:
         self._profile, self._fsyncs = pacing.profile(profile), fsyncs
         self.gait = self._profile.quickest
         self._seen = fsyncs() if self._profile.quickest != self._profile.slowest else None
         self._usual = self._seen.mean_since(Fsyncs(0, 0)) if self._seen else None
-        self._look_at = time.monotonic() + _LOOK_EVERY
+        self._adjust_at = time.monotonic() + _ADJUST_EVERY
 
-    def _look(self) -> None:
-        if not (self._seen and self._usual) or time.monotonic() < self._look_at:
+    def _adjust(self) -> None:
+        if not (self._seen and self._usual) or time.monotonic() < self._adjust_at:
             return
         now = self._fsyncs()
-        self._look_at = time.monotonic() + _LOOK_EVERY
+        self._adjust_at = time.monotonic() + _ADJUST_EVERY
         if not now:
             # It has answered before, so it may be in trouble.
             self.gait = self._profile.slowest
@@ -43,4 +43,4 @@ class Pace:
         yield
         if self.gait.rest:
             time.sleep(min(self.gait.rest * (time.monotonic() - began), _LONGEST_REST))
-        self._look()
+        self._adjust()

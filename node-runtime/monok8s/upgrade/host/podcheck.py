@@ -1,4 +1,4 @@
-"""For the gate: whether a pod on this node would have a network.
+"""A check of the trial's gate: whether a pod on this node would have a network.
 
 The CNI configuration outlives a boot, so the Node is Ready even if the release cannot give a pod an address.
 """
@@ -39,7 +39,7 @@ def _plugin(command: str, namespace: Path, configuration: Object) -> str:
 
 @contextmanager
 def _sandbox() -> Iterator[Path]:
-    """A network namespace, set up by the plugins and the configuration that the runtime uses for a pod."""
+    """Makes a network namespace with the CNI plugins and configuration that the runtime uses for a pod."""
     namespace, network = paths.RUN / "gate-netns", json.loads(paths.CNI_CONFIG.read_bytes())
     plugins = [plugin | {key: network[key] for key in ("cniVersion", "name")} for plugin in network["plugins"]]
 
@@ -69,7 +69,7 @@ def _statuses(pod: Object) -> list[Object]:
 
 
 def _is_kube_proxy(pod: Object) -> bool:
-    """Not one that lacks its image, as on a guest. That is no fault of the release."""
+    """Whether this is kube-proxy. One that lacks its image is ignored: that is no fault of the release."""
     metadata = pod["metadata"]
     named = (metadata["namespace"], metadata.get("labels", {}).get("k8s-app")) == ("kube-system", "kube-proxy")
     return named and not any(found["state"].get("waiting", {}).get("reason") in _NO_IMAGE for found in _statuses(pod))
@@ -82,7 +82,7 @@ def _installs_cni(pod: Object) -> bool:
 
 
 def _stays_up(pod: Object) -> bool:
-    """Not whether it is ready, which may depend on other nodes. Its status may still be the last boot's."""
+    """Whether its containers have run for a while in this boot. Readiness may depend on other nodes."""
     booted = clock.boot_time()
     starts = [found["state"].get("running", {}).get("startedAt") for found in _statuses(pod)]
     latest = datetime.now(UTC) - _STEADY_FOR
@@ -114,7 +114,7 @@ def _require_network(machine: Machine) -> None:
 
 
 class PodNetwork:
-    """It costs a dozen processes, so it is tried once a second and only until it has passed."""
+    """Runs the check once a second until it passes, and then no more: it costs a dozen processes."""
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._due = machine, 0.0

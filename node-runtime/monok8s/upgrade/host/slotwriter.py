@@ -15,11 +15,11 @@ from monok8s.upgrade.host.pacing import Pace
 class SlotWriter:
     def __init__(self, disk: disks.Disk, partition: Partition, pace: Pace) -> None:
         self._disk, self.partition, self._pace = disk, partition, pace
-        # The bytes that were not yet right.
+        # How many bytes differed, and so were written.
         self.written = 0
 
     def _pieces(self, offset: int, size: int) -> Iterator[tuple[int, int]]:
-        """Each one's place on the disk, and its size."""
+        """Splits a range into pieces, each as its offset on the disk and its size."""
         if offset < 0 or offset + size > self.partition.size:
             raise Failure(f"bytes {offset} to {offset + size} do not fit {self.partition.name}")
         while size > 0:
@@ -42,7 +42,7 @@ class SlotWriter:
                 self.written += sum(end - start for start, end in runs)
 
     def put_all(self, parts: Iterable[tuple[int, bytes]]) -> None:
-        """Joins parts that follow one another, which spares syncs."""
+        """Writes the parts, joining adjacent ones to save syncs."""
         start, held = 0, bytearray()
         try:
             for offset, data in parts:
@@ -57,6 +57,7 @@ class SlotWriter:
         self.put(start, bytes(held))
 
     def holds(self, image: SlotImage) -> bool:
+        """Whether the partition has the image's checksum."""
         stored = hashlib.sha256()
         for piece in self._pieces(0, image.size):
             stored.update(self._disk.read(*piece))

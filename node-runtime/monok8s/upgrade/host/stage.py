@@ -1,4 +1,4 @@
-"""Brings a release into the idle slot. The node serves all the while, and its own slot is never written."""
+"""Stages a release: writes it to the idle slot while the node keeps serving. The running slot is never written."""
 
 import shutil
 import time
@@ -32,7 +32,7 @@ from monok8s.upgrade.host.pacing import Pace
 from monok8s.upgrade.host.slotwriter import SlotWriter
 from monok8s.upgrade.rules.journal import HopRequest, Journal, Stage
 
-_TELL_EVERY = 20
+_REPORT_EVERY = 20
 
 
 class _Staging:
@@ -52,77 +52,77 @@ class _Staging:
 
 @contextmanager
 def _mounted(slot: Slot) -> Iterator[Path]:
-    folder = paths.RUN / "staged"
-    folder.mkdir(exist_ok=True)
-    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{slot}"), folder)
+    directory = paths.RUN / "staged"
+    directory.mkdir(exist_ok=True)
+    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{slot}"), directory)
     try:
-        yield folder
+        yield directory
     finally:
-        run("umount", folder)
+        run("umount", directory)
 
 
-def _verify(hop: _Staging) -> None:
-    hop.manifest.require(hop.request.release, hop.machine.release.board)
-    if (own := hop.machine.release.flavor) is not hop.manifest.flavor:
-        raise Failure(own.change_refused(hop.machine.config.name, hop.manifest.flavor))
-    hop.manifest.placed(hop.slot)
+def _verify(staging: _Staging) -> None:
+    staging.manifest.require(staging.request.release, staging.machine.release.board)
+    if (own := staging.machine.release.flavor) is not staging.manifest.flavor:
+        raise Failure(own.change_refused(staging.machine.config.name, staging.manifest.flavor))
+    staging.manifest.placed(staging.slot)
 
 
 def _static_pod_images() -> list[str]:
-    """After a rollback, etcd's may be of a later release than the running one."""
+    """The images that the static pods use. After a rollback, etcd's may be of a later release."""
     pods = (file for name in ("etcd.yaml", "kube-*.yaml") for file in paths.MANIFESTS.glob(name))
     return [image for file in pods for image in images_of(yaml.safe_load(file.read_bytes()))]
 
 
-def _make_room(hop: _Staging) -> None:
+def _make_room(staging: _Staging) -> None:
     if paths.HOP.exists():
         shutil.rmtree(paths.HOP)
-    running = hop.machine.release
-    runtimes.of(running).prune(running, [*hop.request.keep_images, *_static_pod_images()])
+    running = staging.machine.release
+    runtimes.of(running).prune(running, [*staging.request.keep_images, *_static_pod_images()])
     # The images are most of a root, and lie both packed and unpacked.
-    checkpoint.require_room(besides=hop.manifest.root.size)
+    checkpoint.require_room(besides=staging.manifest.root.size)
     paths.HOP.mkdir(mode=0o700)
 
 
-def _told(doing: str, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """On a slow link, this is how a watcher tells a download from a stall."""
-    done, due = 0, time.monotonic() + _TELL_EVERY
+def _with_progress(doing: str, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    """Records a download's progress in the journal, so that a slow link does not look like a stall."""
+    done, due = 0, time.monotonic() + _REPORT_EVERY
     for chunk in chunks:
         yield chunk
         done += len(chunk)
         if time.monotonic() > due:
             journal.update(detail=f"{doing}, {done / MIB:.1f} of {size / MIB:.0f} MiB fetched")
-            due = time.monotonic() + _TELL_EVERY
+            due = time.monotonic() + _REPORT_EVERY
 
 
-def _write_slot(hop: _Staging) -> None:
+def _write_slot(staging: _Staging) -> None:
     # A stage that was killed may have left the slot mounted.
     succeeds("umount", paths.RUN / "staged")
-    pace = Pace(hop.request.flash_profile)
-    loader = loaders.of(hop.machine.release.board)
+    pace = Pace(staging.request.flash_profile)
+    loader = loaders.of(staging.machine.release.board)
     # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
-    loader.disable(hop.slot)
+    loader.disable(staging.slot)
     with disks.opened(paths.DISK) as disk:
-        own = dict(hop.manifest.placed(hop.machine.slot))
-        for image, partition in hop.manifest.placed(hop.slot):
+        own = dict(staging.manifest.placed(staging.machine.slot))
+        for image, partition in staging.manifest.placed(staging.slot):
             writer = SlotWriter(disk, partition, pace)
-            if not (hop.resumed and writer.holds(image)):
+            if not (staging.resumed and writer.holds(image)):
                 journal.update(detail=(doing := f"writing {partition.name}"))
-                patch = hop.url(patches.file_name(ReleaseId.parse(hop.machine.release.id)))
-                patch = patch if image is hop.manifest.root else ""
+                patch = staging.url(patches.file_name(ReleaseId.parse(staging.machine.release.id)))
+                patch = patch if image is staging.manifest.root else ""
                 running = SlotWriter(disk, own[image], pace)
-                assembly.write(image, hop.url(image.file), patch, running, writer, partial(_told, doing))
-    loader.enable(hop.slot)
+                assembly.write(image, staging.url(image.file), patch, running, writer, partial(_with_progress, doing))
+    loader.enable(staging.slot)
 
 
-def _load_images(hop: _Staging) -> None:
+def _load_images(staging: _Staging) -> None:
     journal.update(detail="loading the container images")
-    with _mounted(hop.slot) as root:
+    with _mounted(staging.slot) as root:
         release = files.load(root / paths.RELEASE.relative_to("/"), ReleaseInfo)
         if not release:
-            raise Failure(f"the root of {hop.request.release} has no {paths.RELEASE}")
-        addons.images(hop.machine.config, release)
-        runtimes.of(hop.machine.release).load(release, root)
+            raise Failure(f"the root of {staging.request.release} has no {paths.RELEASE}")
+        addons.images(staging.machine.config, release)
+        runtimes.of(staging.machine.release).load(release, root)
 
 
 STEPS: dict[str, Callable[[_Staging], None]] = {
@@ -137,7 +137,7 @@ def stage(machine: Machine, request: HopRequest) -> None:
     with files.locked(paths.HOP_LOCK):
         if earlier := journal.read():
             if earlier.is_open:
-                raise Unreachable(f"the hop to {earlier.release} has not ended")
+                raise Unreachable(f"the upgrade to {earlier.release} has not ended")
             if earlier.attempt == request.attempt and earlier.stage is not Stage.STAGING:
                 return
         slot = machine.slot.other
@@ -150,9 +150,9 @@ def stage(machine: Machine, request: HopRequest) -> None:
             from_release=machine.release.id,
         )
         files.save(paths.JOURNAL, begun)
-        hop = _Staging(machine, request, resumed=resumed)
-        with journal.failing_the_hop():
+        staging = _Staging(machine, request, resumed=resumed)
+        with journal.recording_failure():
             for name, step in STEPS.items():
                 pause.before(name)
-                step(hop)
+                step(staging)
         journal.update(stage=Stage.STAGED, detail="")

@@ -1,4 +1,4 @@
-"""The half of a hop after the reboot. Each function is a step of `ctl init`, and does nothing on an ordinary boot."""
+"""The steps of `ctl init` that finish a node upgrade after its reboot. They do nothing on an ordinary boot."""
 
 import logging
 import math
@@ -34,9 +34,9 @@ _ALONE_FOR = 3
 _Checks = dict[str, Callable[[], str | None]]
 
 
-def _post_mortem(hop: Journal) -> str:
-    if hop.stage is Stage.TRIAL:
-        return f"it ended {hop.detail}"
+def _why_trial_ended(entry: Journal) -> str:
+    if entry.stage is Stage.TRIAL:
+        return f"it ended {entry.detail}"
     if (paths.TRIAL_LOGS / paths.BOOTSTRAP_LOG.name).exists():
         return "it ended in the first steps of `ctl init`"
     if paths.TRIAL_LOGS.exists():
@@ -45,49 +45,51 @@ def _post_mortem(hop: Journal) -> str:
 
 
 def recover(machine: Machine) -> None:
-    hop = journal.read()
-    if not hop or not hop.is_open:
+    """Begins the trial, or records its commit, or rolls back after a trial that failed."""
+    entry = journal.read()
+    if not entry or not entry.is_open:
         return
     committed = loaders.of(machine.release.board).committed()
-    match recovery(hop, booted=machine.slot, committed=committed, boot_id=machine.boot_id):
-        case Recovery.BEGIN_TRIAL if hop.stage is Stage.ARMED:
+    match recovery(entry, booted=machine.slot, committed=committed, boot_id=machine.boot_id):
+        case Recovery.BEGIN_TRIAL if entry.stage is Stage.ARMED:
             journal.update(stage=Stage.TRIAL, detail="in step recover")
         case Recovery.NOTE_COMMIT:
             journal.update(stage=Stage.COMMITTED, detail="")
         case Recovery.ROLL_BACK:
-            cause, lines = _post_mortem(hop), logs.of_trial(hop.suspect)
-            log.warning("the trial of %s ended before its gate; %s", hop.release, cause)
-            checkpoint.restore(etcd_served=hop.etcd_served)
+            cause, lines = _why_trial_ended(entry), logs.of_trial(entry.suspect)
+            log.warning("the trial of %s ended before its gate; %s", entry.release, cause)
+            checkpoint.restore(etcd_served=entry.etcd_served)
             journal.update(stage=Stage.FAILED, detail=f"the trial boot was rolled back; {cause}", last_log=lines)
             checkpoint.drop_etcd_copy()
 
 
-def _own(machine: Machine) -> Journal | None:
-    """Not the trial that this boot is about to roll back, whose record says why it failed."""
-    hop = journal.read()
-    return hop if hop and hop.stage in (Stage.TRIAL, Stage.COMMITTED) and hop.slot is machine.slot else None
+def _running_upgrade(machine: Machine) -> Journal | None:
+    """The journal, if this boot runs its slot. That of a failed trial must keep saying why it failed."""
+    entry = journal.read()
+    return entry if entry and entry.stage in (Stage.TRIAL, Stage.COMMITTED) and entry.slot is machine.slot else None
 
 
 def note_step(machine: Machine, name: str) -> None:
     # A step's failure says more than the steps that the next try passes on its way there.
-    if (hop := _own(machine)) and not hop.detail.startswith(_AFTER_FAILURE):
+    if (entry := _running_upgrade(machine)) and not entry.detail.startswith(_AFTER_FAILURE):
         journal.update(detail=f"in step {name}", suspect="")
 
 
 def note_failure(machine: Machine, failure: Failure) -> None:
-    if _own(machine):
+    if _running_upgrade(machine):
         journal.update(detail=f"{_AFTER_FAILURE} {failure}", suspect="")
 
 
 def refuse_selection(steps: Collection[str]) -> None:
+    """Raises if the selected steps would commit a trial without its gate."""
     if "commit" in steps and "gate" not in steps and journal.at(Stage.TRIAL):
         raise Failure("this boot is a trial, and only its gate may lead to a commit; select the step gate too")
 
 
 def start_new_control_plane(machine: Machine) -> None:
-    """Before the kubelet, so that the control plane starts once and no kubelet is newer than its API server."""
-    hop = journal.at(Stage.TRIAL)
-    if not hop or not machine.config.is_control_plane:
+    """Writes the new static pods before the kubelet starts, so it is never newer than its API server."""
+    entry = journal.at(Stage.TRIAL)
+    if not entry or not machine.config.is_control_plane:
         return
     before = etcd.manifest_tag()
     saved = yaml.safe_load(paths.SAVED_CONFIGURATION.read_text())
@@ -100,7 +102,7 @@ def start_new_control_plane(machine: Machine) -> None:
         if not paths.SEVERAL_MEMBERS.exists():
             checkpoint.save_etcd()
         files.write(paths.NEW_ETCD_MINOR, "")
-    etcd_first = paths.NEW_ETCD_MINOR.exists() and not hop.etcd_served
+    etcd_first = paths.NEW_ETCD_MINOR.exists() and not entry.etcd_served
     if etcd_first:
         # Until the mark is on the disk nothing can have written to etcd, so its copy can be put back without loss.
         for manifest in paths.MANIFESTS.glob("kube-*.yaml"):
@@ -112,7 +114,7 @@ def start_new_control_plane(machine: Machine) -> None:
             # The moment that it starts, the old etcd can no longer return. The new one has run on the others.
             journal.update(etcd_served=True)
         services.start("kubelet")
-        _pass({"kubelet": _kubelet_missing, "etcd": etcd.unready})
+        _wait_for({"kubelet": _kubelet_missing, "etcd": etcd.unready})
         journal.update(etcd_served=True)
         # The kubelet runs already, so the API server starts as soon as its manifest is there.
         apiserver.hold_clients(machine)
@@ -122,7 +124,7 @@ def start_new_control_plane(machine: Machine) -> None:
 def _sshd_missing() -> str | None:
     try:
         with socket.create_connection(("127.0.0.1", 22), timeout=5) as connection:
-            return None if connection.recv(4) == b"SSH-" else "it does not greet"
+            return None if connection.recv(4) == b"SSH-" else "it sends no SSH banner"
     except OSError:
         return "it does not answer"
 
@@ -145,13 +147,13 @@ def _node_missing(machine: Machine) -> str | None:
     return None if node.ready else f"it is not Ready ({node.ready_message[:300]})"
 
 
-def _pass(checks: _Checks) -> None:
-    """Has no limit of its own: the initramfs's deadline ends a trial that does not pass."""
+def _wait_for(checks: _Checks) -> None:
+    """Waits until all checks pass. It has no timeout: the initramfs's deadline ends a trial that does not."""
 
     awaited: list[Callable[[], str | None]] = []
 
     def first_unmet() -> str | None:
-        # It is asked alone for a while, since the checks before it cost more and have just passed.
+        # Poll the failing check alone for a while: those before it cost more and have just passed.
         if awaited:
             with suppress(Failure):
                 wait(awaited.pop(), _ALONE_FOR, interval=0.1, quiet=True)
@@ -166,6 +168,7 @@ def _pass(checks: _Checks) -> None:
 
 
 def gate(machine: Machine) -> None:
+    """Waits until the node has proved healthy on the new release."""
     if not journal.at(Stage.TRIAL):
         return
     checks: _Checks = {
@@ -175,9 +178,9 @@ def gate(machine: Machine) -> None:
     }
     if machine.config.is_control_plane:
         checks |= {"etcd": etcd.unready, "kube-apiserver": partial(apiserver.unready, machine)}
-        _pass(checks)
+        _wait_for(checks)
         if _node_missing(machine) == _UNREPORTED:
-            # It has called in vain while the API server started, and now waits up to half a minute between tries.
+            # The kubelet's calls failed while the API server started, and it now backs off for up to 30 s.
             services.restart("kubelet")
         watch = components.Watch()
         checks |= {name: partial(watch.missing, name) for name in components.NAMES}
@@ -187,13 +190,14 @@ def gate(machine: Machine) -> None:
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
         "the pod network": podcheck.PodNetwork(machine).missing,
     }
-    _pass(checks)
+    _wait_for(checks)
 
 
 def commit(machine: Machine) -> None:
-    if hop := journal.at(Stage.TRIAL):
+    """Makes the trial's slot the one that boots from now on."""
+    if entry := journal.at(Stage.TRIAL):
         # The old slot cannot run on the files and data of a later minor.
-        same_minor = ReleaseId.parse(hop.from_release).version.series == machine.release.version.series
+        same_minor = ReleaseId.parse(entry.from_release).version.series == machine.release.version.series
         loaders.of(machine.release.board).commit(machine.slot, with_fallback=same_minor)
         journal.update(stage=Stage.COMMITTED, detail="", suspect="")
         log.info("committed slot %s", machine.slot)
@@ -203,6 +207,7 @@ def commit(machine: Machine) -> None:
 
 
 def close(_: Machine) -> None:
+    """Marks the upgrade as finished."""
     if paths.GATE_PASSED.parent.exists():
         # Releases the initramfs's guard.
         paths.GATE_PASSED.with_name("booted").touch()

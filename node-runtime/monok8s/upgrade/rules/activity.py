@@ -1,4 +1,4 @@
-"""When each agent last reported, and when it last had news. By the controller's clock, since the nodes' may differ."""
+"""Tracks when each agent last reported and last made progress, by the controller's clock: the nodes' may differ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Whether the objects that a health check names are as it wants them."""
+"""Evaluates an OSUpgrade's health checks against the objects that they name."""
 
 from collections.abc import Sequence
 
@@ -37,6 +37,7 @@ def _unmet(check: HealthCheck, found: Object) -> str | None:
 
 
 def finding(check: HealthCheck, objects: Sequence[Object]) -> str | None:
+    """Why the check fails, or None if it passes."""
     if check.kind == "Pod" and not check.name:
         objects = [pod for pod in objects if not has_ended(pod) and "deletionTimestamp" not in pod["metadata"]]
     for found in objects:

@@ -1,4 +1,4 @@
-"""The host's record of a hop, and what a boot makes of it."""
+"""The journal, which is the host's record of a node upgrade, and how a boot recovers from it."""
 
 from enum import Enum, StrEnum, auto
 
@@ -33,7 +33,7 @@ class Journal(Document, frozen=True, kw_only=True):
     armed_in_boot: str = ""
     # Set before a new minor of etcd may take a write from the API server. From then on that etcd and its data stay.
     etcd_served: bool = False
-    # What the hop is waiting for, or why it failed.
+    # What the upgrade is waiting for, or why it failed.
     detail: str = ""
     # The service or static pod whose log would tell why the trial is still waiting.
     suspect: str = ""
@@ -52,6 +52,7 @@ class Recovery(Enum):
 
 
 def recovery(journal: Journal | None, *, booted: Slot, committed: Slot, boot_id: str) -> Recovery:
+    """What this boot must do about a trial that an earlier boot armed."""
     if not journal or journal.stage not in (Stage.ARMED, Stage.TRIAL) or journal.armed_in_boot == boot_id:
         return Recovery.NOTHING
     if booted is not journal.slot:

@@ -1,4 +1,4 @@
-"""The order in which nodes move, and the releases that they pass through."""
+"""Plans a rollout: the order of the nodes, and the releases that each passes through."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -22,20 +22,20 @@ class Hop(NamedTuple):
 def _newest(minor: int, available: Sequence[ReleaseId]) -> ReleaseId:
     candidates = [release for release in available if release.version.minor == minor]
     if not candidates:
-        raise Failure(f"the way leads through 1.{minor}, and there is no release of 1.{minor}; add one")
+        raise Failure(f"the upgrade passes through 1.{minor}, and there is no release of 1.{minor}; add one")
     # Of equal versions, the one listed last.
     return max(reversed(candidates), key=lambda release: release.version)
 
 
-def _refuse_skew_with_strangers(nodes: Sequence[Node], target: ReleaseId, *, planes_move: bool) -> None:
-    """A node of another system or owner never moves, and only its kubelet tells its version."""
+def _refuse_skew_with_other_nodes(nodes: Sequence[Node], target: ReleaseId, *, planes_move: bool) -> None:
+    """Raises if a node that this rollout cannot upgrade would fall too far behind, by its kubelet's version."""
     for node in nodes:
         if node.release or not (match := re.match(r"v?\d+\.(\d+)", node.kubelet_version)):
             continue
         lag = target.version.minor - int(match[1])
         if (node.control_plane and lag > 0) or (planes_move and lag > MAX_KUBELET_LAG):
             raise Failure(
-                f"{node.name} runs {node.kubelet_version} and is not this rollout's to move, so it would stay too far "
+                f"{node.name} runs {node.kubelet_version} and this rollout cannot upgrade it, so it would stay too far "
                 f"behind {target.version}; upgrade it first"
             )
 
@@ -47,13 +47,13 @@ def plan(
     available: Sequence[ReleaseId],
     etcd_leaders: Collection[str] = (),
 ) -> list[Hop]:
-    """Control planes go first, one minor at a time. A worker stops on the way only where it has to."""
+    """Lists the node upgrades: control planes first, one minor at a time. A worker stops only where it must."""
     at = {node.name: node.release for node in sorted(nodes, key=lambda node: node.name) if node.release}
     # The leader goes last, so that etcd elects only once.
     planes = sorted((n.name for n in nodes if n.control_plane and n.release), key=lambda n: (n in etcd_leaders, n))
     workers = [name for name in at if name not in planes]
     goal = target.version.minor
-    hops: list[Hop] = []
+    upgrades: list[Hop] = []
 
     def minor(name: str) -> int:
         return at[name].version.minor
@@ -62,7 +62,7 @@ def plan(
         if release.version.minor - minor(name) > MAX_WORKER_JUMP:
             move(name, _newest(release.version.minor - MAX_WORKER_JUMP, available))
         if at[name] != release:
-            hops.append(Hop(name, at[name], release))
+            upgrades.append(Hop(name, at[name], release))
             at[name] = release
 
     if all(at[name] == target for name in at if name in selected):
@@ -82,7 +82,7 @@ def plan(
 
     moving = [name for name in planes if name in selected]
     if any(name in selected and minor(name) < goal for name in at):
-        _refuse_skew_with_strangers(nodes, target, planes_move=any(minor(name) < goal for name in moving))
+        _refuse_skew_with_other_nodes(nodes, target, planes_move=any(minor(name) < goal for name in moving))
     for next_minor in range(min(map(minor, moving), default=goal) + 1, goal + 1):
         for name in workers:
             if next_minor - minor(name) > MAX_KUBELET_LAG:
@@ -95,4 +95,4 @@ def plan(
     for name in [*moving, *workers]:
         if name in selected:
             move(name, target)
-    return hops
+    return upgrades

@@ -1,4 +1,4 @@
-"""The agent's decision: what to tell the cluster of its host, and what to ask of the host."""
+"""The agent's decisions: which status to report for its host, and which task to run there."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -41,7 +41,7 @@ class Task(StrEnum):
     ADDONS = "addons"
 
 
-class Trouble(Record, frozen=True, kw_only=True):
+class TaskFailure(Record, frozen=True, kw_only=True):
     """How the host's last task failed. With a full disk, that is the only record of it."""
 
     attempt: str = ""
@@ -50,16 +50,21 @@ class Trouble(Record, frozen=True, kw_only=True):
 
 
 def _journal(spec: ProgressSpec, host: Host) -> Journal | None:
+    """The host's journal, if it is of the attempt in the spec."""
     return host.journal if host.journal and host.journal.attempt == spec.attempt else None
 
 
-def _refused(spec: ProgressSpec, host: Host, trouble: Trouble) -> bool:
+def _refused(spec: ProgressSpec, host: Host, last_failure: TaskFailure) -> bool:
+    """Whether this attempt has failed for good before its trial was armed."""
     journal = _journal(spec, host)
     unarmed = not journal or journal.stage in _UNARMED
-    return trouble.final and trouble.attempt == spec.attempt and unarmed and spec.step in (Step.STAGE, Step.BOOT)
+    return (
+        last_failure.final and last_failure.attempt == spec.attempt and unarmed and spec.step in (Step.STAGE, Step.BOOT)
+    )
 
 
-def next_task(spec: ProgressSpec, host: Host, trouble: Trouble) -> Task | None:
+def next_task(spec: ProgressSpec, host: Host, last_failure: TaskFailure) -> Task | None:
+    """The task that the host must run to follow the spec, if any."""
     journal = _journal(spec, host)
     if not host.bootstrapped:
         return None
@@ -71,7 +76,7 @@ def next_task(spec: ProgressSpec, host: Host, trouble: Trouble) -> Task | None:
     ended = spec.step in (Step.IDLE, Step.ADDONS, Step.HALT)
     if ended and (left := host.journal) and left.stage in _UNARMED and left.attempt <= spec.step_began:
         return Task.DISARM
-    if _refused(spec, host, trouble):
+    if _refused(spec, host, last_failure):
         return None
     if spec.step == Step.STAGE and (not journal or journal.stage is Stage.STAGING):
         return Task.STAGE
@@ -82,12 +87,12 @@ def next_task(spec: ProgressSpec, host: Host, trouble: Trouble) -> Task | None:
     return None
 
 
-def _phase(spec: ProgressSpec, host: Host, trouble: Trouble) -> tuple[Phase, str]:
+def _phase(spec: ProgressSpec, host: Host, last_failure: TaskFailure) -> tuple[Phase, str]:
     journal = _journal(spec, host)
     if spec.step == Step.HALT:
         return Phase.FAILED, spec.halt_reason
-    if _refused(spec, host, trouble):
-        return Phase.FAILED, trouble.text
+    if _refused(spec, host, last_failure):
+        return Phase.FAILED, last_failure.text
     if journal and journal.stage is Stage.FINISHED and journal.release != host.release:
         return Phase.FAILED, f"the node committed {journal.release} and then fell back to {host.release}"
     if journal:
@@ -98,13 +103,13 @@ def _phase(spec: ProgressSpec, host: Host, trouble: Trouble) -> tuple[Phase, str
     return Phase.STAGING if spec.step == Step.STAGE else Phase.IDLE, ""
 
 
-def report(progress: Progress, host: Host, trouble: Trouble, now: datetime) -> ProgressStatus:
-    """`lastUpdatedAt` is left as it was, so that the result equals the old status unless there is news."""
+def report(progress: Progress, host: Host, last_failure: TaskFailure, now: datetime) -> ProgressStatus:
+    """The node's status. `lastUpdatedAt` is unchanged, so it equals the old status unless there is news."""
     spec, earlier = progress.spec, progress.status
     journal = _journal(spec, host)
-    phase, detail = _phase(spec, host, trouble)
-    message = detail or (trouble.text if trouble.attempt == spec.attempt else "")
-    if not message and not host.bootstrapped and next_task(spec, replace(host, bootstrapped=True), trouble):
+    phase, detail = _phase(spec, host, last_failure)
+    message = detail or (last_failure.text if last_failure.attempt == spec.attempt else "")
+    if not message and not host.bootstrapped and next_task(spec, replace(host, bootstrapped=True), last_failure):
         message = "waiting for `ctl init` to finish and release the control gate"
     truths = {
         "Complete": phase in (Phase.SUCCEEDED, Phase.IDLE) and host.release == spec.target,

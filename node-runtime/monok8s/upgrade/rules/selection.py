@@ -1,4 +1,4 @@
-"""Which nodes an OSUpgrade moves, and which of several OSUpgrades has a node."""
+"""Selects the nodes of an OSUpgrade, and decides between OSUpgrades that select the same node."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -13,20 +13,20 @@ from monok8s.model.resources import Upgrade, UpgradeSpec
 
 
 def chosen(spec: UpgradeSpec, nodes: Iterable[Node]) -> set[str]:
-    """A guest trusts only its own stack's releases, so only a selector that names that stack takes it."""
+    """The selected nodes. An external worker trusts only its stack's releases, so the selector must name it."""
     named = spec.node_selector.match_labels.get(names.STACK_LABEL)
     movable = (node for node in nodes if node.managed and node.release and node.guest_of in ("", named))
     return {node.name for node in movable if spec.node_selector.matches(node.labels)}
 
 
 def guest_stack(spec: UpgradeSpec, nodes: Iterable[Node]) -> str:
-    """The stack whose guests the OSUpgrade is for. Empty if it is for the cluster's own nodes."""
+    """The stack whose external workers the OSUpgrade is for. Empty if it is for the cluster's own nodes."""
     named = spec.node_selector.match_labels.get(names.STACK_LABEL, "")
     return named if any(node.guest_of == named for node in nodes) else ""
 
 
 def seen_by(spec: UpgradeSpec, nodes: Sequence[Node]) -> list[Node]:
-    """Another owner's nodes are like those of another system: they have no release, and count only for skew."""
+    """The nodes as this OSUpgrade sees them: another owner's have no release, and count only for version skew."""
     owner = guest_stack(spec, nodes)
     return [node if node.guest_of == owner else replace(node, release=None) for node in nodes]
 
@@ -40,18 +40,18 @@ class Claim(NamedTuple):
     started_at: str
     nodes: set[str]
     waits_for: "Claim | None"
-    # Each with the name of the later OSUpgrade that has taken it.
+    # By node: the later OSUpgrade that has taken it over.
     ceded: dict[str, str]
 
 
 def _started(upgrade: Upgrade, now: datetime) -> str:
-    """A change to a finished OSUpgrade is a new rollout. Any other, such as a pause, keeps its place."""
+    """When the rollout began. Editing a finished OSUpgrade starts a new one; any other edit keeps the time."""
     renewed = upgrade.status.completed_at and not upgrade.completed
     return precise_stamp(now) if renewed or not upgrade.status.started_at else upgrade.status.started_at
 
 
 def claims(upgrades: Iterable[Upgrade], nodes: Sequence[Node], now: datetime) -> list[Claim]:
-    """Earliest first. A later one waits for an earlier one that shares a node, and takes over once that is complete."""
+    """Orders the OSUpgrades by start. A later one waits for an earlier one that shares a node, then takes over."""
     found: list[Claim] = []
     for upgrade in sorted(upgrades, key=lambda u: (_started(u, now), u.metadata.creation_timestamp, u.name)):
         own = chosen(upgrade.spec, nodes)

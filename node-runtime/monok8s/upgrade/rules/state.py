@@ -1,4 +1,4 @@
-"""What the controller knows when it decides, and what it decides."""
+"""The input and the output of the controller's decisions."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class NoCatalog(Record, frozen=True, kw_only=True):
 
 
 class Finding(NamedTuple):
-    """A health check that does not hold."""
+    """A health check that fails."""
 
     text: str
     timeout: Duration
@@ -75,22 +75,26 @@ class World(Record, frozen=True, kw_only=True):
     addons_rolled_out: bool = True
 
     def overdue(self, limit: Duration, *since: datetime | str | None) -> bool:
+        """Whether `limit` has passed since the latest of these times, and since this controller began to watch."""
         times = [datetime.fromisoformat(time) if isinstance(time, str) else time for time in since if time]
         # A node whose clock is ahead would otherwise never be late.
         return self.now - max([self.watching_since, *(time for time in times if time <= self.now)]) > duration(limit)
 
     def asking(self, spec: ProgressSpec, step: Step, **changes: Any) -> ProgressSpec:
+        """The spec that requests a step from now on."""
         return replace(spec, step=step, step_began=precise_stamp(self.now), **changes)
 
     def down(self, nodes: list[Node]) -> Decision:
+        """The status while these nodes are not Ready."""
         listed = ", ".join(node.name for node in nodes)
         message = f"waiting for {listed}, which {'is' if len(nodes) == 1 else 'are'} not Ready"
         if not all(self.overdue(self.spec.timeouts.silence, node.ready_changed) for node in nodes):
             return rolling("WaitingForNode", message)
-        way_round = "" if any(node.control_plane for node in nodes) else ", or leave it out with `skipWhileDown`"
-        return Decision(UpgradePhase.STALLED, "NodeDown", f"{message}. Switch it on{way_round}")
+        or_skip = "" if any(node.control_plane for node in nodes) else ", or leave it out with `skipWhileDown`"
+        return Decision(UpgradePhase.STALLED, "NodeDown", f"{message}. Switch it on{or_skip}")
 
     def refused(self, action: str, refusal: Refusal) -> Decision:
+        """The status while the API refuses a write."""
         message = f"could not {action}: {refusal.text}"
         if not self.overdue(self.spec.timeouts.silence, refusal.since):
             return rolling("WaitingForApi", message)
@@ -102,11 +106,12 @@ class World(Record, frozen=True, kw_only=True):
         return self.refused(f"uncordon {name}", self.uncordon_refused[name]) if name else None
 
     def silent(self, name: str) -> Decision | None:
+        """The Stalled status if the node's agent has not reported for too long."""
         spec, limit = self.progress[name].spec, self.spec.timeouts.silence
         # The limit may have been lowered since the agent was told how often to report.
         if self.progress[name].in_flight and duration(limit).total_seconds() < 2 * spec.heartbeat:
             limit = f"{2 * spec.heartbeat}s"
-        # An agent reports all through a hop, so a new step gives it no more time.
+        # An agent reports all through a node upgrade, so a new step gives it no more time.
         asked = spec.attempt if self.progress[name].in_flight else spec.step_began
         returned = (node.ready_changed for node in self.nodes if node.name == name and node.ready)
         if not self.overdue(limit, self.heard.get(name), asked, *returned):

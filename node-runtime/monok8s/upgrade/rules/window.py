@@ -1,4 +1,4 @@
-"""When a maintenance window is open. Its hours are those on the wall, whatever daylight saving does."""
+"""Says when a maintenance window is open. Its hours are local wall-clock time, across daylight saving changes."""
 
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
@@ -19,7 +19,7 @@ def zone(name: str) -> ZoneInfo:
 
 
 def _openings(window: Window, local: datetime) -> Iterator[tuple[datetime, datetime]]:
-    """From yesterday's on."""
+    """Yields the start and end of each opening, from yesterday's on."""
     start, end = (
         timedelta(hours=int(text[:2]), minutes=int(text[3:])) for text in (window.hours or "00:00-24:00").split("-")
     )
@@ -32,6 +32,7 @@ def _openings(window: Window, local: datetime) -> Iterator[tuple[datetime, datet
 
 
 def closed_until(window: Window, now: datetime) -> datetime | None:
+    """When the window next opens, or None if it is open."""
     local = now.astimezone(zone(window.time_zone))
     start = next(start for start, end in _openings(window, local) if local < end)
     return start if local < start else None

@@ -56,7 +56,7 @@ def test_a_guest_never_gets_ahead_of_the_control_plane(cluster):
     add_guest(cluster, "ours", V33)
     cluster.start("cp1")
     cluster.upgrade(V34, NAME, nodeSelector=OWN)
-    cluster.says("Failed", "NoPlan", NAME, containing="cp1 runs v1.33.4 and is not this rollout's to move")
+    cluster.says("Failed", "NoPlan", NAME, containing="cp1 runs v1.33.4 and this rollout cannot upgrade it")
     assert cluster.touched() == set()
 
 

@@ -78,7 +78,7 @@ def operator(servers, tmp_path_factory):
                 operator = Operator(own, admin)
                 patch.setattr(paths, "ADMIN_CONF", operator.file)
                 patch.setattr(host_kubectl, "_COMMON", (f"--cache-dir={own.folder}/cache",))
-                patch.setattr(objects, "_PATIENCE", 0)
+                patch.setattr(objects, "_TIMEOUT", 0)
                 operator.boot()
                 operator.kubectl("wait", "--for=condition=Established", "crd", "--all")
                 yield operator

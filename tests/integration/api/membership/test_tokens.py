@@ -55,8 +55,8 @@ def test_a_good_invitation_tells_of_the_cluster(good, cluster, admin):
     welcome = invitation.check(**good, node="taken")
     assert (welcome.pod_subnet, welcome.service_subnet) == ("172.20.0.0/16", "172.21.0.0/20")
     assert welcome.version == admin.get("/version")["gitVersion"]
-    assert welcome.has_monok8s and welcome.namesake.name == "taken"
-    assert invitation.check(**good, node="free").namesake is None
+    assert welcome.has_monok8s and welcome.existing_node.name == "taken"
+    assert invitation.check(**good, node="free").existing_node is None
 
 
 def test_each_wrong_value_has_its_own_cause_and_fix(good):
@@ -131,7 +131,7 @@ LATER = timedelta(days=10)
     [
         ({"shown": CA, "signer": OTHER_KEY}, "its own certificate is not from that CA"),
         ({"shown": CA, "signer": OWN_KEY}, "does not know it"),
-        ({"shown": None, "signer": OWN_KEY}, "is no Kubernetes API server"),
+        ({"shown": None, "signer": OWN_KEY}, "is not a Kubernetes API server"),
         ({"shown": CA, "signer": OWN_KEY, "ahead": LATER, "valid_from": LATER / 2}, "clock is 240.0 hours behind"),
         ({"shown": CA, "signer": OWN_KEY, "valid_from": -10 * LATER}, "is out of date; run `kubeadm certs renew`"),
     ],

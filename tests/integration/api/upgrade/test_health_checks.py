@@ -26,7 +26,7 @@ def test_a_failing_check_halts_before_and_after_a_node(cluster, kind, by):
         cluster.admin.patch(f"{shop}/status", manifests.status(kind, healthy=healthy))
 
     cluster.upgrade(healthChecks=[{"kind": kind, "timeout": "0s"} | BY[by]])
-    with pytest.raises(Failure, match=f"cp1 did not reach .* before the hop: {kind} default/shop is not Ready"):
+    with pytest.raises(Failure, match=f"cp1 did not reach .* before the upgrade: {kind} default/shop is not Ready"):
         cluster.follow()
     assert cluster["cp1"].pods_at_reboot == []
 
@@ -35,7 +35,7 @@ def test_a_failing_check_halts_before_and_after_a_node(cluster, kind, by):
     cluster.until(lambda: machine.pods_at_reboot)
     set_health(False)
     machine.holds = lambda what: False
-    with pytest.raises(Failure, match=f"cp1 has reached .* after the hop: {kind} default/shop is not Ready"):
+    with pytest.raises(Failure, match=f"cp1 has reached .* after the upgrade: {kind} default/shop is not Ready"):
         cluster.follow()
     assert not cluster.cordoned()
 
@@ -50,7 +50,7 @@ def test_a_check_that_fails_after_a_node_spares_the_next(cluster):
     cluster.start("cp1", "w1")
     cluster.run(manifests.pod("shop", "cp1"))
     cluster.upgrade(healthChecks=[{"kind": "Pod", "timeout": "0s"} | BY["selector"]])
-    with pytest.raises(Failure, match="after the hop: there is no Pod app=shop in default"):
+    with pytest.raises(Failure, match="after the upgrade: there is no Pod app=shop in default"):
         cluster.follow()
     cluster.let_run()
     assert cluster.touched() == {"cp1"}

@@ -20,7 +20,7 @@ FAILED = InitReport(phase="Failed", applied_steps=("hostname",), failure="step 2
 
 @pytest.fixture(autouse=True)
 def look_at_every_turn(monkeypatch):
-    monkeypatch.setattr(publisher, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(publisher, "_REFRESH_EVERY", 0)
 
 
 def published(cluster, report):

@@ -116,7 +116,7 @@ def test_only_a_named_image_is_pulled(made, what):
     ("line", "message"),
     [
         ("agent --image-pull-secret a", "needs --image"),
-        ("agent --image https://r.example/a", "no image's name"),
+        ("agent --image https://r.example/a", "not an image name"),
         ("agent --image a --image-pull-secret A_b", "name of a Secret"),
         ("agent -n a.b", "name of a namespace"),
         ("agent --kubeconfig absent", "there is no kubeconfig absent"),
@@ -131,7 +131,7 @@ def test_only_a_named_image_is_pulled(made, what):
         ("sshd --authorized-keys /dev/zero", "larger than 64 KiB"),
         ("sshd --authorized-keys keys --port 22", "the host uses it"),
         ("osupgrade --version 1.34", "three parts"),
-        ("osupgrade --catalog catalog.json", "no HTTP URL"),
+        ("osupgrade --catalog catalog.json", "not an HTTP URL"),
     ],
 )
 def test_a_mistake_is_named(printed, line, message):

@@ -53,7 +53,7 @@ def test_any_other_worker_keeps_its_own_file():
     ("changes", "cause"),
     [
         ({"version": "v1.32.9"}, r"v1\.33\.4 is ahead of the cluster's API server.*1\.32 or earlier"),
-        ({"namesake": Node(name="monok8s", ready=False)}, "has a Node monok8s that is not this stack's"),
+        ({"existing_node": Node(name="monok8s", ready=False)}, "has a Node monok8s that is not this stack's"),
         ({"service_subnet": "10.0.0.0/16"}, "service subnet 10.0.0.0/16 overlaps this node's network"),
         ({"pod_subnet": ""}, "set `cluster.cni` to none"),
     ],
@@ -66,7 +66,7 @@ def test_a_guest_that_does_not_fit_is_refused_and_waits_for_the_next_word(monkey
 
 
 def test_its_own_earlier_node_and_a_later_patch_are_no_obstacle(monkeypatch):
-    welcome = replace(WELCOME, namesake=Node(name="monok8s", labels=LABELS))
+    welcome = replace(WELCOME, existing_node=Node(name="monok8s", labels=LABELS))
     monkeypatch.setattr(tokens, "check", lambda *_: welcome)
     assert join.check_cluster(machine(GUEST), GIVEN) == welcome
     assert paths.ENROLMENT.exists()

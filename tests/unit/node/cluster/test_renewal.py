@@ -125,7 +125,7 @@ def test_nothing_else_is(ask, authorities):
     refused = {
         "no Node w1 with that key": [Pair(W1, ca, -30).pem],
         "no Node w2": [Pair(W1.replace("w1", "w2"), ca, -30, key).pem],
-        "no kubelet's certificate": [
+        "not a kubelet's certificate": [
             forged,
             forged + ask.named.pem,
             Pair(W1, authorities["etcd/ca"], key=key).pem,

@@ -91,7 +91,7 @@ def test_the_minors_that_fit_a_cluster(control_plane, fitting):
     assert faults[37].endswith(f"from 1.{fitting[0]} to 1.{fitting[-1]}")
 
 
-@pytest.mark.parametrize(("told", "warning"), [(Version(1, 33, 0), "its cluster v1.33.0"), (None, "does not tell")])
+@pytest.mark.parametrize(("told", "warning"), [(Version(1, 33, 0), "its cluster v1.33.0"), (None, "does not report")])
 def test_a_worker_out_of_skew_only_warns(machine, monkeypatch, caplog, told, warning):
     monkeypatch.setattr(host_skew, "cluster_version", lambda _: told)
     host_skew.check(machine._replace(config=replace(machine.config, cluster_role="worker")))

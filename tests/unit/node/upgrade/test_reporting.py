@@ -7,17 +7,17 @@ from monok8s.model.resources import Progress, ProgressSpec, Step
 from monok8s.model.slot import Slot
 from monok8s.upgrade.rules import reporting
 from monok8s.upgrade.rules.journal import Journal, Stage
-from monok8s.upgrade.rules.reporting import Host, Task, Trouble
+from monok8s.upgrade.rules.reporting import Host, Task, TaskFailure
 
-NOW, NONE = datetime(2030, 1, 1, tzinfo=UTC), Trouble()
-
-
-def next_task(spec, host, trouble=NONE):
-    return reporting.next_task(spec, host, trouble)
+NOW, NONE = datetime(2030, 1, 1, tzinfo=UTC), TaskFailure()
 
 
-def report(spec, host, trouble=NONE):
-    return reporting.report(Progress(spec=spec), host, trouble, NOW)
+def next_task(spec, host, last_failure=NONE):
+    return reporting.next_task(spec, host, last_failure)
+
+
+def report(spec, host, last_failure=NONE):
+    return reporting.report(Progress(spec=spec), host, last_failure, NOW)
 
 
 def spec(step):
@@ -49,7 +49,9 @@ def test_nothing_starts_before_the_bootstrap_has_finished(step):
 
 
 def test_a_task_that_keeps_failing_shows_its_error():
-    assert report(spec(Step.STAGE), host(Stage.STAGING), Trouble(attempt="2", text="no depot")).message == "no depot"
+    assert (
+        report(spec(Step.STAGE), host(Stage.STAGING), TaskFailure(attempt="2", text="no depot")).message == "no depot"
+    )
 
 
 @pytest.mark.parametrize("step", [*Step, "OfALaterRelease"])
@@ -66,7 +68,7 @@ def test_what_the_controller_had_staged_is_dropped_once_its_attempt_has_ended(st
 
 
 def test_a_refusal_that_the_journal_could_not_hold_fails_only_its_own_attempt():
-    full, bare = Trouble(attempt="2", text="no space left", final=True), Host(release="old", slot=Slot.A)
+    full, bare = TaskFailure(attempt="2", text="no space left", final=True), Host(release="old", slot=Slot.A)
     status = report(spec(Step.STAGE), bare, full)
     assert (status.phase, status.failure_reason) == ("Failed", "no space left")
     assert next_task(spec(Step.STAGE), bare, full) is None
@@ -74,7 +76,7 @@ def test_a_refusal_that_the_journal_could_not_hold_fails_only_its_own_attempt():
 
 
 def test_an_armed_host_is_asked_again_whatever_went_wrong():
-    assert next_task(spec(Step.BOOT), host(Stage.ARMED), Trouble(attempt="2", final=True)) is Task.ARM
+    assert next_task(spec(Step.BOOT), host(Stage.ARMED), TaskFailure(attempt="2", final=True)) is Task.ARM
 
 
 @pytest.mark.parametrize(

@@ -397,7 +397,7 @@ def test_a_failing_health_check_halts_and_its_retry_boots_nothing_twice(step, wo
     cluster.findings = UNHEALTHY
     assert cluster.run(50) == ("RollingOut", "Checking")
     assert (cluster.run(), cluster.events, cluster.cordoned) == (HOP_FAILED, done, [])
-    assert f"5m {words} the hop: the shop is closed" in cluster.decision.message
+    assert f"5m {words} the upgrade: the shop is closed" in cluster.decision.message
     cluster.findings = ()
     cluster.retry("cp")
     assert (cluster.run(), cluster.events) == (COMPLETE, WHOLE)

@@ -92,7 +92,7 @@ def test_a_node_that_is_down_counts_against_the_limit_unless_it_is_skipped(old, 
 @pytest.mark.parametrize(
     ("policy", "line"),
     [
-        ({"paused": True}, "For now, the rollout is paused until `paused` is taken off."),
+        ({"paused": True}, "For now, the rollout is paused until `paused` is removed."),
         (
             {"window": Window(days=("Sat",))},
             "For now, the window is closed; the rollout goes on at Sat 2030-01-05 00:00 UTC.",

@@ -63,7 +63,7 @@ def test_clients_are_held_back_from_an_api_server_that_starts_after_the_kubelet(
     for name in ("renew_certificates", "write_etcd_manifest"):
         monkeypatch.setattr(kubeadm, name, lambda *_: None)
     monkeypatch.setattr(journal, "update", lambda **_: None)
-    monkeypatch.setattr(trial, "_pass", lambda _: None)
+    monkeypatch.setattr(trial, "_wait_for", lambda _: None)
     monkeypatch.setattr(services, "start", rig.done.append)
     monkeypatch.setattr(apiserver, "hold_clients", lambda _: rig.done.append("held"))
     monkeypatch.setattr(kubeadm, "write_control_plane_manifests", lambda *_: rig.done.append("kube-apiserver"))

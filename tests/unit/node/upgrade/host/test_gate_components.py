@@ -111,7 +111,7 @@ def test_a_standby_that_answers_for_a_moment_at_each_start_holds_the_gate(compon
 
 def test_one_that_exits_whenever_it_leads_holds_the_gate(component):
     component.life = 3
-    assert component.watch() == "none has stayed the leader"
+    assert component.watch() == "no instance has stayed the leader"
 
 
 def test_one_that_elects_no_leader_needs_no_lease(component):
