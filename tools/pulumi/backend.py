@@ -113,10 +113,10 @@ def drop_orphaned_salt(stack_file: Path) -> None:
 
 def _project_names_a_backend() -> bool:
     try:
-        url = yaml.safe_load((places.project() / "Pulumi.yaml").read_bytes())["backend"]["url"]
+        named = yaml.safe_load((places.project() / "Pulumi.yaml").read_bytes())["backend"]["url"]
     except (OSError, yaml.YAMLError, KeyError, TypeError):
         return False
-    return url not in (None, "", url())
+    return named not in (None, "", url())
 
 
 @functools.cache
