@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     ssh.add_argument("name", metavar="NAME")
     ssh.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     add(top, "kubeconfig", "write the stack's kubeconfig into the cache, and print its path", _kubeconfig)
-    add(top, "retry", "try a failed hop again", _retry).add_argument("names", nargs="*", metavar="NAME")
+    add(top, "retry", "try a failed node upgrade again", _retry).add_argument("names", nargs="*", metavar="NAME")
 
     devices.add_to(top)
     power.add_to(top)

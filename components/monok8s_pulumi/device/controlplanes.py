@@ -30,19 +30,18 @@ def _status(client: NodeClient) -> DeviceStatus | Failure:
         return failure
 
 
-def statuses(clients: Iterable[NodeClient]) -> list[DeviceStatus | Failure]:
+def statuses(clients: Iterable[NodeClient]) -> dict[str, DeviceStatus | Failure]:
+    """Asks all at once. A device may also answer from its installer."""
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(_status, clients))
+        return dict(pool.map(lambda client: (client.name, _status(client)), clients))
 
 
 def holders(keys: StackKeys, hosts: Iterable[Host]) -> list[NodeClient]:
     """Returns those that hold the cluster, or raises if there is none."""
-    clients = [NodeClient(keys, host) for host in hosts]
-    said = dict(zip(clients, statuses(clients), strict=True))
-    if found := [
-        c for c, status in said.items() if isinstance(status, DeviceStatus) and status.member and not status.retired
-    ]:
-        return found
+    said = statuses(clients := [NodeClient(keys, host) for host in hosts])
+    holding = {name for name, its in said.items() if isinstance(its, DeviceStatus) and its.member and not its.retired}
+    if holding:
+        return [client for client in clients if client.name in holding]
     if faults := [str(status) for status in said.values() if isinstance(status, Failure)]:
         raise Unreachable("; ".join(faults))
     raise NoHolder(NO_HOLDER)

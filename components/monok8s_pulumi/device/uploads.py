@@ -31,7 +31,7 @@ def send_bundle(bundle: Bundle, client: NodeClient) -> None:
     offer = repository.Upload(manifest=bundle.signed, signature=bundle.signature, indexes=tables)
     lacks = client.ssh.ask(dict[str, list[Span]], "depot", "lacks", request=offer)
     size = sum(span.size for spans in lacks.values() for span in spans)
-    log.info("%s: its depot lacks %.1f MiB of %s", client.name, size / MIB, bundle.manifest.id)
+    log.info("%s: its release repository lacks %.1f MiB of %s", client.name, size / MIB, bundle.manifest.id)
     client.ssh.ask(Catalog, "depot", "add", request=offer, then=_lacking(bundle, lacks))
 
 
@@ -41,9 +41,9 @@ def send_patch(old: Bundle, new: Bundle, client: NodeClient) -> None:
     if f"{repository.entry_of(new.manifest).url}/{name}" in client.ssh.ask(list[str], "depot", "patches"):
         return
 
-    def make(folder: Path) -> None:
+    def make(directory: Path) -> None:
         log.info("making the patch from %s to %s, which takes minutes", old.manifest.id, new.manifest.id)
-        patching.write(old.folder, old.manifest.root, new.folder, new.manifest.root, folder / name)
+        patching.write(old.folder, old.manifest.root, new.folder, new.manifest.root, directory / name)
 
     file = cache.made(new.folder.with_name(f"{new.folder.name}.{name}"), make) / name
     described = archive.describe(file)
@@ -51,5 +51,5 @@ def send_patch(old: Bundle, new: Bundle, client: NodeClient) -> None:
         release=repository.entry_of(new.manifest),
         patch=Attachment(file=name, file_size=described.size, file_sha256=described.sha256),
     )
-    log.info("%s: adding a patch of %.1f MiB to the depot", client.name, described.size / MIB)
+    log.info("%s: adding a patch of %.1f MiB to its release repository", client.name, described.size / MIB)
     client.ssh.ask(Catalog, "depot", "add-patch", request=upload, then=repository.read(file, Span(0, described.size)))

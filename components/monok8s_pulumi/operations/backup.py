@@ -23,7 +23,7 @@ _OTHER_WAYS = (
 
 
 def _hosts(stack: Stack) -> list[Host]:
-    if not (hosts := [device.host for device in stack.devices.values() if device.role == "control-plane"]):
+    if not (hosts := [device.host for device in stack.control_planes]):
         raise Failure(f"the stack {stack.name} has no control plane, and so no etcd to back up")
     return hosts
 
@@ -34,14 +34,13 @@ def _holders(stack: Stack) -> list[NodeClient]:
 
 def stored(stack: Stack) -> list[tuple[NodeClient, Snapshot]]:
     """Lists the snapshots, also on nodes that hold no cluster, as after a restore that was cut short."""
-    clients = [NodeClient(stack.keys, host) for host in _hosts(stack)]
-    said = list(zip(clients, controlplanes.statuses(clients), strict=True))
-    faults = [str(status) for _, status in said if isinstance(status, Failure)]
+    said = controlplanes.statuses(clients := [NodeClient(stack.keys, host) for host in _hosts(stack)])
+    faults = [str(status) for status in said.values() if isinstance(status, Failure)]
     if len(faults) == len(said):
         raise Failure("; ".join(faults))
     for fault in faults:
         log.warning("warning: %s", fault)
-    nodes = [each for each, status in said if isinstance(status, DeviceStatus) and status.release]
+    nodes = [each for each in clients if isinstance(status := said[each.name], DeviceStatus) and status.release]
     found = [(node, each) for node in nodes for each in node.etcd.snapshots()]
     return sorted(found, key=lambda pair: pair[1].taken)
 

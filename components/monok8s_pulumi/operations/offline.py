@@ -158,7 +158,7 @@ def _copy(file: Opened, found: Part, into: Path) -> None:
 
 
 def path_of(setting: str) -> Path:
-    """A relative path starts at the working directory, which for the program is the project's folder."""
+    """A relative path starts at the working directory, which for the program is the project's directory."""
     return Path(os.path.expanduser(setting))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 

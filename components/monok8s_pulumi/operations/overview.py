@@ -105,7 +105,7 @@ def _ask_cluster(stack: Stack) -> tuple[Cluster, list[Node] | None]:
     try:
         certificate = _own_certificate(text := stack.kubeconfig)
         api = kubeconfig.connect(text)
-        nodes, deleted = api.nodes(), health.deleted_crds(api, guest=bool(stack.results("join-cluster")))
+        nodes, deleted = api.nodes(), health.deleted_crds(api, external=bool(stack.results("join-cluster")))
         upgrades, hops = ([], {}) if deleted else (api.upgrades(), api.all_progress())
     except Failure as failure:
         return Cluster(fault=str(failure), kubeconfig=certificate), None

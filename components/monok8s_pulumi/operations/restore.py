@@ -28,7 +28,14 @@ from monok8s_pulumi.operations import replacement, restoreplan
 from monok8s_pulumi.operations.restoreplan import Plan
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps import flash, membership, profile, repository, settings
-from monok8s_pulumi.steps.requests import BundleRequest, DepotRequest, Flashed, FlashOrder, JoinRequest, ProfileRequest
+from monok8s_pulumi.steps.requests import (
+    BundleRequest,
+    Flashed,
+    FlashOrder,
+    JoinRequest,
+    ProfileRequest,
+    RepositoryRequest,
+)
 from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
@@ -85,7 +92,7 @@ class _Restore:
         self._admin = ""
 
     def _statuses(self) -> dict[str, DeviceStatus | Failure]:
-        return dict(zip(self._devices, controlplanes.statuses(map(self._stack.client, self._devices)), strict=True))
+        return controlplanes.statuses(map(self._stack.client, self._devices))
 
     def _nodes(self) -> list[NodeClient]:
         return [self._stack.client(plane.host.name) for plane in self._planes]
@@ -155,7 +162,7 @@ class _Restore:
         for manifest, manager in self._stack.objects():
             wait(partial(api.apply, _paused(_with_endpoint(manifest, host, port)), manager), 120, quiet=True)
         wait(partial(self._drop_the_past, api), 120, quiet=True)
-        for request in self._stack.requests("depot", DepotRequest)[:1]:
+        for request in self._stack.requests("depot", RepositoryRequest)[:1]:
             own = self._orders[self._first.name]
             planes_ = tuple(self._planes)
             repository.fill(

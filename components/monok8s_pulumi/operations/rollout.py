@@ -15,9 +15,9 @@ def retry(stack: Stack, names: Sequence[str]) -> Iterator[str]:
     specs = [progress.spec for progress in api.all_progress().values()]
     halted = [spec.node_name for spec in specs if spec.step == Step.HALT and stack.owns(spec.source_ref.name)]
     if not halted:
-        raise Failure("no node has failed a hop; see `monok8s status`")
+        raise Failure("no node has failed its upgrade; see `monok8s status`")
     if others := [name for name in names if name not in halted]:
-        raise Failure(f"{', '.join(others)} has failed no hop; name {' or '.join(halted)}, or no node for all")
+        raise Failure(f"{', '.join(others)} has not failed its upgrade; name {' or '.join(halted)}, or no node for all")
     for name in names or halted:
         api.set_retry_nonce(name, secrets.token_hex(4))
         yield name

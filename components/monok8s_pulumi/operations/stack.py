@@ -14,7 +14,7 @@ from monok8s.base.process import CommandFailure, run
 from monok8s_pulumi.device import controlplanes, credential
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.lab.lab import Lab
-from monok8s_pulumi.steps.objects import guest_name
+from monok8s_pulumi.steps.external import external_name
 from monok8s_pulumi.steps.requests import Flashed, LabRequest
 from monok8s_pulumi.workstation import project, sources
 from monok8s_pulumi.workstation.keptkeys import KeptKeys
@@ -42,8 +42,8 @@ class Stack:
 
     def __init__(self, name: str | None) -> None:
         self._given = name
-        folders = (Path.cwd(), *Path.cwd().parents, sources.ROOT)
-        self.project = next((folder for folder in folders if (folder / "Pulumi.yaml").exists()), Path.cwd())
+        above = (Path.cwd(), *Path.cwd().parents, sources.ROOT)
+        self.project = next((each for each in above if (each / "Pulumi.yaml").exists()), Path.cwd())
 
     def pulumi(self, *arguments: str, stdin: bytes = b"") -> str:
         chosen = [f"--stack={self._given}"] if self._given else []
@@ -113,8 +113,8 @@ class Stack:
     def owns(self, upgrade: str) -> bool:
         """Whether an OSUpgrade is for this stack's nodes, in a cluster that stacks may share."""
         if self.results("join-cluster"):
-            return upgrade == guest_name(self.keys.stack_id)
-        return not re.fullmatch(guest_name("[0-9a-f]{16}"), upgrade)
+            return upgrade == external_name(self.keys.stack_id)
+        return not re.fullmatch(external_name("[0-9a-f]{16}"), upgrade)
 
     @property
     def has_only_a_token(self) -> bool:
@@ -127,13 +127,10 @@ class Stack:
         if joined := self.results("join-cluster"):
             return joined[-1] + "\n"
         first = self._result("cluster", "cluster")
-        found = [device for device in self.devices.values() if device.role == "control-plane"]
-        if found and credential.is_stale(first, found[0].endpoint, datetime.now(UTC)):
+        planes = self.control_planes
+        if planes and credential.is_stale(first, endpoint := planes[0].endpoint, datetime.now(UTC)):
             with suppress(Failure):
-                return (
-                    controlplanes.renewed_kubeconfig(self.keys, [d.host for d in found], first, found[0].endpoint)
-                    + "\n"
-                )
+                first = controlplanes.renewed_kubeconfig(self.keys, [plane.host for plane in planes], first, endpoint)
         return first + "\n"
 
     @property
@@ -141,6 +138,10 @@ class Stack:
         # An update that failed leaves an earlier generation in the state too, after the later one.
         flashed = (documents.decode(text, Flashed, "the state") for text in reversed(self.results("flash")))
         return {device.host.name: device for device in sorted(flashed, key=lambda device: device.host.name)}
+
+    @property
+    def control_planes(self) -> list[Flashed]:
+        return [device for device in self.devices.values() if device.role == "control-plane"]
 
     def client(self, name: str) -> NodeClient:
         if name not in self.devices:

@@ -31,9 +31,9 @@ def _note(device: Device) -> str:
     if status.retired:
         return "retired: its stack has removed it from the cluster"
     waiting = status.waiting and f"waiting: {status.waiting}"
-    if (hop := status.hop) and hop.stage is not Stage.FINISHED:
-        # A failed hop stays on record, and must not hide what holds this boot up.
-        return f"{waiting and waiting + '. '}hop to {hop.release}: {hop.stage}. {hop.detail}"
+    if (upgrade := status.hop) and upgrade.stage is not Stage.FINISHED:
+        # A failed upgrade stays on record, and must not hide what holds this boot up.
+        return f"{waiting and waiting + '. '}upgrade to {upgrade.release}: {upgrade.stage}. {upgrade.detail}"
     return waiting or status.last_failure or ("" if status.bootstrapped else "starting")
 
 

@@ -69,8 +69,8 @@ def _of_device(device: Device, now: datetime) -> _Found:
         yield device.problem.kind, device.problem.message
     if not device.status:
         return
-    for chore, fault in sorted(device.status.chore_faults.items()):
-        yield "chore", f"its chore `{chore}` fails: {' '.join(fault.split())}"
+    for task, fault in sorted(device.status.chore_faults.items()):
+        yield "chore", f"its periodic task `{task}` fails: {' '.join(fault.split())}"
     yield from (("damage", said) for said in device.status.damage)
     yield from (("not-in-force", said) for said in device.status.not_in_force)
     if device.fault:

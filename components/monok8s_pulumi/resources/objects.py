@@ -14,7 +14,7 @@ from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.providers import AdoptingProvider
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.objects import groups
+from monok8s_pulumi.steps.external import object_groups
 from monok8s_pulumi.steps.requests import ObjectsRequest
 
 _MANAGER = "pulumi"
@@ -96,7 +96,7 @@ class ClusterObjects(pulumi.ComponentResource):
     def _install_missing(self, name: str, args: ClusterObjectsArgs) -> None:
         """Installs what an external cluster lacks. It is a step, since the set of resources cannot depend on that."""
         cluster = args.cluster
-        objects = outputs.call(groups, cluster.endpoint, cluster.stack_id)
+        objects = outputs.call(object_groups, cluster.endpoint, cluster.stack_id)
         request = outputs.call(ObjectsRequest, kubeconfig=cluster.kubeconfig, stack_id=cluster.stack_id, groups=objects)
         self.crds = [step(f"{name}-install", "objects", request, self).id]
 

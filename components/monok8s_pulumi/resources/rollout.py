@@ -31,15 +31,15 @@ from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.resources.survey import Findings, Survey, warn_of_flashes
 from monok8s_pulumi.steps import removal
+from monok8s_pulumi.steps.external import external_name
 from monok8s_pulumi.steps.follow import unfinished_follows
-from monok8s_pulumi.steps.objects import guest_name
 from monok8s_pulumi.steps.requests import (
-    DepotRequest,
     Flashed,
     Followed,
     FollowRequest,
     JoinTerms,
     MembersRequest,
+    RepositoryRequest,
     TrustRequest,
 )
 from monok8s_pulumi.workstation.keys import StackKeys
@@ -150,7 +150,7 @@ class Rollout(pulumi.ComponentResource):
         skew_checked = None
         if join := args.fleet.join:
             spec = args.cluster.stack_id.apply(lambda own: _for_external_workers(configured, own))
-            upgrade_name = args.cluster.stack_id.apply(guest_name)
+            upgrade_name = args.cluster.stack_id.apply(external_name)
             skew_checked = join.terms.apply(lambda terms: _refuse_ahead(terms, recipe.release.version))
         plan = outputs.call(self._show_plan, args, members, keys, spec, upgrade_name, wait_for=[skew_checked])
         self._survey = Survey(
@@ -174,7 +174,7 @@ class Rollout(pulumi.ComponentResource):
         trusting = outputs.call(TrustRequest, keys=keys, devices=devices)
         trusted = step(f"{name}-trust", "trust", trusting, self, after=[synced], sees_last_result=True)
         publishing = outputs.call(
-            DepotRequest,
+            RepositoryRequest,
             keys=keys,
             kubeconfig=kubeconfig,
             control_planes=hosts,

@@ -97,7 +97,7 @@ class Survey:
         try:
             api = connect(inputs.members.kubeconfig)
             nodes = api.nodes()
-            if not (deleted := health.deleted_crds(api, guest=bool(self.fleet.join))):
+            if not (deleted := health.deleted_crds(api, external=bool(self.fleet.join))):
                 upgrade = api.upgrade(inputs.upgrade)
                 return nodes, upgrade.metadata.annotations.get(repair.REPAIRS, "") if upgrade else ""
         except Failure:

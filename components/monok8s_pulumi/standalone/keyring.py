@@ -120,12 +120,11 @@ class Keyring(Stack):
     def kubeconfig(self) -> str:
         """A control plane's own. Workers of someone else's cluster have only the one that the user holds."""
         faults = []
-        for name, device in self.devices.items():
-            if device.role == "control-plane":
-                try:
-                    return self.client(name).admin_kubeconfig()
-                except Failure as fault:
-                    faults.append(str(fault))
+        for plane in self.control_planes:
+            try:
+                return self.client(plane.host.name).admin_kubeconfig()
+            except Failure as fault:
+                faults.append(str(fault))
         if faults:
             raise Failure(f"no control plane gives its kubeconfig ({'; '.join(faults)}); see `monok8s status`")
         if (own := Path(os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0])).is_file():

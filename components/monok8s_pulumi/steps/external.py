@@ -1,4 +1,4 @@
-"""Joins workers to someone else's cluster. A worker is asked about itself, since the stack may hold only a token."""
+"""Joins workers to someone else's cluster, and installs the CRDs, the agent and the controller there."""
 
 import logging
 from datetime import UTC, datetime, timedelta
@@ -9,17 +9,18 @@ from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import cni
 from monok8s.cluster.rules.membership import Enrolment
-from monok8s.kube.api import ApiFailure
-from monok8s.model import names
+from monok8s.kube.api import Api, ApiFailure, Object
+from monok8s.model import crds, names, workloads
 from monok8s.model.nodes import Node, images_of, is_ready
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.kube import removednodes, tokens
-from monok8s_pulumi.steps.requests import Flashed, GuestRequest
+from monok8s_pulumi.steps.requests import Flashed, GuestRequest, ObjectsRequest
 from monok8s_pulumi.workstation import cache, kubeconfig
 
 log = logging.getLogger(__name__)
 _TOKEN_LIFE = timedelta(minutes=30)
 _READY_TIME = 300
+_SERVED_TIME = 60
 
 
 def _from_cluster(request: GuestRequest, name: str) -> Enrolment:
@@ -52,6 +53,7 @@ def _unpulled(pod: dict[str, Any]) -> bool:
 
 
 def _wait_until_working(client: NodeClient) -> None:
+    """Asks the worker itself, since the stack may hold only a token."""
     name = client.name
 
     def missing() -> str | None:
@@ -133,3 +135,65 @@ def join_cluster(request: GuestRequest) -> str:
         _require_node(request, device.host.name)
         files.write(cache.kubeconfig(request.stack), request.terms.kubeconfig, 0o600)
     return request.terms.kubeconfig
+
+
+def external_name(stack_id: str) -> str:
+    """What a stack goes by in someone else's cluster: as the owner of objects, and as its OSUpgrade's name."""
+    return f"monok8s-{stack_id}"
+
+
+def object_groups(endpoint: str, stack_id: str) -> list[list[Object]]:
+    """The objects to install, in groups that each have one owner, who may be someone else."""
+    host, _, port = endpoint.rpartition(":")
+    owner = external_name(stack_id)
+    for crd in (definitions := crds.definitions()):
+        crd["metadata"]["labels"] = crd["metadata"].get("labels", {}) | {workloads.MANAGED_BY: owner}
+    parts = [make((host, port), owner) for make in (workloads.agent, workloads.controller)]
+    return [*([crd] for crd in definitions), *parts]
+
+
+def _live(api: Api, manifest: Object) -> Object | None:
+    metadata = manifest["metadata"]
+    found = api.objects(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", ""), metadata["name"], "")
+    return found[0] if found else None
+
+
+def _put(api: Api, manifest: Object) -> None:
+    """A controller may write the status between our read and our write."""
+    while True:
+        try:
+            if live := _live(api, manifest):
+                api.update(manifest | {"metadata": live["metadata"] | manifest["metadata"]})
+            else:
+                api.create(manifest)
+            return
+        except ApiFailure as failure:
+            if not failure.is_conflict:
+                raise
+
+
+def _unserved(api: Api) -> None:
+    """Raises until the API serves the kinds that the rollout reads."""
+    api.upgrades()
+    api.all_progress()
+
+
+def _install(api: Api, request: ObjectsRequest) -> None:
+    if not _live(api, workloads.namespace()):
+        api.create(workloads.namespace())
+    for group in request.groups:
+        found = filter(None, (_live(api, manifest) for manifest in group))
+        owners = {live["metadata"].get("labels", {}).get(workloads.MANAGED_BY) for live in found}
+        if owners - {external_name(request.stack_id)}:
+            log.info("%s is there already, and is left to its owner", group[-1]["metadata"]["name"])
+            continue
+        for manifest in group:
+            _put(api, manifest)
+    wait(lambda: _unserved(api), _SERVED_TIME, quiet=True)
+
+
+def install_objects(request: ObjectsRequest) -> None:
+    try:
+        _install(kubeconfig.connect(request.kubeconfig), request)
+    except ApiFailure as failure:
+        raise kubeconfig.of_join(failure) from None

@@ -134,7 +134,7 @@ def _is_earlier(found: install.Install, order: FlashOrder) -> bool:
 
 
 def _require_same_settings(order: FlashOrder, client: NodeClient) -> None:
-    """For a device that is taken back after a destroy or a lost state, when only it knows what it was flashed with."""
+    """For a device that is adopted after a destroy or a lost state, when only it knows what it was flashed with."""
     held = once_reachable(client.config)
     cni.require_same(held.name, "bridge" if held.uses_bridge else held.cni_plugin, order.node.cni_plugin)
     if mistakes := list(fixed.changed(held, order.node, (order.board, order.board), in_lab=_in_lab(order))):

@@ -14,7 +14,7 @@ from monok8s.model.resources import Phase, Progress, Step, Upgrade, UpgradePhase
 from monok8s.model.versions import ReleaseId
 from monok8s.upgrade.rules import selection
 from monok8s_pulumi.steps import health
-from monok8s_pulumi.steps.objects import guest_name
+from monok8s_pulumi.steps.external import external_name
 from monok8s_pulumi.steps.requests import Followed, FollowRequest
 from monok8s_pulumi.workstation import kubeconfig
 
@@ -45,11 +45,11 @@ class Sighting(NamedTuple):
 
     def lines(self, release: ReleaseId) -> dict[str, str]:
         lines = {"rollout": self.upgrade.status.message if self.phase else "waiting for the controller"}
-        for name, hop in sorted(self.progress.items()):
+        for name, each in sorted(self.progress.items()):
             # What an earlier rollout left is no news.
-            if hop.phase not in ("", Phase.IDLE) and (hop.in_flight or hop.spec.target == str(release)):
-                detail = f" ({hop.status.message})" if hop.status.message else ""
-                lines[name] = f"{hop.phase} {hop.status.current_to}{detail}"
+            if each.phase not in ("", Phase.IDLE) and (each.in_flight or each.spec.target == str(release)):
+                detail = f" ({each.status.message})" if each.status.message else ""
+                lines[name] = f"{each.phase} {each.status.current_to}{detail}"
         return lines
 
     def behind(self, release: ReleaseId) -> list[str]:
@@ -71,11 +71,11 @@ def _look(api: Api, name: str) -> Sighting:
     nodes, progress = api.nodes(), api.all_progress()
     owner = selection.guest_stack(upgrade.spec, nodes)
     others = {node.name for node in nodes if node.guest_of != owner}
-    own = {node: hop for node, hop in progress.items() if node not in others}
+    own = {node: each for node, each in progress.items() if node not in others}
     return Sighting(upgrade, [node for node in nodes if node.name not in others], own)
 
 
-def _patience(spec: UpgradeSpec, *, at_work: bool) -> float:
+def _silence_limit(spec: UpgradeSpec, *, at_work: bool) -> float:
     """Seconds without news. A controller that is at work gives up first, and knows more of why."""
     limits = [spec.timeouts.stage, spec.timeouts.reboot, spec.timeouts.drain]
     limits += [check.timeout for check in spec.health_checks]
@@ -91,18 +91,18 @@ def _not_there(sighting: Sighting | None, release: ReleaseId) -> str:
 def last_logs(progress: dict[str, Progress]) -> list[str]:
     """One paragraph for each halted node that has left any."""
     return [
-        "\n  ".join([f"The last lines of the log on {name}:", *hop.status.last_log])
-        for name, hop in sorted(progress.items())
-        if hop.spec.step == Step.HALT and hop.status.last_log
+        "\n  ".join([f"The last lines of the log on {name}:", *each.status.last_log])
+        for name, each in sorted(progress.items())
+        if each.spec.step == Step.HALT and each.status.last_log
     ]
 
 
 def _stopped(sighting: Sighting, release: ReleaseId) -> Failure:
     status = sighting.upgrade.status
     lines = [f"the rollout has stopped: {status.message}"]
-    advice = "It goes on by itself once that is mended, and `pulumi up` follows it again"
+    advice = "It goes on by itself once that is fixed, and `pulumi up` follows it again"
     if status.reason == "HopFailed":
-        advice = "Change the release, or mend the cause and run `monok8s retry`; then run `pulumi up`"
+        advice = "Change the release, or fix the cause and run `monok8s retry`; then run `pulumi up`"
         lines += last_logs(sighting.progress)
     elif status.reason == "Superseded":
         advice = "Delete that one to give the nodes back to the stack"
@@ -140,7 +140,7 @@ def unfinished_follows(upgrade: Upgrade | None, release: str, *, nodes_behind: b
 
 def _deleted_crds(api: Api, request: FollowRequest) -> str:
     try:
-        return health.deleted_crds(api, guest=request.upgrade.startswith(guest_name("")))
+        return health.deleted_crds(api, external=request.upgrade.startswith(external_name("")))
     except ApiFailure:
         return ""
 
@@ -170,19 +170,19 @@ def follow(request: FollowRequest) -> Followed:
                 continue
             if failure.code == HTTPStatus.UNAUTHORIZED:
                 raise Failure(f"the cluster does not accept the stack's kubeconfig: {failure}") from None
-            away = "the API is away, as it is while a lone control plane reboots"
+            unavailable = "the API is unavailable, as it is while a lone control plane reboots"
             settled_at = settled_at if failure.code else time.monotonic()
             refuses = time.monotonic() - settled_at > _START_TIME
             if refuses and (deleted := _deleted_crds(api, request)):
                 raise Failure(deleted) from None
-            lines = shown | {"rollout": f"the API answers: {failure}" if refuses else away}
+            lines = shown | {"rollout": f"the API answers: {failure}" if refuses else unavailable}
             if lines != shown:
                 log.info("rollout: %s", lines["rollout"])
         # Going back and forth between two states is no progress.
         if news := lines.items() - seen:
             seen, last_change = seen | news, time.monotonic()
         shown = lines
-        limit = _patience(sighting.upgrade.spec if sighting else UpgradeSpec(desired_version=""), at_work=at_work)
+        limit = _silence_limit(sighting.upgrade.spec if sighting else UpgradeSpec(desired_version=""), at_work=at_work)
         if time.monotonic() - last_change > limit:
             raise Failure(
                 f"the rollout has not moved in {limit:.0f} s: {shown['rollout']}. "

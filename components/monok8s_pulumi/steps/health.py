@@ -84,7 +84,7 @@ def of_member(name: str, role: str, status: DeviceStatus, node: Node | None) -> 
     return Problem("node", f"its Node is not Ready ({node.ready_message[:300]}); see `monok8s logs {name} kubelet`")
 
 
-def deleted_crds(api: Api, *, guest: bool) -> str:
+def deleted_crds(api: Api, *, external: bool) -> str:
     """The cause and the fix. Empty if none is missing."""
     try:
         wanted = (crd["metadata"]["name"] for crd in crds.definitions())
@@ -94,7 +94,7 @@ def deleted_crds(api: Api, *, guest: bool) -> str:
         if failure.code == HTTPStatus.FORBIDDEN:
             return ""
         raise
-    # A guest's are made by a step, which a refresh does not look into.
-    first = "`ctl create crds | kubectl apply -f -`, and then " if guest else ""
+    # In someone else's cluster they are made by a step, which a refresh does not look into.
+    first = "`ctl create crds | kubectl apply -f -`, and then " if external else ""
     cause = f"the cluster lacks monok8s's CRDs ({', '.join(missing)}), so no node can be upgraded"
     return f"{cause}; to make them again, run {first}`pulumi up --refresh`" if missing else ""

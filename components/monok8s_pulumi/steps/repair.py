@@ -34,8 +34,7 @@ def statuses(keys: StackKeys, devices: Sequence[Flashed], nodes: Sequence[Node])
     """Of the devices whose Node is in doubt, and of the control planes, whose Nodes say nothing of etcd."""
     by_name = {node.name: node for node in nodes}
     asked = [d for d in devices if d.role == "control-plane" or health.is_doubtful(by_name.get(d.host.name), d.role)]
-    answers = controlplanes.statuses(NodeClient(keys, device.host) for device in asked)
-    return {device.host.name: answer for device, answer in zip(asked, answers, strict=True)}
+    return controlplanes.statuses(NodeClient(keys, device.host) for device in asked)
 
 
 def restore_node(api: Api, client: NodeClient) -> None:
@@ -49,12 +48,12 @@ def restore_node(api: Api, client: NodeClient) -> None:
 
 
 def _require_other_planes(keys: StackKeys, device: Flashed, control_planes: Sequence[Flashed]) -> None:
-    others = [plane.host for plane in control_planes if plane != device]
-    for host, status in zip(others, controlplanes.statuses(NodeClient(keys, host) for host in others), strict=True):
-        if isinstance(status, Failure) or health.of_device(host.name, status):
+    others = (NodeClient(keys, plane.host) for plane in control_planes if plane != device)
+    for name, status in controlplanes.statuses(others).items():
+        if isinstance(status, Failure) or health.of_device(name, status):
             raise Failure(
                 f"{device.host.name} has no Node and must reboot to get one, which etcd cannot spare while "
-                f"{host.name} is down. Bring that one back first; see `monok8s status`"
+                f"{name} is down. Bring that one back first; see `monok8s status`"
             )
 
 

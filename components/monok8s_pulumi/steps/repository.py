@@ -14,21 +14,21 @@ from monok8s_pulumi.build import bundles
 from monok8s_pulumi.device import uploads
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.preview.rollout import hops_to
-from monok8s_pulumi.steps.requests import DepotRequest
+from monok8s_pulumi.steps.requests import RepositoryRequest
 from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 
 
-def fill(request: DepotRequest) -> Catalog:
+def fill(request: RepositoryRequest) -> Catalog:
     """Returns the first repository's catalog, with whole URLs."""
     api = kubeconfig.connect(request.kubeconfig)
     nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
     board_of = {node.name: node.board for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
     spec = UpgradeSpec(desired_version=request.recipe.id, node_selector=request.node_selector)
-    hops = {(hop.source, hop.to, board_of[hop.node]) for hop in hops_to(request.recipe, nodes, spec)}
-    wanted |= {(release, board) for _, release, board in hops}
+    upgrades = {(each.source, each.to, board_of[each.node]) for each in hops_to(request.recipe, nodes, spec)}
+    wanted |= {(release, board) for _, release, board in upgrades}
     in_use = {str(node.release) for node in nodes} | {id_ for p in progress.values() for id_ in p.spec.path}
     addresses = [device.host.address for device in request.control_planes]
 
@@ -42,9 +42,9 @@ def fill(request: DepotRequest) -> Catalog:
         for release, board in sorted(wanted):
             if not any((entry.id, entry.board) == (str(release), board) for entry in catalog.releases):
                 bundle = bundle_of(release, board)
-                log.info("%s: adding %s to the depot", device.host.name, release)
+                log.info("%s: adding %s to its release repository", device.host.name, release)
                 uploads.send_bundle(bundle, client)
-        for source, release, board in sorted(hops) if request.deltas else ():
+        for source, release, board in sorted(upgrades) if request.deltas else ():
             try:
                 old, new = (bundle_of(each, board) for each in (source, release))
                 uploads.send_patch(old, new, client)

@@ -54,7 +54,7 @@ class LabDeviceRequest(Document, frozen=True, kw_only=True):
     name: str
     address: str = ""
     reserved: tuple[str, ...] = ()
-    # As the configuration gives it: a name or a folder.
+    # As the configuration gives it: a name or a directory.
     board: str = "lab"
     # Given for a stack that joins, whose devices may be on another lab's network.
     subnet: str = ""
@@ -137,13 +137,13 @@ class ProfileRequest(Document, frozen=True, kw_only=True):
     release: str = ""
 
 
-class DepotRequest(Document, frozen=True, kw_only=True):
+class RepositoryRequest(Document, frozen=True, kw_only=True):
     keys: StackKeys
     kubeconfig: str
     recipe: Recipe
     boards: tuple[str, ...]
     node_selector: Selector = Selector()
-    # Under `join`, the one worker that serves the depot.
+    # Under `join`, the one worker that serves the release repository.
     control_planes: tuple[Flashed, ...]
     deltas: bool = False
 

@@ -9,7 +9,6 @@ from monok8s_pulumi.steps import (
     follow,
     keys,
     membership,
-    objects,
     prepare,
     profile,
     push,
@@ -39,7 +38,7 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "join": membership.join,
     "join-cluster": external.join_cluster,
     "join-worker": external.join_worker,
-    "objects": objects.install,
+    "objects": external.install_objects,
     "profile": profile.apply,
     "settings": settings.apply,
 }

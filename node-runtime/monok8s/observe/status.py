@@ -44,7 +44,7 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     last_failure: str = ""
     # What a step of the boot is waiting for.
     waiting: str = ""
-    # What the renewal of certificates, the backups and the other chores last failed at.
+    # What the renewal of certificates, the backups and the other periodic tasks last failed at.
     chore_faults: dict[str, str] = {}
     # Its stack has removed it from the cluster.
     retired: bool = False

@@ -21,12 +21,12 @@ from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.kube import tokens as invitations
 from monok8s_pulumi.resources import rollout
-from monok8s_pulumi.steps import external, objects
+from monok8s_pulumi.steps import external
 from monok8s_pulumi.steps.requests import Flashed, GuestRequest, JoinTerms, ObjectsRequest
 from unit.workstation.fakes import KEYS
 
 STACK = KEYS.stack_id
-NAME, OWN = objects.guest_name(STACK), {"matchLabels": {names.STACK_LABEL: STACK}}
+NAME, OWN = external.external_name(STACK), {"matchLabels": {names.STACK_LABEL: STACK}}
 PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy/status"
 
 
@@ -88,18 +88,18 @@ def test_a_guest_that_died_in_its_hop_and_lacks_kube_proxy_holds_the_cluster_up_
 def test_objects_that_have_an_owner_are_left_as_they_are(cluster, servers, admin):
     def versions():
         api = Api.of_kubeconfig(servers.kubeconfig())
-        return [objects._live(api, manifest)["metadata"]["resourceVersion"] for group in groups for manifest in group]
+        return [external._live(api, manifest)["metadata"]["resourceVersion"] for group in groups for manifest in group]
 
-    groups = objects.groups("elsewhere:6443", STACK)
+    groups = external.object_groups("elsewhere:6443", STACK)
     before = versions()
-    objects.install(ObjectsRequest(kubeconfig=servers.kubeconfig(), stack_id=STACK, groups=groups))
+    external.install_objects(ObjectsRequest(kubeconfig=servers.kubeconfig(), stack_id=STACK, groups=groups))
     assert versions() == before
 
 
 def test_missing_objects_are_made_and_only_their_own_stack_changes_them(cluster, servers, admin):
     def install(endpoint, stack):
-        groups = objects.groups(endpoint, stack)
-        objects.install(ObjectsRequest(kubeconfig=servers.kubeconfig(), stack_id=stack, groups=groups))
+        groups = external.object_groups(endpoint, stack)
+        external.install_objects(ObjectsRequest(kubeconfig=servers.kubeconfig(), stack_id=stack, groups=groups))
         found = admin.get(path_of(manifests.CONTROLLER[-1]))
         environment = found["spec"]["template"]["spec"]["containers"][0]["env"]
         return found["metadata"]["labels"][workloads.MANAGED_BY], environment[0]["value"]
@@ -127,7 +127,7 @@ def test_a_credential_that_may_not_install_them_is_named(cluster, servers):
     cluster.expects_refusals = True
     weak = servers.kubeconfig(cluster.token(manifests.AGENT, None))
     with pytest.raises(Failure, match=r"with joinKubeconfig, .*forbidden.*administrator's credential"):
-        objects.install(ObjectsRequest(kubeconfig=weak, stack_id=STACK, groups=[]))
+        external.install_objects(ObjectsRequest(kubeconfig=weak, stack_id=STACK, groups=[]))
 
 
 @pytest.fixture

@@ -88,4 +88,4 @@ def test_only_the_volumes_on_a_node_are_named(admin, api):
 
 
 def test_installed_crds_are_not_taken_for_deleted(api):
-    assert health.deleted_crds(api, guest=False) == ""
+    assert health.deleted_crds(api, external=False) == ""

@@ -179,7 +179,7 @@ class Planes:
     def fetch(self, *, stored="", survivor=False):
         """As `monok8s backup` does."""
         devices = {n: SimpleNamespace(host=Host(name=n, address="127.0.0.1"), role="control-plane") for n in self.names}
-        self.stack = SimpleNamespace(name="dev", keys=KEYS, devices=devices)
+        self.stack = SimpleNamespace(name="dev", keys=KEYS, control_planes=devices.values())
         file = self.root / "fetched"
         file.unlink(missing_ok=True)
         command.write(self.stack, file, stored, survivor=survivor)
@@ -205,7 +205,7 @@ class Planes:
 @pytest.fixture
 def new_planes(monkeypatch, tmp_path, data):
     # Threads would see each other's paths.
-    monkeypatch.setattr(command.controlplanes, "statuses", lambda connections: [each.status() for each in connections])
+    monkeypatch.setattr(command.controlplanes, "statuses", lambda clients: {c.name: c.status() for c in clients})
     numbers = count()
     return lambda: Planes(monkeypatch, tmp_path / str(next(numbers)), data)
 

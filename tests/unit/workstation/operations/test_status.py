@@ -170,7 +170,7 @@ def test_what_a_node_waits_for_has_failed_at_or_has_left(fleet):
     fleet.statuses["w1"] = DeviceStatus(**RUNNING, retired=True)
     said = fleet.says()
     assert re.search(r"cp1 .* waiting: the clock is behind\nw1 .* retired", said)
-    assert "Warning: cp1: its chore `backups` fails: no room" in said
+    assert "Warning: cp1: its periodic task `backups` fails: no room" in said
 
 
 @pytest.mark.parametrize("options", ["--watch", "--watch 3s --json"])

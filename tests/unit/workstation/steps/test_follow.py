@@ -141,7 +141,7 @@ def test_crds_that_are_deleted_meanwhile_end_it_with_the_fix(followed):
 
 
 def test_an_api_that_never_returns_ends_it(followed):
-    with pytest.raises(Failure, match=r"has not moved.*the API is away"):
+    with pytest.raises(Failure, match=r"has not moved.*the API is unavailable"):
         followed(Moment("RollingOut"), AWAY)
 
 

@@ -48,9 +48,9 @@ def test_a_name_retries_that_node_alone_with_a_new_nonce_each_time(retry, nonces
 @pytest.mark.parametrize(
     ("names", "halted", "message"),
     [
-        (("w1", "cp1"), ("w1",), "cp1 has failed no hop; name w1"),
-        (("w9",), ("w1", "w2"), "w9 has failed no hop; name w1 or w2"),
-        ((), (), "no node has failed a hop"),
+        (("w1", "cp1"), ("w1",), "cp1 has not failed its upgrade; name w1"),
+        (("w9",), ("w1", "w2"), "w9 has not failed its upgrade; name w1 or w2"),
+        ((), (), "no node has failed its upgrade"),
     ],
 )
 def test_a_node_that_has_not_failed_is_refused_and_none_is_retried(retry, nonces, names, halted, message):
