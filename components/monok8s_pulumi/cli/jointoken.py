@@ -14,10 +14,11 @@ from monok8s.base.errors import Failure
 from monok8s.base.schema import quoted
 from monok8s.cluster.rules import tokens
 from monok8s.cluster.rules.tokens import Stored
+from monok8s.kube import kubeconfig
 from monok8s.kube.api import Api, ApiFailure
 from monok8s_pulumi.cli.commands import Arguments, Commands
 from monok8s_pulumi.kube import tokens as invitations
-from monok8s_pulumi.workstation import kubeconfig, sources
+from monok8s_pulumi.workstation import sources
 
 log = logging.getLogger(__name__)
 _MOST_HOURS, _MOST_SECONDS = 876_000, 3600
@@ -123,7 +124,7 @@ def _invite(config: kubeconfig.Kubeconfig, show: str | None) -> None:
     now = datetime.now(UTC)
     wishes = Wishes.of(os.environ, now)
     earlier = _earlier_text(wishes.target) if show is None else ""
-    api = kubeconfig.connect(config.text)
+    api = Api.of_kubeconfig(config.text)
     endpoint, ca_hash = _place(api, config)
     stored = _made(api, wishes, now) if show is None else _found(api, show.partition(".")[0] or wishes.token_id, now)
     token = stored.token

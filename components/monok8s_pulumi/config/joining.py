@@ -11,10 +11,10 @@ from monok8s.addons import registry as addons
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid, child_path
 from monok8s.cluster.rules import tokens
+from monok8s.kube import kubeconfig
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.rules import network
-from monok8s_pulumi.workstation import kubeconfig
 
 TOKEN, KUBECONFIG = "joinToken", "joinKubeconfig"
 SECRET_KEYS = {
@@ -56,7 +56,7 @@ def token(text: str) -> str:
 
 
 def access(text: str) -> kubeconfig.Kubeconfig:
-    return kubeconfig.read([kubeconfig.Source(text.encode(errors="replace"), "the value")])
+    return kubeconfig.parse(text, "the value")
 
 
 def _given(stack: Mapping[str, Any], raw: Mapping[str, str]) -> list[str]:

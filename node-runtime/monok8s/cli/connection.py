@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import msgspec
-import yaml
-
-from monok8s.base import documents, paths
-from monok8s.base.documents import Record
+from monok8s.base import paths
 from monok8s.base.errors import Failure
+from monok8s.kube import kubeconfig
 from monok8s.model import names
 from monok8s.system.machine import own_config
 
@@ -23,27 +20,6 @@ _UNUSED = (
     *("--request-timeout", "--cache-dir"),
 )
 _UNUSED_SWITCHES = ("--insecure-skip-tls-verify", "--disable-compression", "--match-server-version")
-
-
-class _Context(Record, frozen=True, kw_only=True):
-    cluster: str | None = None
-    namespace: str | None = None
-
-
-class _Cluster(Record, frozen=True, kw_only=True):
-    server: str | None = None
-
-
-class _Entry(Record, frozen=True, kw_only=True):
-    name: str
-    context: _Context = _Context()
-    cluster: _Cluster = _Cluster()
-
-
-class _Kubeconfig(Record, frozen=True, kw_only=True, rename="kebab"):
-    current_context: str | None = None
-    contexts: list[_Entry] | None = None
-    clusters: list[_Entry] | None = None
 
 
 class Connection(NamedTuple):
@@ -66,49 +42,16 @@ def flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(*switches, dest="unused", action="store_true", help=argparse.SUPPRESS)
 
 
-def _read(path: Path) -> _Kubeconfig:
-    with path.open("rb") as stream:
-        data = stream.read(_MAX_SIZE + 1)
-    if len(data) > _MAX_SIZE:
-        raise Failure(
-            f"{path} is larger than {_MAX_SIZE >> 20} MiB, so it is no kubeconfig; name another with --kubeconfig"
-        )
-    return msgspec.convert(yaml.safe_load(documents.as_text(data)) or {}, _Kubeconfig)
-
-
-def _kubeconfigs(named: str | None) -> list[_Kubeconfig]:
-    listed = os.environ.get("KUBECONFIG", "").split(os.pathsep)
-    if named and not Path(named).exists():
-        raise Failure(f"there is no kubeconfig {named}; correct --kubeconfig")
-    files = [Path(file) for file in ([named] if named else listed) if file] or [Path("~/.kube/config").expanduser()]
-    found = []
-    for file in filter(Path.exists, files):
-        try:
-            found.append(_read(file))
-        except (yaml.YAMLError, ValueError, RecursionError, msgspec.ValidationError):
-            # The cause could quote a key.
-            raise Failure(f"{file} is not a kubeconfig; correct it, or name another with --kubeconfig") from None
-    return found
-
-
-def _entry(entries: list[_Entry], name: str | None, what: str) -> _Entry:
-    """Of several files, the first that has the name counts."""
-    if not name:
-        return _Entry(name="")
-    if found := next((entry for entry in entries if entry.name == name), None):
-        return found
-    known = ", ".join(sorted({entry.name for entry in entries}))
-    fix = f"give --{what} one of {known}" if known else "name one that has it with --kubeconfig"
-    raise Failure(f"the kubeconfig has no {what} {name!r}; {fix}")
-
-
 def of(arguments: argparse.Namespace) -> Connection:
-    configs = _kubeconfigs(arguments.kubeconfig)
-    current = arguments.context or next((config.current_context for config in configs if config.current_context), None)
-    context = _entry([entry for config in configs for entry in config.contexts or []], current, "context").context
-    clusters = [entry for config in configs for entry in config.clusters or []]
-    server = arguments.server or _entry(clusters, arguments.cluster or context.cluster, "cluster").cluster.server
-    return Connection(arguments.namespace or context.namespace or names.NAMESPACE, server or "")
+    named = Path(arguments.kubeconfig) if arguments.kubeconfig else None
+    merged = kubeconfig.Merged(kubeconfig.files(named, _MAX_SIZE, required=bool(named)), _MAX_SIZE)
+
+    def entry(kind: str, name: str | None) -> kubeconfig.Object:
+        return merged.entry(kind, name)[0] if name else {}
+
+    context = entry("context", arguments.context or merged.current_context)
+    server = arguments.server or entry("cluster", arguments.cluster or context.get("cluster")).get("server")
+    return Connection(str(arguments.namespace or context.get("namespace") or names.NAMESPACE), str(server or ""))
 
 
 def endpoint(server: str) -> tuple[str, str] | None:

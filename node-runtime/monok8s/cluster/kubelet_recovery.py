@@ -7,12 +7,11 @@ is of no use to anyone who lacks the key, so the request needs no other proof.
 import json
 import logging
 import re
-from contextlib import closing, suppress
+from contextlib import suppress
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from monok8s.base import files, paths
+from monok8s.base import files, http, paths
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
@@ -99,13 +98,10 @@ def server(port: int = names.REVIVAL_PORT, address: str = "") -> HTTPServer:
 
 def ask(host: str, pem: bytes, port: int = names.REVIVAL_PORT) -> bytes:
     try:
-        with closing(HTTPConnection(host, port, timeout=15)) as connection:
-            connection.request("POST", _PATH, pem)
-            response = connection.getresponse()
-            body = response.read(_MAX_SIZE)
-    except (OSError, HTTPException):
+        status, _, body = http.ask(host, port, _PATH, timeout=15, post=pem, limit=_MAX_SIZE)
+    except http.FAULTS:
         raise Failure(f"{host} does not answer on port {port}") from None
-    if response.status != HTTPStatus.OK:
+    if status != HTTPStatus.OK:
         raise Failure(f"{host} says: {''.join(filter(str.isprintable, body[:200].decode(errors='replace')))}")
     with suppress(CommandFailure):
         signed = run("openssl", "x509", stdin=body).encode()

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import ssl
-from contextlib import closing
-from http.client import HTTPException, HTTPSConnection
 
+from monok8s.base import http
 from monok8s.base.errors import Failure
 from monok8s.cluster import kubeadm
 from monok8s.cluster.rules import skew
@@ -17,15 +15,12 @@ log = logging.getLogger(__name__)
 
 def cluster_version(endpoint: str) -> Version | None:
     """Reads /version without verifying the server, since a new node has no CA yet. No credential is sent."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
-        with closing(HTTPSConnection(endpoint, timeout=3, context=context)) as connection:
-            connection.request("GET", "/version")
-            reported = str(json.loads(connection.getresponse().read(4096))["gitVersion"])
+        answer = http.ask(endpoint, None, "/version", timeout=3, tls=http.unverified(), limit=4096)
+        reported = str(json.loads(answer.body)["gitVersion"])
         # Distributions add their own mark, as in v1.34.3+k3s1.
         return Version.parse(reported.partition("+")[0].partition("-")[0])
-    except (OSError, HTTPException, ValueError, LookupError, TypeError, Failure):
+    except (*http.FAULTS, ValueError, LookupError, TypeError, Failure):
         return None
 
 

@@ -1,16 +1,16 @@
 """Checks a join's endpoint, token and CA hash. kubeadm would retry for five minutes, whichever of them is wrong."""
 
-import http.client
 import json
 import logging
 import re
 import ssl
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
+from monok8s.base import http
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.retry import attempts
 from monok8s.cluster.rules import tokens
@@ -41,17 +41,6 @@ class _Answer(NamedTuple):
     clock_ahead: float
 
 
-def _tls(authority: str | None) -> ssl.SSLContext:
-    # Not the default context, whose strict rules refuse the CAs of older clusters.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if authority:
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.load_verify_locations(cadata=authority)
-    else:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
 class _Server(NamedTuple):
     endpoint: str
     authority: str | None = None
@@ -59,18 +48,17 @@ class _Server(NamedTuple):
 
     def _request(self, path: str) -> _Answer:
         headers = {"Authorization": f"Bearer {self.token.text}"} if self.token and self.authority else {}
-        connection = http.client.HTTPSConnection(self.endpoint, timeout=_REQUEST_TIME, context=_tls(self.authority))
-        with closing(connection):
-            connection.request("GET", path, headers=headers)
-            response = connection.getresponse()
-            data = response.read(_MAX_ANSWER)
+        tls = http.trusting(self.authority) if self.authority else http.unverified()
+        response = http.ask(
+            self.endpoint, None, path, timeout=_REQUEST_TIME, tls=tls, headers=headers, limit=_MAX_ANSWER
+        )
         if response.status >= HTTPStatus.INTERNAL_SERVER_ERROR or response.status == HTTPStatus.TOO_MANY_REQUESTS:
             raise ConnectionError(f"it answers {response.status}")
         body, ahead = None, 0.0
         with suppress(ValueError, RecursionError):
-            body = json.loads(data)
+            body = json.loads(response.body)
         with suppress(ValueError):
-            ahead = time.time() - parsedate_to_datetime(response.getheader("Date", "")).timestamp()
+            ahead = time.time() - parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
         return _Answer(response.status, body if isinstance(body, dict) else {}, ahead)
 
     def get(self, path: str) -> _Answer:
@@ -79,7 +67,7 @@ class _Server(NamedTuple):
                 return self._request(path)
             except ssl.SSLCertVerificationError:
                 raise
-            except (OSError, http.client.HTTPException) as error:
+            except http.FAULTS as error:
                 cause = getattr(error, "strerror", None) or str(error)[:100].strip() or type(error).__name__
         raise Unreachable(
             f"the API server at {self.endpoint} is unreachable from this node ({cause}); correct "

@@ -2,16 +2,15 @@
 
 import logging
 import signal
-import ssl
 import subprocess
 import sys
 import time
 from http import HTTPStatus
-from http.client import HTTPException, HTTPSConnection
+from http.client import HTTPSConnection
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from monok8s.base import files, paths
+from monok8s.base import files, http, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import succeeds
 from monok8s.model import names
@@ -61,9 +60,7 @@ def start(machine: Machine) -> None:
 
 class _Probe:
     def __init__(self) -> None:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        self._connection = HTTPSConnection("127.0.0.1", names.API_PORT, timeout=3, context=context)
+        self._connection = HTTPSConnection("127.0.0.1", names.API_PORT, timeout=3, context=http.unverified())
         self._healthy_until = 0.0
 
     def is_healthy(self) -> bool:
@@ -74,7 +71,7 @@ class _Probe:
         except ConnectionRefusedError:
             self._connection.close()
             self._healthy_until = 0
-        except (OSError, HTTPException):
+        except http.FAULTS:
             self._connection.close()
         else:
             if response.status == HTTPStatus.OK:

@@ -4,8 +4,7 @@ import json
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -88,10 +87,8 @@ def unready() -> str | None:
 
 def _metrics() -> bytes:
     try:
-        with closing(HTTPConnection("127.0.0.1", 2381, timeout=2)) as connection:
-            connection.request("GET", "/metrics")
-            return connection.getresponse().read()
-    except (OSError, HTTPException):
+        return http.ask("127.0.0.1", 2381, "/metrics", timeout=2, limit=None).body
+    except http.FAULTS:
         return b""
 
 

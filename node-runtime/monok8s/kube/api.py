@@ -1,7 +1,6 @@
 """The Kubernetes API, as plain objects."""
 
 import base64
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -14,8 +13,9 @@ import msgspec
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure, Unreachable
+from monok8s.kube import kubeconfig
+from monok8s.kube.access import Access
 from monok8s.kube.client import FAULTS, Answer, Stream, Wire
-from monok8s.kube.kubeconfig import Access
 from monok8s.model import crds, names
 from monok8s.model.conditions import stamp
 from monok8s.model.nodes import Node
@@ -148,20 +148,11 @@ class Api:
 
     @classmethod
     def of_kubeconfig(cls, text: str, namespace: str = names.NAMESPACE) -> Self:
-        try:
-            return cls(Access.of_kubeconfig(documents.from_yaml(text.encode(), "the kubeconfig")), namespace)
-        except (ssl.SSLError, ValueError, TypeError):
-            raise Failure("the kubeconfig's CA, certificate or key cannot be used; check it with kubectl") from None
+        return cls(Access(kubeconfig.parse(text)), namespace)
 
     @classmethod
     def of_file(cls, path: Path, namespace: str = names.NAMESPACE) -> Self:
-        try:
-            with path.expanduser().open("rb") as stream:
-                document = documents.from_yaml(stream.read(documents.MAX_YAML + 1), str(path))
-            return cls(Access.of_kubeconfig(document, path.expanduser().parent), namespace)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            # The cause could quote a key.
-            raise Failure(f"{path} is missing, or is not a kubeconfig with a current context") from None
+        return cls(Access(kubeconfig.find(path)), namespace)
 
     def _ask(self, method: str, path: str, body: Object | None = None, form: str = "json", /, **query: str) -> Object:
         with _translated():

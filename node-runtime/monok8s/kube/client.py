@@ -1,4 +1,7 @@
-"""HTTP to one API server. The standard library's client, since any other would double the agent's start and size."""
+"""HTTP to one API server.
+
+This small client is our own because a library costs every node memory: lightkube adds 10 MiB to the agent.
+"""
 
 import select
 import socket
@@ -13,7 +16,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from monok8s.kube.kubeconfig import Access
+from monok8s.kube.access import Access
 
 FAULTS = (OSError, HTTPException, zlib.error)
 _TIMEOUT = 5

@@ -1,12 +1,10 @@
 """Runs a container's preStop hook, which the kubelet has noted on the container."""
 
 import json
-import ssl
 import time
-from contextlib import closing
-from http.client import HTTPConnection, HTTPSConnection
 from typing import Any
 
+from monok8s.base import http
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.runtime.rules.containers import Container
@@ -26,17 +24,10 @@ def _get(container: Container, request: dict[str, Any], seconds: float) -> None:
     ports = json.loads(container.annotations.get("io.kubernetes.container.ports", "[]"))
     port = int({each.get("name"): each["containerPort"] for each in ports}.get(request["port"], request["port"]))
     host = request.get("host") or _pod_address(container)
-    if request.get("scheme") == "HTTPS":
-        # The kubelet checks no certificate either.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        connection: HTTPConnection = HTTPSConnection(host, port, timeout=seconds, context=context)
-    else:
-        connection = HTTPConnection(host, port, timeout=seconds)
-    with closing(connection):
-        headers = {header["name"]: header["value"] for header in request.get("httpHeaders") or ()}
-        connection.request("GET", "/" + request.get("path", "").removeprefix("/"), headers=headers)
-        connection.getresponse()
+    # The kubelet checks no certificate either.
+    tls = http.unverified() if request.get("scheme") == "HTTPS" else None
+    headers = {header["name"]: header["value"] for header in request.get("httpHeaders") or ()}
+    http.ask(host, port, "/" + request.get("path", "").removeprefix("/"), timeout=seconds, tls=tls, headers=headers)
 
 
 def run_hook(runtime: Runtime, container: Container, seconds: float) -> None:

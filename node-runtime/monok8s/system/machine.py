@@ -18,27 +18,22 @@ def own_release() -> ReleaseInfo:
     raise Failure("this is not a monok8s node; run the command there, with `monok8s ssh NAME -- ctl ...`")
 
 
-def _head(file: Path, limit: int) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(limit + 1)
-
-
 def own_config(env_file: Path | None = None) -> NodeConfig:
     """Reads this node's stored configuration. A pod passes the path at which it has the file mounted."""
     env_file = env_file or paths.CLUSTER_ENV
-    return clusterenv.parse_stored(_head(env_file, clusterenv.MAX_SIZE), str(env_file))
+    return clusterenv.parse_stored(files.head(env_file, clusterenv.MAX_SIZE), str(env_file))
 
 
 def ignored_keys() -> list[str]:
     try:
-        return clusterenv.ignored(_head(paths.CLUSTER_ENV, clusterenv.MAX_SIZE), str(paths.CLUSTER_ENV))
+        return clusterenv.ignored(files.head(paths.CLUSTER_ENV, clusterenv.MAX_SIZE), str(paths.CLUSTER_ENV))
     except (Failure, OSError):
         return []
 
 
 def change_cluster_env(values: Mapping[str, str]) -> None:
     if values:
-        content = envfile.text(_head(paths.CLUSTER_ENV, envfile.MAX_SIZE), str(paths.CLUSTER_ENV))
+        content = envfile.text(files.head(paths.CLUSTER_ENV, envfile.MAX_SIZE), str(paths.CLUSTER_ENV))
         files.write(paths.CLUSTER_ENV, envfile.merge(content, values), 0o600)
 
 
@@ -56,9 +51,9 @@ class Machine(NamedTuple):
     def this(cls, env_file: Path | None = None, *, monoks_config: Path | None = None) -> Self:
         release = own_release()
         if monoks_config:
-            config = configdocument.parse(_head(monoks_config, documents.MAX_YAML), str(monoks_config))
+            config = configdocument.parse(files.head(monoks_config, documents.MAX_YAML), str(monoks_config))
         elif env_file:
-            config = clusterenv.parse(_head(env_file, clusterenv.MAX_SIZE), str(env_file))
+            config = clusterenv.parse(files.head(env_file, clusterenv.MAX_SIZE), str(env_file))
         else:
             config = own_config()
         return cls(config, release, *_this_boot())

@@ -7,11 +7,12 @@ import pytest
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
+from monok8s.kube import kubeconfig
 from monok8s.kube.api import Api
 from monok8s.release.rules.manifest import CatalogEntry, parse_catalog
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.config import parse_config
-from monok8s_pulumi.workstation import boards, kubeconfig, project
+from monok8s_pulumi.workstation import boards, project
 from monok8s_pulumi.workstation.keys import read
 from unit.workstation.fakes import KEYS
 
@@ -168,4 +169,4 @@ def test_a_stacks_boolean_may_be_a_digit(written, meant):
 @pytest.mark.parametrize(("written", "meant"), [('"false"', False), ("0", False), ("'Yes'", True)])
 def test_a_kubeconfigs_boolean_may_be_in_quotes(written, meant):
     text = KUBECONFIG.replace("{server: ", f"{{insecure-skip-tls-verify: {written}, server: ").replace("http", "https")
-    assert kubeconfig.read([kubeconfig.Source(text.encode(), "it")]).cluster["insecure-skip-tls-verify"] is meant
+    assert kubeconfig.parse(text).cluster["insecure-skip-tls-verify"] is meant

@@ -1,22 +1,14 @@
 """HTTP downloads, cached by their SHA-256."""
 
 import hashlib
-import http.client
 import logging
 import re
-import ssl
-import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from email.message import Message
-from ipaddress import ip_address
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
+from typing import TypeVar
 
-from monok8s.base import files
+from monok8s.base import files, http, retry
 from monok8s.base.errors import Failure
 from monok8s_pulumi.workstation import cache
 
@@ -25,98 +17,16 @@ T = TypeVar("T")
 DIGEST = r"\Asha256:[0-9a-f]{64}\Z"
 MAX_DOCUMENT = 4 << 20
 MAX_FILE = 2 << 30
-_SILENCE = 60
-_CHUNK = 1 << 20
 _RETRY = "check the network, the proxy variables and image.mirror, and run `pulumi up` again"
 # Seconds before each further try, and the most that a server may ask for instead.
 _PAUSES = (1, 2, 5, 15)
 _LONGEST_PAUSE = 120
-_BUSY = (408, 429, 500, 502, 503, 504)
-_BROKEN = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, ssl.SSLEOFError, http.client.IncompleteRead)
 
 Download = AbstractContextManager[Iterator[bytes]]
 
 
-class Interrupted(Failure):
-    """A download that may well work the next time."""
-
-
-class Refused(Failure):
-    """An answer with an error status."""
-
-    def __init__(self, url: str, status: int, headers: Message) -> None:
-        super().__init__(f"{_shown(url)} answered with HTTP {status}; {_RETRY}")
-        self.url, self.status, self.headers = url, status, headers
-
-
-def _shown(url: str) -> str:
-    """The query of a redirect may hold a signature."""
-    return url.partition("?")[0]
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def require_as_safe(origin: str, url: str) -> None:
-    """For an address that a server names. Checksums and tags have only TLS to vouch for them."""
-    if not url.lower().startswith(("https://", f"{urlsplit(origin).scheme}://")):
-        raise Failure(f"{_shown(origin)} leads to {_shown(url)!r}, which is not https; correct the mirror")
-
-
-class _Redirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, request: urllib.request.Request, *rest: Any) -> urllib.request.Request | None:
-        require_as_safe(request.full_url, rest[-1])
-        return super().redirect_request(request, *rest)
-
-
-class _Proxies(urllib.request.ProxyHandler):
-    def proxy_open(self, request: urllib.request.Request, *rest: Any) -> Any:
-        # A proxy's loopback is not the workstation's.
-        return None if _is_loopback(urlsplit(request.full_url).hostname or "") else super().proxy_open(request, *rest)
-
-
-@contextmanager
-def _explained(url: str) -> Iterator[None]:
-    try:
-        yield
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise Refused(error.url, error.code, error.headers) from None
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, urllib.error.URLError) else error
-        # A server that falls silent is tried again. One that was never reached comes as a URLError, and is not.
-        kind = Interrupted if isinstance(cause, _BROKEN) or isinstance(error, TimeoutError) else Failure
-        raise kind(f"{_shown(url)} cannot be fetched ({cause}); {_RETRY}") from None
-
-
-def _chunks(url: str, response: http.client.HTTPResponse, limit: int) -> Iterator[bytes]:
-    size = 0
-    while size + (response.length or 0) <= limit:
-        with _explained(url):
-            chunk = response.read(_CHUNK)
-        if not chunk:
-            if response.length:
-                raise Interrupted(f"the download of {_shown(url)} was cut after {size} bytes; {_RETRY}")
-            return
-        size += len(chunk)
-        yield chunk
-    raise Failure(f"{_shown(url)} is larger than the {limit} bytes that it may be; check image.mirror")
-
-
-@contextmanager
-def get(url: str, limit: int, headers: Mapping[str, str] = {}, token: str = "") -> Iterator[Iterator[bytes]]:
-    with _explained(url):
-        request = urllib.request.Request(url, headers={"User-Agent": "monok8s", **headers})
-        if token:
-            # Registries redirect to storage hosts, which must not see it.
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        response = urllib.request.build_opener(_Proxies, _Redirects).open(request, timeout=_SILENCE)
-    with response:
-        yield _chunks(url, cast(http.client.HTTPResponse, response), limit)
+def get(url: str, limit: int, headers: Mapping[str, str] = {}, token: str = "") -> Download:
+    return http.get(url, limit, headers, token, _RETRY)
 
 
 def whole(download: Download) -> bytes:
@@ -126,19 +36,19 @@ def whole(download: Download) -> bytes:
 
 def retried(action: Callable[[], T]) -> T:
     """Tries again after a broken connection or a busy server. Any other failure is final."""
-    for pause in _PAUSES:
-        try:
-            return action()
-        except Interrupted as failure:
-            cause, asked = str(failure), ""
-        except Refused as refusal:
-            if refusal.status not in _BUSY:
-                raise
-            cause, asked = str(refusal), refusal.headers.get("Retry-After", "").strip()
-        seconds = max(pause, min(int(asked), _LONGEST_PAUSE)) if re.fullmatch("[0-9]{1,9}", asked) else pause
-        log.info("%s; trying again in %d s", cause.partition("; ")[0], seconds)
-        time.sleep(seconds)
-    return action()
+    pauses = iter(_PAUSES)
+
+    def pause(failure: Failure, _: float) -> float:
+        if isinstance(failure, http.Refused) and not failure.is_busy:
+            raise failure
+        seconds = next(pauses)
+        asked = failure.headers.get("Retry-After", "").strip() if isinstance(failure, http.Refused) else ""
+        if re.fullmatch("[0-9]{1,9}", asked):
+            seconds = max(seconds, min(int(asked), _LONGEST_PAUSE))
+        log.info("%s; trying again in %d s", str(failure).partition("; ")[0], seconds)
+        return seconds
+
+    return retry.retry(action, (http.Interrupted, http.Refused), tries=len(_PAUSES) + 1, pause=pause)
 
 
 def digest_of(content: bytes) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from monok8s.base import files
+from monok8s.base import files, http
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s_pulumi.build import docker
@@ -45,7 +45,7 @@ def _pull(name: str, reference: str, platform: str) -> None:
         try:
             docker.call("pull", "--quiet", f"--platform={platform}", reference, timeout=_TRANSFER_TIME)
         except CommandFailure as failure:
-            kind = downloads.Interrupted if _PASSING.search(failure.output) else Failure
+            kind = http.Interrupted if _PASSING.search(failure.output) else Failure
             raise kind(
                 f"image.preload: {name} is not in the Docker engine for {platform}, and cannot be pulled "
                 f"({failure.output}); correct the name, or build or load the image with --platform={platform}"

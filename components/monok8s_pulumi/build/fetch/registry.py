@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Meta, Struct
 
+from monok8s.base import http
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build.fetch import downloads
-from monok8s_pulumi.build.fetch.downloads import MAX_DOCUMENT, MAX_FILE, Refused
+from monok8s_pulumi.build.fetch.downloads import MAX_DOCUMENT, MAX_FILE
 
 T = TypeVar("T")
 _MANIFEST_TYPES = (
@@ -72,12 +73,12 @@ class RemoteImage:
         self._base = f"{mirror or f'https://{host}'}/v2/{self._repository}"
         self._token = ""
 
-    def _authorise(self, refusal: Refused) -> None:
+    def _authorise(self, refusal: http.Refused) -> None:
         scheme, _, rest = refusal.headers.get("WWW-Authenticate", "").partition(" ")
         challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
         if scheme.lower() != "bearer" or not (realm := challenge.get("realm")):
             raise Failure(f"{self._base} asks for a login, and monok8s has none; use a mirror that anyone may read")
-        downloads.require_as_safe(refusal.url, realm)
+        http.require_as_safe(refusal.url, realm)
         query = {"scope": f"repository:{self._repository}:pull"}
         query |= {key: challenge[key] for key in ("service", "scope") if key in challenge}
         url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}"
@@ -90,7 +91,7 @@ class RemoteImage:
         with ExitStack() as stack:
             try:
                 chunks = stack.enter_context(downloads.get(f"{self._base}/{path}", limit, headers, self._token))
-            except Refused as refusal:
+            except http.Refused as refusal:
                 if refusal.status != 401:
                     raise
                 self._authorise(refusal)
@@ -109,7 +110,7 @@ class RemoteImage:
         """The digest that the tag stands for now."""
         try:
             document = downloads.retried(lambda: downloads.whole(self._get(f"manifests/{self._tag}", MAX_DOCUMENT)))
-        except Refused as refusal:
+        except http.Refused as refusal:
             if refusal.status != 404:
                 raise
             raise Failure(f"{self._base} has no {self.name}; check `version`, or copy it to image.mirror") from None

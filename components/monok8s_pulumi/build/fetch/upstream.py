@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monok8s.base import documents, files
+from monok8s.base import documents, files, http
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules.kubeadm import etcd_version
 from monok8s.model import minors
@@ -62,7 +62,7 @@ def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str
 def _published_digest(url: str) -> str:
     try:
         text = downloads.retried(lambda: downloads.whole(downloads.get(url, 4096)))
-    except downloads.Refused as refusal:
+    except http.Refused as refusal:
         if refusal.status != 404:
             raise
         fix = "set `version` to one that is released, or " if "/release/" in url else ""
@@ -88,7 +88,7 @@ def _image(remote: RemoteImage, key: str, locked: Mapping[str, str]) -> Pulled:
         return remote.pull(remote.resolve())
     try:
         return remote.pull(locked[remote.name])
-    except downloads.Refused as refusal:
+    except http.Refused as refusal:
         if refusal.status == 404:
             lockfile.require(key, locked, remote.name, remote.resolve())
         raise

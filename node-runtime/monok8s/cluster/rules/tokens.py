@@ -7,12 +7,10 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
-
-import yaml
 
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules.certificates import der_elements
+from monok8s.kube import kubeconfig
 from monok8s.model.workloads import Object
 
 ID, SECRET = "[a-z0-9]{6}", "[a-z0-9]{16}"
@@ -108,16 +106,6 @@ def authorities(pem: str) -> dict[str, str]:
     return found
 
 
-def endpoint_of(server: str) -> str:
-    """The host:port of an API server's URL, or nothing."""
-    try:
-        url = urlsplit(server)
-        host, port = url.hostname or "", url.port or 443
-    except ValueError:
-        return ""
-    return host and (f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-
-
 def _url_safe(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")
 
@@ -131,10 +119,9 @@ class ClusterInfo(NamedTuple):
     def of(cls, config_map: Object) -> Self:
         try:
             data = {str(key): str(value) for key, value in config_map["data"].items()}
-            cluster = yaml.safe_load(data["kubeconfig"])["clusters"][0]["cluster"]
-            pem = base64.b64decode(cluster["certificate-authority-data"]).decode()
-            return cls(data, authorities(pem), endpoint_of(str(cluster.get("server") or "")))
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, yaml.YAMLError, Failure):
+            found = kubeconfig.only_cluster(data["kubeconfig"])
+            return cls(data, authorities(found.authority), kubeconfig.endpoint_of(str(found.cluster.get("server"))))
+        except (LookupError, TypeError, ValueError, AttributeError, Failure):
             raise Failure(
                 "kube-public/cluster-info holds no kubeconfig with a CA; "
                 "`kubeadm init phase bootstrap-token` on a control plane writes it anew"

@@ -2,16 +2,13 @@
 
 import json
 import socket
-import ssl
 import time
-from contextlib import closing
 from datetime import datetime
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 import yaml
 
-from monok8s.base import paths
+from monok8s.base import http, paths
 from monok8s.base.errors import Failure
 from monok8s.hardware import clock
 from monok8s.kube import kubectl
@@ -32,15 +29,10 @@ def _answers(container: Object) -> bool:
     named = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
     host, port = probe.get("host", "127.0.0.1"), named.get(probe["port"], probe["port"])
     # It signs its own certificate, and nothing is sent.
-    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
-    secure = probe.get("scheme") == "HTTPS"
-    connection = HTTPSConnection(host, port, timeout=5, context=trusting) if secure else HTTPConnection(host, port, 5)
+    tls = http.unverified() if probe.get("scheme") == "HTTPS" else None
     try:
-        with closing(connection):
-            connection.request("GET", probe.get("path", "/"))
-            return connection.getresponse().status == HTTPStatus.OK
-    except (OSError, HTTPException):
+        return http.ask(host, port, probe.get("path", "/"), timeout=5, tls=tls).status == HTTPStatus.OK
+    except http.FAULTS:
         return False
 
 

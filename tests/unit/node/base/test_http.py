@@ -75,7 +75,7 @@ def test_a_server_that_sends_nothing_is_given_up(depot):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"errors": itertools.repeat(404)}, "answers 404"), ({"data": DATA[1:]}, "cut off or changed")],
+    [({"errors": itertools.repeat(404)}, "answered with HTTP 404"), ({"data": DATA[1:]}, "cut off or changed")],
 )
 def test_a_missing_or_short_file_fails_for_good_at_once(depot, change, message):
     vars(depot).update(change)
@@ -86,7 +86,7 @@ def test_a_missing_or_short_file_fails_for_good_at_once(depot, change, message):
 
 def test_half_a_document_is_never_returned(depot):
     depot.drops = iter([10])
-    with pytest.raises(Unreachable, match="ended early"):
+    with pytest.raises(Unreachable, match="was cut after"):
         http.fetch(depot.url)
     assert http.fetch(depot.url) == DATA
 

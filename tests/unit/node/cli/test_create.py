@@ -11,8 +11,9 @@ from monok8s.base.errors import Failure
 from monok8s.boot.uboot import loader
 from monok8s.cli import create, pods
 from monok8s.cluster.rules import installation
+from monok8s.kube.access import Access
 from monok8s.kube.api import Api
-from monok8s.kube.kubeconfig import Access
+from monok8s.kube.kubeconfig import Kubeconfig
 from monok8s.model import configdocument, names, workloads
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
@@ -119,10 +120,10 @@ def test_only_a_named_image_is_pulled(made, what):
         ("agent --image https://r.example/a", "not an image name"),
         ("agent --image a --image-pull-secret A_b", "name of a Secret"),
         ("agent -n a.b", "name of a namespace"),
-        ("agent --kubeconfig absent", "there is no kubeconfig absent"),
+        ("agent --kubeconfig absent", "there is no kubeconfig at absent"),
         ("agent --kubeconfig keys", "keys is not a kubeconfig"),
         ("agent --kubeconfig /dev/zero", "larger than 4 MiB"),
-        ("agent --kubeconfig config --context three", "no context 'three'; give --context one of one, two"),
+        ("agent --kubeconfig config --context three", "no context named 'three'; use one of one, two"),
         ("agent -s https://proxy.example/clusters/a", "the API's own address"),
         ("agent -s a:99999", "the API's own address"),
         ("crds --image a", "only for agent, controller, sshd"),
@@ -233,7 +234,9 @@ def test_an_agent_that_is_told_nothing_reads_its_nodes_file(tmp_path, monkeypatc
         workloads.ENDPOINT_FROM_NODE: "true",
     }
     monkeypatch.setattr(pods.os, "environ", variables)
-    monkeypatch.setattr("monok8s.kube.api.Api.of_pod", lambda: Api(Access({"server": "http://127.0.0.1"}, {})))
+    monkeypatch.setattr(
+        "monok8s.kube.api.Api.of_pod", lambda: Api(Access(Kubeconfig({"server": "http://127.0.0.1"}, {})))
+    )
     started = []
     monkeypatch.setattr("monok8s.kube.loop.forever", lambda worker, _: started.append(worker))
     pods.agent(argparse.Namespace(env_file=tmp_path / "env"))

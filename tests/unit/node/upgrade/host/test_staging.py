@@ -67,7 +67,7 @@ def test_a_damaged_file_is_refused(rig, file, harm):
 
 def test_a_missing_file_is_refused(rig):
     del rig.depot.files["root.zst"]
-    assert_refused(rig, "root.zst answers 404", before_writing=False)
+    assert_refused(rig, "root.zst answered with HTTP 404", before_writing=False)
 
 
 def test_another_key_is_refused(rig, new_bundle, other_key):

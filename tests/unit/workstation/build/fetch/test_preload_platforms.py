@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from monok8s.base import retry
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s_pulumi.build import docker
-from monok8s_pulumi.build.fetch import downloads, preload
+from monok8s_pulumi.build.fetch import preload
 
 APP, INDEX = "example.com/app:1", "sha256:" + "1" * 64
 
@@ -40,7 +41,7 @@ def engine(monkeypatch, tmp_path):
     engine = Engine()
     monkeypatch.setattr(docker, "call", engine.call)
     monkeypatch.setattr(docker, "inspect", engine.inspect)
-    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=lambda _: None))
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=lambda _: None, monotonic=lambda: 0))
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path))
     return engine
 

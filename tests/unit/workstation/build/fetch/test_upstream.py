@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from monok8s.base import http, retry
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s.cluster.rules import etcd_upgrade
@@ -89,7 +90,7 @@ def site(tmp_path, monkeypatch):
         monkeypatch.setattr(builder, "ensure", lambda: None)
         monkeypatch.setattr(builder, "run_program", printed)
         monkeypatch.setattr(emulation, "require", lambda _: None)
-        monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=site.pauses.append))
+        monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=site.pauses.append, monotonic=lambda: 0))
         yield site
 
 
@@ -161,7 +162,7 @@ def test_a_proxy_is_used_but_not_for_loopback(site, monkeypatch):
 
 def test_https_may_not_lead_to_http():
     with pytest.raises(Failure, match="not https"):
-        downloads.require_as_safe("https://127.0.0.1/a", "http://127.0.0.1/b")
+        http.require_as_safe("https://127.0.0.1/a", "http://127.0.0.1/b")
 
 
 @pytest.mark.parametrize(
