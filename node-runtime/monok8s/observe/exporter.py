@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
+
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
@@ -85,40 +87,49 @@ class HostMetrics:
         yield from metrics.of_report(report) if report else ()
 
 
+class Collector:
+    """Asks the sources for their samples at each scrape. Of two samples with the same labels, the last counts."""
+
+    def __init__(self, *sources: Source) -> None:
+        self._sources = sources
+
+    def collect(self) -> Iterable[Metric]:
+        samples = {(each.name, *each.labels.items()): each for source in self._sources for each in source()}
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for name, value, labels in samples.values():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = families.setdefault(name, kind(metrics.PREFIX + name, metrics.MEANINGS[name], labels=list(labels)))
+            family.add_metric(list(labels.values()), value)
+        return families.values()
+
+
 class _Server(socketserver.TCPServer):
+    """Answers one client at a time. The library's own server would keep a thread for each one that stays silent."""
+
     allow_reuse_address = True
-    sources: tuple[Source, ...]
 
     def handle_error(self, *_: object) -> None:
         log.debug("a scrape failed", exc_info=True)
 
 
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
+class _Handler(MetricsHandler):
     # A client that says nothing holds up the others for this long.
     timeout = 2
 
     def do_GET(self) -> None:
-        if self.path.partition("?")[0] != "/metrics":
+        if self.path.partition("?")[0] == "/metrics":
+            super().do_GET()
+        else:
             self.send_error(HTTPStatus.NOT_FOUND, explain="Only /metrics is served")
-            return
-        body = metrics.text(sample for source in self.server.sources for sample in source()).encode()
-        self.send_response(HTTPStatus.OK)
-        self.send_header("Content-Type", metrics.CONTENT_TYPE)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: object) -> None:
-        pass
 
 
 def _run(host: str, port: int, sources: tuple[Source, ...]) -> None:
-    said = ""
+    # Not the library's default registry, which has metrics of the process.
+    registry, said = CollectorRegistry(support_collectors_without_names=True), ""
+    registry.register(Collector(*sources))
     while True:
         try:
-            with _Server((host, port), _Handler) as server:
-                server.sources = sources
+            with _Server((host, port), _Handler.factory(registry)) as server:
                 log.info("serving metrics on %s:%d", host, port)
                 server.serve_forever(poll_interval=3600)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What the agent and the controller tell Prometheus, and its text format."""
+"""What the agent and the controller tell Prometheus."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,17 +11,16 @@ from monok8s.upgrade.rules.journal import Stage
 from monok8s.upgrade.rules.reporting import Host
 from monok8s.upgrade.rules.state import World
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 AGENT_PORT, CONTROLLER_PORT = 7490, 7491
 PREFIX = "monok8s_"
 MEANINGS = {
     "turns_total": "Turns of the program's loop.",
-    "turn_failures_total": "Turns that failed, as they do while the API is away.",
+    "turn_failures_total": "Turns that failed, as they do while the API is unavailable.",
     "last_success_timestamp_seconds": "When a turn last succeeded.",
     "host_readable": "Whether the agent can read that part of its host's state.",
     "node_info": "The release and slot that the node runs.",
     "node_bootstrapped": "Whether ctl init has finished.",
-    "hop_stage": "1 for the stage of the node's last hop.",
+    "hop_stage": "1 for the stage of the node's last upgrade.",
     "data_size_bytes": "The size of the data partition.",
     "data_free_bytes": "What is free of it.",
     "data_free_inodes": "How many more files it can hold.",
@@ -31,7 +30,7 @@ MEANINGS = {
     "emmc_life_used_ratio": "An upper bound of the eMMC's wear.",
     "emmc_reserve_low": "Whether it is running out of spare blocks.",
     "temperature_celsius": "The temperature of a thermal zone.",
-    "certificate_expiry_timestamp_seconds": "When a certificate ends.",
+    "certificate_expiry_timestamp_seconds": "When a certificate expires.",
     "etcd_member_healthy": "Whether a member answers this node, with no alarm.",
     "etcd_database_bytes": "The size of a member's database.",
     "etcd_quota_bytes": "The size at which this node's member refuses writes.",
@@ -43,26 +42,12 @@ MEANINGS = {
     "cluster_node_ready": "Whether the Node is Ready.",
     "cluster_node_step": "1 for what the controller asks of the node.",
 }
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 class Sample(NamedTuple):
     name: str
     value: float
     labels: Mapping[str, str] = {}
-
-
-def text(samples: Iterable[Sample]) -> str:
-    families: dict[str, dict[str, float]] = {}
-    for sample in samples:
-        labels = ",".join(f'{key}="{value.translate(_ESCAPES)}"' for key, value in sample.labels.items())
-        families.setdefault(sample.name, {})[labels and f"{{{labels}}}"] = float(sample.value)
-    lines = []
-    for name, series in families.items():
-        kind = "counter" if name.endswith("_total") else "gauge"
-        lines += [f"# HELP {PREFIX}{name} {MEANINGS[name]}", f"# TYPE {PREFIX}{name} {kind}"]
-        lines += [f"{PREFIX}{name}{labels} {value!r}" for labels, value in series.items()]
-    return "".join(f"{line}\n" for line in lines)
 
 
 def _one_of(name: str, label: str, states: Iterable[str], present: str, **labels: str) -> Iterator[Sample]:
@@ -115,12 +100,14 @@ def of_controller(seen: tuple[list[Upgrade], World] | None) -> Iterator[Sample]:
         yield from of_cluster(seen[0], seen[1].nodes, seen[1].progress)
 
 
-def of_cluster(upgrades: Sequence[Upgrade], nodes: Sequence[Node], hops: Mapping[str, Progress]) -> Iterator[Sample]:
+def of_cluster(
+    upgrades: Sequence[Upgrade], nodes: Sequence[Node], progress: Mapping[str, Progress]
+) -> Iterator[Sample]:
     for upgrade in upgrades:
         phase = upgrade.status.phase or UpgradePhase.PENDING
         yield from _one_of("upgrade_phase", "phase", UpgradePhase, phase, upgrade=upgrade.name)
     for node in (node for node in nodes if node.managed):
         yield Sample("cluster_node_info", 1, {"node": node.name, "release": str(node.release or "")})
         yield Sample("cluster_node_ready", node.ready, {"node": node.name})
-        step = hops[node.name].spec.step if node.name in hops else Step.IDLE
+        step = progress[node.name].spec.step if node.name in progress else Step.IDLE
         yield from _one_of("cluster_node_step", "step", Step, step, node=node.name)

@@ -81,7 +81,7 @@ def test_a_missing_or_short_file_fails_for_good_at_once(depot, change, message):
     vars(depot).update(change)
     with pytest.raises(Failure, match=message) as caught:
         download(depot)
-    assert (caught.type, depot.offsets) == (Failure, [0])
+    assert (isinstance(caught.value, Unreachable), depot.offsets) == (False, [0])
 
 
 def test_half_a_document_is_never_returned(depot):
@@ -93,7 +93,7 @@ def test_half_a_document_is_never_returned(depot):
 
 def test_a_huge_document_is_refused(depot):
     depot.data = bytes(256 * 1024 + 1)
-    with pytest.raises(Failure, match="larger than 256 KiB"):
+    with pytest.raises(Failure, match="larger than the 262144 bytes"):
         http.fetch(depot.url)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from integration.api.waiting import until
@@ -21,6 +22,10 @@ from monok8s.upgrade.rules.reporting import Host
 from support import reports
 
 HOST = SimpleNamespace(read=lambda: Host(release="v1.34.3+11111111", slot=Slot.B))
+
+
+def text_of(samples):
+    return generate_latest(exporter.Collector(lambda: samples)).decode()
 
 
 def parsed(text):
@@ -42,25 +47,33 @@ def refuse():
 
 def test_a_label_may_hold_anything():
     odd = 'a "b" \\n\n{c}'
-    assert parsed(metrics.text([Sample("temperature_celsius", 1.5, {"sensor": odd})])) == {
-        ("temperature_celsius", odd): 1.5
-    }
+    assert parsed(text_of([Sample("temperature_celsius", 1.5, {"sensor": odd})])) == {("temperature_celsius", odd): 1.5}
+
+
+def test_a_total_is_a_counter_and_a_series_is_there_once():
+    text = text_of([Sample("turns_total", 1), Sample("node_bootstrapped", False), Sample("node_bootstrapped", True)])
+    assert [line for line in text.splitlines() if not line.startswith("# HELP")] == [
+        "# TYPE monok8s_turns_total counter",
+        "monok8s_turns_total 1.0",
+        "# TYPE monok8s_node_bootstrapped gauge",
+        "monok8s_node_bootstrapped 1.0",
+    ]
 
 
 def test_the_host_is_asked_once_for_many_scrapes():
     asked = []
     source = exporter.HostMetrics("cp1", HOST, lambda: asked.append(1) or reports.of_control_plane())
     assert asked == []
-    found = until(lambda: (seen := parsed(metrics.text(source.samples())))["host_readable", "report"] and seen)
-    assert found == parsed(metrics.text(source.samples())) and asked == [1]
+    found = until(lambda: (seen := parsed(text_of(source.samples())))["host_readable", "report"] and seen)
+    assert found == parsed(text_of(source.samples())) and asked == [1]
     assert found["node_info", "cp1", "v1.34.3+11111111", "B"] == found["etcd_member_healthy", "cp1"] == 1
     assert (found["emmc_life_used_ratio",], found["backup_interval_seconds",]) == (0.1, 86400)
-    assert found["certificate_expiry_timestamp_seconds", "apiserver", "false"] == reports.days(300).timestamp()
+    assert found["certificate_expiry_timestamp_seconds", "false", "apiserver"] == reports.days(300).timestamp()
 
 
 def test_a_host_that_says_nothing_is_a_metric():
     source = exporter.HostMetrics("cp1", SimpleNamespace(read=refuse), refuse)
-    assert parsed(metrics.text(source.samples())) == {("host_readable", "state"): 0, ("host_readable", "report"): 0}
+    assert parsed(text_of(source.samples())) == {("host_readable", "state"): 0, ("host_readable", "report"): 0}
 
 
 def test_it_waits_for_a_port_that_is_taken_and_outlasts_bad_clients(monkeypatch, caplog):
