@@ -48,7 +48,7 @@ def as_text(data: bytes, errors: str = "replace") -> str:
 def whole_text(data: bytes, what: str) -> str:
     """Decodes a file that must be text throughout."""
     if "\N{REPLACEMENT CHARACTER}" in (text := as_text(data)) or "\0" in text:
-        raise Failure(f"{what} is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")
+        raise Failure(f"{what} cannot be read: it is not UTF-8, nor UTF-16 with a byte order mark; save it as UTF-8")
     return text
 
 

@@ -74,9 +74,9 @@ def _letters(word: str) -> str:
     return re.sub(r"[\s_-]", "", word[:100]).lower()
 
 
-def nearest(word: str, known: Iterable[str]) -> str | None:
+def nearest(word: str, known: Iterable[str], likeness: float = 0.75) -> str | None:
     by_letters = {_letters(name): name for name in known}
-    found = difflib.get_close_matches(_letters(word), by_letters, n=1, cutoff=0.75)
+    found = difflib.get_close_matches(_letters(word), by_letters, n=1, cutoff=likeness)
     return by_letters[found[0]] if found else None
 
 

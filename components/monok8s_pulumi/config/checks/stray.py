@@ -1,13 +1,12 @@
 """Finds settings that are in the stack's file, but that Pulumi never hands to the program as its own."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
 
 from monok8s.base import documents
-from monok8s.base.schema import quoted
+from monok8s.base.schema import nearest, quoted
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.schema import SECRET_KEYS, StackConfig
@@ -58,7 +57,7 @@ def of_another_project(names: Iterable[str], project: str) -> Iterator[Mistake]:
     for name in sorted(names):
         prefix, _, key = name.partition(":")
         is_ours = key in fields_of(StackConfig) or key in SECRET_KEYS
-        if is_ours and prefix != project and difflib.get_close_matches(prefix.lower(), [project, _DOCUMENTED], 1, 0.85):
+        if is_ours and prefix != project and nearest(prefix, [project, _DOCUMENTED], likeness=0.85):
             yield Mistake(
                 quoted(name), f"has no effect, since this project is named {project}", f"write {project}:{key}"
             )
