@@ -74,9 +74,8 @@ def _earlier_text(target: Path) -> str:
         return ""
     if not target.is_file():
         raise Failure(f"{target} is not a file; set CLUSTER_ENV_WORK to one")
-    with target.open("rb") as stream:
-        text = envfile.text(stream.read(envfile.MAX_SIZE + 1), str(target))
-    if "\N{REPLACEMENT CHARACTER}" in text:
+    text = envfile.text(files.head(target, envfile.MAX_SIZE), str(target))
+    if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
         raise Failure(f"{target} is not UTF-8, and a merge would damage it; save it as UTF-8")
     return text
 

@@ -70,7 +70,7 @@ def require_device_tree(settings: Settings, built: Board) -> None:
     if wanted and own and wanted not in own:
         raise Failure(
             f"{settings['DEVICE_TREE_TARGET'].origin}: DEVICE_TREE_TARGET is {quoted(wanted)}, and the board "
-            f"{built.name} has {' or '.join(own)}; remove it, or set BOARD to a folder whose `kernel.deviceTree` "
+            f"{built.name} has {' or '.join(own)}; remove it, or set BOARD to a directory whose `kernel.deviceTree` "
             "names yours (docs/boards.md)"
         )
 

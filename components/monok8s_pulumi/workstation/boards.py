@@ -1,4 +1,4 @@
-"""Boards are folders: those in image/boards, by name, and anyone's own, by path."""
+"""Boards are directories: those in image/boards, by name, and anyone's own, by path."""
 
 import hashlib
 import os
@@ -72,9 +72,9 @@ def _merged(base: Any, own: Any) -> Any:
     return own
 
 
-def _layers(folder: Path) -> tuple[dict[str, Any], list[Path]]:
-    """The settings, and the folders to look for a file in."""
-    file = folder / "board.json"
+def _layers(directory: Path) -> tuple[dict[str, Any], list[Path]]:
+    """The settings, and the directories to look for a file in."""
+    file = directory / "board.json"
     settings = documents.from_json(_read_bytes(file), str(file))
     if not isinstance(settings, dict):
         raise Failure(f"{file} is not a JSON object")
@@ -82,19 +82,21 @@ def _layers(folder: Path) -> tuple[dict[str, Any], list[Path]]:
     # A node ignores keys that it does not know, but in a file that a person wrote they are mistakes.
     settings = schema.Reader(partial=True).checked(settings, Board, str(file))
     if base is None:
-        return settings, [folder]
+        return settings, [directory]
     base = base.strip().lower() if isinstance(base, str) else base
     if base not in (real := [name for name in names() if name != "lab"]):
         raise Failure(f"{file} extends {base!r}, which is none of {', '.join(real)}")
-    inherited, folders = _layers(BUILT_IN / base)
-    return _merged(inherited, settings), [folder, *folders]
+    inherited, directories = _layers(BUILT_IN / base)
+    return _merged(inherited, settings), [directory, *directories]
 
 
-def _owners_tree(wanted: CompiledTree, folders: list[Path]) -> bytes:
-    if not (file := next((folder / wanted.file for folder in folders if (folder / wanted.file).exists()), None)):
+def _owners_tree(wanted: CompiledTree, directories: list[Path]) -> bytes:
+    if not (
+        file := next((directory / wanted.file for directory in directories if (directory / wanted.file).exists()), None)
+    ):
         raise Failure(
             f"this board needs a compiled device tree from its owner, and there is no {wanted.file}; "
-            f"put it in {folders[-1].absolute()} ({_TREE_DOCS} says where to find one)"
+            f"put it in {directories[-1].absolute()} ({_TREE_DOCS} says where to find one)"
         )
     content = _read_bytes(file)
     size = int.from_bytes(content[4:8], "big")
@@ -110,34 +112,34 @@ def _owners_tree(wanted: CompiledTree, folders: list[Path]) -> bytes:
     return tree
 
 
-def _named_files(kernel: Kernel, folders: list[Path], project: Path) -> dict[str, bytes]:
+def _named_files(kernel: Kernel, directories: list[Path], project: Path) -> dict[str, bytes]:
     files = {}
     if kernel.source == "debian" and "dpaa-sdk.config" in kernel.fragments:
         raise Failure(f"dpaa-sdk.config needs NXP's kernel tree, and `kernel.source` is Debian's; {_EXTEND_SDK}")
     for name in (*kernel.fragments, *kernel.patches, *kernel.device_tree):
         is_vendors = name.startswith(VENDOR)
         if ".." in (path := Path(name.removeprefix(VENDOR))).parts or path.is_absolute() or '"' in name:
-            raise Failure(f"{name!r} is not a path inside the board's folder or the vendor's repository")
+            raise Failure(f"{name!r} is not a path inside the board's directory or the vendor's repository")
         if is_vendors and (not kernel.vendor or name in kernel.fragments):
             raise Failure(f"{name!r} needs `kernel.vendor`, which no built-in board sets, and cannot be a fragment")
         if not is_vendors:
-            places = [folder / name for folder in (*folders, _FRAGMENTS)]
+            places = [directory / name for directory in (*directories, _FRAGMENTS)]
             files[name] = _read(next((file for file in places if file.exists()), places[0]))
     if tree := kernel.compiled_device_tree:
-        files[tree.file] = _owners_tree(tree, [*folders, project])
+        files[tree.file] = _owners_tree(tree, [*directories, project])
     return files
 
 
-def _described(folder: Path) -> tuple[Board, list[Path]]:
-    settings, folders = _layers(folder)
+def _described(directory: Path) -> tuple[Board, list[Path]]:
+    settings, directories = _layers(directory)
     if settings.get("emulator") == "container":
         settings["architecture"] = workstation_architecture()
-    return schema.read(settings, Board, str(folder / "board.json"), closed=True), folders
+    return schema.read(settings, Board, str(directory / "board.json"), closed=True), directories
 
 
-def _load(folder: Path, project: Path) -> BoardFolder:
-    board, folders = _described(folder)
-    return BoardFolder(board, _named_files(board.kernel, folders, project) if board.kernel else {})
+def _load(directory: Path, project: Path) -> BoardFolder:
+    board, directories = _described(directory)
+    return BoardFolder(board, _named_files(board.kernel, directories, project) if board.kernel else {})
 
 
 @cache
@@ -152,7 +154,7 @@ def _built_in(name: str) -> BoardFolder:
 
 
 def _require_own_name(board: Board, text: str) -> None:
-    """A folder may stand in for a built-in board on that board's hardware, so that its devices move by an upgrade."""
+    """A directory may replace a built-in board on that board's hardware, so that its devices move by an upgrade."""
     if board.name in names():
         taken = described(board.name)
         if taken.emulator or board.emulator or (taken.name, taken.machine) != (board.name, board.machine):
@@ -163,7 +165,7 @@ def find(text: str, project: Path = Path()) -> BoardFolder:
     """`project` is where a relative path starts. For the program and its steps, that is the working directory."""
     if not is_path(text):
         if text not in names():
-            raise Failure(f"there is no board {text}; name {', '.join(names())}, or a folder as in ./{text}")
+            raise Failure(f"there is no board {text}; name {', '.join(names())}, or a directory as in ./{text}")
         kernel = described(text).kernel
         return _load(BUILT_IN / text, project) if kernel and kernel.compiled_device_tree else _built_in(text)
     found = _load(project / os.path.expanduser(text), project)  # noqa: PTH111 (Path's own raises for an unknown user)

@@ -11,7 +11,7 @@ from monok8s_pulumi.workstation import sources
 
 def file() -> Path | None:
     """The one that Pulumi would find from the working directory, else the checkout's."""
-    candidates = (folder / "Pulumi.yaml" for folder in (Path.cwd(), *Path.cwd().parents, sources.ROOT))
+    candidates = (directory / "Pulumi.yaml" for directory in (Path.cwd(), *Path.cwd().parents, sources.ROOT))
     return next((candidate for candidate in candidates if candidate.exists()), None)
 
 

@@ -14,8 +14,8 @@ from monok8s.base import documents, paths
 T = TypeVar("T")
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync_folder(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -30,7 +30,7 @@ def head(path: Path, limit: int) -> bytes:
 
 def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # The kubelet and the runtime pass over names that start with a dot.
+    # The kubelet and the runtime ignore names that start with a dot.
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
         with os.fdopen(descriptor, "wb") as scratch:

@@ -69,7 +69,7 @@ ENROLMENT = RUN / "enrolment.json"
 BOOTSTRAPPED = RUN / "bootstrapped"
 BOOTSTRAP_LOCK = RUN / "bootstrap.lock"
 INIT_REPORT = RUN / "init-report.json"
-# While it exists, the agent starts no hop.
+# While it exists, the agent starts no node upgrade.
 CONTROL_GATE = RUN / "control-gate"
 FAILURE_COUNT = RUN / "failure-count"
 LAST_FAILURE = RUN / "last-failure"

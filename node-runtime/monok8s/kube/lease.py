@@ -20,7 +20,7 @@ class Lease:
         self._seen_at = self._renew_at = 0.0
         # Changes whenever another may have led in between.
         self.term = 0
-        # As of the last look. A holder with nothing to do lets it run out, and looks again before it writes.
+        # As of the last look. A holder with nothing to do lets it expire, and looks again before it writes.
         self.is_ours = False
 
     def _is_free(self, spec: Object) -> bool:

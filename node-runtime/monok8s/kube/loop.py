@@ -14,7 +14,7 @@ from monok8s.kube.api import ApiFailure
 from monok8s.kube.informer import Mirror
 
 log = logging.getLogger(__name__)
-# The longest pause: in a hop; while waiting for a time or polling; with nothing to do.
+# The longest pause: in a node upgrade; while waiting for a time or polling; with nothing to do.
 BUSY, IDLE, QUIET = 0.5, 2.0, 15.0
 _HASTY_RETRY, _RETRY = 0.1, 2.0
 # For how many tries a server that refuses is taken to be starting.
@@ -23,7 +23,7 @@ _HASTY_REFUSALS = 100
 
 class Worker(Protocol):
     changed: threading.Event
-    # Whether a hop may be waiting for it. The others leave an API that has just returned to those.
+    # Whether a node upgrade may be waiting for it. The others leave an API that has just returned to those.
     is_awaited: bool
 
 

@@ -50,12 +50,12 @@ def _shared_board_names(devices: _Devices) -> Iterator[Mistake]:
     first: dict[str, tuple[str, str]] = {}
     for path, device in devices.items():
         if device.get("board"):
-            folder = boards.find(device["board"])
-            owner, digest = first.setdefault(folder.board.name, (path, folder.digest))
-            if digest != folder.digest:
-                cause = f"is named {folder.board.name}, as is the different board of {owner}"
+            directory = boards.find(device["board"])
+            owner, digest = first.setdefault(directory.board.name, (path, directory.digest))
+            if digest != directory.digest:
+                cause = f"is named {directory.board.name}, as is the different board of {owner}"
                 fix = "give each board.json its own `name`"
-                if folder.board.name in boards.names():
+                if directory.board.name in boards.names():
                     fix = "give both the same `board`; to move one device first, use upgrade.nodeSelector"
                 yield Mistake(f"{path}.board", cause, fix)
 
@@ -107,7 +107,7 @@ def _board_device(path: str, device: Section) -> Iterator[Mistake]:
     if device.get("board") and device["address"] == "":
         yield Mistake(f"{path}.address", "is missing, which only a lab device's may be", "add it, as in 10.0.0.10/24")
     if device.get("board") and device["disk"] and device["disk"] != (own := boards.find(device["board"]).board.disk):
-        fix = "remove it, or describe the other disk in a board's folder (docs/boards.md)"
+        fix = "remove it, or describe the other disk in a board's directory (docs/boards.md)"
         yield Mistake(f"{path}.disk", f"this board's bootloader boots only {own}", fix)
     if device.get("address") and device["gateway"]:
         address, gateway = IPv4Interface(device["address"]), IPv4Address(device["gateway"])

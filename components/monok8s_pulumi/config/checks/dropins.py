@@ -1,4 +1,4 @@
-"""Checks the overlay's files in the folders that a build or a boot acts on, so that none is ignored."""
+"""Checks the overlay's files in the directories that a build or a boot acts on, so that none is ignored."""
 
 from pathlib import PurePosixPath
 
@@ -8,8 +8,8 @@ from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid
 from monok8s.system.rules import sysctl
 
-_SYSCTL_FOLDERS = [f"{top}/sysctl.d" for top in sysctl.FOLDERS]
-_MODULE_FOLDERS = [f"{top}/modules-load.d" for top in sysctl.FOLDERS]
+_SYSCTL_DIRECTORIES = [f"{top}/sysctl.d" for top in sysctl.FOLDERS]
+_MODULE_DIRECTORIES = [f"{top}/modules-load.d" for top in sysctl.FOLDERS]
 _CERTIFICATES = "usr/local/share/ca-certificates"
 
 
@@ -37,10 +37,10 @@ def check(name: str, content: bytes) -> None:
     if path.name.startswith((".", "README")):
         return
     try:
-        if str(path.parent) in _SYSCTL_FOLDERS or name == "etc/sysctl.conf":
+        if str(path.parent) in _SYSCTL_DIRECTORIES or name == "etc/sysctl.conf":
             _require_suffix(path, ".conf")
             _check_sysctls(content)
-        elif str(path.parent) in _MODULE_FOLDERS:
+        elif str(path.parent) in _MODULE_DIRECTORIES:
             _require_suffix(path, ".conf")
             list(sysctl.modules(content))
         elif path.is_relative_to(_CERTIFICATES):

@@ -1,4 +1,4 @@
-"""Reads the folder of `image.overlay` as a node will have it, and finds what a release cannot hold."""
+"""Reads the directory of `image.overlay` as a node will have it, and finds what a release cannot hold."""
 
 import codecs
 import os
@@ -64,30 +64,30 @@ class _Found(NamedTuple):
     mode: int
 
 
-def read(folder: str) -> list[Entry]:
+def read(directory: str) -> list[Entry]:
     """Parents come first. Raises a ConfigError with every mistake.
 
-    A relative folder starts at the working directory, which for the program and its steps is the project's folder.
+    A relative path starts at the working directory, which for the program and its steps is the project's.
     """
-    top = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's own raises for an unknown user)
+    top = Path(os.path.expanduser(directory))  # noqa: PTH111 (Path's own raises for an unknown user)
     entries: dict[str, Entry] = {}
     mistakes: list[Mistake] = []
     try:
         if not top.is_dir():
-            cause = f"{quoted(folder)} {'is not a folder' if top.exists() else 'does not exist'}"
-            raise Invalid(cause, "name a folder that is laid out like /, from the project's folder or in full")
-        # Listed in full first, so that a folder far too large is refused without being read.
+            cause = f"{quoted(directory)} {'is not a directory' if top.exists() else 'does not exist'}"
+            raise Invalid(cause, "name a directory that is laid out like /, from the project's directory or in full")
+        # Listed in full first, so that a directory far too large is refused without being read.
         for found in list(_walk(top)):
             try:
                 entry = _entry(top, found)
                 if entries.setdefault(entry.path, entry) != entry:
-                    raise Invalid(f"is in the folder twice, as {quoted('/' + entry.path)} on a node", "remove one")
+                    raise Invalid(f"is in the directory twice, as {quoted('/' + entry.path)} on a node", "remove one")
             except Invalid as invalid:
                 mistakes.append(Mistake(KEY, f"{quoted(found.name)} {invalid.cause}", invalid.fix))
     except Invalid as invalid:
         mistakes.append(Mistake(KEY, invalid.cause, invalid.fix))
     except OSError as error:
-        name = quoted(str(error.filename or folder))
+        name = quoted(str(error.filename or directory))
         mistakes.append(Mistake(KEY, f"{name} cannot be read ({error.strerror})", "make it readable, or remove it"))
     if mistakes:
         raise ConfigError(mistakes[:_MAX_MISTAKES])
@@ -96,7 +96,7 @@ def read(folder: str) -> list[Entry]:
 
 def _walk(top: Path) -> Iterator[_Found]:
     count = size = 0
-    fix = "name a smaller folder; large software belongs in image.packages or image.preload"
+    fix = "name a smaller directory; large software belongs in image.packages or image.preload"
     waiting = [""]
     while waiting:
         parent = waiting.pop()
@@ -108,7 +108,7 @@ def _walk(top: Path) -> Iterator[_Found]:
                 is_folder = stat.S_ISDIR(status.st_mode)
                 count, size = count + 1, size + (0 if is_folder else status.st_size)
                 if count > MAX_ENTRIES:
-                    raise Invalid(f"holds more than {MAX_ENTRIES} files and folders", fix)
+                    raise Invalid(f"holds more than {MAX_ENTRIES} files and directories", fix)
                 if size > MAX_BYTES:
                     raise Invalid(f"holds more than {MAX_BYTES >> 20} MiB", fix)
                 merged = name.partition("/")[0] in _MERGED and (is_folder or bool(parent))
@@ -124,11 +124,11 @@ def _entry(top: Path, found: _Found) -> Entry:
     if stat.S_ISDIR(found.mode):
         return Entry(found.path, "folder")
     if found.path in _FOLDERS:
-        raise Invalid("would replace a folder that a node needs", "make it a folder, or remove it")
+        raise Invalid("would replace a directory that a node needs", "make it a directory, or remove it")
     if stat.S_ISLNK(found.mode):
         return Entry(found.path, "link", bytes((top / found.name).readlink()))
     if not stat.S_ISREG(found.mode):
-        raise Invalid("is a socket, pipe or device", "remove it; an overlay holds files, folders and links")
+        raise Invalid("is a socket, pipe or device", "remove it; an overlay holds files, directories and links")
     content = _runnable((top / found.name).read_bytes())
     # Programs and libraries may carry keys for their self-tests.
     if not content.startswith(b"\x7fELF") and _PRIVATE_KEY.search(content):

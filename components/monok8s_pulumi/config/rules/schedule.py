@@ -76,7 +76,7 @@ def duration(text: str) -> str:
     counts = match.groups("0") if match else "000"
     normal = "".join(f"{int(count)}{unit}" for count, unit in zip(counts, "hms", strict=True) if int(count))
     if not normal:
-        raise Invalid("is zero, which would run out at once", "give a time such as 5m, or remove it for the default")
+        raise Invalid("is zero, which would expire at once", "give a time such as 5m, or remove it for the default")
     try:
         msgspec.convert(normal, policy.Duration)
     except msgspec.ValidationError:

@@ -32,6 +32,8 @@ def authorized_keys(data: bytes, what: str) -> str:
     if len(data) > MAX_KEYS:
         raise Failure(f"{what} is larger than {MAX_KEYS // 1024} KiB; give a file with fewer keys")
     text, keys = documents.as_text(data), []
+    if "\0" in text:
+        raise Failure(f"{what} has zero bytes, as UTF-16 without a byte order mark does; save it as UTF-8")
     if "PRIVATE KEY-----" in text or text.startswith("PuTTY-User-Key-File"):
         raise Failure(f"{what} holds a private key; give the .pub file that belongs to it")
     for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):

@@ -67,7 +67,7 @@ def test_names_are_spelt_as_apt_and_containerd_spell_them(key, written, clean):
         ("preload", "example.k8s.io/pause:3.10", "the cluster's own"),
         ("overlay", "no/such/folder", "does not exist"),
         ("overlay", "~no-such-user/files", "does not exist"),
-        ("overlay", __file__, "is not a folder"),
+        ("overlay", __file__, "is not a directory"),
     ],
 )
 def test_a_bad_value_is_refused(key, value, words):
@@ -90,8 +90,8 @@ def test_an_overlays_path_stays_as_it_was_written(put, tmp_path, monkeypatch):
         ("etc/hosts", b"", "written at each boot"),
         ("lib/monok8s/release.json", b"", "monok8s's own"),
         ("usr/lib/monok8s/images/a.tar", b"", "monok8s's own"),
-        ("sbin", b"", "would replace a folder"),
-        ("usr/lib", b"", "would replace a folder"),
+        ("sbin", b"", "would replace a directory"),
+        ("usr/lib", b"", "would replace a directory"),
         ("etc/.key", OPENSSH, "private key"),
         ("etc/key.pem", PEM.replace(b"\n", b"\r\n"), "private key"),
         ("etc/key.json", json.dumps({"key": PEM.decode()}).encode(), "private key"),
