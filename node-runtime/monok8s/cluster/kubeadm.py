@@ -102,7 +102,7 @@ def leave_etcd(machine: Machine) -> None:
 def _clear_attempt(machine: Machine, attempt: Membership) -> None:
     end_strays()
     if attempt.joined and (paths.ETCD / "member").exists():
-        # A second member that just went away would take the first one's quorum with it.
+        # A second member that just disappeared would take the first one's quorum with it.
         services.start("kubelet")
         try:
             wait(etcd.unready, 120)

@@ -19,6 +19,6 @@ class Flavor(StrEnum):
     def change_refused(self, node: str, to: "Flavor") -> str:
         """The message for an upgrade to a release of another flavor."""
         return (
-            f"{node} runs {self}, and an upgrade to {to} would take {self.runtime} and its images away from the "
-            f"kubelet; stay with image.flavor {self}, or flash the device anew"
+            f"{node} runs {self}, and an upgrade to {to} would remove {self.runtime} and its images, which the "
+            f"kubelet needs; stay with image.flavor {self}, or flash the device anew"
         )

@@ -84,7 +84,7 @@ class HealthCheck(Record, frozen=True, kw_only=True, omit_defaults=True):
 class Timeouts(Record, frozen=True, kw_only=True, omit_defaults=True):
     stage: Annotated[Duration, doc("For staging that makes no progress; the default is `15m`.")] = "15m"
     drain: Annotated[Duration, doc("For a node's pods to leave; the default is `5m`.")] = "5m"
-    reboot: Annotated[Duration, doc("From the order to reboot to the end of the hop; the default is `15m`.")] = "15m"
+    reboot: Annotated[Duration, doc("From the reboot request to the upgrade's end; the default is `15m`.")] = "15m"
     silence: Annotated[
         Duration, doc("For a node that is down, or an agent that says nothing; the default is `2m`.")
     ] = "2m"

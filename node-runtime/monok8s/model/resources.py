@@ -57,7 +57,7 @@ class UpgradeStatus(Record, frozen=True, kw_only=True):
     reason: Annotated[str, doc("The message's cause in one word.")] = ""
     message: Annotated[str, doc("What the rollout is doing, or why it stopped.")] = ""
     upgraded: Annotated[str, doc("How many of the selected nodes run that release, as in `1/2`.")] = ""
-    observed_generation: Annotated[int, doc("The generation that the phase speaks of.")] = 0
+    observed_generation: Annotated[int, doc("The generation that the phase is about.")] = 0
     started_at: Annotated[str, doc("When this rollout was first seen, which orders it among others.")] = ""
     completed_at: Annotated[str, doc("When this generation first succeeded.")] = ""
     conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
@@ -86,24 +86,24 @@ class ProgressSpec(Record, frozen=True, kw_only=True):
     """What the controller requests of one node. Steps are plain strings, so that any release can read them."""
 
     node_name: Annotated[str, doc("The node.")]
-    source_ref: Annotated[SourceRef, doc("The OSUpgrade that moves it.")] = SourceRef()
-    retry_nonce: Annotated[str, doc("Change it to try a failed hop again.")] = ""
+    source_ref: Annotated[SourceRef, doc("The OSUpgrade that upgrades it.")] = SourceRef()
+    retry_nonce: Annotated[str, doc("Change it to try a failed node upgrade again.")] = ""
     step: Annotated[str, doc(f"What the controller asks for: one of {', '.join(Step)}.")] = Step.IDLE
     step_began: Annotated[str, doc("When it first asked for that.")] = ""
     target: Annotated[str, doc("The release at the end of the path.")] = ""
-    passed: Annotated[tuple[str, ...], doc("The releases that earlier hops reached on the way there.")] = ()
-    path: Annotated[tuple[str, ...], doc("The releases still to boot, this hop's first.")] = ()
-    bundle_url: Annotated[str, doc("This hop's bundle.")] = ""
-    flash_profile: Annotated[str, doc("The OSUpgrade's, when this hop began.")] = ""
+    passed: Annotated[tuple[str, ...], doc("The releases already reached on the way there.")] = ()
+    path: Annotated[tuple[str, ...], doc("The releases still to boot, starting with this attempt's.")] = ()
+    bundle_url: Annotated[str, doc("The URL of this attempt's release bundle.")] = ""
+    flash_profile: Annotated[str, doc("The OSUpgrade's flash profile when this attempt began.")] = ""
     keep_images: Annotated[tuple[str, ...], doc("The add-ons' images, which the node must not drop.")] = ()
-    started_at: Annotated[str, doc("When the first hop to this target began.")] = ""
-    attempt: Annotated[str, doc("When this hop began, which also names it.")] = ""
-    attempt_nonce: Annotated[str, doc("`retryNonce` as it was when this hop began.")] = ""
+    started_at: Annotated[str, doc("When the first attempt towards this target began.")] = ""
+    attempt: Annotated[str, doc("When this attempt began, which also names it.")] = ""
+    attempt_nonce: Annotated[str, doc("`retryNonce` as it was when this attempt began.")] = ""
     retries: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
     interrupted: Annotated[str, doc("The attempt whose drain was interrupted. A second such drain halts.")] = ""
-    heartbeat: Annotated[int, doc("The most seconds that the agent may leave between two reports in a hop.")] = 0
-    halted_in: Annotated[str, doc("The step in which the hop was halted.")] = ""
-    halt_reason: Annotated[str, doc("Why.")] = ""
+    heartbeat: Annotated[int, doc("The most seconds that the agent may leave between two reports in an upgrade.")] = 0
+    halted_in: Annotated[str, doc("The step in which the upgrade was halted.")] = ""
+    halt_reason: Annotated[str, doc("Why it was halted.")] = ""
 
 
 class Phase(StrEnum):
@@ -120,30 +120,30 @@ class Phase(StrEnum):
 
 class ProgressStatus(Record, frozen=True, kw_only=True):
     phase: Annotated[str, doc(f"One of {', '.join(Phase)}.")] = ""
-    attempt: Annotated[str, doc("The attempt that the phase speaks of.")] = ""
+    attempt: Annotated[str, doc("The attempt that the phase is about.")] = ""
     current_version: Annotated[str, doc("The release that is running.")] = ""
     target_version: Annotated[str, doc("The release at the end of the path.")] = ""
     planned_path: Annotated[tuple[str, ...], doc("Every release on the way there.")] = ()
-    current_step: Annotated[int, doc("This hop's place in `plannedPath`, from 1.")] = 0
-    current_from: Annotated[str, doc("The release that this hop leaves.")] = ""
-    current_to: Annotated[str, doc("The release that this hop boots.")] = ""
+    current_step: Annotated[int, doc("This attempt's position in `plannedPath`, from 1.")] = 0
+    current_from: Annotated[str, doc("The release that this attempt upgrades from.")] = ""
+    current_to: Annotated[str, doc("The release that this attempt boots.")] = ""
     inactive_partition: Annotated[str, doc("The root partition that is not running.")] = ""
     addons_version: Annotated[str, doc("The release whose kube-proxy and CoreDNS this control plane applied.")] = ""
     etcd_leader: Annotated[bool, doc("Whether this node's etcd member leads.")] = False
-    failure_reason: Annotated[str, doc("Why the hop failed.")] = ""
-    last_log: Annotated[tuple[str, ...], doc("The last lines of the logs that tell of that failure.")] = ()
+    failure_reason: Annotated[str, doc("Why the upgrade failed.")] = ""
+    last_log: Annotated[tuple[str, ...], doc("The last lines of the logs about that failure.")] = ()
     message: Annotated[str, doc("What the node is waiting for.")] = ""
     retry_count: Annotated[int, doc("How many retries were asked for on the way to this target.")] = 0
     observed_retry_nonce: Annotated[str, doc("The `retryNonce` of this attempt.")] = ""
-    started_at: Annotated[str, doc("When the first hop to this target began.")] = ""
-    last_updated_at: Annotated[str, doc("When the agent last wrote, as it keeps doing during a hop.")] = ""
+    started_at: Annotated[str, doc("When the first attempt towards this target began.")] = ""
+    last_updated_at: Annotated[str, doc("When the agent last reported, as it keeps doing during an upgrade.")] = ""
     completed_at: Annotated[str, doc("When the node reached the target, or failed.")] = ""
     conditions: Annotated[tuple[Condition, ...], doc("`Complete`, `Progressing` and `Degraded`.")] = ()
 
 
 class ConfigStatus(Record, frozen=True, kw_only=True):
     phase: Annotated[str, doc(f"How far `ctl init` has come: one of {', '.join(InitPhase)}.")] = ""
-    observed_generation: Annotated[int, doc("The generation that the phase speaks of; 0 if the spec is yours.")] = 0
+    observed_generation: Annotated[int, doc("The generation that the phase is about; 0 if the spec is yours.")] = 0
     applied_steps: Annotated[tuple[str, ...], doc("The steps that it has finished, by name.")] = ()
     message: Annotated[str, doc("The step that failed, and why.")] = ""
     conditions: Annotated[tuple[Condition, ...], doc("`Ready`, `Progressing` and `Degraded`.")] = ()
