@@ -1,6 +1,6 @@
-"""Brings what is not in Docker's context, such as the overlay and the preloaded images, to the build as local images.
+"""Passes files from outside Docker's context, such as the overlay and preloaded images, to the build as local images.
 
-Each holds files under /additions and is named after its input, so one that exists is never made again.
+Each holds its files under /additions and is named after its input, so one that exists is never built again.
 """
 
 import hashlib
@@ -54,28 +54,28 @@ def write_overlay(entries: Sequence[overlay.Entry], archive: Path) -> None:
             tar.addfile(member, io.BytesIO(entry.content))
 
 
-def _impersonal(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """The user's umask must not reach a release, or the build's cache."""
+def _normalized(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Resets owner and mode, since the user's umask must not reach a release or the build's cache."""
     return member.replace(uid=0, gid=0, mode=0o755 if member.mode & 0o100 else 0o644, deep=False)
 
 
 @contextmanager
 def imported_as(tag: str, labels: Mapping[str, str] = {}) -> Iterator[Path]:
-    """What is put in the folder becomes the image."""
+    """Yields an empty directory, whose content then becomes the image `tag`."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, archive = Path(scratch, "additions"), Path(scratch, "image.tar")
-        folder.mkdir()
-        yield folder
+        directory, archive = Path(scratch, "additions"), Path(scratch, "image.tar")
+        directory.mkdir()
+        yield directory
         with tarfile.open(archive, "w") as tar:
-            tar.add(folder, folder.name, filter=_impersonal)
+            tar.add(directory, directory.name, filter=_normalized)
         changes = [f"--change=LABEL {name}={value}" for name, value in labels.items()]
         docker.call("import", *changes, archive, tag, timeout=_TRANSFER_TIME)
 
 
-def ensure_overlay(folder: str, tag: str) -> None:
+def ensure_overlay(directory: str, tag: str) -> None:
     if docker.inspect("image", tag):
         return
-    entries = overlay.read(folder)
+    entries = overlay.read(directory)
     if overlay_tag(overlay_digest(entries)) != tag:
         raise Failure("image.overlay has changed since the release was planned; run `pulumi up` again")
     with imported_as(tag) as additions:

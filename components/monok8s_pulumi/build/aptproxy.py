@@ -1,4 +1,4 @@
-"""`image.aptProxy`. A process serves one stack, so it is set once for all of that process's builds."""
+"""Holds `image.aptProxy` for all builds of this process, which serves only one stack."""
 
 _chosen = ""
 
@@ -9,7 +9,7 @@ def use(proxy: str) -> None:
 
 
 def variables(proxy: str | None = None) -> dict[str, str]:
-    """For apt's environment. As a build argument, Docker keeps this one out of cache keys and images."""
+    """The proxy as apt's environment. As a build argument, Docker keeps it out of cache keys and images."""
     proxy = _chosen if proxy is None else proxy
     return {"http_proxy": f"http://{proxy}"} if proxy else {}
 

@@ -1,6 +1,7 @@
-"""The file of `monok8s bundle export`: a line with the index's checksum, the index on one line, then each file's bytes.
+"""Reads and writes the offline archive of `monok8s bundle export`.
 
-So a checksum covers every byte, and there is no path in it that a reader could follow.
+It holds a line with the index's checksum, the index on one line, then each file's bytes. So a checksum covers every
+byte, and it has no path that a reader could follow.
 """
 
 import hashlib
@@ -64,7 +65,7 @@ def _chunks(file: Path) -> Iterator[bytes]:
 
 
 def _checked(file: File, chunks: Iterator[bytes], otherwise: str) -> Iterator[bytes]:
-    """Raises at the end, so that whoever stores the file never completes a wrong one."""
+    """Passes the chunks on, and raises after the last if their checksum is wrong, before the file is completed."""
     seen = hashlib.sha256()
     for chunk in chunks:
         seen.update(chunk)
@@ -80,19 +81,21 @@ def describe(file: Path) -> File:
 
 
 def require_place(path: Path) -> None:
-    """Before a long build. Only an earlier export is replaced."""
+    """Checks, before a long build, that `path` can be written. Only an earlier archive may be replaced."""
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK | os.X_OK):
-        raise Failure(f"{path.parent} is no folder that you may write in; name another place")
+        raise Failure(f"{path.parent} is not a directory that you may write in; name another place")
     if path.exists() and not (path.is_file() and next(_chunks(path), MAGIC).startswith(MAGIC)):
-        raise Failure(f"{path} exists, and is no earlier export; name a new file")
+        raise Failure(f"{path} exists, and is not an earlier export; name a new file")
 
 
-def write(path: Path, index: Index, folders: Sequence[Path]) -> None:
-    """`folders` has each part's files. `path` is whole or as it was, whatever happens."""
+def write(path: Path, index: Index, directories: Sequence[Path]) -> None:
+    """Writes the archive atomically. `directories` holds each part's files."""
     line = documents.encode(index) + b"\n"
     contents = (
-        _checked(file, _chunks(folder / file.name), f"the cached {file.name} is damaged; delete {folder} and try again")
-        for part, folder in zip(index.parts, folders, strict=True)
+        _checked(
+            file, _chunks(directory / file.name), f"the cached {file.name} is damaged; delete {directory} and try again"
+        )
+        for part, directory in zip(index.parts, directories, strict=True)
         for file in part.files
     )
     head = [MAGIC + hashlib.sha256(line).hexdigest().encode() + b"\n", line]
@@ -136,7 +139,7 @@ class Opened:
 def _read_index(path: Path, stream: IO[bytes]) -> Opened:
     first, size = stream.readline(128), os.fstat(stream.fileno()).st_size
     if not first.startswith(MAGIC):
-        raise Failure(f"{path} is not a bundle; name a file as `monok8s bundle export` wrote it")
+        raise Failure(f"{path} is not an offline archive; name a file as `monok8s bundle export` wrote it")
     line, stated = stream.readline(MAX_INDEX), _FIRST_LINE.fullmatch(first)
     if not stated or stated[1].decode() != hashlib.sha256(line).hexdigest():
         raise Failure(f"{path} is damaged or cut off in its index; {_COPY_AGAIN}")
@@ -154,7 +157,7 @@ def _read_index(path: Path, stream: IO[bytes]) -> Opened:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Opened]:
-    """With its index and its length checked. The rest is checked as it is read."""
+    """Opens an archive and checks its index and length. The contents are checked as they are read."""
     try:
         # Opening a pipe would wait for its writer.
         if not path.is_file():

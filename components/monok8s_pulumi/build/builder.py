@@ -20,18 +20,18 @@ IMAGE = f"{docker.LOCAL}/builder:trixie"
 _BOOTSTRAPPED = f"{docker.LOCAL}/debian:trixie"
 _OFFICIAL = "debian:trixie-slim@sha256:a29215f6a35e51e22adffa17f89e9d2ef06214e64a2bad10d765c46aea49f11f"
 _LABEL = "io.monok8s.certificates"
-_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
+_CA_FILES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 
 def _certificates() -> bytes:
-    for name in (ssl.get_default_verify_paths().cafile, *_BUNDLES):
+    for name in (ssl.get_default_verify_paths().cafile, *_CA_FILES):
         if name and Path(name).is_file():
             return Path(name).read_bytes()
     raise Failure("this machine has no bundle of CA certificates; install one, or name it in SSL_CERT_FILE")
 
 
 def _native(name: str) -> dict[str, Any] | None:
-    """An image that was loaded from another machine would run every compiler under emulation."""
+    """Inspects the image, and ignores one of another architecture, which would run compilers under emulation."""
     found = docker.inspect("image", name)
     return found if found and found["Architecture"] == boards.workstation_architecture() else None
 
@@ -41,7 +41,7 @@ def _platform() -> str:
 
 
 def _debian() -> str:
-    """Root on Debian needs no container registry; anyone else pulls Debian's own image."""
+    """The base image. Root on Debian bootstraps it with no container registry; others pull Debian's own image."""
     if _native(_BOOTSTRAPPED):
         return _BOOTSTRAPPED
     if os.geteuid() or not Path("/usr/share/keyrings/debian-archive-keyring.gpg").exists():
@@ -64,11 +64,11 @@ def _debian() -> str:
 
 
 def ensure() -> None:
+    """Builds the image, unless it exists with the workstation's current CA certificates."""
     certificates = _certificates()
     checksum = hashlib.sha256(certificates).hexdigest()
     with files.locked(cache.lock("builder")), tempfile.TemporaryDirectory() as context:
-        found = _native(IMAGE)
-        if found and (found["Config"].get("Labels") or {}).get(_LABEL) == checksum:
+        if docker.label(_native(IMAGE), _LABEL) == checksum:
             return
         Path(context, "ca.pem").write_bytes(certificates)
         Path(context, "Dockerfile").write_text(f"FROM {_debian()}\nCOPY ca.pem /etc/workstation-ca.pem\n")
@@ -76,15 +76,12 @@ def ensure() -> None:
 
 
 def run_program(program: Path, *arguments: str) -> str:
-    """What it prints in a container with no network. It is copied in, since the engine may not see our files."""
+    """Runs a program in a container and returns its output. It is copied in, as the engine may not see our files."""
     ensure()
-    confined = ("--network=none", "--cap-drop=ALL", "--user=65534", "--security-opt=no-new-privileges")
-    container = docker.call("create", *confined, _platform(), IMAGE, "/program", *arguments)
-    try:
+    confined = ("--cap-drop=ALL", "--user=65534", "--security-opt=no-new-privileges", _platform())
+    with docker.container(*confined, IMAGE, "/program", *arguments) as container:
         with tempfile.TemporaryDirectory() as scratch:
             copy = shutil.copyfile(program, Path(scratch, "program"))
             copy.chmod(0o755)
             docker.call("cp", copy, f"{container}:/program")
         return docker.call("start", "--attach", container)
-    finally:
-        docker.call("rm", "--force", container)

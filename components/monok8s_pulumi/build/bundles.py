@@ -1,4 +1,4 @@
-"""Releases as files. One is taken from the cache, else from a depot, else from the Dockerfile."""
+"""Provides release bundles: from the cache, else from a release repository, else by building them."""
 
 import hashlib
 import logging
@@ -23,12 +23,14 @@ from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 log = logging.getLogger(__name__)
 
 
-def held_files(manifest: Manifest, folder: Path) -> list[Attachment]:
-    """The images, and then the SBOM unless the bundle has come without it."""
-    return [*manifest.files, *([manifest.sbom] if manifest.sbom and (folder / manifest.sbom.file).exists() else [])]
+def held_files(manifest: Manifest, directory: Path) -> list[Attachment]:
+    """The files of a release bundle: its images, then its SBOM if it has one."""
+    return [*manifest.files, *([manifest.sbom] if manifest.sbom and (directory / manifest.sbom.file).exists() else [])]
 
 
 class Bundle(NamedTuple):
+    """A release bundle in the cache, with its manifest signed for one stack."""
+
     folder: Path
     manifest: Manifest
     signed: bytes
@@ -42,7 +44,7 @@ class Bundle(NamedTuple):
         return b"".join(self.content(file)) if file in held_files(self.manifest, self.folder) else b""
 
     def images(self) -> Iterator[bytes]:
-        """The SBOM comes last, where an installer or an earlier release's depot has stopped reading."""
+        """Streams every file. The SBOM comes last, since installers and 3631a2f's repositories stop before it."""
         for file in held_files(self.manifest, self.folder):
             yield from self.content(file)
 
@@ -52,14 +54,9 @@ def depot_url(address: str) -> str:
 
 
 def ensure_image(build: Build) -> None:
-    """Pulumi does not notice an image that the engine has lost, or that another workstation built."""
-    if docker.inspect("image", build.tag):
+    """Loads or builds the image if the Docker engine lacks it, which Pulumi does not notice by itself."""
+    if docker.inspect("image", build.tag) or images.load(build.tag):
         return
-    if not images.load(build.tag):
-        _build(build)
-
-
-def _build(build: Build) -> None:
     log.info("building %s", build.tag)
     builder.ensure()
     for needed in build.needs:
@@ -69,40 +66,40 @@ def _build(build: Build) -> None:
     docker.build(*options, *arguments, f"--file={sources.ROOT / build.dockerfile}", sources.ROOT)
 
 
-def ensure_kernel(folder: BoardFolder) -> None:
-    if folder.board.kernel:
-        # The kernel needs none, but what follows it does, and it takes long.
-        emulation.require(folder.board.architecture)
-        kernel.ensure_inputs(folder)
-        ensure_image(kernel_of(folder))
+def ensure_kernel(directory: BoardFolder) -> None:
+    if directory.board.kernel:
+        # Fail before the long kernel build: it needs no emulation, but the root does.
+        emulation.require(directory.board.architecture)
+        kernel.ensure_inputs(directory)
+        ensure_image(kernel_of(directory))
 
 
-def _from_depot(address: str, recipe: Recipe, board: str, keys: StackKeys, folder: Path) -> bool:
+def _from_repository(address: str, recipe: Recipe, board: str, keys: StackKeys, directory: Path) -> bool:
     base = depot_url(address)
     try:
         url = f"{base}/{parse_catalog(http.fetch(f'{base}/{names.CATALOG}')).entry(recipe.release, board).url}"
         signed = http.fetch(f"{url}/{names.MANIFEST}")
         manifest = signatures.verified(signed, http.fetch(f"{url}/{names.SIGNATURE}"), keys.release.public)
         manifest.require(recipe.id, recipe.folder(board).board)
-        log.info("fetching %s from the depot at %s", recipe.id, address)
+        log.info("fetching %s from the release repository at %s", recipe.id, address)
         for image in manifest.files:
             chunks = http.download(f"{url}/{image.file}", image.file_size)
-            files.write_chunks(folder / image.file, checked(image, chunks))
+            files.write_chunks(directory / image.file, checked(image, chunks))
     except Failure:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
         return False
     if sbom := manifest.sbom:
         try:
             content = b"".join(http.download(f"{url}/{sbom.file}", sbom.file_size))
-            files.write(folder / sbom.file, sbom.checked(content))
+            files.write(directory / sbom.file, sbom.checked(content))
         except Failure as failure:
             # No reason to build: nodes may already run this bundle, and a later build could differ from it.
             log.warning("%s comes without its SBOM (%s); a node that runs it has a copy", recipe.id, failure)
-    files.write(folder / names.MANIFEST, signed)
+    files.write(directory / names.MANIFEST, signed)
     return True
 
 
-def _from_docker(recipe: Recipe, board: str, folder: Path) -> None:
+def _from_docker(recipe: Recipe, board: str, directory: Path) -> None:
     tag = recipe.root_tag(board)
     if not docker.inspect("image", tag):
         recipe.ensure_additions(board)
@@ -111,43 +108,39 @@ def _from_docker(recipe: Recipe, board: str, folder: Path) -> None:
     try:
         recipe.require_current()
     except Failure:
-        # The build may have seen the change, and would pass for this release once the change is taken back.
+        # The build may have seen the change, and would be mistaken for this release once the change is reverted.
         docker.call("rmi", tag)
         raise
-    container = docker.call("create", "--network=none", tag, "never-run")
-    try:
-        docker.call("cp", f"{container}:/bundle", folder)
-    finally:
-        docker.call("rm", container)
-    run("sync", "--file-system", folder)
+    docker.copy_out(tag, ["/bundle"], directory)
+    run("sync", "--file-system", directory)
 
 
 def built(recipe: Recipe, board: str, fetch: Callable[[Path], bool] = lambda _: False) -> Path:
-    """The bundle's folder in the cache, with no signature. `fetch` may fill a folder, and so spare the build."""
+    """Returns the unsigned release bundle's directory in the cache. `fetch` may fill it, which spares the build."""
 
-    def fill(folder: Path) -> None:
-        if not fetch(folder):
-            _from_docker(recipe, board, folder)
+    def fill(directory: Path) -> None:
+        if not fetch(directory):
+            _from_docker(recipe, board, directory)
 
     return cache.made(cache.release(recipe.id, board), fill)
 
 
-def ensure(recipe: Recipe, board: str, keys: StackKeys, depots: Sequence[str] = ()) -> Bundle:
-    """The cache is shared between stacks, so the signature is made anew each time and not kept."""
+def ensure(recipe: Recipe, board: str, keys: StackKeys, repositories: Sequence[str] = ()) -> Bundle:
+    """Returns the verified release bundle. It is signed anew each time, since stacks share the cache."""
 
     def fetch(into: Path) -> bool:
         with http.presenting(stackcertificate.context(keys)):
-            return any(_from_depot(depot, recipe, board, keys, into) for depot in depots)
+            return any(_from_repository(address, recipe, board, keys, into) for address in repositories)
 
-    folder = built(recipe, board, fetch)
-    signed = (folder / names.MANIFEST).read_bytes()
-    manifest = documents.decode(signed, Manifest, str(folder / names.MANIFEST))
-    for image in held_files(manifest, folder):
-        # Before a flash begins, since the installer only finds out once the disk's old content is gone.
-        with (folder / image.file).open("rb") as stream:
+    directory = built(recipe, board, fetch)
+    signed = (directory / names.MANIFEST).read_bytes()
+    manifest = documents.decode(signed, Manifest, str(directory / names.MANIFEST))
+    for image in held_files(manifest, directory):
+        # Checked here, since the installer would find out only after erasing the disk.
+        with (directory / image.file).open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:
-                raise Failure(f"the cached {image.file} is damaged; delete {folder} and run `pulumi up` again")
-    return Bundle(folder, manifest, signed, sign(signed, keys))
+                raise Failure(f"the cached {image.file} is damaged; delete {directory} and run `pulumi up` again")
+    return Bundle(directory, manifest, signed, sign(signed, keys))
 
 
 def sign(manifest: bytes, keys: StackKeys) -> bytes:

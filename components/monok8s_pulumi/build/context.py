@@ -1,4 +1,4 @@
-"""Docker's context for `docker.Image`. Its path and its files' modes go into the state, so neither may be local."""
+"""Provides the build context of `docker.Image`. Its path and file modes go into the state, so both must be portable."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from monok8s.base import files
 from monok8s_pulumi.workstation import sources
 
-# In the working directory, which for the program and its plugins is the project's folder.
+# In the working directory, which for the program and its plugins is the project's directory.
 COPY = Path(".monok8s/context")
 _IGNORE = Path(".dockerignore")
 
@@ -21,7 +21,7 @@ def _is_current() -> bool:
 def _copy() -> None:
     if COPY.exists():
         shutil.rmtree(COPY)
-    # The rules come last, so a copy that was cut short is never current.
+    # .dockerignore comes last, so an interrupted copy never counts as current.
     for name in (*sources.files(sources.ROOT), _IGNORE):
         original, copy = sources.ROOT / name, COPY / name
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def _copy() -> None:
 
 
 def for_pulumi() -> str:
-    """The checkout for a project inside it, and a copy of the source for any other."""
+    """The context's path: the checkout for a project inside it, and a copy of the source for any other."""
     if Path.cwd().is_relative_to(sources.ROOT):
         return os.path.relpath(sources.ROOT)
     with files.locked(COPY.parent / "lock"):
@@ -42,7 +42,7 @@ def for_pulumi() -> str:
 
 
 def digest(context: str) -> str:
-    """Changes whenever the plugin's own digest does, which makes it build again. So it covers modes too."""
+    """A digest that changes whenever the plugin's own does, and so covers file modes too."""
     root = Path(context)
     modes = [(root / name).lstat().st_mode for name in sources.files(root)]
     return hashlib.sha256(f"{sources.digest(root=root)} {modes}".encode()).hexdigest()[:16]

@@ -1,13 +1,18 @@
+"""Runs the `docker` command, and explains its common failures."""
+
 import json
 import os
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, Word, run, run_logged
 from monok8s_pulumi.build import aptproxy
 
-# Starts the name of every image that we make. BuildKit may ask an image's registry before it looks in the engine, and
+# The prefix of every image that we build. BuildKit may ask an image's registry before it looks in the engine, and
 # no host can have a name in .invalid (RFC 6761).
 LOCAL = "monok8s.invalid"
 _BUILD_TIME = 4 * 3600
@@ -17,15 +22,16 @@ def call(*arguments: Word, stdin: bytes = b"", timeout: float = 300) -> str:
     try:
         return run("docker", *arguments, stdin=stdin, timeout=timeout).strip()
     except CommandFailure as failure:
-        said = failure.output.lower()
-        if "connect to the docker" in said and "permission denied" in said:
+        output = failure.output.lower()
+        if "connect to the docker" in output and "permission denied" in output:
             raise Failure("you may not use the Docker engine; join the group `docker`, and log in again") from None
-        if "connect to the docker" in said:
+        if "connect to the docker" in output:
             raise Failure("no Docker engine answers; start one, or run `make setup` and `. ./activate`") from None
         raise
 
 
 def inspect(kind: str, name: str) -> dict[str, Any] | None:
+    """What `docker inspect` says of an object, or None if there is no such object."""
     try:
         found: dict[str, Any] = json.loads(call(kind, "inspect", name))[0]
     except CommandFailure as failure:
@@ -35,12 +41,33 @@ def inspect(kind: str, name: str) -> dict[str, Any] | None:
     return found
 
 
+def label(image: dict[str, Any] | None, name: str) -> str | None:
+    """A label of an image that `inspect` returned."""
+    return (image["Config"].get("Labels") or {}).get(name) if image else None
+
+
+@contextmanager
+def container(*arguments: str) -> Iterator[str]:
+    """Creates a container with no network, without starting it, and removes it afterwards."""
+    created = call("create", "--network=none", *arguments)
+    try:
+        yield created
+    finally:
+        call("rm", "--force", created)
+
+
+def copy_out(image: str, paths: Sequence[str], target: Path) -> None:
+    with container(image, "never-run") as created:
+        for path in paths:
+            call("cp", f"{created}:{path}", target)
+
+
 def own_error(progress: list[str]) -> str:
-    """What the failed step of a build said, from its line that starts with `error:` on."""
+    """Extracts the failed build step's own message: its output from the line that starts with `error:`."""
     failed = {found[1] for line in progress if (found := re.match(r"(#\d+) ERROR", line))}
     outputs = (re.match(r"(#\d+) \d+\.\d+ (.*)", line) for line in progress)
-    said = "\n".join(found[2] for found in outputs if found and found[1] in failed)
-    return f"\n{said}".partition("\nerror: ")[2]
+    output = "\n".join(found[2] for found in outputs if found and found[1] in failed)
+    return f"\n{output}".partition("\nerror: ")[2]
 
 
 def build(*arguments: Word) -> None:

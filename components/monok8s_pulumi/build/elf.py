@@ -1,4 +1,4 @@
-"""The smallest useful Linux program, for either architecture, with no compiler."""
+"""Writes a minimal Linux executable for either architecture, with no compiler, to test emulation."""
 
 import struct
 

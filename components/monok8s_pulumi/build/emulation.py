@@ -1,4 +1,4 @@
-"""A root for another architecture is built by running that architecture's programs."""
+"""Checks that Docker can run another architecture's programs, which building a root for it needs."""
 
 import tempfile
 from pathlib import Path
@@ -13,7 +13,7 @@ _FEDORA = {"amd64": "qemu-user-static-x86", "arm64": "qemu-user-static-aarch64"}
 
 
 def require(architecture: Architecture) -> None:
-    """Asks the engine, whose kernel may not be the workstation's."""
+    """Runs a probe in the engine, whose kernel may not be the workstation's."""
     if architecture == boards.workstation_architecture():
         return
     with tempfile.TemporaryDirectory() as scratch:
@@ -21,12 +21,12 @@ def require(architecture: Architecture) -> None:
         probe.write_bytes(elf.printing(architecture, architecture))
         builder.ensure()
         try:
-            if (said := builder.run_program(probe)) == architecture:
+            if (output := builder.run_program(probe)) == architecture:
                 return
         except CommandFailure as failure:
-            said = failure.output
+            output = failure.output
     raise Failure(
-        f"the Docker engine cannot run {architecture} programs ({said}), which a build for an {architecture} board "
+        f"the Docker engine cannot run {architecture} programs ({output}), which a build for an {architecture} board "
         "needs. Install the emulation, and run this again:\n"
         "  Debian, Ubuntu: sudo apt-get install qemu-user-static binfmt-support\n"
         "  Ubuntu 25.10 and later: sudo apt-get install qemu-user-binfmt\n"

@@ -1,4 +1,4 @@
-"""The images of the lab's devices as files in the cache, for an engine that cannot build them."""
+"""Saves and loads the lab's Docker images as files in the cache, for a workstation that cannot build them."""
 
 import gzip
 import logging
@@ -24,19 +24,19 @@ def save(tag: str, out: Path) -> None:
         assert saving.stdout and saving.stderr
         with gzip.GzipFile(out / FILE, "wb", compresslevel=1, mtime=0) as packing:
             shutil.copyfileobj(saving.stdout, packing, streams.CHUNK)
-        said = saving.stderr.read().decode(errors="replace")
+        errors = saving.stderr.read().decode(errors="replace")
     if saving.returncode:
-        raise CommandFailure(command, saving.returncode, said)
+        raise CommandFailure(command, saving.returncode, errors)
     run("sync", out / FILE)
 
 
 def load(tag: str) -> bool:
-    """Whether the cache has it."""
-    if not (folder := cache.of_build(tag, boards.workstation_architecture())).exists():
+    """Loads the image from the cache, and returns whether the cache has it."""
+    if not (directory := cache.of_build(tag, boards.workstation_architecture())).exists():
         return False
     log.info("loading %s", tag)
     try:
-        docker.call("load", "--quiet", f"--input={folder / FILE}", timeout=_LOAD_TIME)
+        docker.call("load", "--quiet", f"--input={directory / FILE}", timeout=_LOAD_TIME)
     except CommandFailure as failure:
-        raise Failure(f"{tag} cannot be loaded ({failure.output}); free some space, or delete {folder}") from None
+        raise Failure(f"{tag} cannot be loaded ({failure.output}); free some space, or delete {directory}") from None
     return True

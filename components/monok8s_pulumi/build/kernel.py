@@ -1,4 +1,4 @@
-"""Hands a board's kernel inputs to kernel/Dockerfile, each stage's apart, so that a change reruns only its own."""
+"""Passes a board's kernel inputs to kernel/Dockerfile by stage, so that a change reruns only its own stage."""
 
 import hashlib
 import re
@@ -14,7 +14,7 @@ _SETTING = re.compile(rb"(?im)^[ \t]*(?:CONFIG_)(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$")
 
 
 def _tidy(fragment: bytes) -> bytes:
-    """Kconfig would pass over a line with blanks in it, or a capital Y."""
+    """Normalizes a fragment, since Kconfig ignores a line with extra spaces or a capital Y."""
 
     def setting(match: re.Match[bytes]) -> bytes:
         value = match[2] if match[2].startswith(b'"') else match[2].partition(b"#")[0].strip()
@@ -23,8 +23,8 @@ def _tidy(fragment: bytes) -> bytes:
     return b"".join(line.strip() + b"\n" for line in _SETTING.sub(setting, fragment).splitlines())
 
 
-def inputs(folder: BoardFolder) -> dict[str, bytes]:
-    kernel = folder.board.kernel
+def inputs(directory: BoardFolder) -> dict[str, bytes]:
+    kernel = directory.board.kernel
     assert kernel
     lists = {
         "source.json": kernel.source,
@@ -36,27 +36,27 @@ def inputs(folder: BoardFolder) -> dict[str, bytes]:
     }
     files = {path: documents.encode(value) for path, value in lists.items()}
     for number, name in enumerate(kernel.fragments, 10):
-        files[f"configure/fragments/{number}-{PurePosixPath(name).name}"] = _tidy(folder.files[name])
+        files[f"configure/fragments/{number}-{PurePosixPath(name).name}"] = _tidy(directory.files[name])
     for stage, names in (("patch", kernel.patches), ("device-tree", kernel.device_tree)):
-        files |= {f"{stage}/files/{name}": folder.files[name] for name in names if not name.startswith(VENDOR)}
+        files |= {f"{stage}/files/{name}": directory.files[name] for name in names if not name.startswith(VENDOR)}
     if kernel.compiled_device_tree:
-        files["device-tree/compiled.dtb"] = folder.files[kernel.compiled_device_tree.file]
+        files["device-tree/compiled.dtb"] = directory.files[kernel.compiled_device_tree.file]
     return files
 
 
-def inputs_tag(folder: BoardFolder) -> str:
-    return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(folder))).hexdigest()[:32]}"
+def inputs_tag(directory: BoardFolder) -> str:
+    return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(directory))).hexdigest()[:32]}"
 
 
-def tag(folder: BoardFolder) -> str:
-    """Not the release's id: a kernel serves every release until its own inputs change."""
-    recipe = [inputs_tag(folder), folder.board.architecture, sources.digest(("kernel",))]
-    return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{folder.board.name}"
+def tag(directory: BoardFolder) -> str:
+    """The kernel image's tag. It depends only on the kernel's own inputs, so releases share it."""
+    recipe = [inputs_tag(directory), directory.board.architecture, sources.digest(("kernel",))]
+    return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{directory.board.name}"
 
 
-def ensure_inputs(folder: BoardFolder) -> None:
-    if not docker.inspect("image", inputs_tag(folder)):
-        with additions.imported_as(inputs_tag(folder)) as top:
-            for path, content in inputs(folder).items():
+def ensure_inputs(directory: BoardFolder) -> None:
+    if not docker.inspect("image", inputs_tag(directory)):
+        with additions.imported_as(inputs_tag(directory)) as top:
+            for path, content in inputs(directory).items():
                 (top / path).parent.mkdir(parents=True, exist_ok=True)
                 (top / path).write_bytes(content)

@@ -1,4 +1,4 @@
-"""The node-control image as a registry holds it: one name for every architecture."""
+"""Builds and pushes the node-control image, with one name for every architecture."""
 
 import json
 import logging
@@ -27,7 +27,7 @@ _REFUSALS = ("unauthorized", "denied", "no basic auth credentials", "authenticat
 
 
 def name(repository: str, tag: str = "") -> str:
-    """Without a tag it has a digest of the source, so that a node never takes an old image for a new one."""
+    """The image's full name. The default tag is a digest of the source, so no node reuses an old image."""
     return f"{repository}/node-control:{tag or Source.read().common[:8]}"
 
 
@@ -37,7 +37,7 @@ def files_of(architecture: Architecture) -> Build:
 
 
 def _with_platform(source: str, architecture: Architecture, tag: str) -> None:
-    """The Dockerfile cross-builds, so its images name the workstation's processor whatever they hold."""
+    """Copies the image under its true architecture. A cross-built image is marked with the workstation's."""
     settings = (docker.inspect("image", source) or {})["Config"]
     lines = [
         f"FROM --platform=linux/{boards.workstation_architecture()} {source} AS files",
@@ -64,8 +64,8 @@ def build(image: str, architectures: Sequence[Architecture] = ARCHITECTURES) -> 
     return [f"{image}-{architecture}" for architecture in architectures]
 
 
-def _is_plain(registry: str) -> bool:
-    """Whether the engine may reach it without TLS. `docker manifest` runs in the client, which does not ask."""
+def _is_insecure(registry: str) -> bool:
+    """Whether the engine reaches the registry without TLS. `docker manifest` does not ask the engine."""
     settings = json.loads(docker.call("info", "--format={{json .RegistryConfig}}"))
     if registry in settings["IndexConfigs"]:
         return not settings["IndexConfigs"][registry]["Secure"]
@@ -79,17 +79,17 @@ def _send(image: str, parts: list[str], registry: str) -> str:
     for part in parts:
         log.info("pushing %s", part)
         docker.call("push", "--quiet", part, timeout=_PUSH_TIME)
-    plain = ["--insecure"] if _is_plain(registry) else []
+    insecure = ["--insecure"] if _is_insecure(registry) else []
     with files.locked(cache.lock("manifest-list")):
-        # A push that was cut short leaves its list in the client's folder.
+        # An interrupted push leaves its list in the client's directory.
         with suppress(CommandFailure):
             docker.call("manifest", "rm", image)
-        docker.call("manifest", "create", *plain, image, *parts)
-        return docker.call("manifest", "push", "--purge", *plain, image).split()[-1]
+        docker.call("manifest", "create", *insecure, image, *parts)
+        return docker.call("manifest", "push", "--purge", *insecure, image).split()[-1]
 
 
 def push(image: str, architectures: Sequence[Architecture] = ARCHITECTURES) -> str:
-    """With the login that Docker has. Returns the image's name and digest."""
+    """Builds and pushes with Docker's existing login. Returns the image's name and digest."""
     parts, registry = build(image, architectures), image.partition("/")[0]
     try:
         return f"{image}@{_send(image, parts, registry)}"

@@ -18,16 +18,16 @@ from monok8s.release.rules import chunks, patches
 from monok8s.release.rules.manifest import SlotImage
 from monok8s.release.rules.patches import Copy, Segment
 
-# Files keep their order from one root to the next. So this much of what is new is matched at a time, against the same
-# share of what is gone and a margin. Each match takes about a gigabyte.
+# Files keep their order from one root to the next. So each window of added chunks is matched against the same share of
+# the removed chunks, plus a margin. Each match takes about a gigabyte of memory.
 _WINDOW, _MARGIN = 96 << 20, 24 << 20
-_MOST_WORKERS = 2
+_MAX_WORKERS = 2
 _HDIFF_START = b"HDIFF13&\0"
 
 
 class _Root:
-    def __init__(self, folder: Path, image: SlotImage) -> None:
-        self._file, self.index = folder / image.file, repository.index_of(folder, image)
+    def __init__(self, directory: Path, image: SlotImage) -> None:
+        self._file, self.index = directory / image.file, repository.index_of(directory, image)
 
     def size(self, number: int) -> int:
         return self.index.place(number).size
@@ -42,11 +42,11 @@ class _Root:
             frames = (os.pread(file.fileno(), span.size, span.start) for span in map(self.index.frame, numbers))
             return b"".join(map(unpacker.decompress, frames))
 
-    def groups(self, numbers: Sequence[int], most: int) -> Iterator[list[int]]:
+    def groups(self, numbers: Sequence[int], max_size: int) -> Iterator[list[int]]:
         group: list[int] = []
         size = 0
         for number in numbers:
-            if group and size + self.size(number) > most:
+            if group and size + self.size(number) > max_size:
                 yield group
                 group, size = [], 0
             group.append(number)
@@ -56,7 +56,7 @@ class _Root:
 
 
 def _matches(old: bytes, new: bytes) -> Iterator[tuple[int, int, int]]:
-    """Where each starts in the new and in the old, and its size. Of HDiffPatch's output we take only that list."""
+    """Yields each match's offset in `new`, its offset in `old` and its size, parsed from HDiffPatch's output."""
     found = hdiffpatch.diff(old, new, compression=None, validate=False, big_cache_match=True)
     if not found.startswith(_HDIFF_START):
         raise Failure("this hdiffpatch writes a format that monok8s does not read; install hdiffpatch 2")
@@ -86,7 +86,7 @@ class _Source:
         self._starts = list(accumulate((span.size for span in self._spans), initial=0))
 
     def in_the_root(self, at: int) -> chunks.Span:
-        """From that byte of the content to the next joint."""
+        """Where that byte of the content lies in the root, up to the end of its contiguous span."""
         which = bisect_right(self._starts, at) - 1
         return chunks.Span(self._spans[which].start + at - self._starts[which], self._spans[which].end)
 
@@ -113,20 +113,20 @@ def _segments(source: _Source, new: _Root, numbers: Sequence[int]) -> Iterator[t
         yield Segment(size=len(body), first=group[0], last=group[-1]), body
 
 
-def write(old_folder: Path, old_root: SlotImage, new_folder: Path, new_root: SlotImage, file: Path) -> None:
-    old, new = _Root(old_folder, old_root), _Root(new_folder, new_root)
-    gone, added = old.not_in(new), new.not_in(old)
-    gone_ends = list(accumulate(map(old.size, gone), initial=0))
+def write(old_directory: Path, old_root: SlotImage, new_directory: Path, new_root: SlotImage, file: Path) -> None:
+    old, new = _Root(old_directory, old_root), _Root(new_directory, new_root)
+    removed, added = old.not_in(new), new.not_in(old)
+    removed_ends = list(accumulate(map(old.size, removed), initial=0))
     added_ends = dict(zip(added, accumulate(map(new.size, added)), strict=True))
 
     def of_window(numbers: Sequence[int]) -> list[tuple[Segment, bytes]]:
-        scale = gone_ends[-1] / added_ends[added[-1]]
+        scale = removed_ends[-1] / added_ends[added[-1]]
         low, high = added_ends[numbers[0]] * scale - _MARGIN, added_ends[numbers[-1]] * scale + _MARGIN
         high = min(high, low + 2 * _WINDOW)
-        near = [number for number, start in zip(gone, gone_ends, strict=False) if low <= start <= high]
+        near = [number for number, start in zip(removed, removed_ends, strict=False) if low <= start <= high]
         return list(_segments(_Source(old, near), new, numbers))
 
-    with ThreadPoolExecutor(_MOST_WORKERS) as pool:
+    with ThreadPoolExecutor(_MAX_WORKERS) as pool:
         made = [segment for window in pool.map(of_window, new.groups(added, _WINDOW)) for segment in window]
     header = documents.encode(patches.Header(segments=tuple(segment for segment, _ in made)))
     files.write_chunks(file, [patches.LENGTH.pack(len(header)), header, *(body for _, body in made)])

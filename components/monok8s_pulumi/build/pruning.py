@@ -1,4 +1,4 @@
-"""Frees the room that builds have taken. All of it is fetched or built again when it is next needed."""
+"""Frees the disk space that builds have used. All of it is fetched or built again when needed."""
 
 import shutil
 
@@ -12,7 +12,7 @@ _OURS = (f"{docker.LOCAL}/", "monok8s/")
 
 
 def images() -> tuple[list[str], list[str]]:
-    """Our images that were removed, and those that a container still uses."""
+    """Removes our Docker images. Returns those removed, and those that a container still uses."""
     listed = docker.call("images", "--format={{.Repository}}:{{.Tag}}").split()
     removed, kept = [], []
     for image in sorted({name for name in listed if name.startswith(_OURS) and not name.endswith(":<none>")}):
@@ -25,9 +25,9 @@ def images() -> tuple[list[str], list[str]]:
 
 
 def packages() -> int:
-    """Returns the bytes that it freed."""
-    folders = [folder for name in _CACHED if (folder := cache.folder() / name).exists()]
-    size = sum(file.lstat().st_size for folder in folders for file in folder.rglob("*") if not file.is_dir())
-    for folder in folders:
-        shutil.rmtree(folder)
+    """Deletes the cached downloads and releases, and returns the bytes freed."""
+    directories = [directory for name in _CACHED if (directory := cache.folder() / name).exists()]
+    size = sum(file.lstat().st_size for directory in directories for file in directory.rglob("*") if not file.is_dir())
+    for directory in directories:
+        shutil.rmtree(directory)
     return size

@@ -1,4 +1,4 @@
-"""A release before it is built: its id, and the Docker builds that make it."""
+"""Describes a release before it is built: its id, and the Docker builds that make it."""
 
 import hashlib
 from collections.abc import Callable, Collection
@@ -23,11 +23,13 @@ from monok8s_pulumi.config.mistakes import Invalid
 from monok8s_pulumi.config.rules import building, network, software
 from monok8s_pulumi.workstation import boards, sources
 
-# The overlay counts by its files, and the others say only where things come through or go to.
-_NOT_COUNTED = ("overlay", "mirror", "aptProxy", "repository")
+# Keys left out of the id. The overlay counts by its files; the others only say where to download or push.
+_NOT_IN_ID = ("overlay", "mirror", "aptProxy", "repository")
 
 
 class Build(NamedTuple):
+    """One `docker build`."""
+
     target: str
     tag: str
     arguments: dict[str, str]
@@ -45,7 +47,7 @@ class _Inputs(NamedTuple):
     source: Source
     image: ImageConfig
     boards: list[Board]
-    # Of all that is the same for every version.
+    # The digests of the inputs that are the same for every version.
     digests: dict[str, str]
 
     def id_at(self, version: Version) -> ReleaseId:
@@ -54,11 +56,13 @@ class _Inputs(NamedTuple):
 
 
 class Recipe(Record, frozen=True, kw_only=True):
+    """A release's id, with the settings that are needed to build it."""
+
     id: str
     image: ImageConfig
     # The names of the boards that share the id. One OSUpgrade moves them all, and it names one release.
     board_names: tuple[str, ...] = ()
-    # The setting of each board that its name alone does not find: a folder, or a variant of a built-in board.
+    # The setting of each board that its name alone does not find: a directory, or a variant of a built-in board.
     folders: dict[str, str] = {}
     # Whether no board is limited to the versions that packages have.
     all_upstream: bool = False
@@ -72,16 +76,16 @@ class Recipe(Record, frozen=True, kw_only=True):
                 raise Failure(f"{text} and {folders[board.name]} are both named {board.name}; give each its own `name`")
         recipe = cls(
             id="",
-            image=_normal(image),
+            image=_normalized(image),
             board_names=tuple(sorted({board.name for board in used.values()})),
             folders=folders,
             all_upstream=origin.all_upstream(image.source, used.values()),
         )
         return msgspec.structs.replace(recipe, id=str(recipe._read().id_at(version)))
 
-    def _read(self) -> "_Inputs":
+    def _read(self) -> _Inputs:
         source, used = Source.read(), [self.folder(name) for name in self.board_names]
-        return _Inputs(source, self.image, [folder.board for folder in used], _digests(source, self.image, used))
+        return _Inputs(source, self.image, [directory.board for directory in used], _digests(source, self.image, used))
 
     def folder(self, board: str) -> boards.BoardFolder:
         return boards.find(self.folders.get(board, board))
@@ -92,11 +96,11 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     @property
     def inputs(self) -> dict[str, str]:
-        """A short digest of each thing that is set and goes into the id, apart from the version."""
+        """A short digest of each input of the id that is set, apart from the version."""
         return _short(self._read().digests)
 
     def for_pinned_versions(self) -> list[ReleaseId]:
-        """The same image at each version that an upgrade may pass through. The source and the overlay are read once."""
+        """The ids of this release at each Kubernetes version that an upgrade may pass through."""
         inputs = self._read()
         versions = [minor.patch for minor in minors.ALL] if self.all_upstream else sources.pinned_versions()
         return list(map(inputs.id_at, versions))
@@ -111,21 +115,22 @@ class Recipe(Record, frozen=True, kw_only=True):
         return inputs.digests
 
     def require_current(self) -> None:
+        """Fails if an input has changed since the id was computed."""
         self._planned_digests()
 
     def ensure_additions(self, board: str) -> None:
-        """Makes the local images that the board's builds name."""
+        """Creates the local images that the board's builds start from."""
         aptproxy.use(self.image.apt_proxy)
-        if (folder := self.folder(board)).board.kernel:
-            kernel.ensure_inputs(folder)
+        if (directory := self.folder(board)).board.kernel:
+            kernel.ensure_inputs(directory)
         if digest := self._planned_digests().get(overlay.KEY):
             additions.ensure_overlay(self.image.overlay, additions.overlay_tag(digest))
         if self.image.preload:
-            additions.ensure_preload(_normal(self.image), folder.board.architecture)
-        if origin.is_upstream(self.image.source, folder.board):
-            upstream.ensure(self.release.version, folder.board.architecture, _normal(self.image))
+            additions.ensure_preload(_normalized(self.image), directory.board.architecture)
+        if origin.is_upstream(self.image.source, directory.board):
+            upstream.ensure(self.release.version, directory.board.architecture, _normalized(self.image))
         for archive in self._archives(board).values():
-            alpine.ensure(archive, _normal(self.image).mirror)
+            alpine.ensure(archive, _normalized(self.image).mirror)
 
     def _archives(self, board: str) -> dict[str, alpine.Archive]:
         if Flavor(self.image.flavor) is not Flavor.ALPINE:
@@ -141,8 +146,9 @@ class Recipe(Record, frozen=True, kw_only=True):
         return {"KUBERNETES": version.bare, "ETCD": sources.pinned_versions()[version]}
 
     def root(self, board: str) -> Build:
+        """The build of the board's root file system and release bundle."""
         arguments = self._cluster_arguments(self.folder(board).board) | {"RELEASE": self.id}
-        digests, image = self._planned_digests(), _normal(self.image)
+        digests, image = self._planned_digests(), _normalized(self.image)
         arguments["INPUTS"] = documents.encode(_short(digests)).decode()
         if archives := self._archives(board):
             arguments |= {"FLAVOR": image.flavor} | {name: archive.tag for name, archive in archives.items()}
@@ -158,8 +164,8 @@ class Recipe(Record, frozen=True, kw_only=True):
         return f"{docker.LOCAL}/root:{self.release.version}-{self.release.build}-{board}"
 
 
-def _normal(image: ImageConfig) -> ImageConfig:
-    """Someone's own program hands over an ImageConfig that no reader has seen."""
+def _normalized(image: ImageConfig) -> ImageConfig:
+    """Checks and normalizes the settings, since a user's own program may pass an unchecked ImageConfig."""
 
     def listed(key: str, items: tuple[str, ...], rule: Callable[[str], str]) -> tuple[str, ...]:
         try:
@@ -180,11 +186,11 @@ def _normal(image: ImageConfig) -> ImageConfig:
 def _digests(source: Source, image: ImageConfig, used: list[boards.BoardFolder]) -> dict[str, str]:
     defaults = msgspec.to_builtins(ImageConfig())
     digests = {"monok8s": source.of_flavor(image.flavor)}
-    digests |= {f"board {folder.board.name}": source.of_board(folder) for folder in used}
+    digests |= {f"board {directory.board.name}": source.of_board(directory) for directory in used}
     # Wherever `packages` is allowed, it builds what `auto` does.
-    counted = msgspec.structs.replace(_normal(image), source="upstream" if image.source == "upstream" else "auto")
+    counted = msgspec.structs.replace(_normalized(image), source="upstream" if image.source == "upstream" else "auto")
     for key, value in msgspec.to_builtins(counted).items():
-        if key not in _NOT_COUNTED and value != defaults[key]:
+        if key not in _NOT_IN_ID and value != defaults[key]:
             digests[f"image.{key}"] = hashlib.sha256(documents.encode(value)).hexdigest()
     if image.overlay and (entries := overlay.read(image.overlay)):
         digests[overlay.KEY] = additions.overlay_digest(entries)
@@ -206,21 +212,21 @@ def for_architecture(target: str, tag: str, architecture: Architecture) -> Build
     return Build(target, tag, arguments, needs=tuple(tools.values()))
 
 
-def _build(target: str, tag: str, folder: boards.BoardFolder, arguments: dict[str, str]) -> Build:
-    build = for_architecture(target, tag, folder.board.architecture)
-    common, needs = build.arguments | {"BOARD": documents.encode(folder.board).decode()}, build.needs
-    if folder.board.kernel and target in ("root", "medium"):
-        common |= {"BOOT": loaders.of(folder.board).STAGE, "KERNEL": kernel.tag(folder)}
-        needs += (kernel_of(folder),)
+def _build(target: str, tag: str, directory: boards.BoardFolder, arguments: dict[str, str]) -> Build:
+    build = for_architecture(target, tag, directory.board.architecture)
+    common, needs = build.arguments | {"BOARD": documents.encode(directory.board).decode()}, build.needs
+    if directory.board.kernel and target in ("root", "medium"):
+        common |= {"BOOT": loaders.of(directory.board).STAGE, "KERNEL": kernel.tag(directory)}
+        needs += (kernel_of(directory),)
     return build._replace(arguments=common | arguments, needs=needs)
 
 
-def part(target: str, folder: boards.BoardFolder) -> Build:
-    """A build that is the same for every Kubernetes version."""
-    digest = Source.read().of_parts(folder)
-    return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{folder.board.name}", folder, {})
+def part(target: str, directory: boards.BoardFolder) -> Build:
+    """The build of a target that is the same for every Kubernetes version."""
+    digest = Source.read().of_parts(directory)
+    return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{directory.board.name}", directory, {})
 
 
-def kernel_of(folder: boards.BoardFolder) -> Build:
-    arguments = {"ARCHITECTURE": folder.board.architecture, "INPUTS": kernel.inputs_tag(folder)}
-    return Build("kernel", kernel.tag(folder), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)
+def kernel_of(directory: boards.BoardFolder) -> Build:
+    arguments = {"ARCHITECTURE": directory.board.architecture, "INPUTS": kernel.inputs_tag(directory)}
+    return Build("kernel", kernel.tag(directory), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)

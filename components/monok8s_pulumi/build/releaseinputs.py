@@ -1,4 +1,4 @@
-"""Which parts of the source go into which releases, so that an id changes with its own parts and no others."""
+"""Decides which parts of the source go into which releases, so that an id changes only with its own parts."""
 
 import hashlib
 import json
@@ -23,14 +23,14 @@ from monok8s_pulumi.workstation.boards import BoardFolder
 DOCKERFILE = "image/Dockerfile"
 COMMON = "common"
 # In a kernel's fragment, an empty line or a comment that Kconfig does not read.
-_REMARK = re.compile(rb"(?im)^(#(?!\s*CONFIG_\w+\s+is\s+not\s+set).*)?\n")
+_COMMENT = re.compile(rb"(?im)^(#(?!\s*CONFIG_\w+\s+is\s+not\s+set).*)?\n")
 
 
 def _stages(*names: str) -> list[str]:
     return [f"{DOCKERFILE}#{name}" for name in names]
 
 
-# The first group with a matching pattern takes a file or stage. All else is COMMON, so nothing new is ever missed.
+# A file or stage belongs to the first group that matches it, or else to COMMON, so that nothing new is missed.
 _GROUPS = {
     # In no release.
     "lab and media": ["image/boards/lab/*.py", "image/build/medium.py", "image/*.in", *_stages("lab", "medium")],
@@ -53,7 +53,7 @@ _GROUPS = {
 
 
 def group_of(part: str) -> str:
-    """`part` is a file's path, or the Dockerfile's with `#` and a stage's name."""
+    """The group of a part, which is a file's path, or the Dockerfile's path with `#` and a stage's name."""
     return next((group for group, found in _GROUPS.items() if any(fnmatchcase(part, one) for one in found)), COMMON)
 
 
@@ -78,7 +78,7 @@ def _digest(*values: object) -> str:
 
 
 class Source(NamedTuple):
-    """The source as it was when it was read."""
+    """The digests of the source at the time it was read."""
 
     # A digest of each group's names and contents.
     groups: dict[str, str]
@@ -97,23 +97,23 @@ class Source(NamedTuple):
     def of_flavor(self, flavor: str) -> str:
         return _digest(self.common, self.groups[Flavor(flavor).value])
 
-    def of_board(self, folder: BoardFolder) -> str:
-        if not (own := folder.board.kernel):
-            return folder.digest
-        # All the boards of a stack share its id, so a remark about one would reboot the others too.
+    def of_board(self, directory: BoardFolder) -> str:
+        if not (own := directory.board.kernel):
+            return directory.digest
+        # All the boards of a stack share its id, so a comment in one's fragment would reboot the others too.
         built = {
-            path: _REMARK.sub(b"", content) if path.startswith("configure/fragments/") else content
-            for path, content in kernel.inputs(folder).items()
+            path: _COMMENT.sub(b"", content) if path.startswith("configure/fragments/") else content
+            for path, content in kernel.inputs(directory).items()
         }
-        others = {name: content for name, content in folder.files.items() if name not in own.fragments}
-        return _digest(folder.board, built, others, self.groups["boot"])
+        others = {name: content for name, content in directory.files.items() if name not in own.fragments}
+        return _digest(directory.board, built, others, self.groups["boot"])
 
-    def of_parts(self, folder: BoardFolder) -> str:
-        """For the images that are the same in every version and flavor: initramfs, media and lab devices."""
-        return _digest(self.common, self.of_board(folder), self.groups["boot"], self.groups["lab and media"])
+    def of_parts(self, directory: BoardFolder) -> str:
+        """The digest for the images that every version and flavor share: initramfs, media and lab devices."""
+        return _digest(self.common, self.of_board(directory), self.groups["boot"], self.groups["lab and media"])
 
     def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
-        """What the version selects: Kubernetes, etcd, CoreDNS and CRI-O."""
+        """The digest of what the version selects: Kubernetes, etcd, CoreDNS and CRI-O."""
         from_upstream = {origin.is_upstream(image.source, board) for board in boards}
         pins: list[object] = [upstream.pins(version)] if True in from_upstream else []
         if False in from_upstream:

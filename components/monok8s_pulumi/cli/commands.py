@@ -1,4 +1,4 @@
-"""How a subcommand of `monok8s` is declared."""
+"""Helpers that declare the subcommands of `monok8s`."""
 
 import argparse
 import os
@@ -18,6 +18,15 @@ def group(within: argparse.ArgumentParser) -> Commands:
     return within.add_subparsers(required=True, metavar="COMMAND")
 
 
+def add_stackless(
+    commands: Commands, name: str, text: str, action: Callable[[Arguments], object]
+) -> argparse.ArgumentParser:
+    """Adds a command that needs no stack."""
+    command = commands.add_parser(name, help=text, description=text)
+    command.set_defaults(action=action)
+    return command
+
+
 def _run(action: Callable[[Stack, Arguments], object], arguments: Arguments) -> object:
     file = None if arguments.stack else arguments.keys or os.environ.get(keyring.VARIABLE)
     if not file:
@@ -33,8 +42,8 @@ def _run(action: Callable[[Stack, Arguments], object], arguments: Arguments) -> 
 def add(
     commands: Commands, name: str, text: str, action: Callable[[Stack, Arguments], object]
 ) -> argparse.ArgumentParser:
-    """A command that works on a stack, or on a file of keys in its place."""
-    command = commands.add_parser(name, help=text, description=text)
+    """Adds a command that works on a stack, or on a file of keys in its place."""
+    command = add_stackless(commands, name, text, lambda arguments: _run(action, arguments))
     fleet = command.add_mutually_exclusive_group()
     fleet.add_argument("-s", "--stack", help="default: the selected stack")
     fleet.add_argument("--keys", metavar="FILE", help=f"use these keys and no stack; default: ${keyring.VARIABLE}")
@@ -47,5 +56,4 @@ def add(
         metavar="FILE",
         help="with --keys: the cluster.env of a device that was flashed elsewhere; repeatable",
     )
-    command.set_defaults(action=lambda arguments: _run(action, arguments))
     return command

@@ -2,10 +2,9 @@
 
 from monok8s.base.errors import Failure
 from monok8s.model.board import Architecture
-from monok8s_pulumi.build import nodecontrol
-from monok8s_pulumi.cli import proxy
-from monok8s_pulumi.cli.commands import Arguments, Commands, group
-from monok8s_pulumi.cli.seed import option
+from monok8s_pulumi.build import aptproxy, nodecontrol
+from monok8s_pulumi.cli.commands import Arguments, Commands, add_stackless, group
+from monok8s_pulumi.config.options import option
 from monok8s_pulumi.config.rules import building
 
 
@@ -19,8 +18,8 @@ def _architectures(given: list[str]) -> list[Architecture]:
 def _chosen(arguments: Arguments, default_repository: str) -> tuple[str, list[Architecture]]:
     repository = option("--repository (IMAGE_REPOSITORY)", arguments.repository, building.repository)
     if not (repository := repository or default_repository):
-        raise Failure("there is no place to push to; give --repository (IMAGE_REPOSITORY), as in example.com/team")
-    proxy.use("--apt-proxy (APT_PROXY)", arguments.apt_proxy)
+        raise Failure("there is no repository to push to; give --repository (IMAGE_REPOSITORY), as in example.com/team")
+    aptproxy.use(option("--apt-proxy (APT_PROXY)", arguments.apt_proxy, building.apt_proxy))
     tag = option("--tag (TAG)", arguments.tag, building.tag)
     return nodecontrol.name(repository, tag), _architectures(arguments.architecture)
 
@@ -39,9 +38,8 @@ def add_to(top: Commands) -> None:
         ("build", "build an image for each architecture, and print their names", _build),
         ("push", "build them, push them as one image, and print its name", _push),
     ):
-        command = commands.add_parser(name, help=text, description=text)
+        command = add_stackless(commands, name, text, action)
         command.add_argument("--repository", default="", help="as image.repository; /node-control is added")
         command.add_argument("--tag", default="", help="default: a digest of the source")
         command.add_argument("--architecture", action="append", default=[], help="amd64 or arm64; default: both")
         command.add_argument("--apt-proxy", default="", metavar="HOST:PORT", help="as image.aptProxy")
-        command.set_defaults(action=action)

@@ -1,11 +1,11 @@
-"""`monok8s outdated`: the pins that have newer versions."""
+"""`monok8s outdated`: lists the pinned versions that have newer ones."""
 
 import typing
 
 from monok8s.base.errors import Failure
 from monok8s.cli import shell
 from monok8s_pulumi.build.fetch import newer, pins
-from monok8s_pulumi.cli.commands import Arguments, Commands
+from monok8s_pulumi.cli.commands import Arguments, Commands, add_stackless
 from monok8s_pulumi.workstation.table import aligned
 
 _SOURCES = typing.get_args(pins.Source)
@@ -34,10 +34,9 @@ def _outdated(arguments: Arguments) -> None:
 
 def add_to(top: Commands) -> None:
     text = "list the pinned versions that have newer ones"
-    command = top.add_parser("outdated", help=text, description=text)
+    command = add_stackless(top, "outdated", text, _outdated)
     command.add_argument("--json", action="store_true", help="print it as JSON")
     command.add_argument(
         "--only", action="append", type=str.lower, choices=_SOURCES, help="ask this source alone; repeatable"
     )
     command.add_argument("--conda-channel", default="conda-forge", metavar="URL", help="a mirror of conda-forge")
-    command.set_defaults(action=_outdated)

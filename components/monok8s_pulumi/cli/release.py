@@ -1,4 +1,4 @@
-"""`monok8s release`: builds into out/, with no stack. `flash` and `publish` choose their release in the same way."""
+"""`monok8s release`: builds into out/, with no stack. `flash` and `publish` share its options."""
 
 import argparse
 import logging
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from monok8s_pulumi.build import aptproxy, export
 from monok8s_pulumi.build.recipe import Recipe
-from monok8s_pulumi.cli.commands import Arguments, Commands
+from monok8s_pulumi.cli.commands import Arguments, Commands, add_stackless
 from monok8s_pulumi.standalone import buildenv, layers, stackconfig
 from monok8s_pulumi.workstation import boards
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 OUT = Path("out")
 # Each option's key in build.env, its path in a stack, its placeholder and its help.
 _OPTIONS = {
-    "board": ("BOARD", "devices.any.board", "BOARD", f"a name or a folder; default: {buildenv.DEFAULT_BOARD}"),
+    "board": ("BOARD", "devices.any.board", "BOARD", f"a name or a directory; default: {buildenv.DEFAULT_BOARD}"),
     "kube-version": ("KUBE_VERSION", "version", "VERSION", "default: the newest pinned one"),
     "cni": ("CNI", "cluster.cni", "NAME", "the pod network, whose images go into the release"),
     "flavor": ("FLAVOR", "image.flavor", "NAME", "as image.flavor"),
@@ -29,7 +29,7 @@ SPELLING = {path: f"--{name} ({key})" for name, (key, path, *_) in _OPTIONS.item
 
 
 def add_options(command: argparse.ArgumentParser) -> None:
-    options = command.add_argument_group("the release", "These win over build.env and build.env.work.")
+    options = command.add_argument_group("the release", "These override build.env and build.env.work.")
     for name, (_, _, placeholder, text) in _OPTIONS.items():
         options.add_argument(f"--{name}", metavar=placeholder, help=text)
 
@@ -40,7 +40,7 @@ def options_of(arguments: Arguments) -> buildenv.Settings:
 
 
 def plan(settings: buildenv.Settings) -> tuple[Recipe, str]:
-    """With the board's name. It reads the settings as a stack of one device, which gives that stack's release id."""
+    """The release and its board's name. The settings are read as a stack of one device, to get that stack's id."""
     device = {"role": "control-plane", "board": buildenv.board(settings), "address": "192.168.0.10/24"}
     stack = {"version": buildenv.version(settings), "devices": {"any": device}, "image": buildenv.image(settings)}
     config = stackconfig.checked(stack | {"cluster": {"cni": buildenv.value(settings, "CNI")}}, SPELLING)
@@ -66,6 +66,5 @@ def build(recipe: Recipe, board: str) -> None:
 
 def add_to(top: Commands) -> None:
     text = "build a release, its parts and an installer into out/, with no stack"
-    command = top.add_parser("release", help=text, description=text)
+    command = add_stackless(top, "release", text, lambda arguments: build(*recipe_of(arguments)))
     add_options(command)
-    command.set_defaults(action=lambda arguments: build(*recipe_of(arguments)))

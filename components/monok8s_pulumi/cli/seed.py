@@ -1,15 +1,17 @@
-"""What a stack puts on an installer's medium: its board, and the seed."""
+"""Chooses the board and the seed (keys and network settings) for a stack's installer medium."""
 
 import json
 import logging
-from collections.abc import Callable
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.install.rules.install import Seed
-from monok8s_pulumi.config.mistakes import Invalid
-from monok8s_pulumi.config.rules import network, values
+from monok8s_pulumi.build import aptproxy
+from monok8s_pulumi.config.options import option
+from monok8s_pulumi.config.rules import building, network, values
+from monok8s_pulumi.operations import stackarchive
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys, parse
@@ -17,38 +19,32 @@ from monok8s_pulumi.workstation.keys import StackKeys, parse
 log = logging.getLogger(__name__)
 
 
-def option(name: str, text: str, rule: Callable[[str], str]) -> str:
-    try:
-        return rule(text.strip()) if text else ""
-    except Invalid as invalid:
-        raise Failure(f"{name}: {invalid.cause}; {invalid.fix}") from None
-
-
 def _listed_boards(stack: Stack) -> list[boards.BoardFolder]:
     try:
         settings = {device["board"].strip() for device in json.loads(stack.setting("devices") or "{}").values()}
     except (ValueError, AttributeError, KeyError, TypeError):
         raise Failure("not every device of the stack has a board; see `pulumi preview`, or give --board") from None
-    # In a stack's file, a path starts at the project's folder.
+    # In a stack's file, a path starts at the project's directory.
     found = (boards.find(text, stack.project) for text in settings)
-    return list({folder.board.name: folder for folder in found if folder.board.has_bootloader}.values())
+    return list({directory.board.name: directory for directory in found if directory.board.has_bootloader}.values())
 
 
 def board(stack: Stack, given: str | None) -> boards.BoardFolder:
+    """The board that `--board` names, or else the stack's only board that boots from a medium."""
     if given:
-        if not (folder := boards.find(given)).board.has_bootloader:
+        if not (directory := boards.find(given)).board.has_bootloader:
             raise Failure(f"the board {given} has no bootloader and needs no medium; name another")
-        return folder
+        return directory
     listed = _listed_boards(stack)
-    real = [folder for folder in listed if not folder.board.emulator] or listed
+    real = [directory for directory in listed if not directory.board.emulator] or listed
     if len(real) != 1:
-        has = " and ".join(sorted(folder.board.name for folder in real)) or "no board that starts from a medium"
+        has = " and ".join(sorted(directory.board.name for directory in real)) or "no board that starts from a medium"
         raise Failure(f"the stack {stack.name} has {has}; name one with --board, or another stack with --stack")
     return real[0]
 
 
 def held_keys(stack: Stack) -> StackKeys | None:
-    """Those that the next `pulumi up` will use: an import wins over the state, and that over a kept copy."""
+    """The keys that the next `pulumi up` will use: imported ones, else the state's, else the copy from a destroy."""
     if imported := stack.setting("keys"):
         return parse(imported.encode(), "the `keys` of the stack's configuration")
     return stack.keys if stack.results("keys") else stack.kept_keys
@@ -63,7 +59,13 @@ def _keys(stack: Stack) -> StackKeys:
     return made
 
 
-def of(stack: Stack, *, address: str, gateway: str, interface: str) -> Seed:
+def prepare(stack: Stack, *, address: str, gateway: str, interface: str) -> Seed:
+    """Returns the seed, once the stack's offline archive and apt proxy are set up for building the medium."""
+    stackarchive.unpack(stack)
+    # `pulumi preview` explains an `image` that is not a map.
+    with suppress(ValueError, AttributeError):
+        proxy = str(json.loads(stack.setting("image") or "{}").get("aptProxy") or "")
+        aptproxy.use(option("image.aptProxy", proxy, building.apt_proxy))
     address = option("--address", address, network.device_address)
     gateway = option("--gateway", gateway, network.host_address)
     interface = option("--interface", interface, values.interface)

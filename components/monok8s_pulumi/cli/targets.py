@@ -1,4 +1,4 @@
-"""`monok8s make`: the Makefile's targets that need no stack. make hands its variables over in the environment."""
+"""`monok8s make`: runs the Makefile's targets that need no stack. make passes its variables in the environment."""
 
 import logging
 import os
@@ -9,10 +9,12 @@ from typing import NoReturn
 
 from monok8s.base.errors import Failure
 from monok8s.base.units import MIB
-from monok8s_pulumi.build import emulation, export, pruning
+from monok8s_pulumi.build import aptproxy, emulation, export, pruning
 from monok8s_pulumi.build.boot import loaders
-from monok8s_pulumi.cli import proxy, release
+from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Commands
+from monok8s_pulumi.config.options import option
+from monok8s_pulumi.config.rules import building
 from monok8s_pulumi.standalone import buildenv, clusterconfig
 from monok8s_pulumi.standalone.layers import Setting
 from monok8s_pulumi.workstation import boards
@@ -27,13 +29,13 @@ def _settings() -> buildenv.Settings:
 def _cluster_env(settings: dict[str, Setting]) -> None:
     node = clusterconfig.write(output := release.OUT / "cluster.env", settings)
     print(f"{output}: the {node.cluster_role} {node.name} at {node.network.management_cidr}")
-    if doubt := clusterconfig.doubt(node):
-        log.warning("%s: %s", node.name, doubt)
+    if warning := clusterconfig.doubt(node):
+        log.warning("%s: %s", node.name, warning)
 
 
 def _cluster_config() -> None:
     _cluster_env(clusterconfig.overrides(os.environ))
-    _say_unused(buildenv.of_variables(os.environ), "ALPINE_HOSTNAME")
+    _warn_of_unused(buildenv.of_variables(os.environ), "ALPINE_HOSTNAME")
 
 
 def _cluster_defconfig() -> None:
@@ -42,8 +44,8 @@ def _cluster_defconfig() -> None:
         log.warning("these are the defaults alone; `make cluster-config` takes %s", ", ".join(given))
 
 
-def _say_unused(settings: buildenv.Settings, *keys: str) -> None:
-    """Of these keys, and of any that is unknown."""
+def _warn_of_unused(settings: buildenv.Settings, *keys: str) -> None:
+    """Warns that these keys, and any unknown ones, have no effect."""
     for notice in buildenv.notices(
         {key: it for key, it in settings.items() if key in keys or key not in buildenv.KEYS}
     ):
@@ -52,18 +54,18 @@ def _say_unused(settings: buildenv.Settings, *keys: str) -> None:
 
 def _tools(loader: loaders.BootBuild) -> None:
     settings = _settings()
-    _say_unused(settings, "UBOOT_VERSION")
-    folder = boards.find(buildenv.board(settings))
-    proxy.use("APT_PROXY", buildenv.value(settings, "APT_PROXY"))
-    emulation.require(folder.board.architecture)
-    export.write_tools(loader, folder, out := release.OUT / loader.TOOLS)
-    print(f"{' and '.join(loader.PROGRAMS)} for {folder.board.architecture} are in {out}/")
+    _warn_of_unused(settings, "UBOOT_VERSION")
+    directory = boards.find(buildenv.board(settings))
+    aptproxy.use(option("APT_PROXY", buildenv.value(settings, "APT_PROXY"), building.apt_proxy))
+    emulation.require(directory.board.architecture)
+    export.write_tools(loader, directory, out := release.OUT / loader.TOOLS)
+    print(f"{' and '.join(loader.PROGRAMS)} for {directory.board.architecture} are in {out}/")
 
 
-def _become(*command: str, **options: str) -> NoReturn:
-    """Runs another command of ours, with each option taken from its key."""
+def _exec(*command: str, **options: str) -> NoReturn:
+    """Replaces this process with another `monok8s` command, taking each option from its key in build.env."""
     settings = _settings()
-    _say_unused(settings)
+    _warn_of_unused(settings)
     given = [
         f"--{name.replace('_', '-')}={buildenv.value(settings, key)}"
         for name, key in options.items()
@@ -75,7 +77,7 @@ def _become(*command: str, **options: str) -> NoReturn:
 def _agent(action: str) -> None:
     if action == "push" and "IMAGE_REPOSITORY" not in _settings():
         raise Failure("IMAGE_REPOSITORY is not set; give it to make, or put it in build.env.work")
-    _become("node-control", action, repository="IMAGE_REPOSITORY", tag="TAG", apt_proxy="APT_PROXY")
+    _exec("node-control", action, repository="IMAGE_REPOSITORY", tag="TAG", apt_proxy="APT_PROXY")
 
 
 def _vpp() -> None:

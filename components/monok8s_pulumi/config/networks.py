@@ -1,4 +1,4 @@
-"""`devices.NAME.vpp`, and what it and `cluster.cni` ask of other keys."""
+"""The schema of `devices.NAME.vpp`, and the rules that it and `cluster.cni` put on other keys."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -51,6 +51,7 @@ class VppConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def check(stack: _Section) -> Iterator[Mistake]:
+    """Checks each device's VPP ports against its board and its management interface."""
     for name, device in (stack["devices"] or {}).items():
         if not device or not device.get("board") or device["interface"] is None:
             continue
@@ -64,7 +65,7 @@ def check(stack: _Section) -> Iterator[Mistake]:
 
 
 def with_images(stack: _Section) -> _Section:
-    """A checked configuration, whose `image.preload` also has what its networks need."""
+    """Adds the pod network's images to `image.preload` of a checked configuration."""
     needed = network.pins if (network := addons.pod_network(stack["cluster"]["cni"])) else ()
     preload = [*stack["image"]["preload"], *(name for name in needed if name not in stack["image"]["preload"])]
     return {**stack, "image": {**stack["image"], "preload": preload}}

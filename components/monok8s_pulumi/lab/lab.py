@@ -1,4 +1,4 @@
-"""The lab: a bridge with no way out, and containers that each hold a blank disk.
+"""Manages a lab: an isolated Docker network, and containers that each have a blank disk.
 
 Everything is found by name and label, never through the state, so a lab outlives a lost state as a board would.
 """
@@ -36,7 +36,7 @@ def _host_networks() -> list[IPv4Network]:
 
     rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
     routed = [IPv4Network(f"{address(row[1])}/{address(row[7])}") for row in rows]
-    networks = json.loads(docker.call("network", "inspect", *docker.call("network", "ls", "--quiet").split()))
+    networks = _inspected("network")
     subnets = [entry.get("Subnet", "") for network in networks for entry in network["IPAM"]["Config"] or []]
     # A default route, or a VPN's two halves of one, claims no network.
     return [net for net in routed if net.prefixlen >= 8] + [IPv4Network(text) for text in subnets if "." in text]
@@ -53,25 +53,21 @@ def _lab_networks() -> dict[IPv4Network, str]:
 
 
 def _addresses_on(network: str) -> list[str]:
-    """Of every lab's devices, also those that are switched off."""
+    """The addresses of every lab's devices on a network, including those that are switched off."""
     columns = '--format={{.Networks}} {{.Label "' + _ADDRESS_LABEL + '"}}'
     listing = docker.call("ps", "--all", f"--filter=label={_ADDRESS_LABEL}", columns)
     rows = (line.partition(" ") for line in listing.splitlines())
     return [address for name, _, address in rows if name == network]
 
 
-def _release(network: str) -> None:
-    """Labs may share a network, and the last to leave removes it."""
+def _remove_if_unused(network: str) -> None:
+    """Removes a lab network that has no devices left. Several labs may share one."""
     if not _addresses_on(network) and network in _lab_networks().values():
         docker.call("network", "rm", network)
 
 
 def in_qemu(board: str) -> bool:
     return boards.find(board).board.emulator == "qemu"
-
-
-def _board_of(container: dict[str, Any]) -> str:
-    return str(container["Config"]["Labels"].get(_BOARD_LABEL, BOARD))
 
 
 def _create_arguments(board: str, address: IPv4Interface, image: str) -> list[str]:
@@ -112,7 +108,7 @@ class Lab(NamedTuple):
         return IPv4Network(network["IPAM"]["Config"][0]["Subnet"]) if network else None
 
     def _firewall_drops_pod_traffic(self, image: str) -> bool:
-        """Docker walls an internal network in by address. Where the host filters bridges, that stops pods too."""
+        """Whether Docker's rules for an internal network also drop pod traffic, as where the host filters bridges."""
         filtering = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
         if not filtering.exists() or filtering.read_text().strip() == "0":
             return False
@@ -136,7 +132,7 @@ class Lab(NamedTuple):
             return subnet
 
     def network_to_join(self, endpoint: str, wanted: IPv4Network | None) -> IPv4Network | None:
-        """That of the lab which holds the endpoint. None if a new network, `wanted`, will hold it."""
+        """The subnet of the lab that holds the endpoint, or None if the new network `wanted` will hold it."""
         running = _lab_networks()
         subnet = next((subnet for subnet in (*running, wanted) if subnet and addresses.holds(subnet, endpoint)), None)
         if not subnet:
@@ -158,7 +154,7 @@ class Lab(NamedTuple):
         board: str = BOARD,
         subnet: IPv4Network | None = None,
     ) -> str:
-        """Leaves it switched off, and returns its address. A device that is already there is left as it is.
+        """Creates the device switched off, unless it exists, and returns its address.
 
         `subnet` may be that of another lab.
         """
@@ -170,9 +166,9 @@ class Lab(NamedTuple):
                 raise Failure(f"the network of the lab {self.name} is gone; run `make down`, then `make up`")
             in_use = _addresses_on(network)
             taken = {IPv4Interface(text).ip for text in (*in_use, *reserved)}
-            # A guest keeps clear of the addresses that the network's own lab is likely to want.
-            guest = network != self.name
-            chosen = IPv4Interface(address) if address else addresses.free_address(subnet, taken, from_top=guest)
+            # On another lab's network, keep clear of the low addresses that its owner is likely to want.
+            shared = network != self.name
+            chosen = IPv4Interface(address) if address else addresses.free_address(subnet, taken, from_top=shared)
             if chosen.network != subnet or str(chosen) in in_use:
                 raise Failure(
                     f"{chosen} is not a free address of the running lab, {subnet}; give {device} one, or none"
@@ -202,16 +198,16 @@ class Lab(NamedTuple):
             return None
 
     def plug_in(self, device: str, seed: Seed) -> None:
-        """What a person does for a board: insert the stack's medium and switch on. A running system is left alone."""
+        """Inserts the stack's installer medium and switches the device on. A running system is left alone."""
         container = self._require(device)
-        if in_qemu(board := _board_of(self.devices()[device])):
+        if in_qemu(board := self.devices()[device]["Config"]["Labels"][_BOARD_LABEL]):
             qemu.insert_stick(container, boards.find(board), seed)
             key = self._read(device, qemu.RUNNING_KEY)
         else:
             self._put_on_medium(device, "seed.json", documents.encode(seed))
             running = self._read(device, "/seed.json")
             key = running and documents.decode(running, Seed, "the seed").authorized_key
-        # An installer that is running with another stack's key would never let this one in.
+        # Restart an installer that runs with another stack's key, since it would refuse this one.
         self.power_on(device, installer=key is not None and key.strip() != seed.authorized_key.strip())
 
     def power_off(self, device: str) -> None:
@@ -225,7 +221,7 @@ class Lab(NamedTuple):
         docker.call("start", self.container(device))
 
     def stay_off(self, device: str) -> None:
-        """The engine cannot tell a power-off from a reboot."""
+        """Stops the engine from restarting the device, since it cannot tell a power-off from a reboot."""
         docker.call("update", "--restart=no", self._require(device))
 
     def remove_device(self, device: str) -> None:
@@ -234,7 +230,7 @@ class Lab(NamedTuple):
             docker.call("rm", "--force", name)
             if (network := found["HostConfig"]["NetworkMode"]) != self.name:
                 with files.locked(cache.lock("lab")):
-                    _release(network)
+                    _remove_if_unused(network)
         docker.call("volume", "rm", "--force", name)
 
     def remove(self) -> None:
@@ -245,4 +241,4 @@ class Lab(NamedTuple):
         for name in docker.call("volume", "ls", "--quiet", self._filter).split():
             docker.call("volume", "rm", name)
         with files.locked(cache.lock("lab")):
-            _release(self.name)
+            _remove_if_unused(self.name)

@@ -1,4 +1,4 @@
-"""The container of a `qemu` device: see image/boards/qemu/power.py."""
+"""Builds and configures the container of a `qemu` device, which runs image/boards/qemu/power.py."""
 
 import tempfile
 from ipaddress import IPv4Interface
@@ -14,29 +14,29 @@ from monok8s_pulumi.build.recipe import Build
 from monok8s_pulumi.workstation import boards, sources
 
 RUNNING_KEY = "/installer-key"
-_FOLDER = "image/boards/qemu"
+_SOURCE = "image/boards/qemu"
 _TUN, _KVM = Path("/dev/net/tun"), Path("/dev/kvm")
 
 
 def build() -> Build:
-    """One image serves every board and release."""
-    digest = sources.digest((_FOLDER, *(f"node-runtime/monok8s/{name}" for name in ("base", "boot", "model"))))
-    return Build("qemu", f"{docker.LOCAL}/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_FOLDER}/Dockerfile")
+    """The build of the QEMU image, which serves every board and release."""
+    digest = sources.digest((_SOURCE, *(f"node-runtime/monok8s/{name}" for name in ("base", "boot", "model"))))
+    return Build("qemu", f"{docker.LOCAL}/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_SOURCE}/Dockerfile")
 
 
 def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[str]:
-    """The end of a `docker create`."""
+    """The last arguments of the device's `docker create`."""
     if not _TUN.exists():
         raise Failure(f"a {board.name} device needs {_TUN}, which this machine lacks; run `sudo modprobe tun`")
     devices = [f"--device={path}" for path in (_TUN, _KVM) if path.exists()]
     return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, board.architecture, str(address)]
 
 
-def insert_stick(container: str, folder: boards.BoardFolder, seed: Seed) -> None:
+def insert_stick(container: str, directory: boards.BoardFolder, seed: Seed) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "medium")
         out.mkdir()
-        medium.write(folder, seed, "usb", out)
-        (out / "lines").write_text("\n".join(loaders.of(folder.board).usb_lines(folder.board)))
+        medium.write(directory, seed, "usb", out)
+        (out / "lines").write_text("\n".join(loaders.of(directory.board).usb_lines(directory.board)))
         (out / "authorized-key").write_text(seed.authorized_key)
         docker.call("cp", f"{out}/.", f"{container}:/medium")

@@ -75,14 +75,14 @@ class Release(pulumi.ComponentResource):
                 self.supply.require_hops(upgrades, nodes)
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
-        folder = self.recipe.folder(board)
-        tools = [self._image(name, tools_of(loader, folder.board.architecture), []) for loader in loaders.ALL]
-        parts = [self._image(name, part(target, folder), tools) for target in ("initramfs", "node-control")]
-        if folder.board.kernel:
-            parts.append(self._image(name, kernel_of(folder), []))
+        directory = self.recipe.folder(board)
+        tools = [self._image(name, tools_of(loader, directory.board.architecture), []) for loader in loaders.ALL]
+        parts = [self._image(name, part(target, directory), tools) for target in ("initramfs", "node-control")]
+        if directory.board.kernel:
+            parts.append(self._image(name, kernel_of(directory), []))
         root = self._image(name, self.recipe.root(board), parts)
         if board == lab.BOARD:
-            self._image(name, part("lab", folder), parts)
+            self._image(name, part("lab", directory), parts)
         self._bundle(name, board, keys, [root])
 
     def _bundle(self, name: str, board: str, keys: Keys, after: list[pulumi.Resource]) -> None:

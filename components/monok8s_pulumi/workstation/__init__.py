@@ -1,1 +1,1 @@
-"""What every other package needs of the workstation: the source, boards, cache, project and keys."""
+"""The workstation's own files: the source, boards, cache, project and keys."""

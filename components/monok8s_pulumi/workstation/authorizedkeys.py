@@ -25,7 +25,7 @@ class AuthorizedKey(NamedTuple):
 
     @property
     def may_read_backups(self) -> bool:
-        """A backup holds the cluster's CAs, so it is only for those who could copy them from a node."""
+        """Whether the key gives a root shell. Only such a key may read backups, which hold the cluster's CAs."""
         return not any(name in _LIMITS for name, _ in self.options)
 
     def __str__(self) -> str:

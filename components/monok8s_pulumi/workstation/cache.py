@@ -1,4 +1,4 @@
-"""Everything here can be made again from the state and the source."""
+"""The paths of the workstation's cache. All of it can be made again from the state and the source."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from monok8s.base import files
 from monok8s_pulumi.workstation import project
 
 _CHECKOUTS_PROJECT = "monok8s"
-_FILE_OF_KEYS = re.compile("keys-[0-9a-f]{8}")
+_KEYS_FILE_STACK = re.compile("keys-[0-9a-f]{8}")
 
 
 def folder() -> Path:
@@ -19,8 +19,8 @@ def folder() -> Path:
 
 
 def kubeconfig(stack: str) -> Path:
-    """Every project has a stack `dev`, so each but the checkout's has a folder. A file of keys belongs to none."""
-    file = None if _FILE_OF_KEYS.fullmatch(stack) else project.file()
+    """The path of a stack's kubeconfig. Stack names repeat, so each project but the checkout's has a subdirectory."""
+    file = None if _KEYS_FILE_STACK.fullmatch(stack) else project.file()
     name = project.name(file) if file else _CHECKOUTS_PROJECT
     return folder() / "kubeconfigs" / ("" if name == _CHECKOUTS_PROJECT else name) / f"{stack}.yaml"
 
@@ -34,12 +34,12 @@ def release(release_id: str, board: str) -> Path:
 
 
 def of_build(tag: str, board: str) -> Path:
-    """What was taken out of a build, beside the releases: a board's blank media, or an image for `docker load`."""
+    """The directory for a build's exported files: a board's blank media, or an image for `docker load`."""
     return folder() / "releases" / f"{tag.replace('/', '-').replace(':', '-')}.{board}"
 
 
 def made(entry: Path, fill: Callable[[Path], object]) -> Path:
-    """Unless the folder is there, `fill` makes it under another name. So one that is there is whole."""
+    """Returns the entry, which `fill` creates if it is missing. It is renamed into place only when complete."""
     with files.locked(lock(entry.name)):
         if not entry.exists():
             partial = entry.with_name(f"{entry.name}.partial")

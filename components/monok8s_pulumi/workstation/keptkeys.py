@@ -23,32 +23,32 @@ _KEY = "monok8s:keys"
 _PROVIDER_FIELDS = {"salt": "encryptionsalt", "url": "secretsprovider", "encryptedkey": "encryptedkey"}
 
 
-def _state_folder() -> Path:
+def _state_directory() -> Path:
     default = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "monok8s")
     return Path(os.environ.get("MONOK8S_STATE") or default).absolute()
 
 
 class KeptKeys(NamedTuple):
-    """The copies for the stacks of the project in a folder. A stack is named as `pulumi stack ls` lists it."""
+    """The copies for one project's stacks. A stack is named as `pulumi stack ls` lists it."""
 
-    project_folder: Path
+    project_directory: Path
 
     def _pulumi(self, *arguments: str, stdin: bytes = b"") -> str:
         try:
-            return run("pulumi", *arguments, f"--cwd={self.project_folder}", "--non-interactive", stdin=stdin)
+            return run("pulumi", *arguments, f"--cwd={self.project_directory}", "--non-interactive", stdin=stdin)
         except CommandFailure as failure:
             raise Failure(failure.output.removeprefix("error: ")) from None
 
     @property
-    def _folder(self) -> Path:
-        return _state_folder() / "kept-keys" / project.name(self.project_folder / "Pulumi.yaml")
+    def _directory(self) -> Path:
+        return _state_directory() / "kept-keys" / project.name(self.project_directory / "Pulumi.yaml")
 
     def _file(self, stack: str) -> Path:
-        """Two backends may each have a stack of this name. The state folder's own may be moved with it."""
+        """The copy's path. It names the backend, except our local one, which may move along with the copies."""
         backend = str(json.loads(self._pulumi("whoami", "--json"))["url"])
-        own = backend == f"file://{_state_folder()}"
+        own = backend == f"file://{_state_directory()}"
         place = "" if own else "@" + hashlib.sha256(backend.encode()).hexdigest()[:8]
-        return self._folder / f"{stack.replace('/', '+')}{place}.yaml"
+        return self._directory / f"{stack.replace('/', '+')}{place}.yaml"
 
     def _listed(self, organization: str, stack: str) -> list[str]:
         """Every stack, the named one first. The CLI leaves out the default organization."""
@@ -60,7 +60,7 @@ class KeptKeys(NamedTuple):
         return documents.decode(text, StackKeys, "the value")
 
     def find(self, stack: str, organization: str = "") -> StackKeys | None:
-        if not self._folder.exists():
+        if not self._directory.exists():
             return None
         if organization:
             stack = self._listed(organization, stack)[0]
@@ -83,7 +83,7 @@ class KeptKeys(NamedTuple):
         raise Failure("no stack of this project holds them")
 
     def keep(self, keys: StackKeys, organization: str, stack: str) -> Path:
-        """Returns the file, once it has been read back."""
+        """Writes the encrypted copy, checks that it decrypts, and returns its path."""
         stack, provider = self._holder(keys, organization, stack)
         state = provider.get("state", {}) if provider["type"] != "service" else {}
         head = {name: state[field] for field, name in _PROVIDER_FIELDS.items() if field in state}
@@ -95,7 +95,7 @@ class KeptKeys(NamedTuple):
             if self._decrypt(made, stack) != keys:
                 raise Failure("the copy differs from them")
             file = self._file(stack)
-            # The second stays when a later fleet of the same stack replaces the first.
-            for target in (self._folder / "by-id" / f"{keys.stack_id}.yaml", file):
+            # The copy by id survives when a later fleet of the same stack overwrites the other.
+            for target in (self._directory / "by-id" / f"{keys.stack_id}.yaml", file):
                 files.write(target, made.read_bytes(), 0o600)
         return file

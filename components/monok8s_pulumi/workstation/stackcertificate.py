@@ -13,7 +13,7 @@ from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 
 
 def context(keys: StackKeys) -> ssl.SSLContext:
-    """A new key that lives only in this process, certified by the release key, which every device trusts."""
+    """A TLS context with a new in-memory key, certified by the release key, which every device trusts."""
     key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
     issuer, subject = (x509.Name.from_rfc4514_string(f"CN={n}") for n in (repository.STACK_ISSUER, repository.STACK))
     # A device's clock may be anywhere.

@@ -1,4 +1,4 @@
-"""The list of bootloaders that a release can be built for. Nothing else on the workstation names one."""
+"""Lists the bootloaders that a release can be built for. Nothing else on the workstation names one."""
 
 from typing import Protocol
 

@@ -1,6 +1,6 @@
-"""What the flavor alpine is built from: Alpine's smallest root, and CRI-O's static programs.
+"""Downloads what the alpine flavor is built from: Alpine's minimal root, and CRI-O's static programs.
 
-A release of Alpine packages one minor of CRI-O, and an upgrade needs that of each Kubernetes that it passes.
+An Alpine release packages one CRI-O minor, but an upgrade needs that of each Kubernetes minor on its way.
 """
 
 import hashlib
@@ -28,31 +28,31 @@ class Archive(NamedTuple):
     architecture: Architecture
     host: str
     path: str
-    # What follows the path for the file with its checksum.
+    # The suffix of the file that holds its checksum.
     checksum: str
     revision: str
 
     @property
     def tag(self) -> str:
-        """Like a release's id, it depends on neither mirror nor lock, and `ensure` lets it have one content only."""
+        """The local image's tag. It depends on neither mirror nor lock file, so `ensure` allows it one content only."""
         digest = hashlib.sha256(self.revision.encode()).hexdigest()
         return f"{docker.LOCAL}/{self.name}:{self.version}-{self.architecture}-{digest[:16]}"
 
     @property
     def key(self) -> str:
-        """In the lock file."""
+        """The archive's key in the lock file."""
         return f"{self.name}-{self.version}/{self.architecture}"
 
 
 def archives(version: Version, architecture: Architecture, revision: str) -> dict[str, Archive]:
-    """By the Dockerfile's argument for each."""
+    """The two archives, by the Dockerfile argument that names each."""
     alpine, crio = sources.alpine_versions(version)
     machine = _MACHINES[architecture]
     root = f"alpine/v{alpine.rpartition('.')[0]}/releases/{machine}/alpine-minirootfs-{alpine}-{machine}.tar.gz"
-    bundle = f"cri-o/artifacts/cri-o.{architecture}.v{crio}.tar.gz"
+    programs = f"cri-o/artifacts/cri-o.{architecture}.v{crio}.tar.gz"
     return {
         "ALPINE": Archive("alpine", alpine, architecture, _ALPINE_HOST, root, ".sha256", revision),
-        "CRIO": Archive("cri-o", crio, architecture, _CRIO_HOST, bundle, ".sha256sum", revision),
+        "CRIO": Archive("cri-o", crio, architecture, _CRIO_HOST, programs, ".sha256sum", revision),
     }
 
 
@@ -60,15 +60,15 @@ def ensure(archive: Archive, mirror: str) -> None:
     with files.locked(cache.lock(f"{archive.name}-{archive.version}-{archive.architecture}")):
         locked = lockfile.entry(archive.key)
         found = docker.inspect("image", archive.tag)
-        imported = (found["Config"].get("Labels") or {}).get(_LABEL) if found else None
+        imported = docker.label(found, _LABEL)
         if imported and imported == locked.get(_FILE):
             return
         url = f"{mirror or archive.host}/{archive.path}"
         file = upstream.download(_FILE, url, archive.key, locked, archive.checksum)
         digest = f"sha256:{file.name}"
         if not found:
-            with additions.imported_as(archive.tag, {_LABEL: digest}) as folder:
-                shutil.copyfile(file, folder / _FILE)
+            with additions.imported_as(archive.tag, {_LABEL: digest}) as directory:
+                shutil.copyfile(file, directory / _FILE)
         elif imported != digest:
             raise Failure(
                 f"this workstation has built from another {archive.key} than {lockfile.FILE} or {url} now gives, "

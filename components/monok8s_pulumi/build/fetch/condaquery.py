@@ -14,7 +14,7 @@ from pathlib import Path
 async def _versions(channel: str, names: list[str]) -> dict[str, list[str]]:
     import rattler
 
-    # With a kept index, a channel that is away could seem to answer.
+    # With a cached index, an unavailable channel could seem to answer.
     with tempfile.TemporaryDirectory() as cache:
         found = await rattler.Gateway(cache_dir=Path(cache)).query([channel], ["linux-64"], names, recursive=False)
         records = [record for records in found for record in records]

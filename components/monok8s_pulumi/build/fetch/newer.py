@@ -1,4 +1,4 @@
-"""Asks each pin's source for later releases. The source's own client does it, with the user's settings for that."""
+"""Asks each pin's source for newer releases, through that source's own client and the user's settings for it."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from monok8s.base.process import CommandFailure, run
 from monok8s_pulumi.build.fetch.pins import Pin, numbers
 from monok8s_pulumi.workstation import cache
 
-_PATIENCE = 300
+_TIMEOUT = 300
 # Not a candidate, a beta or a snapshot.
 _RELEASE = re.compile(r"v?\d+((\.|p|\.post)\d+)+")
 
@@ -63,33 +63,33 @@ def _names(pins: Sequence[Pin]) -> list[str]:
 
 def _conda(channel: str, pins: Sequence[Pin]) -> list[Newer]:
     query = Path(__file__).with_name("condaquery.py")
-    versions = json.loads(run(sys.executable, "-P", query, channel, *_names(pins), timeout=_PATIENCE))
+    versions = json.loads(run(sys.executable, "-P", query, channel, *_names(pins), timeout=_TIMEOUT))
     return [_among_releases(pin, versions[pin.name]) for pin in pins]
 
 
 def _go(pins: Sequence[Pin]) -> list[Newer]:
-    """With the user's Go, or else the one that the set-up has fetched."""
+    """Asks with the user's Go, or else the one that the set-up has fetched."""
     go = shutil.which("go") or next(cache.folder().glob("tools/go-*/bin/go"), "go")
     # Outside any module, so that nothing else is looked up and no go.sum is written.
     with tempfile.TemporaryDirectory() as nowhere:
-        said = run(go, "-C", nowhere, "list", "-m", "-versions", *_names(pins), timeout=_PATIENCE)
-    versions = {name: rest for name, *rest in map(str.split, said.splitlines())}
+        output = run(go, "-C", nowhere, "list", "-m", "-versions", *_names(pins), timeout=_TIMEOUT)
+    versions = {name: rest for name, *rest in map(str.split, output.splitlines())}
     return [_among_releases(pin, versions.get(pin.name, ())) for pin in pins]
 
 
 def _python(pins: Sequence[Pin]) -> list[Newer]:
-    """uv tells only the newest, for the Python that a node has."""
+    """Asks uv, which reports only the newest version for the nodes' Python."""
     uv = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
     options = ("--no-deps", "--no-build", "--no-cache", "--universal", "--python-version=3.13", "--no-python-downloads")
-    said = run(uv, "pip", "compile", "--color=never", *options, "-", stdin="\n".join(_names(pins)), timeout=_PATIENCE)
-    newest = re.findall(r"^([\w.-]+)==(\S+)", said, re.MULTILINE)
+    output = run(uv, "pip", "compile", "--color=never", *options, "-", stdin="\n".join(_names(pins)), timeout=_TIMEOUT)
+    newest = re.findall(r"^([\w.-]+)==(\S+)", output, re.MULTILINE)
     if missing := set(_names(pins)) - {name for name, _ in newest}:
         raise Failure(f"it lists no release of {', '.join(sorted(missing))}")
     return [_compared(pin, (version for name, version in newest if name == pin.name)) for pin in pins]
 
 
 def _after_commit(pin: Pin, refs: dict[str, str], tags: dict[str, str]) -> Newer:
-    """A tagged commit is behind the later tags of its form. Any other is behind once no branch ends in it."""
+    """Compares a commit pin: with later tags of its form if it is tagged, or else with the branches' heads."""
     if own := [tag for tag, commit in tags.items() if commit == pin.version and numbers(tag)]:
         form = re.sub(r"\d+", "0", tag := max(own, key=numbers))
         return _compared(pin._replace(version=tag), (one for one in tags if re.sub(r"\d+", "0", one) == form))
@@ -99,21 +99,21 @@ def _after_commit(pin: Pin, refs: dict[str, str], tags: dict[str, str]) -> Newer
 
 def _git(pins: Sequence[Pin]) -> list[Newer]:
     wanted = ("HEAD", "refs/heads/*", "refs/tags/*")
-    said = run("env", "GIT_TERMINAL_PROMPT=0", "git", "ls-remote", "--", pins[0].name, *wanted, timeout=_PATIENCE)
+    output = run("env", "GIT_TERMINAL_PROMPT=0", "git", "ls-remote", "--", pins[0].name, *wanted, timeout=_TIMEOUT)
     # An annotated tag comes twice, and the second time with its commit.
-    refs = {ref.removesuffix("^{}"): commit for commit, ref in map(str.split, said.splitlines())}
+    refs = {ref.removesuffix("^{}"): commit for commit, ref in map(str.split, output.splitlines())}
     tags = {ref.removeprefix("refs/tags/"): commit for ref, commit in refs.items() if ref.startswith("refs/tags/")}
     return [_among_releases(p, tags) if _RELEASE.fullmatch(p.version) else _after_commit(p, refs, tags) for p in pins]
 
 
 def _why(failure: Failure) -> str:
-    said = failure.output if isinstance(failure, CommandFailure) and failure.output else str(failure)
+    output = failure.output if isinstance(failure, CommandFailure) and failure.output else str(failure)
     # A mirror's address may hold a password.
-    return " ".join(re.sub(r"://[^/\s]*@", "://", said).split())[:400]
+    return " ".join(re.sub(r"://[^/\s]*@", "://", output).split())[:400]
 
 
 def report(pins: Sequence[Pin], channel: str) -> Report:
-    """A registry is asked once about all its pins, and so is each repository."""
+    """Compares the pins with their sources, asking each registry and each repository once."""
     clients: dict[str, Callable[[Sequence[Pin]], list[Newer]]]
     clients = {"conda": partial(_conda, channel), "go": _go, "python": _python, "git": _git}
     questions: dict[tuple[str, str], list[Pin]] = {}

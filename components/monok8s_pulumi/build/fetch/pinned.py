@@ -1,4 +1,4 @@
-"""Images that monok8s itself adds to `image.preload`. They come by digest, for each architecture apart."""
+"""Fetches the images that add-ons put into `image.preload`, by digest and for one architecture."""
 
 import io
 import json
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def save(addon: Addon, name: str, architecture: str, mirror: str, archive: Path) -> None:
-    """Writes what `docker save` would. The engine is left out, since its tags hold one architecture each."""
+    """Writes what `docker save` would, without the engine, whose tags hold one architecture each."""
     log.info("fetching %s", name)
     remote = RemoteImage(name, architecture, mirror)
     try:

@@ -1,4 +1,4 @@
-"""The versions that monok8s's source pins, and whom to ask about each. A wheel has those of a release only."""
+"""Lists the versions that monok8s's source pins, and where each comes from. A wheel has only a release's pins."""
 
 import json
 import re
@@ -30,7 +30,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def _by_minor(pins: Iterable[Pin]) -> list[Pin]:
-    """Of one thing that is pinned several times, the last patch of each minor."""
+    """Keeps the last patch of each minor, for something that is pinned several times."""
     ordered = sorted(pins, key=lambda pin: numbers(pin.version))
     newest = {numbers(pin.version)[:2]: pin for pin in ordered}.values()
     return [pin._replace(keeps_minor=pin != ordered[-1]) for pin in newest]
@@ -50,7 +50,7 @@ def _conda(root: Path) -> Iterator[Pin]:
 
 
 def _go(root: Path) -> Iterator[Pin]:
-    """The modules that are built. Those that they need follow them."""
+    """The Go modules that are built, without their dependencies."""
     found: dict[str, list[Pin]] = {}
     for file in sorted(root.glob("image/go/*/go.mod")):
         text = file.read_text()

@@ -16,7 +16,7 @@ from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
 _TRANSFER_TIME = 3600
-_PASSING = re.compile(r"toomanyrequests|too many requests|connection reset|unexpected EOF|status: 50[234]", re.I)
+_TRANSIENT = re.compile(r"toomanyrequests|too many requests|connection reset|unexpected EOF|status: 50[234]", re.I)
 
 
 def _platform_of(image: dict[str, Any]) -> str:
@@ -24,7 +24,7 @@ def _platform_of(image: dict[str, Any]) -> str:
 
 
 def _has_variants(image: dict[str, Any]) -> bool:
-    """Only the containerd store gives this field. There a tag stands for every platform, in the classic one for one."""
+    """Whether the image's tag covers several platforms, as it does in the containerd store only."""
     return bool(image.get("Descriptor"))
 
 
@@ -45,7 +45,7 @@ def _pull(name: str, reference: str, platform: str) -> None:
         try:
             docker.call("pull", "--quiet", f"--platform={platform}", reference, timeout=_TRANSFER_TIME)
         except CommandFailure as failure:
-            kind = http.Interrupted if _PASSING.search(failure.output) else Failure
+            kind = http.Interrupted if _TRANSIENT.search(failure.output) else Failure
             raise kind(
                 f"image.preload: {name} is not in the Docker engine for {platform}, and cannot be pulled "
                 f"({failure.output}); correct the name, or build or load the image with --platform={platform}"
@@ -55,7 +55,7 @@ def _pull(name: str, reference: str, platform: str) -> None:
     downloads.retried(attempt)
 
 
-def _foreign(name: str, image: dict[str, Any], platform: str) -> Failure:
+def _wrong_platform(name: str, image: dict[str, Any], platform: str) -> Failure:
     return Failure(
         f"image.preload: {name} is for {_platform_of(image)}, and the board needs {platform}; "
         f"build or pull it with --platform={platform}"
@@ -63,43 +63,43 @@ def _foreign(name: str, image: dict[str, Any], platform: str) -> Failure:
 
 
 @contextmanager
-def _pulled_beside(name: str, held: dict[str, Any], platform: str) -> Iterator[None]:
+def _pulled_beside(name: str, present: dict[str, Any], platform: str) -> Iterator[None]:
     """Adds a platform to a tag that the engine holds for another, and leaves the tag as it was."""
     repository = name.rpartition(":")[0]
-    if _has_variants(held):
+    if _has_variants(present):
         # By digest: a registry may have a stranger's image under the name of one that was built here.
-        _pull(name, f"{repository}@{held['Descriptor']['digest']}", platform)
+        _pull(name, f"{repository}@{present['Descriptor']['digest']}", platform)
         yield
         return
     short = repository.removeprefix("docker.io/").removeprefix("library/")
-    if not any(digest.partition("@")[0] in (repository, short) for digest in held.get("RepoDigests") or []):
+    if not any(digest.partition("@")[0] in (repository, short) for digest in present.get("RepoDigests") or []):
         # It has not come from that registry.
-        raise _foreign(name, held, platform)
+        raise _wrong_platform(name, present, platform)
     try:
         # This store cannot hold one digest for two platforms.
         _pull(name, name, platform)
         yield
     finally:
-        docker.call("tag", held["Id"], name)
+        docker.call("tag", present["Id"], name)
 
 
 def _save(name: str, platform: str, archive: Path) -> None:
     image = docker.inspect("image", name) or {}
     if not _holds(name, image, platform):
-        raise _foreign(name, image, platform)
+        raise _wrong_platform(name, image, platform)
     only = [f"--platform={platform}"] if _has_variants(image) else []
     docker.call("save", f"--output={archive}", *only, name, timeout=_TRANSFER_TIME)
 
 
 def save(name: str, architecture: str, archive: Path) -> None:
-    """As `docker save` writes it. What the engine lacks is pulled."""
+    """Writes the image as `docker save` does, pulling it first if the engine lacks it."""
     platform = f"linux/{architecture}"
     with files.locked(cache.lock("preload")):
-        held = docker.inspect("image", name)
-        if held and not _holds(name, held, platform):
-            with _pulled_beside(name, held, platform):
+        present = docker.inspect("image", name)
+        if present and not _holds(name, present, platform):
+            with _pulled_beside(name, present, platform):
                 _save(name, platform, archive)
             return
-        if not held:
+        if not present:
             _pull(name, name, platform)
         _save(name, platform, archive)

@@ -1,4 +1,4 @@
-"""The Kubernetes project's own binaries and images, laid out as image/build/cluster.py lays out those from packages."""
+"""Downloads the Kubernetes project's own binaries and images, and lays them out as image/build/cluster.py does."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ from monok8s_pulumi.workstation import cache
 log = logging.getLogger(__name__)
 RELEASES = "https://dl.k8s.io"
 PROGRAMS = ("kubeadm", "kubelet", "kubectl")
-_FOLDER = "usr/local/bin"
+_PROGRAM_DIRECTORY = "usr/local/bin"
 _NEEDED = {"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy", "etcd", "coredns", "pause"}
 _IMAGE = re.compile(r"[a-z0-9.-]+(?:/[a-z0-9][a-z0-9._-]*)*/([a-z0-9][a-z0-9._-]*):\w[\w.-]*", re.ASCII)
 _LABEL = "io.monok8s.upstream"
@@ -54,7 +54,7 @@ def pins(version: Version) -> list[object]:
 
 
 def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str:
-    """Like a release's id, it depends on neither mirror nor lock, and `ensure` lets it have one content only."""
+    """The local image's tag. It depends on neither mirror nor lock file, so `ensure` allows it one content only."""
     digest = hashlib.sha256(documents.encode([*pins(version), image.revision])).hexdigest()
     return f"{docker.LOCAL}/upstream:{version}-{architecture}-{digest[:16]}"
 
@@ -73,7 +73,7 @@ def _published_digest(url: str) -> str:
 
 
 def download(name: str, url: str, key: str, locked: Mapping[str, str], checksum: str = ".sha256") -> Path:
-    """A file that has its checksum beside it, as the cache holds it."""
+    """Downloads a file that has its checksum beside it, and returns its path in the cache."""
     if name in locked and (file := downloads.cached(locked[name])):
         return file
     digest = _published_digest(url + checksum)
@@ -109,7 +109,7 @@ def with_pinned_etcd(names: Sequence[str], version: Version) -> list[str]:
 
 
 def _image_names(kubeadm: Path, version: Version, architecture: Architecture) -> list[str]:
-    """The kubeadm that ships is the one that knows which names it will ask for."""
+    """Asks the downloaded kubeadm which images it needs."""
     emulation.require(architecture)
     names = builder.run_program(kubeadm, "config", "images", "list", f"--kubernetes-version={version}").split()
     parts = set(map(_part, names))
@@ -120,7 +120,7 @@ def _image_names(kubeadm: Path, version: Version, architecture: Architecture) ->
 
 
 def fetch(version: Version, architecture: Architecture, mirror: str) -> Fetched:
-    """Needs no network once the lock names every file and the cache holds it."""
+    """Downloads every program and image. It needs no network once they are all locked and cached."""
     key = _key(version, architecture)
     locked = lockfile.entry(key)
     base = f"{mirror or RELEASES}/release/{version}/bin/linux/{architecture}"
@@ -130,7 +130,7 @@ def fetch(version: Version, architecture: Architecture, mirror: str) -> Fetched:
 
 
 def _take_program(name: str, image: Pulled, target: Path) -> None:
-    wanted = f"{_FOLDER}/{target.name}"
+    wanted = f"{_PROGRAM_DIRECTORY}/{target.name}"
     try:
         for layer in reversed(image.layers):
             with tarfile.open(layer) as tar:
@@ -145,7 +145,7 @@ def _take_program(name: str, image: Pulled, target: Path) -> None:
 
 
 def lay_out(fetched: Fetched, out: Path) -> None:
-    programs = out / _FOLDER
+    programs = out / _PROGRAM_DIRECTORY
     programs.mkdir(parents=True)
     for name, file in fetched.programs.items():
         shutil.copyfile(file, programs / name)
@@ -166,11 +166,11 @@ def _fingerprint(digests: Mapping[str, str]) -> str:
 
 def ensure(version: Version, architecture: Architecture, image: ImageConfig) -> None:
     name, key = tag(version, architecture, image), _key(version, architecture)
-    # Roots in the engine and bundles in the cache outlive each other, so both places note what they were made from.
+    # The engine's images and the cache can each be deleted alone, so both record what they were built from.
     note = cache.folder() / "upstream" / name.partition(":")[2]
     with files.locked(cache.lock(f"upstream-{note.name}")):
         found = docker.inspect("image", name)
-        earlier = {(found["Config"].get("Labels") or {}).get(_LABEL)} if found else set()
+        earlier = {docker.label(found, _LABEL)} if found else set()
         earlier |= {note.read_text()} if note.exists() else set()
         if found and earlier == {wanted := _fingerprint(lockfile.entry(key))}:
             files.write(note, wanted)

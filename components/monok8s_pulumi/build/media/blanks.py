@@ -1,4 +1,4 @@
-"""Blank media: made once around a filler, and given a seed later by overwriting it, which takes no tool or engine."""
+"""Puts a seed into a prebuilt blank medium by overwriting its filler, which needs no tool or Docker engine."""
 
 import gzip
 import hashlib
@@ -26,20 +26,20 @@ def _changed_sectors(old: bytes, new: bytes | bytearray) -> dict[bytes, bytes]:
 
 
 def _patched(disk: io.BufferedIOBase, changes: Mapping[bytes, bytes]) -> Iterator[bytes]:
-    """ext4 keeps a file in whole sectors and with no checksum, so they are found by content wherever they lie."""
+    """Replaces sectors by their content, which works since ext4 keeps a file in whole sectors with no checksum."""
     found = 0
     while chunk := disk.read(MIB):
         sectors = [chunk[at : at + SECTOR] for at in range(0, len(chunk), SECTOR)]
         found += sum(map(changes.__contains__, sectors))
         yield b"".join(map(changes.get, sectors, sectors))
     if found != len(changes):
-        raise ValueError("its filler is not whole")
+        raise ValueError("its filler is incomplete")
 
 
 def _fill(blanks: Path, seed: bytes, kind: str, out: Path, loader: BootBuild) -> None:
     if kind == "recovery":
         packed = io.BytesIO()
-        # JSON may end in blanks.
+        # JSON may end in spaces.
         changes = _changed_sectors(FILLER, seed.ljust(len(FILLER)))
         with gzip.open(blanks / BOOT) as disk, gzip.GzipFile("", "wb", 1, packed, mtime=0) as packing:
             packing.writelines(_patched(disk, changes))
@@ -56,7 +56,7 @@ def _fill(blanks: Path, seed: bytes, kind: str, out: Path, loader: BootBuild) ->
 
 
 def fill(blanks: Path, seed: bytes, kind: str, out: Path, loader: BootBuild) -> None:
-    """Makes what image/build/medium.py would, from the files that it has made with FILLER for a seed."""
+    """Writes what image/build/medium.py would, from the files that it built with FILLER as the seed."""
     if len(seed) > len(FILLER) // 2:
         raise Failure(
             f"the installer's seed takes {len(seed)} bytes, and a medium holds {len(FILLER) // 2}; put in less"

@@ -1,14 +1,18 @@
-"""The files that start a board's installer."""
+"""Builds the files that start a board's installer."""
 
 import io
+import os
 import subprocess
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, get_args
 
 from monok8s.base import documents, files
 from monok8s.base.errors import Failure
+from monok8s.base.units import MIB
 from monok8s.install.rules.install import Seed
 from monok8s_pulumi.build import bundles, recipe
 from monok8s_pulumi.build.boot import loaders
@@ -19,34 +23,34 @@ from monok8s_pulumi.workstation.boards import BoardFolder
 Kind = Literal["usb", "tftp", "recovery"]
 
 
-def write(folder: BoardFolder, seed: Seed | None, kind: Kind, out: Path) -> None:
-    """Into the folder `out`, for the owner alone: installer.img, installer.itb, or table.img and boot.img.gz."""
-    loader = loaders.of(folder.board)
-    if seed and (blank := cache.of_build(tag(folder), folder.board.name)).exists():
+def write(directory: BoardFolder, seed: Seed | None, kind: Kind, out: Path) -> None:
+    """Writes installer.img, installer.itb, or table.img and boot.img.gz into `out`, readable by the owner only."""
+    loader = loaders.of(directory.board)
+    if seed and (blank := cache.of_build(tag(directory), directory.board.name)).exists():
         blanks.fill(blank, documents.encode(seed), kind, out, loader)
     else:
-        _make(folder, documents.encode(seed) if seed else b"", kind, out)
+        _make(directory, documents.encode(seed) if seed else b"", kind, out)
 
 
-def tag(folder: BoardFolder) -> str:
-    return recipe.part("medium", folder).tag
+def tag(directory: BoardFolder) -> str:
+    return recipe.part("medium", directory).tag
 
 
-def write_blanks(folder: BoardFolder, out: Path) -> None:
-    """The files of every kind, with room for a seed."""
+def write_blanks(directory: BoardFolder, out: Path) -> None:
+    """Writes the files of every kind, with room for a seed."""
     for kind in get_args(Kind):
-        _make(folder, blanks.FILLER, kind, out)
-    # Here, where something can still be done about one that takes no seed.
+        _make(directory, blanks.FILLER, kind, out)
+    # Checks now that each takes a seed, since the offline workstation could not rebuild it.
     with tempfile.TemporaryDirectory() as scratch:
         for kind in get_args(Kind):
-            blanks.fill(out, b"{}", kind, Path(scratch), loaders.of(folder.board))
+            blanks.fill(out, b"{}", kind, Path(scratch), loaders.of(directory.board))
 
 
-def _make(folder: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:
-    build = recipe.part("medium", folder)
-    bundles.ensure_kernel(folder)
+def _make(directory: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:
+    build = recipe.part("medium", directory)
+    bundles.ensure_kernel(directory)
     bundles.ensure_image(build)
-    # The seed stays in memory: the engine keeps no log of the output, and the scratch folder is no layer.
+    # The seed stays in memory: the engine keeps no log of the output, and /tmp is not on disk.
     command = ["docker", "run", "--rm", "--interactive", "--network=none", "--log-driver=none", "--tmpfs=/tmp"]
     command += [build.tag, build.arguments["BOARD"], kind]
     result = subprocess.run(command, input=seed, capture_output=True, check=False)
@@ -57,3 +61,26 @@ def _make(folder: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:
             content = tar.extractfile(member)
             assert content
             files.write_chunks(out / member.name, [content.read()], 0o600)
+
+
+@contextmanager
+def built(directory: BoardFolder, seed: Seed, kind: Kind) -> Iterator[Path]:
+    """Yields a temporary directory with the medium's files."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write(directory, seed, kind, Path(scratch))
+        yield Path(scratch)
+
+
+def require_writable(directory: Path, *names: str) -> None:
+    if not directory.is_dir():
+        raise Failure(f"there is no directory {directory}; make it, or name another")
+    if not os.access(directory, os.W_OK | os.X_OK):
+        raise Failure(f"you may not write in {directory}; fix its permissions, or name another")
+    for file in (directory / name for name in names):
+        if file.exists() and not file.is_file():
+            raise Failure(f"{file} is not an ordinary file; name another place")
+
+
+def publish(source: Path, file: Path, mode: int) -> None:
+    with source.open("rb") as stream:
+        files.write_chunks(file, iter(lambda: stream.read(MIB), b""), mode)

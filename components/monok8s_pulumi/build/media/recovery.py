@@ -16,17 +16,19 @@ _TEMPLATE = Path(__file__).with_name("recovery.sh")
 
 
 def base_url(text: str) -> str:
-    """It is typed into a shell as it is."""
+    """Checks `--url` strictly, since it is typed into a shell unquoted."""
     if not re.fullmatch(r"http://[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?(/[A-Za-z0-9._~%/-]*)?", text):
-        raise Failure(f"--url: {text!r} is not a plain HTTP address of a folder; write it as in http://10.0.0.2:8000")
+        raise Failure(
+            f"--url: {text!r} is not a plain HTTP address of a directory; write it as in http://10.0.0.2:8000"
+        )
     return text.rstrip("/")
 
 
-def script(folder: Path, url: str, disk: str) -> bytes:
-    """For the two files in `folder`."""
+def script(directory: Path, url: str, disk: str) -> bytes:
+    """The install script for the table and boot images in `directory`."""
     boot, state, last = map(layout.fixed, ("boot", "bootstate", "rootfsB"))
-    table, packed = (folder / TABLE).read_bytes(), (folder / BOOT).read_bytes()
-    with gzip.open(folder / BOOT) as unpacked:
+    table, packed = (directory / TABLE).read_bytes(), (directory / BOOT).read_bytes()
+    with gzip.open(directory / BOOT) as unpacked:
         boot_sha256, boot_size = hashlib.file_digest(unpacked, "sha256").hexdigest(), unpacked.tell()
     # A longer table would run into the firmware.
     if (len(table), boot_size) != (layout.TABLE_END, boot.size):
@@ -54,6 +56,6 @@ def network_lines(interface: str, address: str, gateway: str) -> list[str]:
 
 
 def script_lines(url: str, content: bytes) -> list[str]:
-    """The script holds the files' checksums, and the line that is typed holds the script's."""
+    """The lines that fetch, check and run the script, which in turn holds the images' checksums."""
     checked = f"echo '{hashlib.sha256(content).hexdigest()}  {SCRIPT}' | sha256sum -c"
     return [f"wget -O {SCRIPT} {url}/{SCRIPT}", f"{checked} && sh {SCRIPT}"]

@@ -1,4 +1,4 @@
-"""Writes an image to a removable disk, and to no disk that the workstation needs."""
+"""Writes an image to a removable disk, and refuses any disk that the workstation needs."""
 
 import errno
 import hashlib
@@ -24,7 +24,7 @@ class Stick(NamedTuple):
     number: int
     model: str
     size: int
-    # Linux counts the disks that it has seen, which tells this one from the next to get its name.
+    # Linux counts the disks that it has seen, which tells this disk from a later one with the same name.
     sequence: str
 
     def __str__(self) -> str:
@@ -68,7 +68,7 @@ def _is_removable(disk: Path) -> bool:
 
 
 def examine(path: Path, number: int, needed: int, root: Path = Path("/")) -> Stick:
-    """Judges from what Linux says of the device, without opening it."""
+    """Checks that the disk is safe to erase, from /sys and /proc alone, without opening it."""
     disk = (root / f"sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
     if not disk.is_dir():
         raise Failure(f"Linux lists no disk for {path}; {_ADVICE}")
@@ -108,7 +108,7 @@ def _chunks(descriptor: int, size: int) -> Iterator[bytes]:
 
 
 def write(image: Path, chosen: Stick) -> None:
-    """Looks at the disk again, since a build may have taken an hour since it was chosen."""
+    """Writes the image and reads it back. It checks the disk again first, since a build may have taken an hour."""
     size = image.stat().st_size
     if (now := find(chosen.path, size)) != chosen:
         raise Failure(f"the disk that was {chosen} has changed, and is {now}. Nothing was written; run this again")

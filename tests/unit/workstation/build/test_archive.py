@@ -110,7 +110,9 @@ def test_a_flipped_bit_or_a_cut_anywhere_is_refused_with_the_cache_untouched(fil
     for at in (0, 30, 86, 200, whole.index(b"\n", 100), len(whole) // 3, len(whole) // 2, len(whole) - 1):
         for content in (flipped(whole, at), whole[:at]):
             file.write_bytes(content)
-            with pytest.raises(Failure, match=r"a file is (not a bundle|damaged|cut off).*; (copy it|name a file)"):
+            with pytest.raises(
+                Failure, match=r"a file is (not an offline archive|damaged|cut off).*; (copy it|name a file)"
+            ):
                 take(file)
     assert not releases.exists()
 
@@ -260,9 +262,9 @@ def test_the_command_exports_another_version_and_lists_it(stack, tmp_path, monke
         (["f", "--from=1.34.3"], "--from: the oldest node has committed v1.34.3, and a cluster cannot go back"),
         (["f", "--from=1.29.0"], "there is no release of 1.30"),
         (["f", "--kube-version=1.31.1"], "--kube-version: 1.31.1 is not pinned"),
-        (["absent/f"], "is no folder that you may write in"),
-        (["notes"], "exists, and is no earlier export"),
-        (["."], "exists, and is no earlier export"),
+        (["absent/f"], "is not a directory that you may write in"),
+        (["notes"], "exists, and is not an earlier export"),
+        (["."], "exists, and is not an earlier export"),
     ],
 )
 def test_the_command_refuses_before_it_builds(stack, tmp_path, monkeypatch, arguments, message):
@@ -278,7 +280,7 @@ def test_media_first_unpacks_the_file_that_the_stack_names(tmp_path, monkeypatch
     listed = {f"monok8s:{key}": {"value": value} for key, value in settings.items()}
     monkeypatch.setattr(Stack, "pulumi", lambda *_: json.dumps(listed))
     monkeypatch.setattr(Stack, "setting", lambda _, key: settings.get(key, documents.encode(KEYS).decode()))
-    monkeypatch.setattr(blanks, "fill", lambda blank, _, __, out: shutil.copy(blank / "installer.itb", out))
+    monkeypatch.setattr(blanks, "fill", lambda blank, _, __, out, ___: shutil.copy(blank / "installer.itb", out))
     (tmp_path / "Pulumi.yaml").write_text("name: monok8s\n")
     (tmp_path / "tftp").mkdir()
     monkeypatch.chdir(tmp_path / "tftp")

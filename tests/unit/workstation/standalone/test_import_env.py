@@ -8,6 +8,7 @@ from integration.plugins.harness import Project
 from monok8s.model import clusterenv
 from monok8s_pulumi.cli import importenv
 from monok8s_pulumi.config import parse_config
+from monok8s_pulumi.standalone import stackfile
 from unit.workstation.stackless import HASH, JOIN, TOKEN
 
 PLANE = "MKS_HOSTNAME=cp1\nMKS_MGMT_ADDRESS=10.0.0.2/24\nMKS_APISERVER_ADVERTISE_ADDRESS=10.0.0.2\n"
@@ -125,4 +126,4 @@ def test_a_stack_gets_the_token_encrypted_and_is_not_overwritten(imported, tmp_p
     ],
 )
 def test_a_stacks_file_keeps_what_it_had(before, after):
-    assert importenv.with_config(before, {"a:b": "c"}) == after
+    assert stackfile.with_config(before, {"a:b": "c"}) == after

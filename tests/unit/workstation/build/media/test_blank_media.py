@@ -72,7 +72,7 @@ def test_the_fit_has_the_installer_then_the_seed_and_a_right_checksum(blank, tmp
 
 def test_the_stick_has_that_fit_in_a_sound_file_system(blank, tmp_path):
     medium.write(FOLDER, SEED, "tftp", tmp_path)
-    medium.write(FOLDER, SEED, "usb", tmp_path, uboot_build)
+    medium.write(FOLDER, SEED, "usb", tmp_path)
     partition = f"{tmp_path}/installer.img?offset={1 << 20}"
     run("e2fsck", "-fn", partition)
     assert run("debugfs", "-R", "cat /installer.itb", partition) == (tmp_path / "installer.itb").read_bytes()
