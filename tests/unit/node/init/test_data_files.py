@@ -100,6 +100,7 @@ class Node:
         monkeypatch.setattr(files.os, "fsync", lambda _: None)
         monkeypatch.setattr(seed, "run", self._mount)
         monkeypatch.setattr(network, "run", lambda *command: self.commands.append(command))
+        monkeypatch.setattr("monok8s.system.network.run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(leave, "run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(bootstrap, "_report", lambda *_: None)
         monkeypatch.setattr(periodic, "begin", lambda: None)
