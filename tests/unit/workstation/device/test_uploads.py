@@ -39,7 +39,7 @@ def device(tmp_path, monkeypatch, capsys):
         stream = documents.encode(request) + b"\n" + b"".join(then)
         device.sent += len(stream)
         monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=io.BytesIO(stream)))
-        commands._depot(argparse.Namespace(task=task))
+        commands._repository(argparse.Namespace(task=task))
         return documents.decode(capsys.readouterr().out, kind, "the answer")
 
     device = SimpleNamespace(ssh=SimpleNamespace(ask=ask), name="cp1", sent=0, unknown=())
