@@ -2,30 +2,26 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 from msgspec import Meta
 
 from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
 from monok8s.base.schema import child_path
-from monok8s.config.rules import kubeletfields, localdns, settings
-from monok8s.config.rules.localdns import LocalDNS
-from monok8s.config.rules.settings import CredentialProvider, Secrets
+from monok8s.config.rules import kubeletfields, settings
+from monok8s.config.rules.settings import Secrets
+from monok8s.config.sections import SECTIONS
 from monok8s_pulumi.config.mistakes import Mistake
 
 SECRETS = "credentialProviderSecrets"
 SECRET_KEYS = {SECRETS: "Variables for the [credential providers](node-settings.md#credential-providers), by provider."}
 
 
-def _read_by(rule: schema.Rule, type_name: str) -> Meta:
+def read_by_node(key: str, type_name: str) -> Meta:
+    """Has a field read by the rule of the section that owns the key."""
+    (rule,) = (rule for section in SECTIONS if (rule := section.keys.get(key)))
     return Meta(extra={"whole": rule, "type_name": type_name})
-
-
-Overlay = Annotated[dict[str, Any], _read_by(kubeletfields.overlay, "map")]
-Providers = Annotated[tuple[CredentialProvider, ...], _read_by(settings.providers, "list, up to 16")]
-Folder = Annotated[str, _read_by(schema.absolute_path, "text")]
-LocalDNSChoice = Annotated[LocalDNS | None, _read_by(localdns.read, "boolean or map")]
 
 
 def mistakes(path: str, faults: Iterable[schema.Fault]) -> list[Mistake]:
@@ -33,7 +29,7 @@ def mistakes(path: str, faults: Iterable[schema.Fault]) -> list[Mistake]:
 
 
 def read_secrets(text: str) -> Secrets:
-    """From an object of the stack's file, or from YAML that was set as one secret."""
+    """Reads the secrets from an object of the stack's file, or from YAML that was set as one secret."""
     try:
         given = json.loads(text)
     except (ValueError, RecursionError):
@@ -45,7 +41,7 @@ def read_secrets(text: str) -> Secrets:
 
 
 def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[str] | None) -> Iterator[Mistake]:
-    """Between keys. It skips each value that is None, whose own mistake is already reported."""
+    """Finds mistakes between keys. It skips each value that is None, whose own mistake is already reported."""
     cluster = stack["cluster"] or {}
     sections = {"cluster": cluster} | {child_path("devices", n): d or {} for n, d in (stack["devices"] or {}).items()}
     for path, section in sections.items():

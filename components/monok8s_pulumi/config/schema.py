@@ -1,10 +1,12 @@
 """The stack's keys. Reading, checking and the tables in docs/configuration.md all follow from these types."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
+from monok8s.config.rules.localdns import LocalDNS
+from monok8s.config.rules.settings import CredentialProvider
 from monok8s.model import names
 from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
@@ -13,6 +15,7 @@ from monok8s_pulumi.config import joining, nodesettings
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.networks import VppConfig
+from monok8s_pulumi.config.nodesettings import read_by_node
 from monok8s_pulumi.config.rollout import LabelSelector
 from monok8s_pulumi.config.rules import building, console, labels, network, schedule, software, sshkeys, values
 
@@ -25,6 +28,7 @@ def _as_in_spec(key: str) -> Meta:
     return Meta(description=fields_of(UpgradeSpec)[key].shape.description)
 
 
+_Overlay = Annotated[dict[str, Any], read_by_node("kubelet", "map")]
 _HostName = Annotated[str, rule(network.host_name)]
 _LabelKey = Annotated[str, rule(labels.label_key)]
 _LabelValue = Annotated[str, rule(labels.label_value)]
@@ -75,7 +79,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         tuple[_Taint, ...], Meta(max_length=32, description="The Node's taints, each `key[=value]:Effect`.")
     ] = ()
     kubelet: Annotated[
-        nodesettings.Overlay,
+        _Overlay,
         Meta(description="[Fields for its kubelet](node-settings.md#kubelet), over `cluster.kubelet`."),
     ] = msgspec.field(default_factory=dict)
     wipe: Annotated[
@@ -95,6 +99,10 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 class BackupConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     every: Annotated[str, rule(schedule.interval), Meta(description="As in `6h`, from `1m` to `999h`.")] = "24h"
     keep: Annotated[int, Meta(ge=0, le=100, description="How many scheduled ones stay. With 0 none is taken.")] = 7
+
+
+class HostConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Each field goes to the nodes as it is, for the section that has the key `host.FIELD`."""
 
 
 class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -144,19 +152,23 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     schedule_on_control_planes: Annotated[
         bool, Meta(description="Whether ordinary pods may run on a control plane.")
     ] = True
-    kubelet: Annotated[
-        nodesettings.Overlay, Meta(description="[Fields for every kubelet](node-settings.md#kubelet).")
-    ] = msgspec.field(default_factory=dict)
+    kubelet: Annotated[_Overlay, Meta(description="[Fields for every kubelet](node-settings.md#kubelet).")] = (
+        msgspec.field(default_factory=dict)
+    )
     credential_providers: Annotated[
-        nodesettings.Providers,
+        tuple[CredentialProvider, ...],
+        read_by_node("credentialProviders", "list, up to 16"),
         Meta(description="[Programs that log in to registries](node-settings.md#credential-providers)."),
     ] = ()
-    credential_provider_dir: Annotated[nodesettings.Folder, Meta(description="Their folder on a node.")] = (
-        "/usr/local/bin"
-    )
+    credential_provider_dir: Annotated[
+        str, read_by_node("credentialProviderDir", "text"), Meta(description="Their directory on a node.")
+    ] = "/usr/local/bin"
     local_dns: Annotated[
-        nodesettings.LocalDNSChoice, Meta(description="A [DNS cache](node-settings.md#localdns) on every node.")
+        LocalDNS | None,
+        read_by_node("localDNS", "boolean or map"),
+        Meta(description="A [DNS cache](node-settings.md#localdns) on every node."),
     ] = msgspec.field(default=None, name="localDNS")
+    host: Annotated[HostConfig, Meta(description="The operating system's settings, on every node.")] = HostConfig()
     backups: Annotated[BackupConfig, Meta(description="The [snapshots of etcd](backups.md) on each control plane.")] = (
         BackupConfig()
     )

@@ -7,7 +7,6 @@ import pulumi
 from msgspec.structs import replace
 
 from monok8s.base import documents
-from monok8s.base.errors import Failure
 from monok8s.cluster.rules import cni
 from monok8s.config.rules.changes import Profile, profile_of
 from monok8s.etcd.rules.backups import Schedule
@@ -21,6 +20,7 @@ from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.resources import lab
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
+from monok8s_pulumi.resources.outputs import as_run_error, call
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.step import result, step
 from monok8s_pulumi.steps.requests import Flashed, FlashedWith, FlashOrder
@@ -40,7 +40,7 @@ class DeviceArgs:
     address: pulumi.Input[str]
     """With its prefix length."""
     control_planes: pulumi.Input[list[str]]
-    """Their addresses, likewise. For a guest, that of the worker with the depot."""
+    """Their addresses, likewise. For an external worker, that of the one with the release repository."""
     cluster: ClusterConfig
     keys: Keys
     release: Release
@@ -50,7 +50,7 @@ class DeviceArgs:
     plane_hosts: pulumi.Input[tuple[Host, ...]] = ()
     """With them, a raised `generation` first takes the device out of its cluster."""
     guest_kubeconfig: pulumi.Input[str] = ""
-    """Likewise, for a guest."""
+    """Likewise, for an external worker."""
     lab: pulumi.Input[str] = ""
     """The name of the lab that holds it, if that is not named after the stack."""
 
@@ -120,8 +120,8 @@ class Device(pulumi.ComponentResource):
         backups = Schedule(every=args.cluster.backups.every, keep=args.cluster.backups.keep)
         self.flashed_profile = was.apply(lambda old: profile_of(old.node, old.authorized_keys, Schedule()))
         self.profile = node.apply(lambda new: profile_of(new, args.cluster.authorized_keys, backups))
-        pulumi.Output.all(self.flashed, was, node).apply(lambda values: self._refuse_changes(*values))
-        pulumi.Output.all(self.flashed, args.keys.imported).apply(lambda values: _refuse_other_keys(*values))
+        call(self._refuse_changes, flashed=self.flashed, was=was, node=node)
+        call(_refuse_other_keys, flashed=self.flashed, imported=args.keys.imported)
         self.register_outputs({})
 
     def _order(self, values: list[Any]) -> FlashOrder:
@@ -148,12 +148,10 @@ class Device(pulumi.ComponentResource):
         address = self._args.config.address or node.network.management_cidr
         node = replace(node, network=replace(node.network, management_cidr=address))
         boards = (flashed.board, self._board.name)
-        try:
+        with as_run_error():
             cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
             if mistakes := list(fixed.changed(was.node, node, boards, in_lab=bool(self._board.emulator))):
                 raise ConfigError(mistakes)
-        except Failure as failure:
-            raise pulumi.RunError(str(failure)) from None
 
 
 @dataclass(frozen=True, kw_only=True)

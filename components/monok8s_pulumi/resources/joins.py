@@ -1,10 +1,17 @@
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pulumi
 
+from monok8s.base.errors import Failure
+from monok8s.config import sections
+from monok8s.config.rules.spec import NodeSpec, Update
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.keys import Keys
+from monok8s_pulumi.resources.outputs import call
 from monok8s_pulumi.resources.rollout import Rollout
 from monok8s_pulumi.resources.step import step
 from monok8s_pulumi.steps.requests import GuestRequest, JoinRequest, ProfileRequest
@@ -35,10 +42,10 @@ class Joins(pulumi.ComponentResource):
             child = f"{name}-{device}-{config.generation}"
             joined: pulumi.Resource = args.rollout
             if fleet.join:
-                guest = pulumi.Output.all(args.keys.value, fleet.join.terms, fleet.flashed([device])).apply(
-                    lambda v: GuestRequest(keys=v[0], terms=v[1], workers=v[2])
+                worker = call(
+                    GuestRequest, keys=args.keys.value, terms=fleet.join.terms, workers=fleet.flashed([device])
                 )
-                joined = step(child, "join-worker", guest, self, after=[args.cluster, args.rollout], once=True)
+                joined = step(child, "join-worker", worker, self, after=[args.cluster, args.rollout], once=True)
             elif config.role == "worker":
                 joined = self._join(child, args, device, args.rollout)
             elif not lone:
@@ -48,20 +55,41 @@ class Joins(pulumi.ComponentResource):
         self.register_outputs({})
 
     def _join(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Resource:
-        fleet = args.fleet
-        inputs = (args.keys.value, args.cluster.kubeconfig, fleet.devices[device].flashed, fleet.control_planes)
-        request = pulumi.Output.all(*inputs).apply(
-            lambda v: JoinRequest(keys=v[0], kubeconfig=v[1], device=v[2], control_planes=v[3])
+        request = call(
+            JoinRequest,
+            keys=args.keys.value,
+            kubeconfig=args.cluster.kubeconfig,
+            device=args.fleet.devices[device].flashed,
+            control_planes=args.fleet.control_planes,
         )
         return step(name, "join", request, self, after=[after], once=True)
 
     def _keep_profile(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Output[str]:
         own = args.fleet.devices[device]
-        profiles = pulumi.Output.all(own.profile, own.flashed_profile)
-        release = profiles.apply(lambda both: "" if both[0] == both[1] else args.rollout.release)
-        request = pulumi.Output.all(args.keys.value, own.flashed, profiles, args.cluster.kubeconfig, release).apply(
-            lambda v: ProfileRequest(
-                keys=v[0], device=v[1], profile=v[2][0], as_flashed=v[2][1], kubeconfig=v[3], release=v[4]
-            )
+        release = call(
+            lambda new, old: "" if new == old else args.rollout.release, new=own.profile, old=own.flashed_profile
         )
+        request = call(
+            ProfileRequest,
+            keys=args.keys.value,
+            device=own.flashed,
+            profile=own.profile,
+            as_flashed=own.flashed_profile,
+            kubeconfig=args.cluster.kubeconfig,
+            release=release,
+        )
+        if pulumi.runtime.is_dry_run():
+            _: pulumi.Output[None] = request.apply(self._preview)
         return step(name, "profile", request, self, after=[after], secret_result=True, sees_last_result=True).stdout
+
+    async def _preview(self, request: ProfileRequest) -> None:
+        """Says what will change. A node that should be as it was flashed is not asked."""
+        node, profile = NodeClient(request.keys, request.device.host), request.profile
+        if profile == request.as_flashed:
+            return
+        with suppress(Failure):
+            has = (await asyncio.to_thread(node.status)).settings
+            if has and has.spec is not None:
+                wanted, changed = NodeSpec(profile=profile).public, Update(profile=profile).keys
+                for line in sections.describe(has.spec, has.spec | {key: wanted.get(key) for key in changed}):
+                    pulumi.log.info(f"{node.name}: {line}", self)

@@ -1,23 +1,27 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pulumi
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
-from monok8s.config.rules.settings import Order, Settings, SettingsStatus, changes, merged
+from monok8s.config import sections
+from monok8s.config.rules.settings import Order, Secrets, Settings, SettingsStatus, given, merged
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.config.nodesettings import read_secrets
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.joins import Joins
 from monok8s_pulumi.resources.keys import Keys
+from monok8s_pulumi.resources.outputs import call
 from monok8s_pulumi.resources.release import Release
 from monok8s_pulumi.resources.rollout import Rollout
 from monok8s_pulumi.resources.step import step
+from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.steps.settings import SettingsRequest
+from monok8s_pulumi.workstation.keys import StackKeys
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +42,17 @@ def settings_of(cluster: ClusterConfig, device: DeviceConfig) -> Settings:
         credential_providers=cluster.credential_providers,
         credential_provider_dir=cluster.credential_provider_dir,
         local_dns=cluster.local_dns,
+        host=given(cluster.host) or UNSET,
     )
 
 
 def in_turn(devices: Mapping[str, DeviceConfig]) -> list[str]:
-    """Workers first, so that a bad setting is found where it does least harm."""
+    """Orders the devices with workers first, so that a bad setting is found where it does least harm."""
     return sorted(devices, key=lambda device: (devices[device].role == "control-plane", device))
 
 
 class NodeSettings(pulumi.ComponentResource):
-    """Gives each node its settings, one after the other. A node that takes them back ends the update."""
+    """Gives each node its settings, one after the other. A node that rolls them back ends the update."""
 
     def __init__(self, name: str, args: NodeSettingsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         configs = args.fleet.configs
@@ -59,16 +64,17 @@ class NodeSettings(pulumi.ComponentResource):
         secrets = pulumi.Output.secret(args.secrets or "").apply(read_secrets)
         after: list[pulumi.Resource] = [args.rollout, args.joins]
         for device in wanted:
-            given = pulumi.Output.all(args.keys.value, args.fleet.devices[device].flashed, device, secrets)
-            request: pulumi.Output[SettingsRequest] = given.apply(self._request)
+            flashed = args.fleet.devices[device].flashed
+            request: pulumi.Output[SettingsRequest] = call(
+                self._request, keys=args.keys.value, device=flashed, name=device, secrets=secrets
+            )
             own = step(
                 f"{name}-{device}", "settings", request, self, after=after, secret_result=True, sees_last_result=True
             )
             after = [own]
         self.register_outputs({})
 
-    async def _request(self, values: list[Any]) -> SettingsRequest:
-        keys, device, name, secrets = values
+    async def _request(self, keys: StackKeys, device: Flashed, name: str, secrets: Secrets) -> SettingsRequest:
         settings = replace(self._wanted[name], credential_provider_secrets=secrets)
         request = SettingsRequest(keys=keys, host=device.host, order=Order(settings=settings))
         if not settings.digest:
@@ -85,6 +91,8 @@ class NodeSettings(pulumi.ComponentResource):
             return 0
         if has.digest == settings.digest and not has.fault:
             return has.stamp
-        lines = changes(has.given, settings.public) or [has.fault or "new values of credentialProviderSecrets"]
+        lines = sections.describe(has.given, settings.public) or [
+            has.fault or "new values of credentialProviderSecrets"
+        ]
         pulumi.log.info("\n".join(f"{node.name}: {line}" for line in lines), self)
         return has.stamp + 1

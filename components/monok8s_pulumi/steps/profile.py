@@ -5,9 +5,13 @@ import logging
 import os
 
 from monok8s.base import documents
-from monok8s.base.retry import once_reachable, wait
+from monok8s.base.errors import Failure, Unreachable
+from monok8s.base.retry import wait
 from monok8s.cluster.rules import kubeadm
 from monok8s.config.rules.changes import Profile, with_profile
+from monok8s.config.rules.spec import Update
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.device import nodespec
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ProfileRequest
@@ -20,9 +24,9 @@ def _receipt(request: ProfileRequest, profile: Profile) -> str:
     return f"{request.device.install} {hashlib.sha256(documents.encode(profile)).hexdigest()[:16]}"
 
 
-def _taint(request: ProfileRequest, node: NodeClient) -> None:
-    held = node.config()
-    before, after = kubeadm.taints(held), kubeadm.taints(with_profile(held, request.profile))
+def _taint(request: ProfileRequest, held: NodeConfig, wanted: NodeConfig) -> None:
+    """Changes the Node's taints, which its kubelet may not."""
+    before, after = kubeadm.taints(held), kubeadm.taints(wanted)
     if before != after and request.kubeconfig:
         api = kubeconfig.connect(request.kubeconfig)
         wait(lambda: api.change_taints(held.name, before, after), 60, quiet=True)
@@ -38,7 +42,15 @@ def apply(request: ProfileRequest) -> str:
     if has == (wanted := _receipt(request, request.profile)):
         return wanted
     node = NodeClient(request.keys, request.device.host)
-    once_reachable(node.status)
-    _taint(request, node)
-    node.ssh.run("ctl", "configure", request=request.profile, relay=True)
+    nodespec.settled(node)
+    held = node.config()
+    changed = with_profile(held, request.profile)
+    # The taints come first, since cluster.env is how a run after an interrupted one knows which to remove.
+    _taint(request, held, changed)
+    try:
+        nodespec.apply(node, Update(profile=request.profile))
+    except Failure as failure:
+        if not isinstance(failure, Unreachable):
+            _taint(request, changed, held)
+        raise
     return wanted

@@ -1,14 +1,13 @@
-"""Gives one node its settings. The node tries them, judges them and takes them back by itself."""
+"""Gives one node its settings. The node tries them, judges them and rolls them back by itself."""
 
 import logging
 import os
-import time
 
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.base.retry import once_reachable
 from monok8s.config.rules.settings import Order, SettingsStatus
-from monok8s.observe.status import DeviceStatus
+from monok8s.config.rules.spec import Update
+from monok8s_pulumi.device import nodespec
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
@@ -16,7 +15,6 @@ from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
 NONE = "none"
-_SETTLE_TIME = 900
 
 
 class SettingsRequest(Document, frozen=True, kw_only=True):
@@ -33,36 +31,17 @@ def receipt(name: str, digest: str) -> str:
     return f"{name} {digest or NONE}"
 
 
-def _settled(node: NodeClient) -> DeviceStatus:
-    """Once a boot, or a trial that an earlier run left behind, has ended."""
-    deadline = time.monotonic() + _SETTLE_TIME
-    while True:
-        status = once_reachable(node.status)
-        if (status.bootstrapped or status.last_failure) and not (status.settings and status.settings.trying):
-            return status
-        if time.monotonic() > deadline:
-            raise Failure(f"{node.name} is still starting after {_SETTLE_TIME} s; see `monok8s status`")
-        time.sleep(2)
-
-
 def _put(node: NodeClient, order: Order) -> None:
-    name, status = node.name, _settled(node)
-    if not status.settings:
-        if order.settings.digest:
-            raise Failure(
-                f"{name} runs {status.release}, which knows no settings; run `pulumi up` again once the rollout has "
-                "reached it"
-            )
-        return
+    nodespec.settled(node)
     try:
-        node.ssh.run("ctl", "settings", "put", request=order, relay=True)
+        nodespec.apply(node, Update(settings=order.settings, stamp=order.stamp))
     except Unreachable:
         # Not tried again, since the settings may be what has cut the node off.
-        log.info("%s has gone away during the trial", name)
-        after = _settled(node).settings or SettingsStatus()
+        log.info("%s became unreachable during the trial", node.name)
+        after = nodespec.settled(node).settings or SettingsStatus()
         if after.digest != order.settings.digest:
             cause = after.history.taken_back or "the connection was lost"
-            raise Failure(f"{name}: the settings were taken back, since {cause}; run `pulumi up` again") from None
+            raise Failure(f"{node.name}: the settings were rolled back, since {cause}; run `pulumi up` again") from None
 
 
 def apply(request: SettingsRequest) -> str:

@@ -5,8 +5,6 @@ import sys
 
 from monok8s.cli import shell
 from monok8s.cluster import kubeadm, leave, restore, safetycopy, virtualip
-from monok8s.config import changes
-from monok8s.config.rules.changes import Profile
 from monok8s.etcd import backups
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import Contents
@@ -63,7 +61,6 @@ def add_to(commands: shell.Commands) -> None:
 
     add("virtual-ip", "for OpenRC: run keepalived", lambda _: virtualip.serve(Machine.this()))
     add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
-    add("configure", "for the stack: change labels", lambda _: changes.apply(Machine.this(), shell.request(Profile)))
     add("etcd", "for the stack: list or remove etcd's members", _etcd, "members", "remove")
     tasks = ("list", "send", "send-own-data", "facts", "stage", "before-restore")
     add("backup", "for the stack: move snapshots of etcd", _backup, *tasks)

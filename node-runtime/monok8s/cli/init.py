@@ -7,6 +7,7 @@ from pathlib import Path
 from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.cli import shell
+from monok8s.config import nodespec
 from monok8s.hardware.rules.checkup import Checkup
 from monok8s.init import bootstrap, preflight, repair, reset
 from monok8s.init.rules import steplist
@@ -26,7 +27,9 @@ def _init(arguments: argparse.Namespace) -> None:
     if arguments.list:
         print("\n".join(f"{bootstrap.number(name):2}  {name}" for name in chosen))
         return
-    bootstrap.run(_machine(arguments), chosen)
+    machine = _machine(arguments)
+    bootstrap.run(machine, chosen)
+    nodespec.stand_in(machine.config if arguments.env_file or arguments.config else None)
     if len(chosen) == len(bootstrap.STEPS):
         # A reset has stopped it, and it is what looks after a running node.
         services.start("bootstrap")

@@ -9,28 +9,28 @@ import yaml
 
 from monok8s.base import documents
 from monok8s.cli import shell
-from monok8s.config import localdns, nodespec
-from monok8s.config.rules.settings import Order, Settings, parse
+from monok8s.config import localdns, nodespec, sections
+from monok8s.config.rules.spec import Update
 from monok8s.system.machine import Machine
 
 
-def _try(machine: Machine, wanted: Settings, stamp: int | None = None) -> None:
+def _try(machine: Machine, update: Update) -> None:
     # A trial goes on to its end when whoever asked for it has gone.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    nodespec.apply(machine, wanted, stamp)
+    nodespec.apply(machine, update)
 
 
 def _apply(arguments: argparse.Namespace) -> None:
     machine, piped = Machine.this(), arguments.file == "-"
     with sys.stdin.buffer if piped else Path(arguments.file).open("rb") as stream:
         data = stream.read(documents.MAX_YAML + 1)
-    _try(machine, parse(data, "standard input" if piped else arguments.file, machine.release.version))
+    settings = sections.parse(data, "standard input" if piped else arguments.file, machine.release.version)
+    _try(machine, Update(settings=settings))
 
 
 def _put(_: argparse.Namespace) -> None:
-    machine, order = Machine.this(), shell.request(Order)
-    _try(machine, order.settings, order.stamp)
+    _try(Machine.this(), shell.request(Update))
 
 
 def _show(_: argparse.Namespace) -> None:
@@ -42,7 +42,7 @@ def add_tasks(command: argparse.ArgumentParser) -> None:
     for name, text, action in (
         ("apply", "try the settings of a YAML file, and keep them if the node stays well", _apply),
         ("show", "print the settings, without their secrets", _show),
-        ("put", "for the stack: try the settings on standard input", _put),
+        ("put", "for the stack: try the parts of the spec on standard input", _put),
         ("coredns", "for OpenRC: become LocalDNS", lambda _: localdns.become_coredns()),
     ):
         task = tasks.add_parser(name, help=text, description=text)

@@ -1,13 +1,13 @@
-"""The node's settings: put in force at each boot, changed on trial, and kept so.
+"""The node's spec: put in force at each boot, changed on trial, and kept free of drift.
 
-New settings are in memory alone until the node has proved well with them. So a power cut takes them back by itself.
+New values are in memory alone until the node has passed their trial. So a power cut rolls them back by itself.
 """
 
 import fcntl
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,14 +15,21 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from monok8s.base import files, paths
+from monok8s.base import documents, errors, files, paths
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.config import localdns, poddns, rendering, vitals
-from monok8s.config.rules import featuregates
-from monok8s.config.rules.settings import History, Order, Repair, Settings, SettingsStatus, changes
+from monok8s.config import rendering, vitals
+from monok8s.config.rules.changes import profile_of, with_profile
+from monok8s.config.rules.settings import History, Order, Repair, Settings, SettingsStatus
+from monok8s.config.rules.spec import NodeSpec, Update
+from monok8s.config.rules.vitals import Watch
+from monok8s.config.section import Section
+from monok8s.config.sections import SECTIONS, describe, kubelet, localdns
+from monok8s.etcd.rules.backups import Schedule
+from monok8s.model import clusterenv
+from monok8s.model.nodeconfig import NodeConfig
 from monok8s.system import servicelog
-from monok8s.system.machine import Machine
+from monok8s.system.machine import Machine, change_cluster_env, own_config
 from monok8s.upgrade.host import journal
 from monok8s.upgrade.rules.journal import Stage
 
@@ -30,20 +37,24 @@ log = logging.getLogger(__name__)
 STORED = paths.STATE / "settings.json"
 HISTORY = paths.STATE / "settings-history.json"
 RUNNING = paths.RUN / "settings.json"
+STAND_IN = paths.RUN / "stand-in-config.json"
 LOCK = paths.RUN / "settings.lock"
-LOOK_EVERY = 20
+CHECK_EVERY = 20
 _RETRY_EVERY = 300
 _KEPT_REPAIRS = 10
 _CUT_SHORT = "their trial was cut short, by a power cut, a reboot or a kill"
 
 
 class Running(Document, frozen=True, kw_only=True):
-    """This boot's own record, which an edit of the stored file does not reach."""
+    """This boot's own record, which an edit of settings.json does not reach."""
 
     order: Order = Order()
     # Less than the order's if a part cannot be had, and others during a trial.
     in_force: Settings = Settings()
-    fault: str = ""
+    # Why a section is not in force, by its name.
+    faults: dict[str, str] = {}
+    # Why settings.json could not be read.
+    unreadable: str = ""
     trying: bool = False
 
 
@@ -61,125 +72,144 @@ def _history() -> History:
     return History()
 
 
-def _hand_over(machine: Machine, state: Running) -> None:
-    before = (running() or Running()).in_force
-    files.save(RUNNING, state, 0o600)
-    moved = before.credential_provider_dir != state.in_force.credential_provider_dir
-    rendering.hand_over(machine, state.in_force, new_flags=moved)
+def stand_in(config: NodeConfig | None) -> None:
+    """Has a configuration that `ctl init` was given count as cluster.env, until that is saved or the node boots."""
+    STAND_IN.unlink(missing_ok=True)
+    if config:
+        files.write(STAND_IN, documents.encode(replace(config, bootstrap_token="", control_plane_cert_key="")), 0o600)
 
 
-def _with_known_gates(machine: Machine, settings: Settings) -> tuple[Settings, list[str]]:
-    """An upgrade boots with the settings of the last minor, and this one's kubelet may have lost a gate."""
-    gates = settings.kubelet.get("featureGates", {})
-    if not (found := {fault.place[-1]: fault for fault in featuregates.faults(gates, machine.release.version)}):
-        return settings, []
-    kubelet = settings.kubelet | {"featureGates": {name: on for name, on in gates.items() if name not in found}}
-    return replace(settings, kubelet=kubelet), [f"{f.path('kubelet')} {f.cause}; {f.fix}" for f in found.values()]
+def _reread(machine: Machine) -> Machine:
+    """Reads the configuration again, since a trial may have changed it while the lock was awaited."""
+    stands_in = STAND_IN.exists() and STAND_IN.stat().st_mtime_ns >= paths.CLUSTER_ENV.stat().st_mtime_ns
+    return machine._replace(config=(stands_in and files.load(STAND_IN, NodeConfig)) or own_config())
 
 
-def _settle(machine: Machine, order: Order, *faults: str) -> None:
-    """As much of the order as can be had, since a node is of more use without a part than without its kubelet."""
-    settings, unknown = _with_known_gates(machine, order.settings)
-    lacking = rendering.lacking_programs(settings)
-    providers = tuple(provider for provider in settings.credential_providers if provider.name not in lacking)
-    settings, faults = replace(settings, credential_providers=providers), (*faults, *unknown, *lacking.values())
-    try:
-        if settings.local_dns:
-            rendering.start_local_dns(machine, settings.local_dns)
-    except (Failure, OSError) as failure:
-        settings, faults = replace(settings, local_dns=None), (*faults, str(failure))
-    for fault in faults:
+def _spec(machine: Machine, settings: Settings) -> NodeSpec:
+    spec = NodeSpec(settings=settings, profile=profile_of(machine.config, (), Schedule()))
+    for section in SECTIONS:
+        # A damaged file is for `ctl repair` to report.
+        with suppress(Failure, OSError):
+            spec = section.load(spec)
+    return spec
+
+
+def _settle(machine: Machine, state: Running, confirmed: Collection[Section] = ()) -> Running:
+    """Puts as much of the stored spec in force as can be had, since a node is of more use without a part than down."""
+    spec, faults = _spec(machine, state.order.settings), {}
+    before = replace(spec, settings=(running() or state).in_force)
+    for section in SECTIONS:
+        spec, faults[section.name] = section.usable(machine, spec)
+    # The kubelet reads its flags from this as it starts.
+    files.save(RUNNING, state := replace(state, in_force=spec.settings), 0o600)
+    for section in SECTIONS:
+        try:
+            section.apply(machine, spec, before)
+            if section in confirmed:
+                section.confirm(machine, spec, before)
+        except (Failure, OSError) as failure:
+            faults[section.name].append(str(failure))
+    state = replace(state, faults={name: ". ".join(found) for name, found in faults.items() if found}, trying=False)
+    for fault in filter(None, (state.unreadable, *state.faults.values())):
         log.warning("warning: a setting is not in force: %s", fault)
-    _hand_over(machine, Running(order=order, in_force=settings, fault=". ".join(faults)))
-    localdns.prune()
+    files.save(RUNNING, state, 0o600)
+    return state
 
 
 def bring_up(machine: Machine) -> None:
-    """A step of `ctl init`, before the kubelet. No setting makes it fail, so none holds a trial or a rollback up."""
+    """A step of `ctl init`, before the kubelet. No setting makes it fail, so none holds an upgrade or a rollback up."""
     with files.locked(LOCK):
         try:
-            order, faults = (state.order if (state := running()) else _stored()), []
+            state = running() or Running(order=_stored())
         except Failure as failure:
-            order, faults = Order(), [f"{failure}; apply the settings again"]
-        _settle(machine, order, *faults)
+            state = Running(unreadable=f"{failure}; apply the settings again")
+        _settle(machine, state)
 
 
-def _require_parts(machine: Machine, settings: Settings, programs: Path) -> str | None:
-    """Returns the version of LocalDNS's CoreDNS."""
-    if lacking := rendering.lacking_programs(settings):
-        raise Failure(". ".join(lacking.values()))
-    if not settings.local_dns:
-        return None
-    rendering.upstream(machine, settings.local_dns)
-    return localdns.check(settings.local_dns, machine.release, programs)[1]
-
-
-def _refuse(machine: Machine, settings: Settings) -> None:
-    """All that can be told without touching the node."""
-    if (hop := journal.read()) and hop.stage in (Stage.ARMED, Stage.TRIAL):
-        raise Failure(f"the node is on its way to {hop.release}; apply the settings once it has arrived")
-    if paths.KUBELET_CONF.exists() and not rendering.kubelet_is_started():
+def _refuse(watch: Watch) -> None:
+    if watch and (upgrade := journal.read()) and upgrade.stage in (Stage.ARMED, Stage.TRIAL):
+        raise Failure(f"the node is being upgraded to {upgrade.release}; apply the settings once that has ended")
+    if Watch.KUBELET in watch and paths.KUBELET_CONF.exists() and not rendering.kubelet_is_started():
         raise Failure("the kubelet has not been started, so nothing can be tried; see `ctl status`")
-    _require_parts(machine, settings, localdns.PROGRAMS)
 
 
-def _try(machine: Machine, state: Running, settings: Settings) -> None:
-    before = vitals.take(machine, state.in_force)._replace(kubelet=rendering.kubelet_is_started())
-    if before.view and (count := len(before.view.running)) > settings.kubelet.get("maxPods", count):
-        raise Failure(f"kubelet.maxPods is less than the {count} pods that run here; raise it, or move pods away")
+def _configured(machine: Machine, spec: NodeSpec) -> Machine:
+    return machine._replace(config=with_profile(machine.config, spec.profile))
+
+
+def _try(machine: Machine, state: Running, before: NodeSpec, spec: NodeSpec, watched: dict[Section, Watch]) -> None:
+    """Applies each section in turn, and waits for what it can break. Rolls all back if that fails."""
+    new, watch = _configured(machine, spec), Watch.NOTHING
+    for own in watched.values():
+        watch |= own
+    _refuse(watch)
+    healthy = vitals.baseline(machine, before.settings, watch)
+    for line in describe(before.public, spec.public):
+        log.info("trying %s", line)
     files.save(HISTORY, replace(_history(), taken_back=_CUT_SHORT))
-    files.save(RUNNING, replace(state, trying=True), 0o600)
-    launch = localdns.launched()
+    files.save(RUNNING, replace(state, in_force=spec.settings, trying=True), 0o600)
     try:
-        if settings.local_dns:
-            rendering.start_local_dns(machine, settings.local_dns)
-            # Before any pod is given its address.
-            vitals.require(machine, settings, before._replace(kubelet=False, view=None), None, steady=0, patience=20)
-        mark = servicelog.mark("kubelet")
-        _hand_over(machine, replace(state, in_force=settings, trying=True))
-        vitals.require(machine, settings, before, mark, steady=vitals.STEADY if before.kubelet else 0)
+        for section, own in watched.items():
+            mark, needed = servicelog.mark("kubelet"), healthy.only(own)
+            section.apply(new, spec, before)
+            if needed.working:
+                vitals.require(new, spec.settings, needed, mark, vitals.STEADY if needed.kubelet else 0)
+        for section in watched:
+            section.confirm(new, spec, before)
     except (Failure, OSError, KeyboardInterrupt) as failure:
-        cause = settings.masked(str(failure)) or "their trial was interrupted"
+        cause = spec.settings.masked(str(failure)) or "their trial was interrupted"
         files.save(HISTORY, replace(_history(), taken_back=cause))
-        log.info("taking the settings back")
-        if launch and not state.in_force.local_dns:
-            # It is off, and still serves the pods from before.
-            with suppress(Failure):
-                rendering.start_local_dns(machine, launch.settings)
-        _settle(machine, state.order)
+        log.info("rolling the settings back")
+        state = _settle(machine, replace(state, trying=True), watched)
         try:
-            vitals.require(machine, (running() or state).in_force, before._replace(view=None), None, steady=0)
+            vitals.require(machine, state.in_force, healthy._replace(view=None))
         except Failure as still:
-            raise Failure(f"the settings were taken back, since {cause}. Even so, {still}") from None
-        raise Failure(f"the settings were taken back, since {cause}; correct them") from None
+            raise Failure(f"the settings were rolled back, since {cause}. Even so, {still}") from None
+        raise Failure(f"the settings were rolled back, since {cause}; correct them") from None
 
 
-def apply(machine: Machine, settings: Settings, stamp: int | None = None) -> None:
-    """Raises if the node has kept the settings that it had."""
+def apply(machine: Machine, update: Update) -> None:
+    """Tries the update, and stores it. Raises if the node has kept the spec that it had."""
     with files.locked(LOCK):
-        if not (state := running()):
+        machine, state = _reread(machine), running()
+        if state and state.trying:
+            state = _settle(machine, state, SECTIONS)
+        before = _spec(machine, state.in_force if state else Settings())
+        spec = update.over(before)
+        given = [section for section in SECTIONS if section.name.partition(".")[0] in update.keys]
+        faulty = [section for section in given if state and section.name in state.faults]
+        changed = [section for section in SECTIONS if section.differs(before, spec) or section in faulty]
+        if not state and any(section.has_trial for section in given):
             raise Failure("`ctl init` has not come as far as the settings; see `ctl status`")
-        order = Order(settings=settings, stamp=state.order.stamp if stamp is None else stamp)
-        if state.trying or settings != state.in_force:
-            _refuse(machine, settings)
-            for line in changes(state.in_force.public, settings.public):
-                log.info("trying %s", line)
-            _try(machine, state, settings)
+        for section in SECTIONS:
+            if section in changed or (section in given and not section.has_trial):
+                section.check(_configured(machine, spec), spec)
+        watched = {section: section.watches(before, spec) for section in changed if section.has_trial}
+        if state and watched:
+            _try(machine, state, before, spec, watched)
+        for section in given:
+            section.store(machine, spec)
+        if update.profile:
+            stored = own_config()
+            change_cluster_env(clusterenv.differences(stored, with_profile(stored, spec.profile)))
+        if state and (update.settings or watched):
+            _commit(state, update, spec, given)
+
+
+def _commit(state: Running, update: Update, spec: NodeSpec, given: list[Section]) -> None:
+    if update.settings:
+        order = Order(settings=update.settings, stamp=state.order.stamp if update.stamp is None else update.stamp)
         files.save(STORED, order, 0o600)
-        files.save(HISTORY, replace(_history(), taken_back=""))
-        files.save(RUNNING, Running(order=order, in_force=settings), 0o600)
-        localdns.prune()
-        if settings.local_dns != state.in_force.local_dns and rendering.kubelet_is_started():
-            try:
-                poddns.follow(machine, rendering.RESOLV_CONF.read_text())
-            except (Failure, OSError) as failure:
-                log.warning("warning: running pods keep the node's earlier name servers: %s", failure)
-        log.info("the settings are in force")
+        state = replace(state, order=order, unreadable="")
+    faults = {name: fault for name, fault in state.faults.items() if name not in {section.name for section in given}}
+    files.save(HISTORY, replace(_history(), taken_back=""))
+    files.save(RUNNING, replace(state, in_force=spec.settings, faults=faults), 0o600)
+    log.info("the settings are in force")
 
 
 @contextmanager
 def _if_free() -> Iterator[bool]:
-    """Waits out a look for drift, but no trial."""
+    """Waits for a drift check to end, but not for a trial."""
     with LOCK.open("a") as lock:
         for _ in range(10):
             try:
@@ -197,94 +227,105 @@ def _stored_differs(state: Running) -> bool:
         return _stored() != state.order
     except Failure:
         # One that could not be read at the boot either is kept for its owner to look at.
-        return state.order != Order()
+        return not state.unreadable
 
 
-def _drift(machine: Machine, state: Running) -> list[str]:
-    stored = [f"{STORED} was changed"] if _stored_differs(state) else []
-    try:
-        return [*stored, *rendering.drift(machine, state.in_force)]
-    except Failure as failure:
-        return [*stored, str(failure)]
+def _drift(machine: Machine, state: Running) -> dict[str, Section | None]:
+    """Each difference between the stored spec and what is in force, with its section."""
+    found: dict[str, Section | None] = {f"{STORED} was changed": None} if _stored_differs(state) else {}
+    spec = _spec(machine, state.in_force)
+    for section in SECTIONS:
+        try:
+            found |= dict.fromkeys(filter(None, section.drift(machine, spec)), section)
+        except (Failure, OSError) as failure:
+            found[str(failure)] = section
+    return found
+
+
+def _status(machine: Machine, state: Running, drift: Collection[str] = ()) -> SettingsStatus:
+    return SettingsStatus(
+        digest=state.order.settings.digest,
+        stamp=state.order.stamp,
+        given=state.order.settings.public,
+        spec=_spec(machine, state.order.settings).public,
+        trying=state.trying,
+        fault=". ".join(filter(None, (state.unreadable, *state.faults.values()))),
+        drift=tuple(drift),
+        history=_history(),
+    )
 
 
 def status(machine: Machine) -> SettingsStatus:
     if not RUNNING.exists():
         # Early in a boot.
         with suppress(Failure):
-            order = _stored()
-            return SettingsStatus(
-                digest=order.settings.digest, stamp=order.stamp, given=order.settings.public, history=_history()
-            )
+            return _status(machine, Running(order=_stored()))
         return SettingsStatus()
     with _if_free() as free:
-        state = running() or Running()
+        machine, state = _reread(machine), running() or Running()
         settled = free and not state.trying and paths.BOOTSTRAPPED.exists()
-        return SettingsStatus(
-            digest=state.order.settings.digest,
-            stamp=state.order.stamp,
-            given=state.order.settings.public,
-            trying=state.trying,
-            fault=state.fault,
-            drift=tuple(_drift(machine, state)) if settled else (),
-            history=_history(),
-        )
+        return _status(machine, state, _drift(machine, state) if settled else ())
 
 
 def tend(machine: Machine, *, retry: bool = False) -> None:
-    """Puts drift right, and ends a trial whose process has died. It writes nothing where all is well."""
+    """Repairs drift, and ends a trial whose process has died. It writes nothing where all is well."""
     with files.locked(LOCK):
         if not (state := running()):
             return
+        machine = _reread(machine)
         if state.trying:
-            log.warning("taking settings back, since %s", _CUT_SHORT)
-            _settle(machine, state.order)
+            log.warning("rolling settings back, since %s", _CUT_SHORT)
+            _settle(machine, state, SECTIONS)
         elif paths.HOLD.exists() or not paths.BOOTSTRAPPED.exists():
             return
         elif found := _drift(machine, state):
-            log.warning("putting drift right: %s", "; ".join(found))
+            log.warning("repairing drift: %s", "; ".join(found))
             if _stored_differs(state):
                 files.save(STORED, state.order, 0o600)
-            _settle(machine, state.order)
-            now, left = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), _drift(machine, running() or state)
+            left = _drift(machine, _settle(machine, state, list(filter(None, found.values()))))
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             repairs = (*_history().repairs, *(Repair(time=now, what=what) for what in found if what not in left))
             files.save(HISTORY, replace(_history(), repairs=repairs[-_KEPT_REPAIRS:]))
-        elif retry and state.in_force != state.order.settings:
-            _settle(machine, state.order)
+        elif retry and state.faults:
+            _settle(machine, state)
 
 
-def watch() -> NoReturn:
-    """For the supervisor, once it has nothing else to do."""
+def watch(configured: Callable[[], Machine]) -> NoReturn:
+    """Tends the spec for the rest of the boot. `configured` raises while cluster.env is damaged."""
     said, retried = "", time.monotonic()
-    with suppress(Failure, OSError):
-        # A join may have brought another address of the cluster's DNS, or reservations. That is no drift.
-        if (state := running()) and (state.in_force.local_dns or rendering.drift(Machine.this(), state.in_force)):
-            bring_up(Machine.this())
+    # The Node can be reached now, and a join may have brought another cluster DNS or reservations. That is no drift.
+    with errors.tolerating("apply the settings"), files.locked(LOCK):
+        if state := running():
+            _settle(_reread(configured()), state)
     while True:
-        time.sleep(LOOK_EVERY)
+        time.sleep(CHECK_EVERY)
         if retry := time.monotonic() - retried > _RETRY_EVERY:
             retried = time.monotonic()
         try:
-            tend(Machine.this(), retry=retry)
+            tend(configured(), retry=retry)
             said = ""
         except (Failure, OSError) as failure:
             if str(failure) != said:
-                log.warning("warning: cannot look after the settings: %s", failure)
+                log.warning("warning: cannot check the settings for drift: %s", failure)
             said = str(failure)
 
 
 def preflight(machine: Machine) -> str | None:
     """A check of `ctl preflight`: the providers' programs, and LocalDNS's upstreams, NOTRACK, source and plugins."""
     settings = _stored().settings
-    with tempfile.TemporaryDirectory() as scratch:
-        version = _require_parts(machine, settings, Path(scratch))
+    kubelet.require_programs(settings)
     seen = [provider.name for provider in settings.credential_providers]
-    return ", ".join([*seen, *([f"CoreDNS {version} with its plugins, NOTRACK"] if version else [])]) or None
+    if settings.local_dns:
+        with tempfile.TemporaryDirectory() as scratch:
+            version = localdns.examine(machine, settings.local_dns, Path(scratch))
+        seen.append(f"CoreDNS {version} with its plugins, NOTRACK")
+    return ", ".join(seen) or None
 
 
-def reset() -> None:
-    """For `ctl reset`: the settings with their secrets, and all that was made from them."""
+def reset(machine: Machine) -> None:
+    """Removes the settings with their secrets, and all that was made from them."""
     with files.locked(LOCK):
-        for file in (RUNNING, STORED, HISTORY):
+        for file in (RUNNING, STORED, HISTORY, STAND_IN):
             file.unlink(missing_ok=True)
-        rendering.remove()
+        for section in SECTIONS:
+            section.remove(machine)

@@ -10,7 +10,8 @@ from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
 from monok8s.cluster import apiserver, join, kubeadm, network, objects, renewal, virtualip
 from monok8s.cluster.node import describe
-from monok8s.config import console, nodespec, rendering
+from monok8s.config import nodespec
+from monok8s.config.sections import console, resolver
 from monok8s.hardware import board as boards
 from monok8s.hardware import leds
 from monok8s.init import repair
@@ -71,7 +72,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "ports": lambda machine: boards.name_ports(machine.release.board),
     "hostname": set_hostname,
     "address": network.set_address,
-    "resolver": rendering.set_resolver,
+    "resolver": resolver.set_resolver,
     "time-sync": boards.sync_time,
     "forwarding": _set_up_forwarding,
     "recover": trial.recover,

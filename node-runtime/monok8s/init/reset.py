@@ -112,7 +112,7 @@ def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> N
             files.save(paths.MEMBERSHIP, Membership(role=machine.config.cluster_role))
             kubeadm.end_strays()
             _stop_pods(machine)
-            nodespec.reset()
+            nodespec.reset(machine)
             _empty(_EMPTIED)
             _clear_network(machine)
             for file in (*_REMOVED, *_REMOVED_LAST):

@@ -12,7 +12,8 @@ from monok8s.base.errors import Failure
 from monok8s.cluster import network
 from monok8s.cluster.join import Uninvited
 from monok8s.cluster.rules.membership import Enrolment
-from monok8s.config import console, nodespec
+from monok8s.config import nodespec
+from monok8s.config.sections import console
 from monok8s.hardware import board as boards
 from monok8s.hardware import leds
 from monok8s.init import bootstrap, periodic, repair
@@ -97,7 +98,7 @@ def supervise() -> None:
         while time.monotonic() < deadline and paths.LAST_FAILURE.exists() and _saved_at() == saved_at:
             time.sleep(0.5)
     paths.FAILURE_COUNT.unlink(missing_ok=True)
-    nodespec.watch()
+    nodespec.watch(_configured)
 
 
 def enrol(enrolment: Enrolment) -> None:

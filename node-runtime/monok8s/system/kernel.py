@@ -17,7 +17,7 @@ _HOSTS_KERNEL = "a lab device shares its host's kernel; it acts on real boards a
 
 
 def _files(kind: str) -> list[Path]:
-    by_name = {file.name: file for top in sysctl.FOLDERS for file in (paths.ROOT / top / kind).glob("[!.]*.conf")}
+    by_name = {file.name: file for top in sysctl.DIRECTORIES for file in (paths.ROOT / top / kind).glob("[!.]*.conf")}
     return [by_name[name] for name in sorted(by_name)]
 
 
@@ -45,7 +45,7 @@ def load_modules(board: Board) -> None:
 
 
 def _expanded(settings: list[Setting]) -> dict[str, Setting]:
-    """By path. A setting that names a path goes over any pattern."""
+    """The settings by path. One that names a path goes over any pattern."""
     matched, named = {}, {}
     for setting in settings:
         if set(setting.path) & set("*?["):
@@ -61,16 +61,23 @@ def _is_stand_in(file: Path) -> bool:
     return file.stat().st_dev != paths.SYSCTL.stat().st_dev
 
 
-def _set(board: Board, path: str, value: str) -> str | None:
-    """Returns why it is not set."""
+def unsettable(board: Board, path: str) -> str | None:
+    """Returns why this node must not write a sysctl, if there is a reason."""
     if not (file := paths.SYSCTL / path).is_file():
         return "the kernel has no such setting; correct its name, or list its module in modules-load.d"
     if board.shared_kernel and not (sysctl.is_namespaced(path) or _is_stand_in(file)):
         return _HOSTS_KERNEL
+    return None
+
+
+def set_sysctl(board: Board, path: str, value: str, source: str = "image.overlay") -> str | None:
+    """Sets a sysctl, or returns why it is not set."""
+    if cause := unsettable(board, path):
+        return cause
     try:
-        file.write_text(value + "\n")
+        (paths.SYSCTL / path).write_text(value + "\n")
     except OSError as error:
-        refused = f"the kernel refuses {value!r} ({error.strerror}); correct it in image.overlay"
+        refused = f"the kernel refuses {value!r} ({error.strerror}); correct it in {source}"
         return _HOSTS_KERNEL if board.shared_kernel and isinstance(error, PermissionError) else refused
     return None
 
@@ -82,7 +89,7 @@ def set_sysctls(board: Board) -> None:
     for path, setting in (defaults | _expanded(given)).items():
         if setting.value is None:
             continue
-        cause = sysctl.overruled(setting._replace(path=path)) or _set(board, path, setting.value)
+        cause = sysctl.overruled(setting._replace(path=path)) or set_sysctl(board, path, setting.value)
         if cause and not setting.optional:
             faults.append(f"the sysctl {sysctl.name_of(path)} is not set, since {cause}")
     notices.replace("sysctls", faults)

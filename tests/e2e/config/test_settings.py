@@ -82,7 +82,7 @@ def test_drift_is_reported_and_put_right_on_a_node_with_no_settings(cluster):
     eventually(lambda: settings(cluster, "w1")["history"]["repairs"], "the node has put it right", 90)
     assert cluster.ssh("w1", f"cat /etc/resolv.conf {DROP_IN}") == before
     status = cluster.run("monok8s", "status")
-    assert re.search(r"w1: drift put right at 20\S+Z: /etc/resolv.conf was changed", status)
+    assert re.search(r"w1: drift repaired at 20\S+Z: /etc/resolv.conf was changed", status)
     assert "drift:" not in status
 
 
@@ -205,16 +205,16 @@ def test_a_setting_that_breaks_the_kubelet_is_taken_back_and_reaches_no_other_no
     kubelet = cluster.ssh("cp1", "pgrep -x kubelet")
     cluster.configure(cluster={"kubelet": KUBELET | {"tlsMinVersion": "NoSuchVersion"}})
     output = cluster.up(fails=True)
-    assert re.search(r"w1: the settings were taken back, since the kubelet exits: .*NoSuchVersion", output)
+    assert re.search(r"w1: the settings were rolled back, since the kubelet exits: .*NoSuchVersion", output)
     assert cluster.ssh("cp1", "pgrep -x kubelet") == kubelet
     assert "tlsMinVersion" not in configz(cluster, "w1")
-    assert "w1: took new settings back, since the kubelet exits" in cluster.run("monok8s", "status")
+    assert "w1: rolled new settings back, since the kubelet exits" in cluster.run("monok8s", "status")
 
 
 def test_upstreams_that_do_not_answer_are_taken_back(cluster, local_dns):
     given = json.dumps({"kubelet": {"maxPods": 31}, "localDNS": {"upstreams": [address(cluster, "w1")]}})
     result = cluster.attempt("monok8s", "ssh", "w1", "--", "ctl", "settings", "apply", "-", stdin=given)
-    assert "taken back, since the node's DNS does not answer" in result.stderr
+    assert "rolled back, since the node's DNS does not answer" in result.stderr
     assert resolves_everywhere(cluster, "third.site.test.")
 
 
@@ -226,7 +226,7 @@ def test_a_power_cut_takes_settings_back(cluster):
         cluster.run("monok8s", "lab", "power-on", "w1")
         output = up.communicate()[0]
     assert up.returncode
-    assert "w1: the settings were taken back, since their trial was cut short" in output
+    assert "w1: the settings were rolled back, since their trial was cut short" in output
     assert all("podPidsLimit" not in cluster.ssh(device, f"cat {DROP_IN}") for device in DEVICES)
 
 

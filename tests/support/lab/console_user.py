@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import boot as build
 
-from monok8s.config import console
+from monok8s.config.sections import console
 
 PASSWORD = "tr0ub4dor $ 3"
 PROMPT = f"{os.uname().nodename} login: "

@@ -174,8 +174,10 @@ class FakeNode:
                 self.set(**self.after_boot)
             case ("poweroff",):
                 self.system = "off"
-            case ("ctl", "configure"):
+            case ("ctl", "configure") if not self.status.protocol:
                 self.profile = request
+            case ("ctl", "settings", "put"):
+                self.profile = getattr(request, "profile", None) or self.profile
             case ("ctl", "invite", *_):
                 self._members()
                 return documents.encode(Enrolment(token="token"))

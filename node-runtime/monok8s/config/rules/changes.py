@@ -1,4 +1,4 @@
-"""What a stack can change on a running node."""
+"""The part of the node's spec that a flash also sets: labels, DNS, time, keys and the like."""
 
 from msgspec.structs import replace
 

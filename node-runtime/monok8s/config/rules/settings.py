@@ -1,4 +1,4 @@
-"""What can be changed on a running node: the kubelet's overlay, its credential providers, and LocalDNS."""
+"""The part of the node's spec that settings.json stores, and the kubelet's files that are made from it."""
 
 import hashlib
 import json
@@ -8,13 +8,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from monok8s.base import documents, schema
+from monok8s.base import schema
 from monok8s.base.documents import Document, Record
-from monok8s.base.errors import Failure
-from monok8s.base.schema import Fault, Faults, list_of, map_of, matching, record, text, wrong
-from monok8s.config.rules import kubeletfields, localdns
+from monok8s.base.schema import Fault, list_of, map_of, matching, record, text, wrong
+from monok8s.config.rules import localdns
 from monok8s.config.rules.localdns import LocalDNS
-from monok8s.model.versions import Version
 
 Object = dict[str, Any]
 # By provider, then by the name of the variable.
@@ -42,18 +40,20 @@ class Settings(Document, frozen=True, kw_only=True):
     credential_provider_dir: str = PROVIDER_DIR
     credential_provider_secrets: Secrets = {}
     local_dns: LocalDNS | None = msgspec.field(default=None, name="localDNS")
+    # By section. Unset is not encoded, which keeps the requests in a stack's state as they are.
+    host: Object | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def digest(self) -> str:
-        """Of what differs from the defaults, so that it is the same to a release with more fields. Empty for none."""
-        given = json.dumps(_given(self), sort_keys=True)
-        return hashlib.sha256(given.encode()).hexdigest()[:16] if given != "{}" else ""
+        """A hash of what differs from the defaults, so that a release with more fields gets the same. Or empty."""
+        values = json.dumps(given(self), sort_keys=True)
+        return hashlib.sha256(values.encode()).hexdigest()[:16] if values != "{}" else ""
 
     @property
     def public(self) -> Object:
-        """As a file would give them, without the secrets' values."""
+        """The settings as a file would give them, without the secrets' values."""
         hidden = {name: dict.fromkeys(found, "[secret]") for name, found in self.credential_provider_secrets.items()}
-        return dict(_given(replace(self, credential_provider_secrets=hidden)))
+        return dict(given(replace(self, credential_provider_secrets=hidden)))
 
     def masked(self, said: str) -> str:
         for secret in (value for values in self.credential_provider_secrets.values() for value in values.values()):
@@ -84,6 +84,8 @@ class SettingsStatus(Record, frozen=True, kw_only=True):
     digest: str = ""
     stamp: int = 0
     given: Object = {}
+    # The whole spec, as `NodeSpec.public`. None from a node of 3631a2f.
+    spec: Object | None = None
     trying: bool = False
     # Why a part of the settings is not in force.
     fault: str = ""
@@ -91,17 +93,23 @@ class SettingsStatus(Record, frozen=True, kw_only=True):
     history: History = History()
 
 
-def _given(value: Any) -> Any:
+def given(value: Any) -> Any:
+    """The value as JSON holds it, less the fields that are empty or at their defaults."""
     if isinstance(value, tuple):
-        return [_given(item) for item in value]
+        return [given(item) for item in value]
     if not isinstance(value, msgspec.Struct):
         return value
     fields = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
-    given = {field.encode_name: _given(item) for field, item in fields if item not in (field.default, {})}
-    return given or (True if isinstance(value, LocalDNS) else {})
+    found = {field.encode_name: given(item) for field, item in fields if item not in (field.default, {})}
+    return found or (True if isinstance(value, LocalDNS) else {})
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if value is None:
+        return
+    if path == "localDNS":
+        # It is on whether it is true or a map.
+        yield path, "true"
     if path == "credentialProviders":
         value = {provider["name"]: {k: v for k, v in provider.items() if k != "name"} for provider in value}
     if isinstance(value, dict):
@@ -111,16 +119,15 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
         yield path, json.dumps(value, ensure_ascii=False)
 
 
-def changes(before: Object, after: Object) -> list[str]:
-    """Between two of `Settings.public`, one line for each value."""
-    # LocalDNS is on whether it is true or a map.
-    old, new = (dict(_leaves(s, "")) | ({"localDNS": "true"} if "localDNS" in s else {}) for s in (before, after))
-    differing = sorted(key for key in old | new if old.get(key) != new.get(key))
-    return [f"{key}: {old.get(key, 'unset')} to {new.get(key, 'unset')}" for key in differing]
+def changes(before: Any, after: Any, key: str) -> list[str]:
+    """Gives a line for each value under the key that differs. None is unset."""
+    old, new = dict(_leaves(before, key)), dict(_leaves(after, key))
+    differing = sorted(path for path in old | new if old.get(path) != new.get(path))
+    return [f"{path}: {old.get(path, 'unset')} to {new.get(path, 'unset')}" for path in differing]
 
 
 def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> Object:
-    """As the kubelet merges its files: maps key by key, and a list whole."""
+    """Merges as the kubelet does: maps key by key, and a list whole."""
     both = {key for key in above if isinstance(below.get(key), dict) and isinstance(above[key], dict)}
     return {**below, **above, **{key: merged(below[key], above[key]) for key in both}}
 
@@ -131,7 +138,7 @@ _pairs = list_of(record({"name": _variable, "value": text}, "name"))
 
 
 def _environment(value: object) -> dict[str, str]:
-    """A map, or the list that the kubelet's own file has."""
+    """Reads a map, or the list that the kubelet's own file has."""
     if isinstance(value, list):
         return {pair["name"]: pair.get("value", "") for pair in _pairs(value)}
     return dict(map_of(text, _variable)(value))
@@ -166,38 +173,10 @@ def providers(value: object) -> list[Object]:
     return found
 
 
-FIELDS = {
-    "format": schema.whole(documents.FORMAT, documents.FORMAT),
-    "kubelet": kubeletfields.overlay,
-    "credentialProviders": providers,
-    "credentialProviderDir": schema.absolute_path,
-    "credentialProviderSecrets": secrets,
-    "localDNS": localdns.read,
-}
-
-
-def strays(given: Secrets, names: list[str]) -> Iterator[Fault]:
-    for name in given:
+def strays(secrets: Secrets, names: list[str]) -> Iterator[Fault]:
+    for name in secrets:
         if name not in names:
             yield Fault((name,), "is the name of no credential provider", "list that provider, or remove its secrets")
-
-
-def parse(data: bytes, what: str, version: Version) -> Settings:
-    """A file that a user wrote."""
-    if (document := documents.from_yaml(data, what)) is None:
-        raise Failure(f"{what} is empty; write {{}} in it to remove every setting")
-    try:
-        settings = msgspec.convert(record(FIELDS)(document), Settings)
-        names = [provider.name for provider in settings.credential_providers]
-        found = {
-            "kubelet": kubeletfields.unusable(settings.kubelet, version),
-            "credentialProviderSecrets": strays(settings.credential_provider_secrets, names),
-        }
-        if faults := [fault._replace(place=(key, *fault.place)) for key in found for fault in found[key]]:
-            raise Faults(faults)
-    except Faults as mistakes:
-        raise Failure(f"{what} has mistakes:\n{mistakes}") from None
-    return settings
 
 
 def _as_file(document: Object) -> str:
@@ -206,16 +185,16 @@ def _as_file(document: Object) -> str:
 
 
 def _reservation(kubelet: Mapping[str, Any]) -> Object:
-    """For each resource that nobody has reserved."""
-    given = {*(kubelet.get("systemReserved") or ()), *(kubelet.get("kubeReserved") or ())}
+    """Reserves each resource that nobody else has."""
+    reserved = {*(kubelet.get("systemReserved") or ()), *(kubelet.get("kubeReserved") or ())}
     if kubelet.get("reservedMemory"):
         # The kubelet exits unless that adds up to all that is reserved.
-        given.add("memory")
-    return {"systemReserved": {name: amount for name, amount in RESERVED.items() if name not in given}}
+        reserved.add("memory")
+    return {"systemReserved": {name: amount for name, amount in RESERVED.items() if name not in reserved}}
 
 
 def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any]) -> str:
-    """`of_cluster` is the configuration that this goes over."""
+    """The file that the kubelet merges over the configuration `of_cluster`."""
     baseline = {
         "apiVersion": f"{_KUBELET_API}/v1beta1",
         "kind": "KubeletConfiguration",

@@ -1,9 +1,20 @@
 """Whether new settings have broken a node. It need only do what it did before them."""
 
 from collections.abc import Mapping
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from monok8s.model.nodes import Object
+
+
+class Watch(Flag):
+    """What a trial observes."""
+
+    NOTHING = 0
+    # With its Node and its pods.
+    KUBELET = auto()
+    NODE_DNS = auto()
+    POD_DNS = auto()
 
 
 class ClusterView(NamedTuple):
@@ -23,6 +34,16 @@ class Vitals(NamedTuple):
     view: ClusterView | None = None
     node_dns: bool = False
     pod_dns: bool = False
+
+    @property
+    def working(self) -> Watch:
+        states = {Watch.KUBELET: self.kubelet, Watch.NODE_DNS: self.node_dns, Watch.POD_DNS: self.pod_dns}
+        return Watch(sum(watch.value for watch, works in states.items() if works))
+
+    def only(self, watch: Watch) -> "Vitals":
+        kept = self.working & watch
+        view = self.view if Watch.KUBELET in kept else None
+        return Vitals(Watch.KUBELET in kept, view, Watch.NODE_DNS in kept, Watch.POD_DNS in kept)
 
 
 def view_of(node: Object, lease: Object, pods: list[Object]) -> ClusterView:
@@ -48,7 +69,7 @@ def _is_pressure(condition: Mapping[str, Any]) -> bool:
 
 
 def harm(before: Vitals, now: Vitals) -> str | None:
-    """What no waiting will mend."""
+    """Finds damage that no waiting will repair."""
     if not before.view or not now.view:
         return None
     if lost := [pod for uid, pod in now.view.turned_away.items() if uid in before.view.running]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monok8s.base.errors import Failure
 
 # From the lowest precedence to the highest, for files of one name.
-FOLDERS = ("usr/lib", "usr/local/lib", "etc")
+DIRECTORIES = ("usr/lib", "usr/local/lib", "etc")
 # Talos's limits. Linux's own are for one desktop user, and all of root's pods share them.
 DEFAULTS = {"fs/inotify/max_user_instances": "8192", "fs/aio-max-nr": "1048576", "kernel/pid_max": "262144"}
 # The kubelet or the pod network sets these after any file.
@@ -48,6 +48,11 @@ def name_of(path: str) -> str:
     return path.translate(str.maketrans("./", "/."))
 
 
+def path_of(key: str) -> str:
+    """A key may be written with dots or with slashes."""
+    return key if "/" in key.partition(".")[0] else name_of(key)
+
+
 def settings(content: bytes) -> Iterator[Setting]:
     """Reads a file of sysctl.d."""
     for number, line in _lines(content):
@@ -55,8 +60,7 @@ def settings(content: bytes) -> Iterator[Setting]:
         optional, key = key.startswith("-"), key.removeprefix("-").removeprefix("/")
         if not _KEY.fullmatch(key) or not (equals or optional):
             raise Failure(f"line {number} is not NAME = VALUE")
-        path = key if "/" in key.partition(".")[0] else name_of(key)
-        yield Setting(path, value if equals else None, optional)
+        yield Setting(path_of(key), value if equals else None, optional)
 
 
 def overruled(setting: Setting) -> str | None:

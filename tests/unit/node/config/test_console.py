@@ -2,7 +2,7 @@ import pytest
 
 from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.config import console
+from monok8s.config.sections import console
 from monok8s.model import console as rules
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo

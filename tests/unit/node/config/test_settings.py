@@ -1,89 +1,33 @@
 """Trials and drift on real files. OpenRC, the kubelet and the clock are stood in for; tests/e2e has the real ones."""
 
-import json
 import shutil
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.config import coredns, localdns, nodespec, rendering, vitals
+from monok8s.config import coredns, nodespec, rendering, vitals
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.config.rules.localdns import plugins as needed_plugins
 from monok8s.config.rules.settings import CredentialProvider, Settings
-from monok8s.model.nodeconfig import NodeConfig
+from monok8s.config.rules.spec import Update
+from monok8s.config.sections import resolver
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s.model.slot import Slot
-from monok8s.system import cgroups, services
-from monok8s.system.machine import Machine
+from monok8s.system import cgroups
 from monok8s.upgrade.rules.journal import Journal, Stage
 from monok8s_pulumi.build.fetch import oci
-from unit.node.rig import BOARD, NEW, PowerCut, move_paths
+from unit.node.config.fake import MACHINE, Node
+from unit.node.rig import BOARD, NEW, PowerCut
 
-MACHINE = Machine(NodeConfig(), ReleaseInfo(id=NEW, board=BOARD, images={}), Slot.A, "boot")
 GOOD, BETTER = Settings(kubelet={"maxPods": 50}), Settings(kubelet={"maxPods": 60})
 BAD = Settings(kubelet={"featureGates": {"Bad": True}})
-
-
-class Node:
-    def __init__(self, monkeypatch, root):
-        self.root, self.now, self.started_with, self.cut = root, 0, [], None
-        move_paths(monkeypatch, root)
-        for module in (nodespec, rendering, localdns):
-            for name, path in list(vars(module).items()):
-                if isinstance(path, Path):
-                    monkeypatch.setattr(module, name, root / path.relative_to("/"))
-        monkeypatch.setattr(services, "restart", lambda _: self._start_kubelet())
-        monkeypatch.setattr(rendering, "kubelet_is_started", lambda: bool(self.started_with))
-        monkeypatch.setattr(vitals, "_kubelet_answers", self._kubelet_answers)
-        monkeypatch.setattr(vitals, "_view", lambda _: None)
-        monkeypatch.setattr(vitals.dns, "answers", lambda *_: False)
-        monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self._sleep))
-        self.boot()
-
-    def _sleep(self, seconds):
-        self.now += seconds
-        if self.cut:
-            raise self.cut
-
-    def _start_kubelet(self):
-        self.started_with.append(json.loads(self.drop_in.read_text()))
-
-    def _kubelet_answers(self):
-        if "featureGates" not in self.kubelet:
-            return True
-        paths.LOGS.mkdir(parents=True, exist_ok=True)
-        with (paths.LOGS / "kubelet.log").open("a") as log:
-            print('E1225 run.go:72] "command failed" err="unrecognized feature gate: Bad"', file=log)
-        return False
-
-    @property
-    def drop_in(self):
-        return rendering.DROP_INS / "50-monok8s.conf"
-
-    @property
-    def kubelet(self):
-        return self.started_with[-1]
-
-    def boot(self):
-        for folder in (paths.RUN, self.root / "etc"):
-            shutil.rmtree(folder, ignore_errors=True)
-        self.started_with, self.cut = [], None
-        rendering.set_resolver(MACHINE)
-        nodespec.bring_up(MACHINE)
-        self._start_kubelet()
-        paths.BOOTSTRAPPED.touch()
-
-    def written(self):
-        return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in self.root.rglob("*")}
 
 
 @pytest.fixture
 def node(monkeypatch, tmp_path):
     node = Node(monkeypatch, tmp_path)
-    nodespec.apply(MACHINE, GOOD)
+    nodespec.apply(MACHINE, Update(settings=GOOD))
     return node
 
 
@@ -96,8 +40,8 @@ def test_settings_that_prove_good_last_through_a_boot(node):
 
 def test_the_same_settings_another_init_and_an_idle_look_write_nothing(node):
     before, starts = node.written(), len(node.started_with)
-    nodespec.apply(MACHINE, GOOD)
-    rendering.set_resolver(MACHINE)
+    nodespec.apply(MACHINE, Update(settings=GOOD))
+    resolver.set_resolver(MACHINE)
     nodespec.bring_up(MACHINE)
     nodespec.tend(MACHINE, retry=True)
     assert (node.written(), len(node.started_with)) == (before, starts)
@@ -111,21 +55,21 @@ def test_a_boot_leaves_out_a_gate_that_its_kubelet_has_lost(node):
     assert "kubelet.featureGates.DevicePluginCDIDevices is unknown" in nodespec.status(MACHINE).fault
 
 
-def test_settings_that_end_the_kubelet_are_taken_back_with_its_own_words(node):
-    with pytest.raises(Failure, match=r"taken back, since the kubelet exits: .*unrecognized feature gate: Bad"):
-        nodespec.apply(MACHINE, BAD)
+def test_settings_that_end_the_kubelet_are_rolled_back_with_its_own_words(node):
+    with pytest.raises(Failure, match=r"rolled back, since the kubelet exits: .*unrecognized feature gate: Bad"):
+        nodespec.apply(MACHINE, Update(settings=BAD))
     status = nodespec.status(MACHINE)
     assert (node.kubelet["maxPods"], status.digest, status.drift) == (50, GOOD.digest, ())
     assert "feature gate" in status.history.taken_back
-    nodespec.apply(MACHINE, BETTER)
+    nodespec.apply(MACHINE, Update(settings=BETTER))
     assert not nodespec.status(MACHINE).history.taken_back
 
 
 @pytest.mark.parametrize("then", [Node.boot, lambda _: nodespec.tend(MACHINE)], ids=["power cut", "kill"])
-def test_a_trial_that_is_cut_short_is_taken_back(node, then):
+def test_a_trial_that_is_cut_short_is_rolled_back(node, then):
     node.cut = PowerCut
     with pytest.raises(PowerCut):
-        nodespec.apply(MACHINE, BETTER)
+        nodespec.apply(MACHINE, Update(settings=BETTER))
     assert node.kubelet["maxPods"] == 60
     then(node)
     status = nodespec.status(MACHINE)
@@ -133,10 +77,10 @@ def test_a_trial_that_is_cut_short_is_taken_back(node, then):
     assert "cut short" in status.history.taken_back
 
 
-def test_no_trial_begins_during_a_hop(node):
+def test_no_trial_begins_during_an_upgrade(node):
     files.save(paths.JOURNAL, Journal(stage=Stage.ARMED, attempt="a", release=NEW, slot=Slot.B, from_release=NEW))
-    with pytest.raises(Failure, match="once it has arrived"):
-        nodespec.apply(MACHINE, BETTER)
+    with pytest.raises(Failure, match="once that has ended"):
+        nodespec.apply(MACHINE, Update(settings=BETTER))
     assert node.kubelet["maxPods"] == 50
 
 
@@ -145,13 +89,13 @@ def test_no_trial_begins_during_a_hop(node):
     [
         (lambda node: node.drop_in.write_text("maxPods: 1"), "50-monok8s.conf was changed"),
         (lambda node: node.drop_in.chmod(0o666), "50-monok8s.conf was changed"),
-        (lambda _: shutil.rmtree(rendering.FOLDER), "50-monok8s.conf was removed"),
+        (lambda _: shutil.rmtree(rendering.DIRECTORY), "50-monok8s.conf was removed"),
         (lambda _: (rendering.DROP_INS / "99.conf").touch(), "99.conf was added"),
         (lambda _: (rendering.RESOLV_CONF.unlink(), rendering.RESOLV_CONF.mkdir()), "resolv.conf was changed"),
         (lambda _: nodespec.STORED.write_text("{"), "settings.json was changed"),
     ],
 )
-def test_drift_is_reported_and_put_right_once_no_hold_exists(node, edit, words):
+def test_drift_is_reported_and_repaired_once_no_hold_exists(node, edit, words):
     files.write(paths.HOLD, "")
     edit(node)
     nodespec.tend(MACHINE)
@@ -170,9 +114,9 @@ def test_a_boot_goes_on_without_a_provider_that_is_gone_and_takes_it_up_again(no
     provider = CredentialProvider(name="login", match_images=("example.com",))
     wanted = Settings(credential_providers=(provider,), credential_provider_dir=str(program.parent))
     with pytest.raises(Failure, match="is no program on the node"):
-        nodespec.apply(MACHINE, wanted)
+        nodespec.apply(MACHINE, Update(settings=wanted))
     files.write(program, "", 0o755)
-    nodespec.apply(MACHINE, wanted)
+    nodespec.apply(MACHINE, Update(settings=wanted))
     program.unlink()
     node.boot()
     assert not nodespec.running().in_force.credential_providers

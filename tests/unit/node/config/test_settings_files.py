@@ -7,8 +7,9 @@ import pytest
 from monok8s.base.errors import Failure
 from monok8s.config.rules import localdns, vitals
 from monok8s.config.rules.localdns import LocalDNS
-from monok8s.config.rules.settings import Settings, changes, kubelet_drop_in, parse, provider_config
+from monok8s.config.rules.settings import Settings, kubelet_drop_in, provider_config
 from monok8s.config.rules.vitals import Vitals
+from monok8s.config.sections import describe, parse
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s.model.versions import Version
 from unit.node.rig import BOARD, NEW
@@ -86,16 +87,16 @@ def test_a_secret_reaches_the_provider_as_it_is_and_nothing_else():
     settings = read(FILE)
     (provider,) = json.loads(provider_config(settings))["providers"]
     assert provider["env"] == [{"name": "PASSWORD", "value": 'a "$b" #é\n'}, {"name": "USER", "value": "y"}]
-    assert "$b" not in f"{settings.public} {changes({}, settings.public)}"
+    assert "$b" not in f"{settings.public} {describe({}, settings.public)}"
     assert settings.digest != read(FILE.replace("$b", "$c")).digest
 
 
 def test_changes_are_told_value_by_value():
     after = read("kubelet: {maxPods: 30, serializeImagePulls: false}\nlocalDNS: {staleSeconds: 0}")
-    assert changes(read(FILE).public, after.public)[-3:] == [
-        'credentialProviders.login.matchImages: ["example.com"] to unset',
-        "kubelet.maxPods: 60 to 30",
-        "localDNS.staleSeconds: unset to 0",
+    assert describe(read(FILE).public, after.public)[-3:] == [
+        'credentialProviders.login.matchImages: ["example.com"] to unset (restarts the kubelet)',
+        "kubelet.maxPods: 60 to 30 (restarts the kubelet)",
+        "localDNS.staleSeconds: unset to 0 (restarts LocalDNS and the kubelet)",
     ]
 
 

@@ -24,8 +24,9 @@ from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.cluster import kubelet_recovery, leave, network
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import console, localdns, nodespec
+from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order, Settings
+from monok8s.config.sections import console
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
 from monok8s.init.rules import integrity

@@ -96,6 +96,7 @@ FULL = {
         "credentialProviders": [],
         "credentialProviderDir": "/usr/bin",
         "localDNS": None,
+        "host": {},
     },
     "image": {
         "flavor": "debian",

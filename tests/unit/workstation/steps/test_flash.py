@@ -60,7 +60,9 @@ def test_only_a_device_that_is_taken_back_is_given_its_labels_again(device, disk
     wanted = Profile(labels={"rack": "7"})
     device.set(install=disk)
     same = {"profile": wanted, "as_flashed": wanted, "kubeconfig": "", "release": ""}
-    profile.apply(ProfileRequest(keys=KEYS, device=flashed(device), **same))
+    request = ProfileRequest(keys=KEYS, device=flashed(device), **same)
+    device.become_member()
+    profile.apply(request)
     assert (device.profile == wanted) == bool(disk)
 
 

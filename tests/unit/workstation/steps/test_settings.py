@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from integration.components.mocked import KEYS
@@ -31,7 +33,8 @@ def apply(monkeypatch):
 
         monkeypatch.setattr(NodeClient, "status", answer)
         monkeypatch.setattr(Connection, "run", answer)
-        monkeypatch.setattr(step.time, "sleep", lambda _: None)
+        monkeypatch.setattr(time, "sleep", lambda _: None)
+        monkeypatch.setattr(NodeClient, "protocol", 1)
         monkeypatch.setenv(PREVIOUS_OUTPUT, step.receipt("w1", before.digest) if before else "")
         host = Host(name="w1", address="127.0.0.1")
         result = step.apply(step.SettingsRequest(keys=KEYS, host=host, order=Order(settings=settings)))
@@ -53,17 +56,10 @@ def test_a_node_that_is_off_holds_nothing_up_if_its_settings_stay(apply):
     assert apply(SOME, Unreachable("off"), before=SOME) == f"w1 {SOME.digest}"
 
 
-def test_an_older_ctl_is_named_only_if_it_should_get_settings(apply):
-    older = DeviceStatus(bootstrapped=True, release="v1.33.4+0")
-    assert apply(NONE, older, before=SOME) == "w1 none"
-    with pytest.raises(Failure, match="knows no settings"):
-        apply(SOME, older)
-
-
 def test_after_a_lost_connection_the_node_tells_how_the_trial_ended(apply):
     lost = (node(), Unreachable("gone"), Unreachable("gone"), node(trying=True))
     assert apply(SOME, *lost, node(digest=SOME.digest)) == f"w1 {SOME.digest}"
-    with pytest.raises(Failure, match="w1: the settings were taken back, since it broke"):
+    with pytest.raises(Failure, match="w1: the settings were rolled back, since it broke"):
         apply(SOME, *lost, node(history=History(taken_back="it broke")))
 
 

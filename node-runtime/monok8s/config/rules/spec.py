@@ -1,0 +1,58 @@
+"""The node's spec: all that can change on a running node, as one document."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from monok8s.base.documents import Document, Record
+from monok8s.config.rules.changes import Profile
+from monok8s.config.rules.settings import Object, Settings, given
+
+
+class ReleaseKey(Record, frozen=True, kw_only=True):
+    public: str = ""
+    # For the bundles of the node's release repository, by directory. They are sent along with a new key.
+    signatures: dict[str, bytes] = {}
+
+
+class NodeSpec(Record, frozen=True, kw_only=True):
+    """Each part comes from one step of a stack."""
+
+    settings: Settings = Settings()
+    profile: Profile = Profile()
+    release_key: ReleaseKey = ReleaseKey()
+
+    @property
+    def values(self) -> Object:
+        """What differs from the defaults, by the keys that sections own."""
+        return {**given(self.settings), **given(self.profile), "releaseKey": self.release_key.public}
+
+    @property
+    def public(self) -> Object:
+        """The values, with the secrets masked."""
+        password = {"consolePasswordHash": "[secret]"} if self.profile.console_password_hash else {}
+        return self.values | self.settings.public | password
+
+
+class Update(Document, frozen=True, kw_only=True):
+    """A request to replace some parts of a node's spec. The others stay."""
+
+    settings: Settings | None = None
+    profile: Profile | None = None
+    release_key: ReleaseKey | None = None
+    # The new `Order.stamp`.
+    stamp: int | None = None
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: part for name in NodeSpec.__struct_fields__ if (part := getattr(self, name)) is not None}
+
+    @property
+    def keys(self) -> set[str]:
+        """The top-level keys of `NodeSpec.values` that it sets."""
+        parts = [part for part in (self.settings, self.profile) if part]
+        keys = {field.encode_name for part in parts for field in msgspec.structs.fields(part)}
+        return keys | ({"releaseKey"} if self.release_key else set())
+
+    def over(self, spec: NodeSpec) -> NodeSpec:
+        return replace(spec, **self._parts())
