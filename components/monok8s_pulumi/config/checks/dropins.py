@@ -8,8 +8,8 @@ from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid
 from monok8s.system.rules import sysctl
 
-_SYSCTL_DIRECTORIES = [f"{top}/sysctl.d" for top in sysctl.FOLDERS]
-_MODULE_DIRECTORIES = [f"{top}/modules-load.d" for top in sysctl.FOLDERS]
+_SYSCTL_DIRECTORIES = [f"{top}/sysctl.d" for top in sysctl.DIRECTORIES]
+_MODULE_DIRECTORIES = [f"{top}/modules-load.d" for top in sysctl.DIRECTORIES]
 _CERTIFICATES = "usr/local/share/ca-certificates"
 
 
