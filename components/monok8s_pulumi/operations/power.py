@@ -64,19 +64,16 @@ def _await_return(client: NodeClient, api: Api | None, before: str) -> None:
     name = client.name
 
     def missing() -> str | None:
-        try:
+        status = None
+        with suppress(Failure):
             status = client.status()
-        except Failure:
-            return f"{name} is rebooting"
-        if status.boot_id == before:
+        if not status or status.boot_id == before:
             return f"{name} is rebooting"
         if not api:
             return None
         node = find_node(api, name)
         if not (status.bootstrapped and node and node.ready and node.boot_id == status.boot_id):
-            return f"{name} is not Ready" + "".join(
-                f": {said}" for said in (status.waiting, status.last_failure) if said
-            )
+            return ": ".join(filter(None, (f"{name} is not Ready", status.waiting, status.last_failure)))
         if node.drained_in_boot:
             api.end_drain(name)
         return None

@@ -74,7 +74,8 @@ class FakeNode:
 
     def _register(self):
         labels = self.config.node_labels | ({names.CONTROL_PLANE_LABEL: ""} if self.is_plane else {})
-        self.fleet.listed[self.name] = node(self.name, self.status.release, labels=labels, address=self.address)
+        own = {"labels": labels, "address": self.address, "boot_id": self.status.boot_id}
+        self.fleet.listed[self.name] = node(self.name, self.status.release, **own)
 
     def become_member(self):
         self.set(member=True, attempted=True, bootstrapped=True)
@@ -333,6 +334,12 @@ class FakeFleet:
 
     def cordon_for_good(self, name):
         self.done.append(f"cordon {name}")
+
+    def begin_drain(self, name, boot_id):
+        self.done.append(f"cordon {name}")
+
+    def end_drain(self, name):
+        self.done.append(f"uncordon {name}")
 
     def change_taints(self, name, before, after):
         return None if name in self.listed else f"{name} has no Node"
