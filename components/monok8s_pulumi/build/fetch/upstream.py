@@ -50,7 +50,7 @@ def _key(version: Version, architecture: Architecture) -> str:
 
 def pins(version: Version) -> list[object]:
     """What decides the tree, apart from the published files themselves."""
-    return [_LAYOUT]
+    return [_LAYOUT, (minor := minors.of(version)) and minor.etcd_tag]
 
 
 def tag(version: Version, architecture: Architecture, image: ImageConfig) -> str:
