@@ -104,6 +104,12 @@ class BackupConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 class HostConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Each field goes to the nodes as it is, for the section that has the key `host.FIELD`."""
 
+    sysctls: Annotated[
+        dict[str, str],
+        read_by_node("host.sysctls", "map"),
+        Meta(description="The kernel's parameters, as in `{vm.max_map_count: 262144}`. They need no reboot."),
+    ] = msgspec.field(default_factory=dict)
+
 
 class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     name: Annotated[_HostName, Meta(description="The cluster's name, in the form of a host name.")] = "monok8s"

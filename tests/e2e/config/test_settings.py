@@ -93,6 +93,32 @@ def test_an_owned_field_and_an_unknown_feature_gate_are_refused_at_preview(clust
     assert "cluster.kubelet.clusterDNS: is monok8s's own" in cluster.logged("pulumi", "preview", fails=True)
 
 
+def test_a_sysctl_is_set_and_restored_and_drift_of_it_a_label_and_dns_is_repaired(cluster):
+    file = "/proc/sys/net/ipv4/tcp_keepalive_time"
+
+    def in_force():
+        values = cluster.ssh("w1", f"cat {file} /etc/resolv.conf").split()
+        return values, cluster.nodes()["w1"]["metadata"]["labels"].get("rack")
+
+    earlier = cluster.ssh("w1", f"cat {file}")
+    cluster.configure(
+        cluster={"host": {"sysctls": {"net.ipv4.tcp_keepalive_time": 601}}},
+        devices={"w1": {"role": "worker", "board": "lab", "labels": {"rack": "7"}}},
+    )
+    preview = cluster.logged("pulumi", "preview")
+    assert 'w1: host.sysctls["net.ipv4.tcp_keepalive_time"]: unset to "601"' in preview
+    assert 'w1: labels.rack: unset to "7"' in preview
+    cluster.up()
+    wanted = in_force()
+    assert (wanted[0][0], wanted[1]) == ("601", "7")
+    cluster.run("kubectl", "label", "node", "w1", "rack-")
+    cluster.ssh("w1", f"echo 602 > {file}; echo 'options debug' >> /etc/resolv.conf")
+    eventually(lambda: in_force() == wanted, "the node has repaired all three", 90)
+    cluster.configure(cluster={"host": None})
+    cluster.up()
+    assert cluster.ssh("w1", f"cat {file}") == earlier
+
+
 def start_name_server(cluster):
     """On cp1, but not at its own address, which is its name server already. Returns the address."""
     upstream = address(cluster, "cp1").rpartition(".")[0] + ".200"

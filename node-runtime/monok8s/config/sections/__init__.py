@@ -7,13 +7,25 @@ from monok8s.base.errors import Failure
 from monok8s.config.rules.settings import Object, Settings
 from monok8s.config.rules.spec import NodeSpec
 from monok8s.config.section import Section
-from monok8s.config.sections import access, backups, console, kubelet, labels, localdns, resolver, timesync, trust
+from monok8s.config.sections import (
+    access,
+    backups,
+    console,
+    kubelet,
+    labels,
+    localdns,
+    resolver,
+    sysctls,
+    timesync,
+    trust,
+)
 from monok8s.model.versions import Version
 
 # In the order in which they are applied.
 SECTIONS: tuple[Section, ...] = (
     console.ConsolePassword(),
     timesync.TimeServers(),
+    sysctls.Sysctls(),
     localdns.DNSCache(),
     resolver.NameServers(),
     kubelet.Kubelet(),

@@ -50,6 +50,12 @@ CASES = {
         lambda node: "192.0.2.123" in (node.chrony or "") and holds(paths.CHRONY_CONF, "192.0.2.123"),
         lambda _: paths.CHRONY_CONF.write_text("server other\n"),
     ),
+    "host.sysctls": Case(
+        Update(settings=Settings(host={"sysctls": {"vm.max_map_count": "262144"}})),
+        'host.sysctls["vm.max_map_count"]: unset to "262144"',
+        lambda _: holds(paths.SYSCTL / "vm/max_map_count", "262144"),
+        lambda _: (paths.SYSCTL / "vm/max_map_count").write_text("1\n"),
+    ),
     "localDNS": Case(
         Update(settings=Settings(local_dns=LocalDNS())),
         "localDNS: unset to true (restarts LocalDNS and the kubelet)",

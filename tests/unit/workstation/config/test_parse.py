@@ -96,7 +96,7 @@ FULL = {
         "credentialProviders": [],
         "credentialProviderDir": "/usr/bin",
         "localDNS": None,
-        "host": {},
+        "host": {"sysctls": {"vm.max_map_count": "262144"}},
     },
     "image": {
         "flavor": "debian",
