@@ -46,7 +46,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         rule(values.board),
         Meta(
             description="The kind of hardware: `lab` (a container), `qemu`, `qemu-arm64`, `mono-gateway`, "
-            "`mono-gateway-sdk`, or the path of a [board's folder](boards.md)."
+            "`mono-gateway-sdk`, or the path of a [board's directory](boards.md)."
         ),
     ]
     address: Annotated[
@@ -223,7 +223,7 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         str,
         Meta(
             max_length=1024,
-            description="A folder that is laid over the root: from the project's folder, absolute, or under `~`.",
+            description="A directory that is laid over the root: from the project's directory, absolute, or under `~`.",
         ),
     ] = ""
     repository: Annotated[
@@ -239,7 +239,7 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The part of the OSUpgrade's spec that is the operator's to choose, and what the depot is given."""
+    """The part of the OSUpgrade's spec that is the operator's to choose, and what the repository is given."""
 
     flash_profile: Annotated[FlashProfile, _as_in_spec("flashProfile")] = "balanced"
     max_unavailable: Annotated[int, Meta(ge=1, le=250), _as_in_spec("maxUnavailable")] = 1
@@ -284,6 +284,6 @@ class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(
             max_length=1024,
             description="A file from [`monok8s bundle export`](offline.md), which takes the place of every build: "
-            "from the project's folder, absolute, or under `~`. It is no part of a release's id.",
+            "from the project's directory, absolute, or under `~`. It is no part of a release's id.",
         ),
     ] = ""

@@ -41,7 +41,7 @@ def _copy(stream: IO[bytes], target: Path) -> None:
 
 
 def _unpack(archive: Path, target: Path) -> None:
-    """The entry point of an OCI archive's image."""
+    """Extracts the entry point of an OCI archive's image."""
     with tarfile.open(archive) as image:
 
         def blob(descriptor: dict[str, Any]) -> IO[bytes] | None:
@@ -65,19 +65,19 @@ def _unpack(archive: Path, target: Path) -> None:
     raise KeyError(f"it holds no /{wanted}")
 
 
-def fetch(settings: LocalDNS, release: ReleaseInfo, folder: Path) -> Path:
-    """Writes nothing if the folder already has that very program."""
+def fetch(settings: LocalDNS, release: ReleaseInfo, directory: Path) -> Path:
+    """Copies the program, unless the directory already has that very program."""
     if settings.source.startswith("/"):
         if not Path(settings.source).is_file():
             raise Failure(f"localDNS.source, {settings.source}, is no file on the node; bring it with image.overlay")
         with Path(settings.source).open("rb") as stream:
-            target = folder / hashlib.file_digest(stream, "sha256").hexdigest()[:32] / "coredns"
+            target = directory / hashlib.file_digest(stream, "sha256").hexdigest()[:32] / "coredns"
             if not _is_intact(target):
                 stream.seek(0)
                 _copy(stream, target)
         return target
     image = localdns.image(settings, release)
-    target = folder / image.content_name.rpartition(":")[2] / "coredns"
+    target = directory / image.content_name.rpartition(":")[2] / "coredns"
     try:
         if not _is_intact(target):
             _unpack(SLOT / image.archive, target)
@@ -103,6 +103,6 @@ def examine(settings: LocalDNS, program: Path) -> Version:
 
 
 def let_bind(program: Path) -> None:
-    """So that it can take port 53 without being root."""
+    """Lets the program take port 53 without being root."""
     if "security.capability" not in os.listxattr(program):
         os.setxattr(program, "security.capability", _MAY_BIND)

@@ -11,7 +11,7 @@ from monok8s.system.machine import Machine
 
 
 def _forget_other_policies(in_force: Settings) -> None:
-    """The kubelet exits on finding a state that is damaged, or of another policy than its own."""
+    """Removes a manager's state that is damaged or of another policy, since the kubelet would exit on it."""
     configuration = rendering.cluster_configuration() | in_force.kubelet
     for manager in ("cpu", "memory"):
         state, policy = paths.KUBELET / f"{manager}_manager_state", configuration.get(f"{manager}ManagerPolicy")

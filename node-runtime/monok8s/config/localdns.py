@@ -78,15 +78,15 @@ def _silent() -> str | None:
     return f"LocalDNS did not answer at {silent[0]}" if silent else None
 
 
-def check(settings: LocalDNS, release: ReleaseInfo, folder: Path) -> tuple[Path, str]:
-    """The source, its plugins, and NOTRACK. Returns the program and its version."""
+def check(settings: LocalDNS, release: ReleaseInfo, directory: Path) -> tuple[Path, str]:
+    """Checks the source, its plugins, and NOTRACK. Returns the program and its version."""
     _load_rules("--check")
-    program = coredns.fetch(settings, release, folder)
+    program = coredns.fetch(settings, release, directory)
     return program, str(coredns.examine(settings, program))
 
 
 def prepare(settings: LocalDNS, release: ReleaseInfo) -> bool:
-    """All but the Corefile and the process. Returns whether a CoreDNS that is running is now the wrong one."""
+    """Sets up all but the Corefile and the process. Returns whether a running CoreDNS is now the wrong one."""
     before = launched()
     if before and before.settings == settings and Path(before.program).is_file():
         program, version = Path(before.program), before.version
@@ -103,7 +103,7 @@ def prepare(settings: LocalDNS, release: ReleaseInfo) -> bool:
 
 
 def serve(*, anew: bool) -> None:
-    """Returns once it answers."""
+    """Starts CoreDNS if need be, and returns once it answers."""
     if not anew and not _silent():
         return
     mark = servicelog.mark(SERVICE)
@@ -112,7 +112,7 @@ def serve(*, anew: bool) -> None:
     try:
         wait(_silent, _START_TIME, interval=0.2, quiet=True)
     except Failure:
-        said = " ".join(servicelog.since(SERVICE, mark)[-1:]) or "it may have run out of localDNS.memoryLimit"
+        said = " ".join(servicelog.since(SERVICE, mark)[-1:]) or "it may have exceeded localDNS.memoryLimit"
         raise Failure(f"LocalDNS does not answer after {_START_TIME} s: {said}") from None
 
 
@@ -127,9 +127,9 @@ def drift() -> list[str]:
 def prune() -> None:
     """Removes the programs that are not running."""
     launch = launched()
-    for folder in PROGRAMS.glob("*"):
-        if not launch or Path(launch.program).parent != folder:
-            shutil.rmtree(folder)
+    for directory in PROGRAMS.glob("*"):
+        if not launch or Path(launch.program).parent != directory:
+            shutil.rmtree(directory)
 
 
 def remove() -> None:

@@ -17,7 +17,7 @@ from monok8s.system.machine import Machine
 
 log = logging.getLogger(__name__)
 # A resolv.conf from anywhere else is a volume of the pod's own.
-RUNTIME_FOLDERS = tuple(map(Path, ("/var/lib/containerd", "/run/containers", "/var/run/containers")))
+RUNTIME_DIRECTORIES = tuple(map(Path, ("/var/lib/containerd", "/run/containers", "/var/run/containers")))
 
 
 def _has_nodes_servers(spec: Mapping[str, Any]) -> bool:
@@ -30,7 +30,7 @@ def _is_server(line: str) -> bool:
 
 
 def _rewrite(file: Path, servers: list[str]) -> None:
-    """In place, since the container has the file itself mounted."""
+    """Sets the name servers in place, since the container has the file itself mounted."""
     with suppress(FileNotFoundError), file.open("r+") as stream:
         lines = stream.read().splitlines()
         if [line.split()[-1] for line in lines if _is_server(line)] != servers:
@@ -41,13 +41,13 @@ def _rewrite(file: Path, servers: list[str]) -> None:
 
 
 def follow(machine: Machine, resolv_conf: str) -> None:
-    """May be cut short and run again."""
+    """Gives the pods the name servers of `resolv_conf`. It may be interrupted and run again."""
     own = [line.split()[1] for line in resolv_conf.splitlines() if _is_server(line)]
     specs = pods.specs(machine.config.name)
     # Also those that have ended: a CoreDNS that keeps exiting may do so because of its upstream.
     for container in runtimes.of(machine.release).containers(ended=True):
         spec, file = specs.get((container.namespace, container.pod), {}), container.resolv_conf
-        if not (_has_nodes_servers(spec) and file and any(map(file.is_relative_to, RUNTIME_FOLDERS))):
+        if not (_has_nodes_servers(spec) and file and any(map(file.is_relative_to, RUNTIME_DIRECTORIES))):
             continue
         # As the kubelet would give them.
         _rewrite(file, list(dict.fromkeys([*own, *spec.get("dnsConfig", {}).get("nameservers", ())]))[:3])

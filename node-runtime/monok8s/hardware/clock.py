@@ -27,7 +27,7 @@ def boot_time() -> datetime:
 
 
 def raise_to_floor(board: Board) -> None:
-    """Once in a boot, or it would undo a correction by the time servers."""
+    """Moves a slow clock forward. It does so once in a boot, or it would undo a correction by the time servers."""
     if board.shared_kernel or paths.CLOCK_CHECKED.exists():
         return
     floor = max(sysfs.number(file) or 0 for file in (paths.BUILT, paths.SAVED_TIME))
@@ -38,7 +38,7 @@ def raise_to_floor(board: Board) -> None:
 
 
 def save() -> None:
-    """The shutdown script does the same."""
+    """Saves the time for the next boot. The shutdown script does the same."""
     if paths.CLOCK_CHECKED.exists():
         files.write(paths.SAVED_TIME, f"{int(time.time())}\n")
 

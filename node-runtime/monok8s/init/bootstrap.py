@@ -148,7 +148,7 @@ def _all_steps(machine: Machine) -> None:
 
 
 def run(machine: Machine, chosen: Sequence[str] = ()) -> None:
-    """Only a run of all the steps changes what the node says of its bootstrap."""
+    """Runs the steps. Only a run of all of them changes what the node says of its bootstrap."""
     with files.locked(paths.BOOTSTRAP_LOCK):
         if paths.BOOTSTRAPPED.exists():
             # A working node stays as it is. A boot goes on to its network, so that someone can log in to correct it.

@@ -56,11 +56,11 @@ class DataFile(NamedTuple):
 
 
 def _remove(_: bytes) -> None:
-    """It is made again when it is next needed."""
+    """Removes the file, which is made again when it is next needed."""
 
 
 def _is_host_key(content: bytes, _: bytes) -> bool:
-    """Only a signature shows that the private half still belongs to the public one."""
+    """Checks the key. Only a signature shows that the private half still belongs to the public one."""
     with tempfile.TemporaryDirectory(dir=paths.RUN) as scratch:
         key, signature = Path(scratch, "key"), Path(scratch, "signature")
         files.write(key, content, 0o600)
@@ -109,7 +109,7 @@ def _remove_journal(_: bytes) -> None:
 
 
 def _membership_from_files(_: bytes) -> bytes | None:
-    """A node with a kubeconfig counts as a member, so that nothing clears its etcd away as an unfinished attempt."""
+    """Counts a node with a kubeconfig as a member, so that nothing clears its etcd away as an unfinished attempt."""
     if not paths.KUBELET_CONF.exists():
         return None
     config, upgrade = own_config(), journal.read()
@@ -118,7 +118,7 @@ def _membership_from_files(_: bytes) -> bytes | None:
 
 
 def _remove_serving_pair(_: bytes) -> None:
-    """The kubelet signs itself a new certificate if it finds neither half."""
+    """Removes both halves. The kubelet signs itself a new certificate if it finds neither half."""
     for suffix in (".crt", ".key"):
         paths.KUBELET_SERVER.with_suffix(suffix).unlink(missing_ok=True)
 

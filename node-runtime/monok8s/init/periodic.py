@@ -23,7 +23,7 @@ _TICK = 5
 
 
 @dataclass
-class Chore:
+class Task:
     name: str
     every: float
     do: Callable[[], object]
@@ -39,11 +39,11 @@ class Chore:
                 return
             self._cued, self._due = cue, time.monotonic() + _MINUTE
             self.do()
-        # One chore's fault must not end the others for the rest of the boot.
+        # One task's fault must not end the others for the rest of the boot.
         except Exception as error:
             fault = str(error) if isinstance(error, Failure | OSError) else repr(error)
             if fault != self._fault:
-                log.warning("warning: the chore %s fails: %s", self.name, fault)
+                log.warning("warning: the periodic task %s fails: %s", self.name, fault)
                 self._fault = fault
                 files.write(paths.CHORES / self.name, fault)
         else:
@@ -52,7 +52,7 @@ class Chore:
 
 
 def _once_up() -> object:
-    """A second `ctl init` is a cue too."""
+    """A cue that changes each time `ctl init` succeeds."""
     with suppress(FileNotFoundError):
         return paths.BOOTSTRAPPED.stat().st_mtime_ns
     return None
@@ -62,7 +62,7 @@ def _kubelet_key() -> object:
     return (up, paths.KUBELET_CLIENT.resolve()) if (up := _once_up()) and paths.KUBELET_CLIENT.exists() else None
 
 
-def _serve_revival() -> None:
+def _serve_kubelet_recovery() -> None:
     if Machine.this().config.is_control_plane and "revival" not in [thread.name for thread in threading.enumerate()]:
         threading.Thread(
             target=kubelet_recovery.server().serve_forever, args=(_HOUR,), name="revival", daemon=True
@@ -76,21 +76,21 @@ def _renew_certificates() -> None:
 
 
 def _forever() -> NoReturn:
-    chores = [
-        Chore("logs", _MINUTE, logrotation.rotate),
-        Chore("data", _MINUTE, repair.run),
-        Chore("certificates", _HOUR, _renew_certificates, _once_up),
-        Chore("revival", _HOUR, _serve_revival, _once_up),
-        Chore("kubelet-key", _HOUR, lambda: kubelet_recovery.prepare(Machine.this()), _kubelet_key),
-        Chore("etcd", _MINUTE, lambda: etcd_recovery.tend(Machine.this()), _once_up),
-        Chore("backups", _MINUTE, lambda: backups.tend(Machine.this()), _once_up),
+    tasks = [
+        Task("logs", _MINUTE, logrotation.rotate),
+        Task("data", _MINUTE, repair.run),
+        Task("certificates", _HOUR, _renew_certificates, _once_up),
+        Task("revival", _HOUR, _serve_kubelet_recovery, _once_up),
+        Task("kubelet-key", _HOUR, lambda: kubelet_recovery.prepare(Machine.this()), _kubelet_key),
+        Task("etcd", _MINUTE, lambda: etcd_recovery.tend(Machine.this()), _once_up),
+        Task("backups", _MINUTE, lambda: backups.tend(Machine.this()), _once_up),
     ]
     while True:
-        for chore in chores:
+        for task in tasks:
             with suppress(OSError):
-                chore.turn()
+                task.turn()
         time.sleep(_TICK)
 
 
 def begin() -> None:
-    threading.Thread(target=_forever, name="chores", daemon=True).start()
+    threading.Thread(target=_forever, name="periodic", daemon=True).start()

@@ -15,7 +15,7 @@ _MAX_SIZE = 4 << 20
 
 
 def _content(path: Path) -> bytes | None:
-    """None if it is missing. One that the disk cannot read counts as empty."""
+    """Reads a file, or gives None if it is missing. One that the disk cannot read counts as empty."""
     try:
         with path.open("rb") as stream:
             return stream.read(_MAX_SIZE)
@@ -69,7 +69,7 @@ def _repair(file: DataFile, *, everything: bool) -> None:
 
 
 def run(*, everything: bool = False) -> None:
-    """Writes nothing where all is well. `everything` includes the files that someone may be editing."""
+    """Repairs files, and writes nothing where all is well. `everything` includes the files that someone may be editing."""
     with files.locked(paths.COPIES_LOCK):
         for file in datafiles.checked():
             try:
@@ -115,6 +115,6 @@ def warnings() -> list[str]:
 
 
 def forget() -> None:
-    """For a reset: the copies and the damaged files may hold the cluster's secrets."""
+    """Removes stale copies and the damaged files, which after a reset may hold the cluster's secrets."""
     shutil.rmtree(paths.DAMAGED, ignore_errors=True)
     run()

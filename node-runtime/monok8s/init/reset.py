@@ -66,9 +66,9 @@ def _stop_pods(machine: Machine) -> None:
     services.stop(containers.SERVICE)
 
 
-def _empty(folders: tuple[Path, ...]) -> None:
+def _empty(directories: tuple[Path, ...]) -> None:
     def mounted() -> list[Path]:
-        return cleanup.mounts_within(Path("/proc/self/mountinfo").read_text(), folders, kept=[paths.KUBERNETES])
+        return cleanup.mounts_within(Path("/proc/self/mountinfo").read_text(), directories, kept=[paths.KUBERNETES])
 
     for point in mounted():
         # Lazily, because a volume's server may be gone.
@@ -76,7 +76,7 @@ def _empty(folders: tuple[Path, ...]) -> None:
     if left := mounted():
         # Deleting would reach into a pod's volume.
         raise Failure(f"{left[0]} cannot be unmounted; reboot, and run `ctl reset` again")
-    for child in (child for folder in folders if folder.is_dir() for child in folder.iterdir()):
+    for child in (child for directory in directories if directory.is_dir() for child in directory.iterdir()):
         if child.is_dir() and not child.is_symlink():
             shutil.rmtree(child)
         else:
@@ -96,11 +96,11 @@ def _clear_network(machine: Machine) -> None:
 
 
 def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> None:
-    """May be cut short and run again. `abandon` is for a cluster that is given up, whose etcd is not asked."""
+    """Resets the node, and may be interrupted and run again. `abandon` does not ask the cluster's etcd."""
     with files.locked(paths.HOP_LOCK):
-        # After its commit, a hop has only the cluster left to deal with.
-        if (hop := journal.read()) and hop.is_open and not (abandon and hop.stage is Stage.COMMITTED):
-            raise Failure(f"the hop to {hop.release} has not ended; wait until it has, or has rolled back")
+        # After its commit, a node upgrade has only the cluster left to deal with.
+        if (upgrade := journal.read()) and upgrade.is_open and not (abandon and upgrade.stage is Stage.COMMITTED):
+            raise Failure(f"the node upgrade to {upgrade.release} has not ended; wait until it has, or has rolled back")
         if not abandon:
             _leave_etcd(machine, erase=erase_etcd)
         services.stop("bootstrap")

@@ -1,4 +1,4 @@
-"""The fields of a KubeletConfiguration from 1.32 to 1.35. The kubelet itself passes over one that it does not know."""
+"""The fields of a KubeletConfiguration from 1.32 to 1.35. The kubelet itself ignores one that it does not know."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -128,7 +128,7 @@ overlay = record(FIELDS | {name: schema.refused("is monok8s's own to set", fix) 
 
 
 def unusable(fields: Mapping[str, Any], version: Version) -> Iterator[Fault]:
-    """What is well formed, but cannot take effect at that version."""
+    """Finds what is well formed, but cannot take effect at that version."""
     yield from featuregates.faults(fields.get("featureGates", {}), version)
     yield from shutdown.faults(fields)
     for name in _NEW_IN_1_33:

@@ -90,7 +90,7 @@ FIELDS = {
 
 
 def read(value: object) -> dict[str, Any] | None:
-    """None for off."""
+    """Reads `localDNS`. None is off."""
     if isinstance(value, dict):
         return dict(schema.record(FIELDS)(value))
     try:
@@ -100,7 +100,7 @@ def read(value: object) -> dict[str, Any] | None:
 
 
 def resolver(settings: LocalDNS, original: str) -> Resolver:
-    """From the text of the resolv.conf that the node would have without LocalDNS."""
+    """Makes the resolver from the text of the resolv.conf that the node would have without LocalDNS."""
     lines = [words for line in original.splitlines() if len(words := re.split("[#;]", line)[0].split()) > 1]
     named = [words[1] for words in lines if words[0].lower() == "nameserver"]
     servers = tuple(dict.fromkeys(filter(_usable, settings.upstreams or named)))[:_MAX_UPSTREAMS]
@@ -146,7 +146,7 @@ def corefile(
     settings: LocalDNS, version: Version, *, upstreams: tuple[str, ...], cluster_dns: tuple[str, ...], address: str
 ) -> str:
     stale = [f"serve_stale {settings.stale_seconds}s verify"] if settings.stale_seconds else []
-    # An upstream that is away would otherwise fill the disk, with a line for each query.
+    # An upstream that is unavailable would otherwise fill the disk, with a line for each query.
     errors = _block("errors", 'consolidate 5m "timeout|refused|unreachable|no route|no healthy"')
     shared = [errors, _block(f"cache {settings.cache_seconds}", *stale, "servfail 0")]
     if settings.metrics:
@@ -166,7 +166,7 @@ def corefile(
 
 
 def rules() -> str:
-    """For nft, as one transaction. Neither queries nor answers are tracked, so no full table can drop them."""
+    """The rules for nft. Neither queries nor answers are tracked, so no full table can drop them."""
     untracked = [
         f"ip {side}addr {address} {protocol} {side}port 53 notrack"
         for address in ADDRESSES

@@ -18,14 +18,14 @@ from monok8s.system.machine import Machine
 OWNED = f"{names.GROUP}/labels"
 # The Node is known to have none of ours, so the API need not be asked.
 UNLABELLED = paths.RUN / "unlabelled"
-_READ_TIME = 3
 
 
 def _metadata(machine: Machine) -> dict[str, Any] | None:
-    """None unless the API answers at once."""
-    path = f"/api/v1/nodes/{machine.config.name}"
+    """Reads the Node's metadata, or gives None unless the API answers at once."""
+    # The API gets less time than kubectl, which is slow to start on a small board.
+    options = (f"--kubeconfig={paths.KUBELET_CONF}", "--request-timeout=2s")
     try:
-        answer = run("kubectl", "get", "--raw", path, f"--kubeconfig={paths.KUBELET_CONF}", timeout=_READ_TIME)
+        answer = run("kubectl", "get", "--raw", f"/api/v1/nodes/{machine.config.name}", *options, timeout=15)
     except Failure:
         return None
     return dict(json.loads(answer)["metadata"])

@@ -45,7 +45,7 @@ def document(kind: type) -> Check:
 
 
 def yaml_with(*keys: str) -> Check:
-    """For a file of YAML or JSON in which each key, such as `spec.volumes`, has a value."""
+    """Makes a check for a file of YAML or JSON in which each key, such as `spec.volumes`, has a value."""
 
     def check(content: bytes, _: bytes) -> bool:
         try:
@@ -100,14 +100,14 @@ def release_key(content: bytes, _: bytes) -> bool:
 
 
 def authorized_keys(content: bytes, copy: bytes) -> bool:
-    """The first key is the stack's. The others are their owner's to add and to revoke."""
+    """Checks that the first key, the stack's, is there. The others are their owner's to add and to revoke."""
     keys = [public_key(line) for line in key_lines(content)]
     needed = [public_key(line) for line in key_lines(copy or content)[:1]]
     return _is_text(content) and any(needed) and needed[0] in keys and not _is_cut_in_a_line(content, copy)
 
 
 def cluster_env(content: bytes, copy: bytes) -> bool:
-    """What is left of a damaged file may still parse, and the defaults would then fill the gaps."""
+    """Checks it against its copy too, since a damaged file may still parse, with defaults in its gaps."""
     try:
         clusterenv.parse_stored(content, "")
     except Failure:

@@ -27,7 +27,7 @@ def _span(item: str, steps: Sequence[str]) -> range:
 
 
 def select(text: str, steps: Sequence[str]) -> list[str]:
-    """In the steps' own order, each once. No text means all."""
+    """Selects steps, in their own order, each once. No text means all."""
     items = text.lower().replace(",", " ").split()
     chosen = {place for item in items for place in _span(item, steps)}
     return [name for place, name in enumerate(steps) if place in chosen or not items]

@@ -148,7 +148,7 @@ def test_a_chore_that_fails_says_so_until_it_has_succeeded(rig):
         if outcome := outcomes.pop(0):
             raise outcome
 
-    chore = periodic.Chore("test", 3600, do, lambda: cue[0])
+    chore = periodic.Task("test", 3600, do, lambda: cue[0])
     chore.turn()
     assert len(outcomes) == 2
     cue[0] = 1

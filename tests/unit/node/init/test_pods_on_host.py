@@ -63,7 +63,7 @@ class Node:
         monkeypatch.setattr(services, "stop", lambda name: self.note(f"{name} stopped"))
         monkeypatch.setattr(containerd, "run", self._ctr)
         monkeypatch.setattr(kubectl, "as_node", self._kubectl)
-        monkeypatch.setattr(poddns, "RUNTIME_FOLDERS", (root / "sandboxes",))
+        monkeypatch.setattr(poddns, "RUNTIME_DIRECTORIES", (root / "sandboxes",))
 
     def note(self, line):
         with (self.root / "notes").open("a") as notes:
