@@ -7,7 +7,7 @@ from pathlib import Path
 import zstandard
 
 from monok8s.release.rules import chunks
-from monok8s.release.rules.manifest import IndexPlace, SlotImage
+from monok8s.release.rules.manifest import IndexLocation, SlotImage
 
 _LEVEL = 6
 # The header of a frame that zstd ignores: its magic number and its size.
@@ -31,7 +31,7 @@ def pack(image: Path, out: Path, tree_start: int | None = None) -> SlotImage:
             packed.write(packer.compress(tree))
         table = b"".join(entries)
         packed.write(_SKIPPABLE.pack(_SKIPPABLE_MAGIC, len(table)))
-        index = IndexPlace(offset=packed.tell(), size=len(table), sha256=hashlib.sha256(table).hexdigest())
+        index = IndexLocation(offset=packed.tell(), size=len(table), sha256=hashlib.sha256(table).hexdigest())
         packed.write(table)
     return SlotImage(
         file=target.name,

@@ -19,7 +19,7 @@ def wanted(asked):
 
 def stored_file(workstation, device, path):
     """From a device's release repository, over SSH, since its port serves only the cluster."""
-    result = workstation.attempt("monok8s", "ssh", device, "--", "base64", f"{paths.DEPOT}/{path}")
+    result = workstation.attempt("monok8s", "ssh", device, "--", "base64", f"{paths.REPOSITORY}/{path}")
     if result.returncode:
         raise KeyError(path)
     return base64.b64decode(result.stdout)

@@ -5,7 +5,7 @@ import pytest
 from monok8s.base import files
 from monok8s.model import names
 from monok8s.model.versions import Version
-from monok8s_pulumi.build import bundles, images
+from monok8s_pulumi.build import bundles, imagecache
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
@@ -27,7 +27,7 @@ def stand_in_for_docker(patch, cache):
     patch.setenv("MONOK8S_CACHE", str(cache))
     patch.setattr(bundles, "_from_docker", _build)
     patch.setattr(bundles, "ensure_image", lambda _: None)
-    patch.setattr(images, "save", lambda tag, out: files.write(out / images.FILE, tag))
+    patch.setattr(imagecache, "save", lambda tag, out: files.write(out / imagecache.FILE, tag))
     patch.setattr(medium, "write_blanks", lambda folder, out: files.write(out / "installer.itb", folder.board.name))
 
 

@@ -8,7 +8,7 @@ from monok8s_pulumi.workstation import sources
 
 N, C = "node-runtime/monok8s/", "components/monok8s_pulumi/"
 SCHEMAS = (f"{N}model/board.py", f"{N}model/hardware.py", f"{N}model/nodeconfig.py", f"{C}config/schema.py")
-SCHEMAS += (f"{C}config/networks.py", f"{C}workstation/boards.py")
+SCHEMAS += (f"{C}config/addonkeys.py", f"{C}workstation/boards.py")
 LISTS = (f"{N}addons/registry.py", f"{N}boot/loaders.py", f"{C}build/boot/loaders.py", f"{C}resources/__init__.py")
 # Targets of make, and keys of build.env.
 DOCUMENTED = (f"{C}cli/targets.py", f"{C}standalone/buildenv.py")

@@ -14,16 +14,16 @@ from monok8s.model import names
 from monok8s.release import signatures
 from monok8s.release.images import checked
 from monok8s.release.rules.manifest import Attachment, Manifest, parse_catalog
-from monok8s_pulumi.build import builder, docker, emulation, images, kernel
+from monok8s_pulumi.build import builder, docker, emulation, imagecache, kernel
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of
 from monok8s_pulumi.workstation import cache, sources, stackcertificate
-from monok8s_pulumi.workstation.boards import BoardFolder
+from monok8s_pulumi.workstation.boards import BoardDirectory
 from monok8s_pulumi.workstation.keys import StackKeys, in_memory
 
 log = logging.getLogger(__name__)
 
 
-def held_files(manifest: Manifest, directory: Path) -> list[Attachment]:
+def bundle_files(manifest: Manifest, directory: Path) -> list[Attachment]:
     """The files of a release bundle: its images, then its SBOM if it has one."""
     return [*manifest.files, *([manifest.sbom] if manifest.sbom and (directory / manifest.sbom.file).exists() else [])]
 
@@ -41,21 +41,21 @@ class Bundle(NamedTuple):
             yield from streams.take(stream, file.file_size)
 
     def attached(self, file: Attachment) -> bytes:
-        return b"".join(self.content(file)) if file in held_files(self.manifest, self.folder) else b""
+        return b"".join(self.content(file)) if file in bundle_files(self.manifest, self.folder) else b""
 
     def images(self) -> Iterator[bytes]:
         """Streams every file. The SBOM comes last, since installers and 3631a2f's repositories stop before it."""
-        for file in held_files(self.manifest, self.folder):
+        for file in bundle_files(self.manifest, self.folder):
             yield from self.content(file)
 
 
-def depot_url(address: str) -> str:
-    return f"http://{address}:{names.DEPOT_PORT}"
+def repository_url(address: str) -> str:
+    return f"http://{address}:{names.REPOSITORY_PORT}"
 
 
 def ensure_image(build: Build) -> None:
     """Loads or builds the image if the Docker engine lacks it, which Pulumi does not notice by itself."""
-    if docker.inspect("image", build.tag) or images.load(build.tag):
+    if docker.inspect("image", build.tag) or imagecache.load(build.tag):
         return
     log.info("building %s", build.tag)
     builder.ensure()
@@ -66,7 +66,7 @@ def ensure_image(build: Build) -> None:
     docker.build(*options, *arguments, f"--file={sources.ROOT / build.dockerfile}", sources.ROOT)
 
 
-def ensure_kernel(directory: BoardFolder) -> None:
+def ensure_kernel(directory: BoardDirectory) -> None:
     if directory.board.kernel:
         # Fail before the long kernel build: it needs no emulation, but the root does.
         emulation.require(directory.board.architecture)
@@ -75,7 +75,7 @@ def ensure_kernel(directory: BoardFolder) -> None:
 
 
 def _from_repository(address: str, recipe: Recipe, board: str, keys: StackKeys, directory: Path) -> bool:
-    base = depot_url(address)
+    base = repository_url(address)
     try:
         url = f"{base}/{parse_catalog(http.fetch(f'{base}/{names.CATALOG}')).entry(recipe.release, board).url}"
         signed = http.fetch(f"{url}/{names.MANIFEST}")
@@ -135,7 +135,7 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, repositories: Sequence[s
     directory = built(recipe, board, fetch)
     signed = (directory / names.MANIFEST).read_bytes()
     manifest = documents.decode(signed, Manifest, str(directory / names.MANIFEST))
-    for image in held_files(manifest, directory):
+    for image in bundle_files(manifest, directory):
         # Checked here, since the installer would find out only after erasing the disk.
         with (directory / image.file).open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:

@@ -16,7 +16,7 @@ from monok8s_pulumi.build import aptproxy, bundles, docker
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, tools_of
-from monok8s_pulumi.workstation.boards import BoardFolder
+from monok8s_pulumi.workstation.boards import BoardDirectory
 
 
 def _copy_out(build: Build, paths: list[str], directory: Path) -> None:
@@ -32,12 +32,12 @@ def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
         raise Failure(f"the cached {image.file} is damaged; delete {bundle} and run this again")
 
 
-def write_tools(loader: loaders.BootBuild, directory: BoardFolder, out: Path) -> None:
+def write_tools(loader: loaders.BootBuild, directory: BoardDirectory, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     _copy_out(tools_of(loader, directory.board.architecture), [f"/{name}" for name in loader.PROGRAMS], out)
 
 
-def _write_boot_files(directory: BoardFolder, bundle: Path, out: Path) -> None:
+def _write_boot_files(directory: BoardDirectory, bundle: Path, out: Path) -> None:
     manifest = documents.decode((bundle / names.MANIFEST).read_bytes(), Manifest, str(bundle / names.MANIFEST))
     loader = loaders.of(directory.board)
     unpack(bundle, manifest.kernel, out / loader.SLOT_IMAGE)

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from monok8s.base import documents
 from monok8s_pulumi.build import additions, docker
 from monok8s_pulumi.workstation import sources
-from monok8s_pulumi.workstation.boards import VENDOR, BoardFolder
+from monok8s_pulumi.workstation.boards import VENDOR, BoardDirectory
 
 DOCKERFILE = "kernel/Dockerfile"
 _SETTING = re.compile(rb"(?im)^[ \t]*(?:CONFIG_)(\w+)[ \t]*=[ \t]*(.*?)[ \t]*$")
@@ -23,7 +23,7 @@ def _tidy(fragment: bytes) -> bytes:
     return b"".join(line.strip() + b"\n" for line in _SETTING.sub(setting, fragment).splitlines())
 
 
-def inputs(directory: BoardFolder) -> dict[str, bytes]:
+def inputs(directory: BoardDirectory) -> dict[str, bytes]:
     kernel = directory.board.kernel
     assert kernel
     lists = {
@@ -44,17 +44,17 @@ def inputs(directory: BoardFolder) -> dict[str, bytes]:
     return files
 
 
-def inputs_tag(directory: BoardFolder) -> str:
+def inputs_tag(directory: BoardDirectory) -> str:
     return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(directory))).hexdigest()[:32]}"
 
 
-def tag(directory: BoardFolder) -> str:
+def tag(directory: BoardDirectory) -> str:
     """The kernel image's tag. It depends only on the kernel's own inputs, so releases share it."""
     recipe = [inputs_tag(directory), directory.board.architecture, sources.digest(("kernel",))]
     return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{directory.board.name}"
 
 
-def ensure_inputs(directory: BoardFolder) -> None:
+def ensure_inputs(directory: BoardDirectory) -> None:
     if not docker.inspect("image", inputs_tag(directory)):
         with additions.imported_as(inputs_tag(directory)) as top:
             for path, content in inputs(directory).items():

@@ -26,7 +26,7 @@ def images() -> tuple[list[str], list[str]]:
 
 def packages() -> int:
     """Deletes the cached downloads and releases, and returns the bytes freed."""
-    directories = [directory for name in _CACHED if (directory := cache.folder() / name).exists()]
+    directories = [directory for name in _CACHED if (directory := cache.directory() / name).exists()]
     size = sum(file.lstat().st_size for directory in directories for file in directory.rglob("*") if not file.is_dir())
     for directory in directories:
         shutil.rmtree(directory)

@@ -9,6 +9,7 @@ import msgspec
 from monok8s.base import documents
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid
 from monok8s.model import minors
 from monok8s.model.board import Architecture, Board
 from monok8s.model.flavor import Flavor
@@ -19,7 +20,6 @@ from monok8s_pulumi.build.fetch import alpine, upstream
 from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
 from monok8s_pulumi.config.checks import origin, overlay
-from monok8s_pulumi.config.mistakes import Invalid
 from monok8s_pulumi.config.rules import building, network, software
 from monok8s_pulumi.workstation import boards, sources
 
@@ -87,7 +87,7 @@ class Recipe(Record, frozen=True, kw_only=True):
         source, used = Source.read(), [self.folder(name) for name in self.board_names]
         return _Inputs(source, self.image, [directory.board for directory in used], _digests(source, self.image, used))
 
-    def folder(self, board: str) -> boards.BoardFolder:
+    def folder(self, board: str) -> boards.BoardDirectory:
         return boards.find(self.folders.get(board, board))
 
     @property
@@ -183,7 +183,7 @@ def _normalized(image: ImageConfig) -> ImageConfig:
     )
 
 
-def _digests(source: Source, image: ImageConfig, used: list[boards.BoardFolder]) -> dict[str, str]:
+def _digests(source: Source, image: ImageConfig, used: list[boards.BoardDirectory]) -> dict[str, str]:
     defaults = msgspec.to_builtins(ImageConfig())
     digests = {"monok8s": source.of_flavor(image.flavor)}
     digests |= {f"board {directory.board.name}": source.of_board(directory) for directory in used}
@@ -212,7 +212,7 @@ def for_architecture(target: str, tag: str, architecture: Architecture) -> Build
     return Build(target, tag, arguments, needs=tuple(tools.values()))
 
 
-def _build(target: str, tag: str, directory: boards.BoardFolder, arguments: dict[str, str]) -> Build:
+def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: dict[str, str]) -> Build:
     build = for_architecture(target, tag, directory.board.architecture)
     common, needs = build.arguments | {"BOARD": documents.encode(directory.board).decode()}, build.needs
     if directory.board.kernel and target in ("root", "medium"):
@@ -221,12 +221,12 @@ def _build(target: str, tag: str, directory: boards.BoardFolder, arguments: dict
     return build._replace(arguments=common | arguments, needs=needs)
 
 
-def part(target: str, directory: boards.BoardFolder) -> Build:
+def part(target: str, directory: boards.BoardDirectory) -> Build:
     """The build of a target that is the same for every Kubernetes version."""
     digest = Source.read().of_parts(directory)
     return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{directory.board.name}", directory, {})
 
 
-def kernel_of(directory: boards.BoardFolder) -> Build:
+def kernel_of(directory: boards.BoardDirectory) -> Build:
     arguments = {"ARCHITECTURE": directory.board.architecture, "INPUTS": kernel.inputs_tag(directory)}
     return Build("kernel", kernel.tag(directory), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)

@@ -18,7 +18,7 @@ from monok8s_pulumi.build.fetch import upstream
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.workstation import sources
-from monok8s_pulumi.workstation.boards import BoardFolder
+from monok8s_pulumi.workstation.boards import BoardDirectory
 
 DOCKERFILE = "image/Dockerfile"
 COMMON = "common"
@@ -97,7 +97,7 @@ class Source(NamedTuple):
     def of_flavor(self, flavor: str) -> str:
         return _digest(self.common, self.groups[Flavor(flavor).value])
 
-    def of_board(self, directory: BoardFolder) -> str:
+    def of_board(self, directory: BoardDirectory) -> str:
         if not (own := directory.board.kernel):
             return directory.digest
         # All the boards of a stack share its id, so a comment in one's fragment would reboot the others too.
@@ -108,7 +108,7 @@ class Source(NamedTuple):
         others = {name: content for name, content in directory.files.items() if name not in own.fragments}
         return _digest(directory.board, built, others, self.groups["boot"])
 
-    def of_parts(self, directory: BoardFolder) -> str:
+    def of_parts(self, directory: BoardDirectory) -> str:
         """The digest for the images that every version and flavor share: initramfs, media and lab devices."""
         return _digest(self.common, self.of_board(directory), self.groups["boot"], self.groups["lab and media"])
 

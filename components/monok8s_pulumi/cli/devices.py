@@ -4,16 +4,16 @@ import sys
 
 from monok8s.base.errors import Failure
 from monok8s.install.rules.discovery import fingerprint
-from monok8s_pulumi.cli import seed
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
 from monok8s_pulumi.device import discovery
+from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation.table import aligned
 
 
 def _own_seed(stack: Stack, *, named: bool) -> str:
     try:
-        held = seed.held_keys(stack)
+        held = seed.current_keys(stack)
     except Failure:
         if named:
             raise

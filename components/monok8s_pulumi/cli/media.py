@@ -12,10 +12,11 @@ from monok8s.install.rules.install import Seed
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium, recovery, stick
 from monok8s_pulumi.build.media.blanks import USB_IMAGE
-from monok8s_pulumi.cli import release, seed
+from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
 from monok8s_pulumi.config.options import option
 from monok8s_pulumi.config.rules import network
+from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
 
 # The size that a stick must have before the image is built and its real size is known.

@@ -4,9 +4,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from monok8s.base.errors import Failure
-from monok8s.base.schema import Invalid, child_path, quoted
-
-__all__ = ["ConfigError", "Invalid", "Mistake", "child_path", "quoted"]
 
 
 class Mistake(NamedTuple):

@@ -36,7 +36,7 @@ def read_secrets(text: str) -> Secrets:
         try:
             given = documents.from_yaml(text.encode(), "the value", typed=False)
         except Failure:
-            raise schema.wrong("is not YAML or JSON", "set each with `pulumi config set --secret --path`") from None
+            raise schema.Invalid("is not YAML or JSON", "set each with `pulumi config set --secret --path`") from None
     return dict(settings.secrets(given or {}))
 
 

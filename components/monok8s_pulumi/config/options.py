@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from monok8s.base.errors import Failure
-from monok8s_pulumi.config.mistakes import Invalid
+from monok8s.base.schema import Invalid
 
 
 def option(name: str, text: str, rule: Callable[[str], str]) -> str:

@@ -9,7 +9,7 @@ from msgspec import inspect
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid
-from monok8s_pulumi.config import joining, networks, nodesettings
+from monok8s_pulumi.config import addonkeys, joining, nodesettings
 from monok8s_pulumi.config.checks.crosscheck import cross_check
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.mistakes import ConfigError, Mistake
@@ -45,7 +45,7 @@ def parse_config(raw: Mapping[str, str], *, secret: Collection[str] | None = Non
             mistakes.append(Mistake(key, "is not marked secret, so the stack's file holds it in the clear", fix))
     if mistakes:
         raise ConfigError(mistakes)
-    return msgspec.convert(networks.with_images(stack), StackConfig)
+    return msgspec.convert(addonkeys.with_images(stack), StackConfig)
 
 
 def _decode(key: str, text: str, secret: Collection[str]) -> object:

@@ -12,9 +12,9 @@ from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, 
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi.config import joining, nodesettings
+from monok8s_pulumi.config.addonkeys import VppConfig
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
-from monok8s_pulumi.config.networks import VppConfig
 from monok8s_pulumi.config.nodesettings import read_by_node
 from monok8s_pulumi.config.rollout import LabelSelector
 from monok8s_pulumi.config.rules import building, console, labels, network, schedule, software, sshkeys, values

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from monok8s.base.errors import Failure
+from monok8s.kube import kubeconfig
 from monok8s_pulumi.device.client import NodeClient
-from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.keys import StackKeys
 
 PERIOD = timedelta(days=180)
@@ -31,7 +31,7 @@ _OTHER_CA = (7, 19, 20, 21)
 
 
 def _read(text: str) -> kubeconfig.Kubeconfig:
-    return kubeconfig.read([kubeconfig.Source(text.encode(), "the stack's kubeconfig")])
+    return kubeconfig.parse(text, "the stack's kubeconfig")
 
 
 def expiry(text: str) -> datetime | None:

@@ -22,7 +22,7 @@ def _commands() -> dict[str, str]:
     """No process's arguments or environment, and no file that a user may have written."""
     return {
         "release.json": f"cat {paths.RELEASE}",
-        "state.txt": f"tail -vn +1 {paths.MEMBERSHIP} {paths.INIT_REPORT} {report.repairs_folder()}/* 2>/dev/null",
+        "state.txt": f"tail -vn +1 {paths.MEMBERSHIP} {paths.INIT_REPORT} {report.repairs_directory()}/* 2>/dev/null",
         "check.txt": "ctl check",
         "system.txt": f"uname -a; cat {paths.CMDLINE}; uptime; free -m; rc-status --all",
         "processes.txt": "ps -eo pid,ppid,user,stat,etime,time,rss,comm",

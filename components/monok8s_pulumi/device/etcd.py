@@ -15,8 +15,8 @@ from monok8s.etcd.rules.backups import (
     ETCD_PROCESS,
     PKI_FILES,
     Contents,
+    ControlPlaneFiles,
     Facts,
-    PlaneFiles,
     Snapshot,
 )
 from monok8s.etcd.rules.controlplane_files import MAX_FILE, File
@@ -86,7 +86,7 @@ class EtcdOfProtocol0(Etcd):
         top = controlplane_files.DIRECTORY
         listing = self._ssh.run("find", top, "!", "-type", "d").decode(errors="replace").splitlines()
         pki = {name: file.content for name in PKI_FILES if (file := self.read(f"{top}/pki/{name}"))}
-        return Facts(held=(PlaneFiles(pki=pki, extras=controlplane_files.gather(listing, self.read)),))
+        return Facts(held=(ControlPlaneFiles(pki=pki, extras=controlplane_files.gather(listing, self.read)),))
 
     def _database(self) -> Backup:
         data = self._ssh.run("sh", "-c", '[ ! -f "$0" ] || cat "$0"', str(paths.ETCD / _DATABASE))

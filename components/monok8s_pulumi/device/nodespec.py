@@ -47,7 +47,7 @@ def _apply_on_protocol_0(node: NodeClient, update: Update) -> None:
         node.ssh.run("ctl", "configure", request=update.profile, relay=True)
     if update.release_key:
         for directory, signature in update.release_key.signatures.items():
-            _replace_file(node, paths.DEPOT / directory / names.SIGNATURE, signature)
+            _replace_file(node, paths.REPOSITORY / directory / names.SIGNATURE, signature)
         _replace_file(node, paths.RELEASE_KEY, f"{update.release_key.public}\n".encode())
 
 
@@ -65,7 +65,7 @@ def trust(node: NodeClient) -> None:
     if node.ssh.read(paths.RELEASE_KEY).strip() == public.encode():
         return
     signatures = {
-        entry.url: bundles.sign(node.ssh.read(paths.DEPOT / entry.url / names.MANIFEST), node.keys)
+        entry.url: bundles.sign(node.ssh.read(paths.REPOSITORY / entry.url / names.MANIFEST), node.keys)
         for entry in node.ssh.ask(Catalog, "depot", "list").releases
     }
     apply(node, Update(release_key=ReleaseKey(public=public, signatures=signatures)))

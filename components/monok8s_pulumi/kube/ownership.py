@@ -9,7 +9,6 @@ from functools import reduce
 from typing import Any
 
 from monok8s.kube.api import ApiFailure
-from monok8s_pulumi.workstation import kubeconfig
 
 Object = dict[str, Any]
 # What the plugin itself creates objects as. At its next update it makes all of this manager's fields its own.
@@ -40,7 +39,7 @@ def _united(live: Object) -> Object:
 
 def unite(access: str, api_version: str, kind: str, metadata: Object) -> None:
     """Gives the fields of all the plugin's managers to the one that updates the object next. No value changes."""
-    api = kubeconfig.connect(access)
+    api = access.connect(access)
     for tries_left in reversed(range(_TRIES)):
         try:
             for live in api.objects(api_version, kind, metadata.get("namespace", ""), metadata["name"], ""):

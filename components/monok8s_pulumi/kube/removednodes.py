@@ -6,7 +6,7 @@ An admission policy does it, so it needs nothing of the device, whatever release
 import json
 from http import HTTPStatus
 
-from monok8s.kube.api import Api, ApiAway, ApiFailure, Listing, Object
+from monok8s.kube.api import Api, ApiFailure, ApiUnavailable, Listing, Object
 from monok8s.model.workloads import PART_OF
 
 _GROUP = "admissionregistration.k8s.io/v1"
@@ -54,5 +54,5 @@ def let_in(api: Api, node: str) -> None:
         try:
             api.delete(listing, PREFIX + node)
         except ApiFailure as failure:
-            if failure.code != HTTPStatus.NOT_FOUND or isinstance(failure, ApiAway):
+            if failure.code != HTTPStatus.NOT_FOUND or isinstance(failure, ApiUnavailable):
                 raise

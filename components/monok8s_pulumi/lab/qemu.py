@@ -32,7 +32,7 @@ def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[s
     return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, board.architecture, str(address)]
 
 
-def insert_stick(container: str, directory: boards.BoardFolder, seed: Seed) -> None:
+def insert_stick(container: str, directory: boards.BoardDirectory, seed: Seed) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "medium")
         out.mkdir()

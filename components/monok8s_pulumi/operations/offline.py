@@ -16,8 +16,8 @@ from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.release.rules.manifest import Attachment, Manifest
-from monok8s.upgrade.rules.plan import Hop, plan
-from monok8s_pulumi.build import archive, bundles, images
+from monok8s.upgrade.rules.plan import NodeUpgrade, plan
+from monok8s_pulumi.build import archive, bundles, imagecache
 from monok8s_pulumi.build.archive import File, Index, Kind, Opened, Part
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build, Recipe, part
@@ -51,14 +51,14 @@ def _of_build(kind: Kind, tag: str, board: str, fill: Callable[[Path], None]) ->
     return Need(kind, tag, board, partial(cache.made, cache.of_build(tag, board), fill))
 
 
-def _media(folder: boards.BoardFolder) -> Need:
+def _media(folder: boards.BoardDirectory) -> Need:
     return _of_build("media", medium.tag(folder), folder.board.name, partial(medium.write_blanks, folder))
 
 
 def _image(build: Build) -> Need:
     def save(out: Path) -> None:
         bundles.ensure_image(build)
-        images.save(build.tag, out)
+        imagecache.save(build.tag, out)
 
     return _of_build("image", build.tag, boards.workstation_architecture(), save)
 
@@ -91,7 +91,7 @@ def _part(need: Need) -> Part:
         # With the checksums from the build, so that a cache which was damaged since is not exported.
         file = need.folder / names.MANIFEST
         manifest = documents.decode(file.read_bytes(), Manifest, str(file))
-        listed = (archive.describe(file), *_listed(bundles.held_files(manifest, need.folder)))
+        listed = (archive.describe(file), *_listed(bundles.bundle_files(manifest, need.folder)))
     else:
         listed = tuple(map(archive.describe, sorted(need.folder.iterdir())))
     return Part(kind=need.kind, name=need.name, board=need.board, files=listed)
@@ -168,7 +168,7 @@ class Supply(NamedTuple):
     path: Path
     held: frozenset[tuple[Kind, str, str]]
 
-    def require_hops(self, hops: Sequence[Hop], nodes: Sequence[Node]) -> None:
+    def require_upgrades(self, hops: Sequence[NodeUpgrade], nodes: Sequence[Node]) -> None:
         board_of = {node.name: node.board for node in nodes}
         for hop in hops:
             release, board = str(hop.to), board_of[hop.node]

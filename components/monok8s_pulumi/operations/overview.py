@@ -1,7 +1,6 @@
 """One look at a stack's devices and its cluster. Whatever does not answer is noted, and the rest goes on."""
 
 import base64
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,16 +11,17 @@ from msgspec.structs import replace
 from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules.certificates import Certificate
+from monok8s.kube.kubeconfig import parse
 from monok8s.model.nodes import Node
 from monok8s.model.resources import Progress, UpgradeStatus
 from monok8s.observe.rules.report import Etcd, Report
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import nodesettings
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps import health
 from monok8s_pulumi.steps.requests import Flashed
-from monok8s_pulumi.workstation import kubeconfig
 
 
 class Concern(Record, frozen=True, kw_only=True):
@@ -91,12 +91,11 @@ def _ask_device(flashed: Flashed, client: NodeClient, receipts: list[str]) -> De
 
 
 def _own_certificate(text: str) -> Certificate | None:
-    if embedded := re.search(r"""client-certificate-data["']?: *["']?([\w+/=]+)""", text):
-        with suppress(ValueError):
-            found = x509.load_pem_x509_certificate(base64.b64decode(embedded[1]))
-            return Certificate(
-                name="kubeconfig", not_before=found.not_valid_before_utc, not_after=found.not_valid_after_utc
-            )
+    with suppress(Failure, ValueError, KeyError):
+        found = x509.load_pem_x509_certificate(base64.b64decode(parse(text).user["client-certificate-data"]))
+        return Certificate(
+            name="kubeconfig", not_before=found.not_valid_before_utc, not_after=found.not_valid_after_utc
+        )
     return None
 
 
@@ -104,7 +103,7 @@ def _ask_cluster(stack: Stack) -> tuple[Cluster, list[Node] | None]:
     certificate = None
     try:
         certificate = _own_certificate(text := stack.kubeconfig)
-        api = kubeconfig.connect(text)
+        api = access.connect(text)
         nodes, deleted = api.nodes(), health.deleted_crds(api, external=bool(stack.results("join-cluster")))
         upgrades, hops = ([], {}) if deleted else (api.upgrades(), api.all_progress())
     except Failure as failure:

@@ -11,10 +11,10 @@ from monok8s.kube import drain
 from monok8s.kube.api import Api
 from monok8s.model.nodes import Node
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.steps import removal
 from monok8s_pulumi.steps.membership import find_node
-from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 _RETURN_TIME = 900
@@ -24,7 +24,7 @@ def _refuse(api: Api, nodes: list[Node], name: str) -> None:
     if moving := [node for node, progress in api.all_progress().items() if progress.in_flight]:
         raise Failure(f"an upgrade is moving {moving[0]}; wait for it")
     if any(node.name == name and node.control_plane for node in nodes):
-        quorum.require_spare(removal.health_of_planes(nodes), name)
+        quorum.require_quorum_without(removal.health_of_planes(nodes), name)
 
 
 def _drain(api: Api, name: str, *, returns: bool) -> Node | None:
@@ -54,7 +54,7 @@ def _prepare(stack: Stack, client: NodeClient, *, force: bool, returns: bool) ->
     if not client.status().member or force:
         return None
     try:
-        api = kubeconfig.connect(stack.kubeconfig)
+        api = access.connect(stack.kubeconfig)
         return api if _drain(api, client.name, returns=returns) else None
     except Failure as failure:
         raise Failure(f"{client.name} stays up: {failure}. --force neither checks nor drains") from None

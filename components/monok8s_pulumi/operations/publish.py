@@ -78,4 +78,4 @@ def publish(
             yield bundle, str(directory / names.CATALOG)
         for client in clients:
             _onto_node(bundle, client)
-            yield bundle, f"{bundles.depot_url(client.host.address)}/{names.CATALOG}"
+            yield bundle, f"{bundles.repository_url(client.host.address)}/{names.CATALOG}"

@@ -14,7 +14,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import kubeadm
 from monok8s.config.rules.changes import with_profile
-from monok8s.etcd.rules.backups import PlaneFiles
+from monok8s.etcd.rules.backups import ControlPlaneFiles
 from monok8s.kube.api import Api
 from monok8s.model import crds
 from monok8s.model.versions import ReleaseId
@@ -99,7 +99,7 @@ class _Restore:
 
     def check(self, backup: Backup, *, replacing: bool) -> Plan:
         statuses, order = self._statuses(), self._orders[self._first.name]
-        held: list[PlaneFiles] = []
+        held: list[ControlPlaneFiles] = []
         releases = []
         for node in self._nodes():
             if isinstance(status := statuses[node.name], Failure):

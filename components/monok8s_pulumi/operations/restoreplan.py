@@ -16,7 +16,7 @@ from monok8s.base.errors import Failure
 from monok8s.cluster.rules import restore as restoreconfig
 from monok8s.cluster.rules.kubeadm import Object, etcd_version
 from monok8s.etcd.rules import database as etcddb
-from monok8s.etcd.rules.backups import PKI_FILES, Contents, PlaneFiles
+from monok8s.etcd.rules.backups import PKI_FILES, Contents, ControlPlaneFiles
 from monok8s.etcd.rules.bolt import Damaged
 from monok8s.etcd.rules.controlplane_files import Extras, File
 from monok8s.model import names
@@ -166,7 +166,7 @@ def _is_its_ca(values: _Values, pki: Mapping[str, bytes]) -> bool:
     return pki.keys() >= set(PKI_FILES) and (not trusted or any(key in trusted for key in _public_keys(pki["ca.crt"])))
 
 
-def examine(backup: Backup, held: Sequence[PlaneFiles] = ()) -> Plan:
+def examine(backup: Backup, held: Sequence[ControlPlaneFiles] = ()) -> Plan:
     """`held` is what the control planes have. It fills in what a backup or a snapshot of 3631a2f lacks."""
     summary = _summary(backup.snapshot)
     stored = etcddb.values(backup.snapshot)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from monok8s.base.errors import Failure
 from monok8s.model.resources import Step
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import kubeconfig
 
 
 def retry(stack: Stack, names: Sequence[str]) -> Iterator[str]:
     """Has these halted nodes try again, or all with no names. Yields each name."""
-    api = kubeconfig.connect(stack.kubeconfig)
+    api = access.connect(stack.kubeconfig)
     specs = [progress.spec for progress in api.all_progress().values()]
     halted = [spec.node_name for spec in specs if spec.step == Step.HALT and stack.owns(spec.source_ref.name)]
     if not halted:

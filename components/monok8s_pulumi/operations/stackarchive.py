@@ -10,9 +10,10 @@ from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi.build import aptproxy, archive
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ConfigError, StackConfig, parse_config
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import offline
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import boards, kubeconfig
+from monok8s_pulumi.workstation import boards
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def unpack(stack: Stack) -> None:
 
 def _oldest_version(stack: Stack) -> Version | None:
     try:
-        nodes = kubeconfig.connect(stack.kubeconfig).nodes()
+        nodes = access.connect(stack.kubeconfig).nodes()
     except Failure as failure:
         log.warning(
             "%s, so the file serves a new cluster, or one at most a minor behind. For an older one, give --from",

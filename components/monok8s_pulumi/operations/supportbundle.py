@@ -16,14 +16,14 @@ import msgspec
 
 from monok8s.base import files
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.kube.api import Api, ApiAway
+from monok8s.kube.api import Api, ApiUnavailable
 from monok8s.model import clusterenv, crds, names
 from monok8s_pulumi.device import diagnostics
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import secretsources, status
 from monok8s_pulumi.operations.overview import Device
 from monok8s_pulumi.operations.redaction import MASK, Redactor
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 UNCHECKED = "the cluster's Secrets could not be read, so one that a program has logged is found only by its shape"
@@ -92,17 +92,17 @@ class _Gathering:
 
     def _read_objects(self, api: Api) -> None:
         for name, path in _objects().items():
-            with self._optional(name, unless=ApiAway):
+            with self._optional(name, unless=ApiUnavailable):
                 self.contents[f"cluster/{name}.json"] = api.read(path)
 
     def cluster(self) -> None:
         knows_secrets = False
         with self._optional("the cluster"):
             self.redactor.learn_from(text := self.stack.kubeconfig)
-            api = kubeconfig.connect(text)
+            api = access.connect(text)
             # A credential that is refused is one gap, and not one for each object.
             api.read("/api")
-            with self._optional("the cluster's Secrets", unless=ApiAway):
+            with self._optional("the cluster's Secrets", unless=ApiUnavailable):
                 secretsources.of_cluster(api, self.redactor)
                 knows_secrets = True
             self._read_objects(api)

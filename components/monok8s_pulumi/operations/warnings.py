@@ -7,7 +7,7 @@ from monok8s.base.units import GIB, MIB
 from monok8s.cluster.rules.certificates import Certificate
 from monok8s.etcd.rules.quorum import voters
 from monok8s.model.policy import duration
-from monok8s.observe.report import repairs_folder
+from monok8s.observe.report import repairs_directory
 from monok8s.observe.rules.report import Report, Space
 from monok8s_pulumi.operations.overview import Concern, Device, Overview
 
@@ -53,7 +53,7 @@ def _of_board(report: Report) -> _Found:
     for repair in report.data_repairs:
         what = _REPAIRS.get(repair.outcome, "data was checked{when}")
         when = f" at {moment(repair.time)}" if repair.time else ""
-        yield "repair", f"{what.format(when=when)}. Read {repairs_folder() / repair.outcome}, and then remove it"
+        yield "repair", f"{what.format(when=when)}. Read {repairs_directory() / repair.outcome}, and then remove it"
     if (wear := report.emmc) and wear.is_worn_out:
         yield "wear", "its eMMC is near the end of its life; replace the device"
     elif wear and wear.used_percent >= WORN_PERCENT:

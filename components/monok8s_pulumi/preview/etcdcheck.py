@@ -10,7 +10,7 @@ from monok8s.kube.api import Api
 from monok8s.model import minors
 from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
-from monok8s.upgrade.rules.plan import Hop
+from monok8s.upgrade.rules.plan import NodeUpgrade
 
 
 def _series(release: ReleaseId) -> tuple[int, int]:
@@ -28,7 +28,7 @@ def _running(api: Api) -> dict[str, Version]:
     return found
 
 
-def require_ready(api: Api, upgrades: Sequence[Hop], nodes: Sequence[Node]) -> None:
+def require_ready(api: Api, upgrades: Sequence[NodeUpgrade], nodes: Sequence[Node]) -> None:
     """Checks each control plane's first upgrade only: after it the node runs one of our releases' etcd versions."""
     planes = {node.name for node in nodes if node.control_plane}
     first = {upgrade.node: upgrade for upgrade in reversed(upgrades) if upgrade.node in planes}

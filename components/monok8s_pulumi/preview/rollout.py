@@ -8,7 +8,7 @@ from monok8s.model.flavor import Flavor
 from monok8s.model.nodes import Node
 from monok8s.model.resources import UpgradeSpec
 from monok8s.upgrade.rules import rollout, selection
-from monok8s.upgrade.rules.plan import Hop, plan
+from monok8s.upgrade.rules.plan import NodeUpgrade, plan
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ConfigError, Mistake
 from monok8s_pulumi.preview import kernel_families
@@ -16,7 +16,7 @@ from monok8s_pulumi.preview import kernel_families
 _FLAVOR = "image.flavor"
 
 
-def hops_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[Hop]:
+def upgrades_to(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec) -> list[NodeUpgrade]:
     """The node upgrades that lead to the target, including those of nodes that are down and will catch up."""
     return plan(
         selection.seen_by(spec, nodes), selection.chosen(spec, nodes), target.release, target.for_pinned_versions()
@@ -60,7 +60,7 @@ def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
 
 def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: datetime) -> list[str]:
     """The plan's lines, or none if no node is upgraded. Raises a Failure for a plan that would break version skew."""
-    if not (upgrades := hops_to(target, nodes, spec)):
+    if not (upgrades := upgrades_to(target, nodes, spec)):
         return []
     moving = {hop.node for hop in upgrades}
     _require_same_flavor([node for node in nodes if node.name in moving], Flavor(target.image.flavor))
@@ -81,7 +81,9 @@ def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: date
         node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)
     ]:
         addons = " kube-proxy and CoreDNS stay as they are until they have moved."
-        lines.append(f"Left out: {', '.join(left_out)}.{'' if selection.guest_stack(spec, nodes) else addons}")
+        lines.append(
+            f"Left out: {', '.join(left_out)}.{'' if selection.selected_external_stack(spec, nodes) else addons}"
+        )
     if down := [node.name for node in nodes if node.name in chosen - skipped and not node.ready]:
         lines.append(
             f"Not Ready, and counted against upgrade.maxUnavailable: {', '.join(down)}. "

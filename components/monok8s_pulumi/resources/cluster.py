@@ -14,7 +14,7 @@ from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.requests import ClusterRequest, GuestRequest
+from monok8s_pulumi.steps.requests import ClusterRequest, ExternalJoinRequest
 from monok8s_pulumi.workstation import cache
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -79,7 +79,9 @@ class Cluster(pulumi.ComponentResource):
 
     def _join(self, name: str, args: ClusterArgs, join: Join) -> None:
         stack, workers = pulumi.get_stack(), args.fleet.flashed(args.fleet.devices)
-        request = outputs.call(GuestRequest, keys=args.keys.value, terms=join.terms, workers=workers, stack=stack)
+        request = outputs.call(
+            ExternalJoinRequest, keys=args.keys.value, terms=join.terms, workers=workers, stack=stack
+        )
         joined = step(name, "join-cluster", request, self, after=[args.fleet], secret_result=True)
         # Not the step's result, which a preview does not know whenever a worker comes or goes.
         self.kubeconfig = outputs.call(lambda terms: terms.kubeconfig, join.terms, wait_for=[joined.id])

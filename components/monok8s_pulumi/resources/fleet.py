@@ -12,7 +12,7 @@ from monok8s.config.rules.changes import Profile, profile_of
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.model import names
 from monok8s.model.nodeconfig import Network, NodeConfig
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig
 from monok8s_pulumi.config.checks import fixed
 from monok8s_pulumi.config.rules import console
@@ -69,7 +69,7 @@ def _node_config(args: DeviceArgs, address: str, control_planes: list[str], pass
         api_server_endpoint="" if args.guest else cluster.shared_endpoint or f"{control_planes[0]}:{names.API_PORT}",
         virtual_ip=cluster.held_address if device.role == "control-plane" else "",
         allow_scheduling_on_control_plane=cluster.schedule_on_control_planes,
-        node_labels=device.labels | ({GUEST_LABEL: "true"} if args.guest else {}),
+        node_labels=device.labels | ({EXTERNAL_LABEL: "true"} if args.guest else {}),
         node_taints=device.taints,
         console_password_hash=console.clean(password or ""),
         network=Network(

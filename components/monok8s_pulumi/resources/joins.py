@@ -14,7 +14,7 @@ from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.outputs import call
 from monok8s_pulumi.resources.rollout import Rollout
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.requests import GuestRequest, JoinRequest, ProfileRequest
+from monok8s_pulumi.steps.requests import ExternalJoinRequest, JoinRequest, ProfileRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Joins(pulumi.ComponentResource):
             joined: pulumi.Resource = args.rollout
             if fleet.join:
                 worker = call(
-                    GuestRequest, keys=args.keys.value, terms=fleet.join.terms, workers=fleet.flashed([device])
+                    ExternalJoinRequest, keys=args.keys.value, terms=fleet.join.terms, workers=fleet.flashed([device])
                 )
                 joined = step(child, "join-worker", worker, self, after=[args.cluster, args.rollout], once=True)
             elif config.role == "worker":

@@ -8,7 +8,7 @@ import pulumi_docker as docker
 
 from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
-from monok8s.upgrade.rules.plan import Hop
+from monok8s.upgrade.rules.plan import NodeUpgrade
 from monok8s_pulumi.build import aptproxy, context, nodecontrol
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, tools_of
@@ -18,8 +18,7 @@ from monok8s_pulumi.operations import offline
 from monok8s_pulumi.resources import lostimages, outputs
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.push import PushRequest
-from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest
+from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, PushRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +67,11 @@ class Release(pulumi.ComponentResource):
                 self.node_control_image = pushed.stdout
         self.register_outputs({"id": self.recipe.id})
 
-    def require_bundles(self, upgrades: Sequence[Hop], nodes: Sequence[Node]) -> None:
+    def require_bundles(self, upgrades: Sequence[NodeUpgrade], nodes: Sequence[Node]) -> None:
         """Refuses node upgrades whose release bundles are missing from the offline archive, if one is used."""
         if self.supply:
             with outputs.as_run_error("bundle", OSError):
-                self.supply.require_hops(upgrades, nodes)
+                self.supply.require_upgrades(upgrades, nodes)
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
         directory = self.recipe.folder(board)

@@ -12,14 +12,15 @@ from msgspec.structs import replace
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules import join
-from monok8s.kube.api import Api, ApiAway, ApiFailure
+from monok8s.kube.api import Api, ApiFailure, ApiUnavailable
 from monok8s.model import crds, names
 from monok8s.model.nodes import Node
 from monok8s.model.resources import CatalogSource, Upgrade, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.build.bundles import depot_url
+from monok8s_pulumi.build.bundles import repository_url
 from monok8s_pulumi.config import ConfigError, UpgradeConfig
 from monok8s_pulumi.kube import budgets
+from monok8s_pulumi.kube.access import connect
 from monok8s_pulumi.preview import etcdcheck
 from monok8s_pulumi.preview import rollout as preview
 from monok8s_pulumi.resources import losses, outputs
@@ -43,7 +44,6 @@ from monok8s_pulumi.steps.requests import (
     TrustRequest,
 )
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.kubeconfig import connect
 
 _CANNOT_UPGRADE = (
     "with joinToken alone this stack cannot upgrade its workers or remove their Nodes: each keeps the release that it "
@@ -77,7 +77,7 @@ def _read_upgrade(api: Api, name: str) -> Upgrade | None:
         return api.upgrade(name)
     except ApiFailure as failure:
         # The first update is still creating the CRD. If the CRD was deleted instead, the survey reports that.
-        if isinstance(failure, ApiAway) and failure.code:
+        if isinstance(failure, ApiUnavailable) and failure.code:
             return None
         raise
 
@@ -187,7 +187,7 @@ class Rollout(pulumi.ComponentResource):
         published = step(f"{name}-depot", "depot", publishing, self, after=[trusted, args.release])
 
         served_at = hosts.apply(lambda found: args.fleet.cluster.held_address or found[0].host.address)
-        catalog = served_at.apply(lambda address: CatalogSource(url=f"{depot_url(address)}/{names.CATALOG}"))
+        catalog = served_at.apply(lambda address: CatalogSource(url=f"{repository_url(address)}/{names.CATALOG}"))
         if join:
             # With a URL, the cluster's controller would keep waiting for a repository that is off or destroyed.
             catalog = published.stdout.apply(lambda text: CatalogSource(inline=text.strip()))
@@ -233,7 +233,7 @@ class Rollout(pulumi.ComponentResource):
                 pulumi.log.warn(f"{upgrade.status.message}; delete it to give the nodes back to the stack", self)
             elif lines := preview.describe(recipe, nodes, spec, datetime.now(UTC)):
                 _require_control_planes_up(nodes, spec, members.stack_id)
-                upgrades = preview.hops_to(recipe, nodes, spec)
+                upgrades = preview.upgrades_to(recipe, nodes, spec)
                 args.release.require_bundles(upgrades, nodes)
                 etcdcheck.require_ready(api, upgrades, nodes)
                 moving = {one.node for one in upgrades}

@@ -9,7 +9,7 @@ from pulumi_command import local
 
 from monok8s.base import documents
 from monok8s_pulumi.resources import outputs
-from monok8s_pulumi.workstation import ownpath
+from monok8s_pulumi.workstation import pathcheck
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 @cache
 def _require_cli_on_path() -> None:
     with outputs.as_run_error():
-        if warning := ownpath.check():
+        if warning := pathcheck.check():
             pulumi.log.warn(warning)
 
 

@@ -14,12 +14,12 @@ from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.resources import UpgradeSpec
 from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.kube.access import connect
 from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.steps import health, removal, repair
 from monok8s_pulumi.steps.requests import Flashed, MembersRequest
 from monok8s_pulumi.workstation.keys import StackKeys
-from monok8s_pulumi.workstation.kubeconfig import connect
 
 _WORKLOADS = {"monok8s-agent": "daemonsets", "monok8s-controller": "deployments"}
 

@@ -128,5 +128,5 @@ class Keyring(Stack):
         if faults:
             raise Failure(f"no control plane gives its kubeconfig ({'; '.join(faults)}); see `monok8s status`")
         if (own := Path(os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0])).is_file():
-            return own.read_text("utf-8-sig", "replace")
+            return documents.as_text(own.read_bytes())
         raise Failure("no device is a control plane; set KUBECONFIG to the file of the cluster that they have joined")

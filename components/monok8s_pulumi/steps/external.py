@@ -13,9 +13,9 @@ from monok8s.kube.api import Api, ApiFailure, Object
 from monok8s.model import crds, names, workloads
 from monok8s.model.nodes import Node, images_of, is_ready
 from monok8s_pulumi.device.client import NodeClient
-from monok8s_pulumi.kube import removednodes, tokens
-from monok8s_pulumi.steps.requests import Flashed, GuestRequest, ObjectsRequest
-from monok8s_pulumi.workstation import cache, kubeconfig
+from monok8s_pulumi.kube import access, removednodes, tokens
+from monok8s_pulumi.steps.requests import ExternalJoinRequest, Flashed, ObjectsRequest
+from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
 _TOKEN_LIFE = timedelta(minutes=30)
@@ -23,12 +23,12 @@ _READY_TIME = 300
 _SERVED_TIME = 60
 
 
-def _from_cluster(request: GuestRequest, name: str) -> Enrolment:
-    terms, api = request.terms, kubeconfig.connect(request.terms.kubeconfig)
+def _from_cluster(request: ExternalJoinRequest, name: str) -> Enrolment:
+    terms, api = request.terms, access.connect(request.terms.kubeconfig)
     if not (info := tokens.cluster_info(api)):
         raise Failure("the cluster has no kube-public/cluster-info; workers can join only one that kubeadm made")
     # An earlier generation's Node would make kubeadm refuse the name.
-    if any(node.name == name and node.guest_of == request.keys.stack_id for node in api.nodes()):
+    if any(node.name == name and node.external_stack == request.keys.stack_id for node in api.nodes()):
         api.delete_node(name)
     removednodes.let_in(api, name)
     token = tokens.new_token()
@@ -37,14 +37,14 @@ def _from_cluster(request: GuestRequest, name: str) -> Enrolment:
     return Enrolment(endpoint=terms.endpoint, token=token.text, ca_cert_hash=ca_hash)
 
 
-def _enrolment(request: GuestRequest, name: str) -> Enrolment:
+def _enrolment(request: ExternalJoinRequest, name: str) -> Enrolment:
     terms = request.terms
     if not terms.kubeconfig:
         return Enrolment(endpoint=terms.endpoint, token=terms.token, ca_cert_hash=terms.ca_cert_hash)
     try:
         return _from_cluster(request, name)
     except ApiFailure as failure:
-        raise kubeconfig.of_join(failure) from None
+        raise access.of_join(failure) from None
 
 
 def _unpulled(pod: dict[str, Any]) -> bool:
@@ -83,7 +83,7 @@ def _wait_until_working(client: NodeClient) -> None:
     wait(missing, _READY_TIME, interval=1)
 
 
-def _join(request: GuestRequest, device: Flashed) -> None:
+def _join(request: ExternalJoinRequest, device: Flashed) -> None:
     client = NodeClient(request.keys, device.host)
     status = once_reachable(client.status)
     enrolment = Enrolment() if status.member and not status.retired else _enrolment(request, device.host.name)
@@ -93,12 +93,12 @@ def _join(request: GuestRequest, device: Flashed) -> None:
     _wait_until_working(client)
 
 
-def join_worker(request: GuestRequest) -> None:
+def join_worker(request: ExternalJoinRequest) -> None:
     for device in request.workers:
         _join(request, device)
 
 
-def _members(request: GuestRequest) -> dict[Flashed, bool]:
+def _members(request: ExternalJoinRequest) -> dict[Flashed, bool]:
     """Of the workers that answer, up to the first member."""
     found, absence = {}, Unreachable()
     for device in request.workers:
@@ -114,19 +114,19 @@ def _members(request: GuestRequest) -> dict[Flashed, bool]:
     return found
 
 
-def _require_node(request: GuestRequest, name: str) -> None:
+def _require_node(request: ExternalJoinRequest, name: str) -> None:
     try:
-        nodes = kubeconfig.connect(request.terms.kubeconfig).nodes()
+        nodes = access.connect(request.terms.kubeconfig).nodes()
     except ApiFailure as failure:
-        raise kubeconfig.of_join(failure) from None
-    if not any(node.guest_of == request.keys.stack_id for node in nodes):
+        raise access.of_join(failure) from None
+    if not any(node.external_stack == request.keys.stack_id for node in nodes):
         raise Failure(
             f"{name} has joined a cluster, and that of joinKubeconfig has no Node of this stack; give that cluster's "
             f"kubeconfig, or raise devices.{name}.generation to flash it anew"
         )
 
 
-def join_cluster(request: GuestRequest) -> str:
+def join_cluster(request: ExternalJoinRequest) -> str:
     """Joins one worker, for a controller to run on, unless one is a member. Returns the kubeconfig, if any."""
     members = once_reachable(lambda: _members(request))
     if not members[device := max(members, key=lambda device: members[device])]:
@@ -194,6 +194,6 @@ def _install(api: Api, request: ObjectsRequest) -> None:
 
 def install_objects(request: ObjectsRequest) -> None:
     try:
-        _install(kubeconfig.connect(request.kubeconfig), request)
+        _install(access.connect(request.kubeconfig), request)
     except ApiFailure as failure:
-        raise kubeconfig.of_join(failure) from None
+        raise access.of_join(failure) from None

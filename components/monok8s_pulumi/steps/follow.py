@@ -13,10 +13,10 @@ from monok8s.model.policy import duration
 from monok8s.model.resources import Phase, Progress, Step, Upgrade, UpgradePhase, UpgradeSpec
 from monok8s.model.versions import ReleaseId
 from monok8s.upgrade.rules import selection
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.steps import health
 from monok8s_pulumi.steps.external import external_name
 from monok8s_pulumi.steps.requests import Followed, FollowRequest
-from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 # Pulumi runs a step again only if its request has changed, so the program puts this count into it.
@@ -69,8 +69,8 @@ def _look(api: Api, name: str) -> Sighting:
     if not (upgrade := api.upgrade(name)):
         raise Failure(f"the OSUpgrade {name} has been deleted; run `pulumi up --refresh` to make it again")
     nodes, progress = api.nodes(), api.all_progress()
-    owner = selection.guest_stack(upgrade.spec, nodes)
-    others = {node.name for node in nodes if node.guest_of != owner}
+    owner = selection.selected_external_stack(upgrade.spec, nodes)
+    others = {node.name for node in nodes if node.external_stack != owner}
     own = {node: each for node, each in progress.items() if node not in others}
     return Sighting(upgrade, [node for node in nodes if node.name not in others], own)
 
@@ -146,7 +146,7 @@ def _deleted_crds(api: Api, request: FollowRequest) -> str:
 
 
 def follow(request: FollowRequest) -> Followed:
-    api, release = kubeconfig.connect(request.kubeconfig), ReleaseId.parse(request.release)
+    api, release = access.connect(request.kubeconfig), ReleaseId.parse(request.release)
     shown: dict[str, str] = {}
     seen: set[tuple[str, str]] = set()
     sighting: Sighting | None = None
@@ -166,7 +166,7 @@ def follow(request: FollowRequest) -> Followed:
         except ApiFailure as failure:
             if failure.code == HTTPStatus.UNAUTHORIZED and accepted:
                 # A rollout may outlast the credential that a kubeconfig's plugin handed out.
-                api, accepted = kubeconfig.connect(request.kubeconfig), False
+                api, accepted = access.connect(request.kubeconfig), False
                 continue
             if failure.code == HTTPStatus.UNAUTHORIZED:
                 raise Failure(f"the cluster does not accept the stack's kubeconfig: {failure}") from None

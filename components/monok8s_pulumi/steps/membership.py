@@ -75,7 +75,7 @@ def _refuse_ahead(api: Api, name: str, release: ReleaseId) -> None:
                 f"{node.release.version}; {later} that one"
             )
     # A device of another release than the rollout's catches up once it has joined.
-    own = [upgrade.spec for upgrade in upgrades if not selection.guest_stack(upgrade.spec, nodes)]
+    own = [upgrade.spec for upgrade in upgrades if not selection.selected_external_stack(upgrade.spec, nodes)]
     if any(spec.desired_version == str(release) for spec in own):
         for image in (image for addon in addons for image in images_of(addon["spec"]["template"])):
             if "/kube-proxy:" in image and not image.endswith(f":{version}"):

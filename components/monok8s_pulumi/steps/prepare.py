@@ -2,9 +2,9 @@
 
 from ipaddress import IPv4Network
 
-from monok8s_pulumi.build import aptproxy, builder, bundles, docker, emulation, images, recipe
+from monok8s_pulumi.build import aptproxy, builder, bundles, docker, emulation, imagecache, nodecontrol, recipe
 from monok8s_pulumi.lab import lab, qemu
-from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, LabDeviceRequest, LabRequest
+from monok8s_pulumi.steps.requests import BuilderRequest, BundleRequest, LabDeviceRequest, LabRequest, PushRequest
 from monok8s_pulumi.workstation import boards
 
 # Where the command plugin puts what this resource printed last time.
@@ -43,7 +43,7 @@ def lab_network(request: LabRequest) -> str:
         return str(shared)
     # Either image can read the host's firewall. The release has built or unpacked the larger one if a device needs it.
     larger = _device_build(lab.BOARD)
-    image = larger.tag if docker.inspect("image", larger.tag) or images.load(larger.tag) else _image(qemu.build())
+    image = larger.tag if docker.inspect("image", larger.tag) or imagecache.load(larger.tag) else _image(qemu.build())
     return str(lab.Lab(request.lab).create_network(wanted, list(map(IPv4Network, request.avoid)), image))
 
 
@@ -60,3 +60,8 @@ def lab_remove_network(request: LabRequest) -> None:
 
 def lab_remove_device(request: LabDeviceRequest) -> None:
     lab.Lab(request.lab).remove_device(request.name)
+
+
+def push_node_control(request: PushRequest) -> str:
+    aptproxy.use(request.apt_proxy)
+    return nodecontrol.push(request.image)

@@ -13,9 +13,9 @@ from monok8s.config.rules.spec import Update
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi.device import nodespec
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import ProfileRequest
-from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def _taint(request: ProfileRequest, held: NodeConfig, wanted: NodeConfig) -> Non
     """Changes the Node's taints, which its kubelet may not."""
     before, after = kubeadm.taints(held), kubeadm.taints(wanted)
     if before != after and request.kubeconfig:
-        api = kubeconfig.connect(request.kubeconfig)
+        api = access.connect(request.kubeconfig)
         wait(lambda: api.change_taints(held.name, before, after), 60, quiet=True)
     elif before != after:
         log.warning("warning: joinToken cannot change the taints of %s; use `kubectl taint`", held.name)

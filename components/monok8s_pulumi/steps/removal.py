@@ -9,16 +9,16 @@ from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable
 from monok8s.etcd.rules import quorum
 from monok8s.kube import drain
-from monok8s.kube.api import Api, ApiAway
+from monok8s.kube.api import Api, ApiUnavailable
 from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Host
-from monok8s_pulumi.kube import removednodes
+from monok8s_pulumi.kube import access, removednodes
 from monok8s_pulumi.steps.requests import FlashOrder, MembersRequest
-from monok8s_pulumi.workstation import cache, kubeconfig
+from monok8s_pulumi.workstation import cache
 from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
@@ -94,13 +94,13 @@ def _remove_unfinished_joins(keys: StackKeys, hosts: Sequence[Host], nodes: Sequ
 
 
 def members(request: MembersRequest) -> None:
-    api, keys = kubeconfig.connect(request.kubeconfig), request.keys
+    api, keys = access.connect(request.kubeconfig), request.keys
     hosts = [device.host for device in request.control_planes]
 
     def look() -> list[Node]:
         try:
             return api.nodes()
-        except ApiAway:
+        except ApiUnavailable:
             if keys and hosts:
                 # There may be nothing to wait for.
                 controlplanes.holders(keys, hosts)
@@ -126,7 +126,7 @@ def _leave_cluster(order: FlashOrder) -> None:
     admin = order.kubeconfig or once_reachable(
         lambda: controlplanes.ask_any(keys, order.control_planes, NodeClient.admin_kubeconfig)
     )
-    api = kubeconfig.connect(admin)
+    api = access.connect(admin)
     nodes = once_reachable(api.nodes)
     for node in (node for node in nodes if node.name == name):
         if node.control_plane:

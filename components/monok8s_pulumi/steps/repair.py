@@ -15,12 +15,11 @@ from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import controlplanes
 from monok8s_pulumi.device.client import NodeClient
-from monok8s_pulumi.kube import removednodes
+from monok8s_pulumi.kube import access, removednodes
 from monok8s_pulumi.steps import health, membership, removal
 from monok8s_pulumi.steps.health import Repair
 from monok8s_pulumi.steps.prepare import PREVIOUS_OUTPUT
 from monok8s_pulumi.steps.requests import Flashed, JoinRequest, MembersRequest
-from monok8s_pulumi.workstation import kubeconfig
 from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
@@ -146,7 +145,7 @@ def _keep_out_unlisted(api: Api, request: MembersRequest) -> None:
 def members(request: MembersRequest) -> str:
     """Returns the devices' names, from which its next run learns who has left."""
     removal.members(request)
-    api = kubeconfig.connect(request.kubeconfig)
+    api = access.connect(request.kubeconfig)
     _keep_out_unlisted(api, request)
     if request.keys:
         _repair(api, request.keys, request)

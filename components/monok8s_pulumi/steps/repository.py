@@ -13,21 +13,21 @@ from monok8s.release.rules.manifest import Catalog
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.device import uploads
 from monok8s_pulumi.device.client import NodeClient
-from monok8s_pulumi.preview.rollout import hops_to
+from monok8s_pulumi.kube import access
+from monok8s_pulumi.preview.rollout import upgrades_to
 from monok8s_pulumi.steps.requests import RepositoryRequest
-from monok8s_pulumi.workstation import kubeconfig
 
 log = logging.getLogger(__name__)
 
 
 def fill(request: RepositoryRequest) -> Catalog:
     """Returns the first repository's catalog, with whole URLs."""
-    api = kubeconfig.connect(request.kubeconfig)
+    api = access.connect(request.kubeconfig)
     nodes, progress = once_reachable(lambda: (api.nodes(), api.all_progress()))
     board_of = {node.name: node.board for node in nodes}
     wanted = {(request.recipe.release, board) for board in request.boards}
     spec = UpgradeSpec(desired_version=request.recipe.id, node_selector=request.node_selector)
-    upgrades = {(each.source, each.to, board_of[each.node]) for each in hops_to(request.recipe, nodes, spec)}
+    upgrades = {(each.source, each.to, board_of[each.node]) for each in upgrades_to(request.recipe, nodes, spec)}
     wanted |= {(release, board) for _, release, board in upgrades}
     in_use = {str(node.release) for node in nodes} | {id_ for p in progress.values() for id_ in p.spec.path}
     addresses = [device.host.address for device in request.control_planes]
@@ -51,5 +51,5 @@ def fill(request: RepositoryRequest) -> Catalog:
             except Failure as failure:
                 log.warning("nodes go from %s to %s without a patch: %s", source, release, failure)
     listed = once_reachable(NodeClient(request.keys, request.control_planes[0].host).catalog)
-    base = bundles.depot_url(addresses[0])
+    base = bundles.repository_url(addresses[0])
     return Catalog(releases=tuple(replace(entry, url=f"{base}/{entry.url}") for entry in listed.releases))

@@ -178,7 +178,7 @@ class JoinTerms(Record, frozen=True, kw_only=True):
     kubeconfig: str = ""
 
 
-class GuestRequest(Document, frozen=True, kw_only=True):
+class ExternalJoinRequest(Document, frozen=True, kw_only=True):
     keys: StackKeys
     terms: JoinTerms
     workers: tuple[Flashed, ...]
@@ -191,3 +191,9 @@ class ObjectsRequest(Document, frozen=True, kw_only=True):
     stack_id: str
     # In the request, so that the step runs again when they change.
     groups: list[list[dict[str, Any]]]
+
+
+class PushRequest(Document, frozen=True, kw_only=True):
+    # Its tag changes with the source, which makes the step run again.
+    image: str
+    apt_proxy: str = ""

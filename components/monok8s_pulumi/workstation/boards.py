@@ -22,7 +22,7 @@ _TREE_DOCS = "docs/boards.md#a-compiled-device-tree"
 _EXTEND_SDK = "extend mono-gateway-sdk instead (docs/mono-gateway.md#the-two-kernels)"
 
 
-class BoardFolder(NamedTuple):
+class BoardDirectory(NamedTuple):
     board: Board
     # What `kernel` names outside the vendor's repository, by that name.
     files: dict[str, bytes]
@@ -137,9 +137,9 @@ def _described(directory: Path) -> tuple[Board, list[Path]]:
     return schema.read(settings, Board, str(directory / "board.json"), closed=True), directories
 
 
-def _load(directory: Path, project: Path) -> BoardFolder:
+def _load(directory: Path, project: Path) -> BoardDirectory:
     board, directories = _described(directory)
-    return BoardFolder(board, _named_files(board.kernel, directories, project) if board.kernel else {})
+    return BoardDirectory(board, _named_files(board.kernel, directories, project) if board.kernel else {})
 
 
 @cache
@@ -149,7 +149,7 @@ def described(name: str) -> Board:
 
 
 @cache
-def _built_in(name: str) -> BoardFolder:
+def _built_in(name: str) -> BoardDirectory:
     return _load(BUILT_IN / name, Path())
 
 
@@ -161,7 +161,7 @@ def _require_own_name(board: Board, text: str) -> None:
             raise Failure(f"{text}/board.json has the name of a built-in board, {board.name}, and needs its own")
 
 
-def find(text: str, project: Path = Path()) -> BoardFolder:
+def find(text: str, project: Path = Path()) -> BoardDirectory:
     """`project` is where a relative path starts. For the program and its steps, that is the working directory."""
     if not is_path(text):
         if text not in names():

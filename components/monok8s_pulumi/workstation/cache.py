@@ -13,7 +13,7 @@ _CHECKOUTS_PROJECT = "monok8s"
 _KEYS_FILE_STACK = re.compile("keys-[0-9a-f]{8}")
 
 
-def folder() -> Path:
+def directory() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "monok8s")
     return Path(os.environ.get("MONOK8S_CACHE") or default)
 
@@ -22,20 +22,20 @@ def kubeconfig(stack: str) -> Path:
     """The path of a stack's kubeconfig. Stack names repeat, so each project but the checkout's has a subdirectory."""
     file = None if _KEYS_FILE_STACK.fullmatch(stack) else project.file()
     name = project.name(file) if file else _CHECKOUTS_PROJECT
-    return folder() / "kubeconfigs" / ("" if name == _CHECKOUTS_PROJECT else name) / f"{stack}.yaml"
+    return directory() / "kubeconfigs" / ("" if name == _CHECKOUTS_PROJECT else name) / f"{stack}.yaml"
 
 
 def lock(name: str) -> Path:
-    return folder() / "locks" / name
+    return directory() / "locks" / name
 
 
 def release(release_id: str, board: str) -> Path:
-    return folder() / "releases" / f"{release_id}-{board}"
+    return directory() / "releases" / f"{release_id}-{board}"
 
 
 def of_build(tag: str, board: str) -> Path:
     """The directory for a build's exported files: a board's blank media, or an image for `docker load`."""
-    return folder() / "releases" / f"{tag.replace('/', '-').replace(':', '-')}.{board}"
+    return directory() / "releases" / f"{tag.replace('/', '-').replace(':', '-')}.{board}"
 
 
 def made(entry: Path, fill: Callable[[Path], object]) -> Path:

@@ -14,7 +14,7 @@ ROOT = _PACKAGE / "_source" if IS_INSTALLED else _PACKAGE.parents[1]
 # Where the user's own *.work files are, which is never in site-packages.
 WORK = Path() if IS_INSTALLED else ROOT
 # Keep in step with .dockerignore and tools/wheel.py.
-BUILD_FOLDERS = ("image", "initramfs", "kernel", "node-runtime")
+BUILD_DIRECTORIES = ("image", "initramfs", "kernel", "node-runtime")
 
 
 @cache
@@ -36,7 +36,7 @@ def _is_source(root: Path, path: Path) -> bool:
     return not ignored and ((root / path).is_symlink() or (root / path).is_file())
 
 
-def files(root: Path, directories: tuple[str, ...] = BUILD_FOLDERS) -> list[Path]:
+def files(root: Path, directories: tuple[str, ...] = BUILD_DIRECTORIES) -> list[Path]:
     """The source files, relative to `root`, which is ROOT or a copy of it."""
     paths = (path.relative_to(root) for directory in directories for path in (root / directory).rglob("*"))
     return sorted(path for path in paths if _is_source(root, path))
@@ -49,7 +49,7 @@ def checksum(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-def digest(directories: tuple[str, ...] = BUILD_FOLDERS, root: Path | None = None) -> str:
+def digest(directories: tuple[str, ...] = BUILD_DIRECTORIES, root: Path | None = None) -> str:
     """Hashes names and contents only: modes and times differ between checkouts, so the build sets its own."""
     root, total = root or ROOT, hashlib.sha256()
     for path in files(root, directories):

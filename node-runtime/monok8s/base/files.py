@@ -14,7 +14,7 @@ from monok8s.base import documents, paths
 T = TypeVar("T")
 
 
-def sync_folder(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -41,7 +41,7 @@ def write_chunks(path: Path, chunks: Iterable[bytes], mode: int = 0o644) -> None
         Path(name).replace(path)
     finally:
         Path(name).unlink(missing_ok=True)
-    sync_folder(path.parent)
+    sync_directory(path.parent)
 
 
 def copy_of(path: Path) -> Path:

@@ -40,13 +40,13 @@ SAVED_TIME = STATE / "time"
 CONTROL_PLANES = STATE / "control-planes.json"
 KNOWN_NODES = STATE / "known-nodes.json"
 RESTORE = STATE / "restore"
-HOP = STATE / "hop"
-SAVED_CONFIGURATION = HOP / "cluster-configuration.yaml"
-SEVERAL_MEMBERS = HOP / "several-members"
+UPGRADE_DIRECTORY = STATE / "hop"
+SAVED_CONFIGURATION = UPGRADE_DIRECTORY / "cluster-configuration.yaml"
+SEVERAL_MEMBERS = UPGRADE_DIRECTORY / "several-members"
 # Every other member already runs a later minor of etcd.
-LAST_MEMBER = HOP / "last-member"
-NEW_ETCD_MINOR = HOP / "new-etcd-minor"
-DEPOT = Path("/var/lib/monok8s-depot")
+LAST_MEMBER = UPGRADE_DIRECTORY / "last-member"
+NEW_ETCD_MINOR = UPGRADE_DIRECTORY / "new-etcd-minor"
+REPOSITORY = Path("/var/lib/monok8s-depot")
 BACKUPS = Path("/var/lib/monok8s-backups")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
@@ -73,12 +73,12 @@ INIT_REPORT = RUN / "init-report.json"
 CONTROL_GATE = RUN / "control-gate"
 FAILURE_COUNT = RUN / "failure-count"
 LAST_FAILURE = RUN / "last-failure"
-HOP_LOCK = RUN / "hop.lock"
+UPGRADE_LOCK = RUN / "hop.lock"
 BACKUP_LOCK = RUN / "backup.lock"
 # What a step is waiting for, for as long as it does.
 WAITING = RUN / "waiting"
 # What the chores last failed at, a file for each.
-CHORES = RUN / "chores"
+TASK_FAULTS = RUN / "chores"
 # The shutdown that follows is a reboot.
 REBOOTING = RUN / "rebooting"
 COPIES_LOCK = RUN / "copies.lock"

@@ -88,7 +88,7 @@ def wait(check: Callable[[], str | None], timeout: float, *, interval: float = 0
     raise Failure(f"gave up after {timeout:.0f} s: {missing}")
 
 
-def wait_openly(check: Callable[[], str | None], timeout: float) -> None:
+def wait_and_report(check: Callable[[], str | None], timeout: float) -> None:
     """Waits, and has `ctl status` report what is missing meanwhile."""
 
     def reported() -> str | None:

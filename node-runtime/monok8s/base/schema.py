@@ -66,10 +66,6 @@ class Invalid(Faults):
         self.cause, self.fix = cause, fix
 
 
-def wrong(cause: str, fix: str, *place: str | int) -> Invalid:
-    return Invalid(cause, fix, *place)
-
-
 def _letters(word: str) -> str:
     return re.sub(r"[\s_-]", "", word[:100]).lower()
 

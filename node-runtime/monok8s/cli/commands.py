@@ -45,19 +45,21 @@ def _fan(_: Arguments) -> None:
 def _repository(arguments: Arguments) -> None:
     key = paths.RELEASE_KEY.read_text().strip()
     if arguments.task == "lacks":
-        shell.answer(releases.lacks(paths.DEPOT, shell.request(releases.Upload), key))
+        shell.answer(releases.lacks(paths.REPOSITORY, shell.request(releases.Upload), key))
         return
     if arguments.task == "patches":
-        shell.answer(releases.held_patches(paths.DEPOT))
+        shell.answer(releases.held_patches(paths.REPOSITORY))
         return
     if arguments.task == "add":
-        releases.add(paths.DEPOT, shell.request(releases.Upload), sys.stdin.buffer, key, checkpoint.require_room)
+        releases.add(paths.REPOSITORY, shell.request(releases.Upload), sys.stdin.buffer, key, checkpoint.require_room)
     elif arguments.task == "add-patch":
-        releases.add_patch(paths.DEPOT, shell.request(releases.PatchUpload), sys.stdin.buffer, checkpoint.require_room)
+        releases.add_patch(
+            paths.REPOSITORY, shell.request(releases.PatchUpload), sys.stdin.buffer, checkpoint.require_room
+        )
     elif arguments.task == "keep":
-        releases.keep(paths.DEPOT, shell.request(list[str]), key)
+        releases.keep(paths.REPOSITORY, shell.request(list[str]), key)
     releases.serve()
-    shell.answer(releases.catalog(paths.DEPOT))
+    shell.answer(releases.catalog(paths.REPOSITORY))
 
 
 def add_to(commands: shell.Commands) -> None:

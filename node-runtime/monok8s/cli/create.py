@@ -97,7 +97,7 @@ def _keys(file: str | None) -> str:
 
 def _sshd(arguments: Arguments, cluster: Connection) -> list[Object]:
     choices, port = _choices(arguments, cluster), sshd.PORT if arguments.port is None else arguments.port
-    if not 0 < port < 1 << 16 or port in (22, names.API_PORT, names.DEPOT_PORT):
+    if not 0 < port < 1 << 16 or port in (22, names.API_PORT, names.REPOSITORY_PORT):
         raise Failure(f"port {port} does not exist, or the host uses it; choose another, such as {sshd.PORT}")
     node = _name(arguments.node, "node") if arguments.node else ""
     return sshd.objects(_keys(arguments.authorized_keys), port, node, installation.MANAGER, choices)
@@ -109,7 +109,7 @@ def _upgrade(arguments: Arguments, cluster: Connection) -> list[Object]:
         version = str((ReleaseId if "+" in version else Version).parse(version))
     if catalog and not re.fullmatch(r"https?://\S+", catalog):
         raise Failure(
-            f"--catalog is not an HTTP URL; write it as in http://10.0.0.10:{names.DEPOT_PORT}/{names.CATALOG}"
+            f"--catalog is not an HTTP URL; write it as in http://10.0.0.10:{names.REPOSITORY_PORT}/{names.CATALOG}"
         )
     endpoint = None if catalog else connection.endpoint(cluster.server)
     return [installation.sample_upgrade(cluster.namespace, version, catalog, endpoint[0] if endpoint else "")]

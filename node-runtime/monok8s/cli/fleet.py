@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from monok8s.cli import shell
-from monok8s.cluster import kubeadm, leave, restore, safetycopy, virtualip
+from monok8s.cluster import kubeadm, leave, restore, safety_copy, virtualip
 from monok8s.etcd import backups
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import Contents
@@ -38,7 +38,7 @@ def _backup(arguments: Arguments) -> None:
         case "stage":
             restore.stage(Machine.this(), shell.request(Contents), sys.stdin.buffer)
         case "before-restore":
-            print(safetycopy.keep(Machine.this()))
+            print(safety_copy.keep(Machine.this()))
 
 
 def _leave(arguments: Arguments) -> None:
@@ -46,7 +46,7 @@ def _leave(arguments: Arguments) -> None:
         case "retire":
             leave.retire(Machine.this())
         case "rescue":
-            leave.to_rescue(Machine.this())
+            leave.to_rescue(Machine.unconfigured())
         case "abandon":
             reset.run_reset(Machine.this(), erase_etcd=True, abandon=True)
 

@@ -6,17 +6,17 @@ import sys
 
 from monok8s.base.errors import Unreachable
 from monok8s.cli import shell
-from monok8s.cluster import kubeadm, network
+from monok8s.cluster import kubeadm, pod_network
 from monok8s.system.machine import Machine
 from monok8s.system.rules.network import Routes
 from monok8s.upgrade.host import arm as arming
 from monok8s.upgrade.host import stage as staging
-from monok8s.upgrade.rules.journal import HopRequest
+from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s.upgrade.rules.reporting import Task
 
 
 def _upgrade(arguments: argparse.Namespace) -> None:
-    machine, request = Machine.this(), shell.request(HopRequest)
+    machine, request = Machine.this(), shell.request(UpgradeRequest)
     tasks = {Task.STAGE: staging.stage, Task.ARM: arming.arm, Task.DISARM: arming.disarm}
     try:
         if arguments.task is Task.ADDONS:
@@ -29,7 +29,7 @@ def _upgrade(arguments: argparse.Namespace) -> None:
 
 
 def _routes(_: argparse.Namespace) -> None:
-    network.route_to_pods(Machine.this(), shell.request(Routes))
+    pod_network.route_to_pods(Machine.this(), shell.request(Routes))
 
 
 def add_to(commands: shell.Commands) -> None:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from monok8s.cluster.rules import serving
 from monok8s.kube.api import SERVING_REQUESTS, Api, ApiFailure, Object
-from monok8s.kube.informer import Mirror
+from monok8s.kube.informer import Informer
 from monok8s.model.nodes import Node
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class Approver:
 
     def __init__(self, api: Api, changed: threading.Event) -> None:
         self._api = api
-        self.mirror: Mirror[Object] = Mirror(api, SERVING_REQUESTS, dict, changed)
+        self.mirror: Informer[Object] = Informer(api, SERVING_REQUESTS, dict, changed)
         self._objections: dict[str, str] = {}
         self._refused_until, self._last_warning = 0.0, ""
 

@@ -7,24 +7,24 @@ from msgspec.structs import replace
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.cluster import etcd_recovery, kubeadm, restore, skew, tokens
-from monok8s.cluster.rules.join import Welcome
+from monok8s.cluster.rules.join import ClusterFacts
 from monok8s.cluster.rules.membership import Action, Enrolment, classify, require_version
 from monok8s.model import clusterenv
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 from monok8s.system.machine import Machine, change_cluster_env, own_config
 
 log = logging.getLogger(__name__)
 
 
-class Uninvited(Failure):
+class NotEnrolled(Failure):
     """Not a fault: the node is waiting for a join token, or for its stack to enrol it."""
 
 
-def check_cluster(machine: Machine, given: Enrolment) -> Welcome:
+def check_cluster(machine: Machine, given: Enrolment) -> ClusterFacts:
     """Checks the endpoint, the token and the CA hash, and that an external worker fits the cluster."""
     try:
         cluster = tokens.check(given.endpoint, given.token, given.ca_cert_hash, machine.config.name)
-        if GUEST_LABEL in machine.config.node_labels:
+        if EXTERNAL_LABEL in machine.config.node_labels:
             cluster.require_compatible(machine.config, machine.release.version)
     except Failure:
         # Stop retrying these values, or their error would be reported for the stack's next ones.
@@ -34,9 +34,9 @@ def check_cluster(machine: Machine, given: Enrolment) -> Welcome:
     return cluster
 
 
-def adopt_settings(machine: Machine, cluster: Welcome, endpoint: str) -> bool:
+def adopt_settings(machine: Machine, cluster: ClusterFacts, endpoint: str) -> bool:
     """Writes the cluster's subnets into an external worker's cluster.env. True if anything changed."""
-    if GUEST_LABEL not in machine.config.node_labels:
+    if EXTERNAL_LABEL not in machine.config.node_labels:
         return False
     current = {key.name: clusterenv.text_of(machine.config, key) for key in clusterenv.all_keys()}
     if changes := {key: value for key, value in cluster.settings(endpoint).items() if current[key] != value}:
@@ -56,11 +56,11 @@ def action(machine: Machine) -> Action:
     )
 
 
-def require_listed(_: Machine) -> None:
+def require_not_retired(_: Machine) -> None:
     """Raises if the node was removed from its stack."""
     if paths.RETIRED.exists():
         paths.ENROLMENT.unlink(missing_ok=True)
-        raise Uninvited("this node was removed from its cluster; list it in `devices` again, or run `ctl reset`")
+        raise NotEnrolled("this node was removed from its cluster; list it in `devices` again, or run `ctl reset`")
 
 
 def enrolment(machine: Machine) -> Enrolment:
@@ -85,7 +85,7 @@ def _save_config(machine: Machine) -> None:
 def form_or_join(machine: Machine) -> None:
     match action(machine):
         case Action.WAIT:
-            raise Uninvited(
+            raise NotEnrolled(
                 "this node has not been told to form or join a cluster; run `pulumi up`, or give it "
                 "the three values of `monok8s join-token`"
             )
@@ -101,7 +101,7 @@ def form_or_join(machine: Machine) -> None:
             given = enrolment(machine)
             cluster = check_cluster(machine, given)
             if adopt_settings(machine, cluster, given.endpoint):
-                raise Uninvited("cluster.env now has the cluster's settings; run the steps again")
+                raise NotEnrolled("cluster.env now has the cluster's settings; run the steps again")
             machine = machine._replace(config=replace(machine.config, api_server_endpoint=given.endpoint))
             skew.check(machine)
             _save_config(machine)

@@ -21,7 +21,7 @@ from monok8s.cluster.rules import kubeadm
 from monok8s.cluster.rules.membership import Enrolment, Membership
 from monok8s.etcd import client as etcd
 from monok8s.etcd import controlplane_files
-from monok8s.etcd.rules.controlplane_files import for_another_plane
+from monok8s.etcd.rules.controlplane_files import for_another_control_plane
 from monok8s.kube import kubectl
 from monok8s.model import crds, names
 from monok8s.model.workloads import Object
@@ -85,7 +85,7 @@ def has_cluster_files() -> bool:
     return paths.KUBELET_CONF.exists() or (paths.ETCD / "member").exists()
 
 
-def end_strays() -> None:
+def kill_leftovers() -> None:
     """Kills any kubeadm that a killed `ctl init` has left, and removes its configuration file."""
     succeeds("pkill", "-KILL", "-x", "kubeadm")
     for file in paths.RUN.glob("tmp*.yaml"):
@@ -100,7 +100,7 @@ def leave_etcd(machine: Machine) -> None:
 
 
 def _clear_attempt(machine: Machine, attempt: Membership) -> None:
-    end_strays()
+    kill_leftovers()
     if attempt.joined and (paths.ETCD / "member").exists():
         # A second member that just disappeared would take the first one's quorum with it.
         services.start("kubelet")
@@ -166,7 +166,9 @@ def _drop_restored_rollout() -> None:
             kubectl.as_admin("delete", kind, which, f"--namespace={names.NAMESPACE}", "--ignore-not-found")
 
 
-def init_on(machine: Machine, documents: list[Object], place_data: Callable[[], object], *, kube_proxy: bool) -> None:
+def init_from_data(
+    machine: Machine, documents: list[Object], place_data: Callable[[], object], *, kube_proxy: bool
+) -> None:
     """Forms a cluster on the keys and the etcd data of an earlier one."""
     _begin(machine)
     place_data()
@@ -214,7 +216,7 @@ def invite_control_plane(machine: Machine) -> Enrolment:
     own, cluster = _with_cluster(machine, live_configuration())
     with _config_flag([own | {"certificateKey": key}, cluster]) as config:
         run("kubeadm", "init", "phase", "upload-certs", "--upload-certs", "--skip-certificate-key-print", config)
-    return replace(invite(), certificate_key=key, extras=for_another_plane(controlplane_files.extras()))
+    return replace(invite(), certificate_key=key, extras=for_another_control_plane(controlplane_files.extras()))
 
 
 def live_configuration() -> Object:

@@ -91,12 +91,12 @@ class _Handler(BaseHTTPRequestHandler):
         """Logs nothing, since anyone on the network could fill the log."""
 
 
-def server(port: int = names.REVIVAL_PORT, address: str = "") -> HTTPServer:
+def server(port: int = names.KUBELET_RECOVERY_PORT, address: str = "") -> HTTPServer:
     """The HTTP server. It handles one request at a time, which limits what requests can cost."""
     return HTTPServer((address, port), _Handler)
 
 
-def ask(host: str, pem: bytes, port: int = names.REVIVAL_PORT) -> bytes:
+def ask(host: str, pem: bytes, port: int = names.KUBELET_RECOVERY_PORT) -> bytes:
     try:
         status, _, body = http.ask(host, port, _PATH, timeout=15, post=pem, limit=_MAX_SIZE)
     except http.FAULTS:

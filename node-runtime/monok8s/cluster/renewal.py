@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import succeeds
-from monok8s.base.retry import wait_openly
+from monok8s.base.retry import wait_and_report
 from monok8s.cluster import apiserver, certificates, kubeadm, kubelet_recovery
 from monok8s.cluster.rules.certificates import Certificate, authority_of, clock_behind
 from monok8s.hardware import clock
@@ -44,7 +44,7 @@ def await_clock(machine: Machine) -> None:
         # With the right time, it is the certificates that were made by a wrong clock.
         return fault if fault and not clock.is_synchronised() else None
 
-    wait_openly(behind, math.inf)
+    wait_and_report(behind, math.inf)
 
 
 def _renew_control_plane(machine: Machine) -> None:
@@ -101,4 +101,4 @@ def at_boot(machine: Machine) -> None:
         # It is self-signed, and the kubelet makes another as it starts.
         for file in (paths.KUBELET_SERVER.with_suffix(".key"), paths.KUBELET_SERVER):
             file.unlink(missing_ok=True)
-    wait_openly(missing, kubectl.API_PATIENCE)
+    wait_and_report(missing, kubectl.API_TIMEOUT)

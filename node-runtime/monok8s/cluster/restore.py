@@ -118,5 +118,5 @@ def form(machine: Machine) -> None:
         if not paths.ENROLMENT.exists() or not (contents := files.load(_staged(), Contents)):
             raise Failure("this node has been given no backup; run `monok8s restore` again")
         documents = _documents(machine, contents)
-        kubeadm.init_on(machine, documents, lambda: _place(contents), kube_proxy=contents.kube_proxy)
+        kubeadm.init_from_data(machine, documents, lambda: _place(contents), kube_proxy=contents.kube_proxy)
         shutil.rmtree(paths.RESTORE)

@@ -11,8 +11,8 @@ from typing import Self
 from monok8s.base import documents
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.kube.api import Api, ApiAway, ApiFailure, Object
-from monok8s.kube.informer import Mirror
+from monok8s.kube.api import Api, ApiFailure, ApiUnavailable, Object
+from monok8s.kube.informer import Informer
 from monok8s.model import names, workloads
 from monok8s.model.nodes import Node
 from monok8s.system.rules.network import Routes
@@ -43,8 +43,8 @@ def _text(found: Object) -> str:
     return str((found.get("data") or {}).get(_KEY, ""))
 
 
-def _mirror(api: Api, changed: threading.Event) -> Mirror[str]:
-    return Mirror(api, api.config_maps, _text, changed, only=names.ROUTE_TABLE)
+def _mirror(api: Api, changed: threading.Event) -> Informer[str]:
+    return Informer(api, api.config_maps, _text, changed, only=names.ROUTE_TABLE)
 
 
 class TableWriter:
@@ -66,7 +66,7 @@ class TableWriter:
                 before_writing()
                 labels, data = workloads.labels("routes", "monok8s-controller"), {_KEY: self._text}
                 self.mirror.wrote(self._api.put_config_map(names.ROUTE_TABLE, labels, data, exists=stored is not None))
-        except ApiAway:
+        except ApiUnavailable:
             raise
         except ApiFailure as failure:
             self.mirror.drop()

@@ -14,7 +14,7 @@ from monok8s.base import http
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.retry import attempts
 from monok8s.cluster.rules import tokens
-from monok8s.cluster.rules.join import Welcome
+from monok8s.cluster.rules.join import ClusterFacts
 from monok8s.cluster.rules.tokens import ClusterInfo, Token
 from monok8s.model import names
 
@@ -124,7 +124,7 @@ def _await_signature(server: _Server, token: Token) -> None:
         )
 
 
-def _read_cluster(server: _Server, token: Token, node: str) -> Welcome:
+def _read_cluster(server: _Server, token: Token, node: str) -> ClusterFacts:
     settings = server.get(_KUBEADM_CONFIG)
     # The signature outlasts the token until the controller-manager has cleaned up.
     if settings.status == HTTPStatus.UNAUTHORIZED:
@@ -135,7 +135,7 @@ def _read_cluster(server: _Server, token: Token, node: str) -> Welcome:
             f"if kubeadm made the cluster, the token lacks its group: {_NEW_TOKEN}"
         )
     existing_node = server.get(f"/api/v1/nodes/{node}") if node else None
-    return Welcome.of(
+    return ClusterFacts.of(
         settings.body,
         version=str(server.get("/version").body.get("gitVersion", "")),
         has_monok8s=server.get(f"/apis/{names.API_VERSION}").status == HTTPStatus.OK,
@@ -143,7 +143,7 @@ def _read_cluster(server: _Server, token: Token, node: str) -> Welcome:
     )
 
 
-def check(endpoint: str, token: str, ca_cert_hash: str, node: str = "") -> Welcome:
+def check(endpoint: str, token: str, ca_cert_hash: str, node: str = "") -> ClusterFacts:
     """Validates the values and reads the cluster's facts.
 
     The token is sent only to a server with the pinned CA that has proved it knows the token.

@@ -22,7 +22,7 @@ from monok8s.etcd import client as etcd
 from monok8s.etcd import controlplane_files
 from monok8s.etcd.rules import backups, bolt
 from monok8s.etcd.rules import database as etcddb
-from monok8s.etcd.rules.backups import Cause, Contents, Facts, PlaneFiles, Schedule, Snapshot
+from monok8s.etcd.rules.backups import Cause, Contents, ControlPlaneFiles, Facts, Schedule, Snapshot
 from monok8s.system import space
 from monok8s.system.machine import Machine
 
@@ -122,7 +122,7 @@ def take(machine: Machine, cause: Cause, copy: Callable[[Path], None] | None = N
     with files.locked(paths.BACKUP_LOCK), _partial() as snapshot:
         (copy or etcd.snapshot)(snapshot)
         file = snapshot.rename(keep_files(machine, cause))
-        files.sync_folder(paths.BACKUPS)
+        files.sync_directory(paths.BACKUPS)
         if cause != "restore":
             _prune()
     log.info("saved %s", file)
@@ -153,7 +153,7 @@ def _temporary_snapshot(copy: Callable[[Path], None]) -> BufferedReader:
             return snapshot.open("rb")
 
 
-def _send(snapshot: BufferedReader, stored: PlaneFiles | None, out: IO[bytes]) -> None:
+def _send(snapshot: BufferedReader, stored: ControlPlaneFiles | None, out: IO[bytes]) -> None:
     """Writes a header and the snapshot. Without `stored` it gets the node's keys, which the workstation checks."""
     with snapshot:
         digest = hashlib.file_digest(snapshot, "sha256")
@@ -164,9 +164,9 @@ def _send(snapshot: BufferedReader, stored: PlaneFiles | None, out: IO[bytes]) -
         shutil.copyfileobj(snapshot, out)
 
 
-def _stored_files(file: Path) -> PlaneFiles | None:
+def _stored_files(file: Path) -> ControlPlaneFiles | None:
     with suppress(Failure):
-        return files.load(file, PlaneFiles)
+        return files.load(file, ControlPlaneFiles)
     return None
 
 

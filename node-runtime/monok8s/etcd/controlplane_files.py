@@ -6,7 +6,7 @@ from pathlib import Path
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.etcd.rules import controlplane_files
-from monok8s.etcd.rules.backups import PKI_FILES, PlaneFiles
+from monok8s.etcd.rules.backups import PKI_FILES, ControlPlaneFiles
 from monok8s.etcd.rules.controlplane_files import DIRECTORY, MAX_FILE, Extras, File
 
 
@@ -28,10 +28,10 @@ def extras() -> Extras:
     return controlplane_files.gather(listing, read)
 
 
-def current() -> PlaneFiles:
+def current() -> ControlPlaneFiles:
     """This node's keys and extra files. A missing key is left out."""
     present = (name for name in PKI_FILES if (paths.PKI / name).is_file())
-    return PlaneFiles(pki={name: (paths.PKI / name).read_bytes() for name in present}, extras=extras())
+    return ControlPlaneFiles(pki={name: (paths.PKI / name).read_bytes() for name in present}, extras=extras())
 
 
 def place(given: Extras) -> None:

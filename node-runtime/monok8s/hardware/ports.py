@@ -32,7 +32,7 @@ def interfaces(sys: Path) -> ports.Interfaces:
 def name(wanted: Sequence[Port], sys: Path = paths.SYS) -> None:
     def missing() -> str:
         found = interfaces(sys)
-        return ", ".join(f"no port {p.name} at {p.address}" for p in wanted if not ports.present_name(p, found))
+        return ", ".join(f"no port {p.name} at {p.address}" for p in wanted if not ports.current_name(p, found))
 
     try:
         wait(missing, _LATE_PROBES, interval=0.2, quiet=True)

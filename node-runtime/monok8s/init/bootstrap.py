@@ -8,7 +8,7 @@ from monok8s.addons import registry as addons
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
-from monok8s.cluster import apiserver, join, kubeadm, network, objects, renewal, virtualip
+from monok8s.cluster import apiserver, join, kubeadm, objects, pod_network, renewal, virtualip
 from monok8s.cluster.node import describe
 from monok8s.config import nodespec
 from monok8s.config.sections import console, resolver
@@ -21,7 +21,7 @@ from monok8s.release import repository
 from monok8s.runtime import runtimes
 from monok8s.system import kernel, pause
 from monok8s.system.machine import Machine
-from monok8s.system.network import require_local_address, set_hostname
+from monok8s.system.network import require_local_address, set_address, set_hostname
 from monok8s.upgrade.host import migrations, trial
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def _look_after_board(machine: Machine) -> None:
 
 def _set_up_forwarding(machine: Machine) -> None:
     # Before the sysctls, since a change of ip_forward resets others.
-    network.forward(machine)
+    pod_network.forward(machine)
     with errors.tolerating("set the sysctls"):
         kernel.set_sysctls(machine.release.board)
 
@@ -63,7 +63,7 @@ def _check_images(machine: Machine) -> None:
 
 
 def _reach_cluster(machine: Machine) -> None:
-    wait(lambda: None if kubectl.own_node(machine) else "the Node", kubectl.API_PATIENCE, quiet=True)
+    wait(lambda: None if kubectl.own_node(machine) else "the Node", kubectl.API_TIMEOUT, quiet=True)
 
 
 STEPS: dict[str, Callable[[Machine], None]] = {
@@ -71,12 +71,12 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "board": _look_after_board,
     "ports": lambda machine: boards.name_ports(machine.release.board),
     "hostname": set_hostname,
-    "address": network.set_address,
+    "address": set_address,
     "resolver": resolver.set_resolver,
     "time-sync": boards.sync_time,
     "forwarding": _set_up_forwarding,
     "recover": trial.recover,
-    "listed": join.require_listed,
+    "listed": join.require_not_retired,
     "migrations": migrations.run,
     "settings": nodespec.bring_up,
     "depot": lambda _: repository.serve(),
@@ -93,7 +93,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "gate": trial.gate,
     "commit": trial.commit,
     "reach-cluster": _reach_cluster,
-    "pod-network": network.set_up_pod_network,
+    "pod-network": pod_network.set_up_pod_network,
     **{addon.name: addon.on_boot for addon in addons.ALL if addon.on_boot},
     "upgrade": kubeadm.finish_upgrade,
     "node": lambda machine: wait(lambda: describe(machine), 60),
@@ -118,8 +118,8 @@ def _step(machine: Machine, name: str) -> None:
     pause.before(name)
     try:
         STEPS[name](machine)
-    except join.Uninvited as waiting:
-        raise join.Uninvited(f"step {number(name)} ({name}): {waiting}") from None
+    except join.NotEnrolled as waiting:
+        raise join.NotEnrolled(f"step {number(name)} ({name}): {waiting}") from None
     # A file of another program's may be damaged in any way, and status must still say where the boot stopped.
     except Exception as cause:
         log.debug("the step's traceback", exc_info=True)
@@ -137,7 +137,7 @@ def _all_steps(machine: Machine) -> None:
             _report(machine, InitPhase.RUNNING, applied)
             _step(machine, name)
             applied.append(name)
-    except join.Uninvited:
+    except join.NotEnrolled:
         _report(machine, InitPhase.WAITING, applied)
         raise
     except Failure as failure:

@@ -152,7 +152,7 @@ def _own() -> list[DataFile]:
         DataFile(paths.JOURNAL, document(Journal), True, _remove_journal, "wait until this trial has been rolled back"),
         DataFile(paths.MEMBERSHIP, document(Membership), True, _membership_from_files),
         DataFile(paths.MIGRATIONS_DONE, document(migrations.Done), True, _remove),
-        DataFile(paths.DEPOT / names.CATALOG, document(Catalog), True, _remove),
+        DataFile(paths.REPOSITORY / names.CATALOG, document(Catalog), True, _remove),
         DataFile(
             paths.BACKUP_SCHEDULE,
             document(Schedule),
@@ -215,10 +215,10 @@ def unchecked() -> dict[Path, str]:
         paths.STATE / "data-repairs": "e2fsck's notes are only read by people",
         paths.DAMAGED: "damaged files are only read by people",
         paths.COPIES: "a copy is checked before it is used, and replaced from an intact file",
-        paths.HOP: "a trial that cannot use it is rolled back, what is rolled back is checked, and staging clears it",
+        paths.UPGRADE_DIRECTORY: "a trial that cannot use it is rolled back and checked, and staging clears it",
         paths.RESTORE: "it is checked as it is staged, and each restore stages it anew",
         paths.BACKUPS: "a snapshot is checked before it is restored",
-        paths.DEPOT: "a bundle is checked by its signature and hashes before it is used",
+        paths.REPOSITORY: "a bundle is checked by its signature and hashes before it is used",
         localdns.PROGRAMS: "a program is compared with its checksum, and unpacked again",
         paths.ETCD: "etcd checks its own data, and status shows a member that is down",
     }

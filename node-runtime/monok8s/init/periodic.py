@@ -45,10 +45,10 @@ class Task:
             if fault != self._fault:
                 log.warning("warning: the periodic task %s fails: %s", self.name, fault)
                 self._fault = fault
-                files.write(paths.CHORES / self.name, fault)
+                files.write(paths.TASK_FAULTS / self.name, fault)
         else:
             self._due, self._fault = time.monotonic() + self.every, ""
-            (paths.CHORES / self.name).unlink(missing_ok=True)
+            (paths.TASK_FAULTS / self.name).unlink(missing_ok=True)
 
 
 def _once_up() -> object:

@@ -69,7 +69,7 @@ def _repair(file: DataFile, *, everything: bool) -> None:
 
 
 def run(*, everything: bool = False) -> None:
-    """Repairs files, and writes nothing where all is well. `everything` includes the files that someone may be editing."""
+    """Repairs files, and writes nothing where all is well. `everything` includes those that someone may be editing."""
     with files.locked(paths.COPIES_LOCK):
         for file in datafiles.checked():
             try:

@@ -11,7 +11,7 @@ from monok8s.addons import registry as addons
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run, succeeds
-from monok8s.cluster import kubeadm, network, virtualip
+from monok8s.cluster import kubeadm, pod_network, virtualip
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import nodespec
 from monok8s.etcd import client as etcd
@@ -31,7 +31,7 @@ _EMPTIED = (
     paths.KUBERNETES,
     paths.KUBELET,
     paths.ETCD,
-    paths.HOP,
+    paths.UPGRADE_DIRECTORY,
     paths.POD_LOGS,
     paths.CNI_CONFIG.parent,
     paths.RUN / "kubectl",
@@ -89,7 +89,7 @@ def _clear_network(machine: Machine) -> None:
     prefixes = tuple(addon.link_prefix for addon in addons.ALL if addon.link_prefix)
     for link in cleanup.pod_links(links, machine.interface, prefixes):
         succeeds("ip", "link", "delete", "dev", link)
-    network.set_routes(Routes())
+    pod_network.set_routes(Routes())
     for addon in addons.ALL:
         addon.remove()
     succeeds("ip", "route", "delete", machine.config.service_subnet, "dev", machine.interface)
@@ -97,7 +97,7 @@ def _clear_network(machine: Machine) -> None:
 
 def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> None:
     """Resets the node, and may be interrupted and run again. `abandon` does not ask the cluster's etcd."""
-    with files.locked(paths.HOP_LOCK):
+    with files.locked(paths.UPGRADE_LOCK):
         # After its commit, a node upgrade has only the cluster left to deal with.
         if (upgrade := journal.read()) and upgrade.is_open and not (abandon and upgrade.stage is Stage.COMMITTED):
             raise Failure(f"the node upgrade to {upgrade.release} has not ended; wait until it has, or has rolled back")
@@ -110,7 +110,7 @@ def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> N
             change_cluster_env(clusterenv.differences(machine.config, uninvited))
             # From here on, what is left counts as an unfinished attempt, which a boot may clear away.
             files.save(paths.MEMBERSHIP, Membership(role=machine.config.cluster_role))
-            kubeadm.end_strays()
+            kubeadm.kill_leftovers()
             _stop_pods(machine)
             nodespec.reset(machine)
             _empty(_EMPTIED)

@@ -9,8 +9,7 @@ from contextlib import suppress
 
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
-from monok8s.cluster import network
-from monok8s.cluster.join import Uninvited
+from monok8s.cluster.join import NotEnrolled
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.config import nodespec
 from monok8s.config.sections import console
@@ -21,7 +20,7 @@ from monok8s.install import seed
 from monok8s.model.board import Board
 from monok8s.system import services
 from monok8s.system.machine import Machine, own_config, own_release
-from monok8s.system.network import bring_up
+from monok8s.system.network import bring_up, set_address
 
 log = logging.getLogger(__name__)
 _PAUSES = (10, 30, 60, 120, 300)
@@ -48,7 +47,7 @@ def _go_online(board: Board) -> None:
     """Sets the address before anything that could wait or fail, so that someone can always log in."""
     boards.name_ports(board)
     try:
-        network.set_address(_configured())
+        set_address(_configured())
     except (Failure, OSError) as failure:
         log.warning("warning: cannot set the configured address: %s", failure)
         if (flashed := seed.read()) and flashed.address:
@@ -63,7 +62,7 @@ def _attempt() -> None:
         saved_at = _saved_at()
         try:
             bootstrap.run(_configured())
-        except Uninvited:
+        except NotEnrolled:
             log.info("waiting to be told to form or join a cluster")
             while not (paths.ENROLMENT.exists() or paths.BOOTSTRAPPED.exists() or _saved_at() != saved_at):
                 time.sleep(0.2)

@@ -84,7 +84,7 @@ class ApiFailure(Failure):
         return self.code in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
-class ApiAway(ApiFailure, Unreachable):
+class ApiUnavailable(ApiFailure, Unreachable):
     """The API is down, or not ready for this request: a new CRD's kind is refused for its first seconds."""
 
 
@@ -93,7 +93,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except FAULTS as error:
-        raise ApiAway(f"the API does not answer ({str(error) or type(error).__name__})") from None
+        raise ApiUnavailable(f"the API does not answer ({str(error) or type(error).__name__})") from None
 
 
 def _refusal(answer: Answer) -> ApiFailure:
@@ -106,7 +106,7 @@ def _refusal(answer: Answer) -> ApiFailure:
         message = answer.body[:200].decode(errors="replace").strip() or f"status {answer.status}"
         # An object that is missing has a message. This is a whole kind that is not served, or not yet.
         passing |= answer.status == HTTPStatus.NOT_FOUND
-    return (ApiAway if passing else ApiFailure)(message, answer.status)
+    return (ApiUnavailable if passing else ApiFailure)(message, answer.status)
 
 
 def _target(path: str, query: dict[str, str]) -> str:
@@ -169,7 +169,7 @@ class Api:
         try:
             return self._ask("GET", listing.of(name))
         except ApiFailure as failure:
-            if failure.code == HTTPStatus.NOT_FOUND and not isinstance(failure, ApiAway):
+            if failure.code == HTTPStatus.NOT_FOUND and not isinstance(failure, ApiUnavailable):
                 return None
             raise
 

@@ -12,10 +12,10 @@ from http import HTTPStatus
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
 from monok8s.kube.api import COREDNS, WEBHOOKS, Api, ApiFailure, Listing, Object, pods_of
-from monok8s.kube.informer import Mirror, key_of
+from monok8s.kube.informer import Informer, key_of
 from monok8s.kube.rules import essential
 from monok8s.kube.rules.essential import Group, Verdict
-from monok8s.model.nodes import came_back, must_leave
+from monok8s.model.nodes import must_leave, was_recreated
 from monok8s.model.policy import Selector
 from monok8s.model.workloads import PART_OF
 
@@ -36,7 +36,9 @@ def _is_ours(pod: Object, namespace: str) -> bool:
 
 
 def _leaving(api: Api, pods: Iterable[Object], began: datetime) -> list[Object]:
-    return [pod for pod in pods if must_leave(pod) and not came_back(pod, began) and not _is_ours(pod, api.namespace)]
+    return [
+        pod for pod in pods if must_leave(pod) and not was_recreated(pod, began) and not _is_ours(pod, api.namespace)
+    ]
 
 
 @contextmanager
@@ -86,7 +88,7 @@ class Drain:
 
     def __init__(self, api: Api, node: str, changed: threading.Event, *, returns: bool = True) -> None:
         self._api, self._returns = api, returns
-        self.mirror = Mirror(api, pods_of(node), dict, changed, key=key_of)
+        self.mirror = Informer(api, pods_of(node), dict, changed, key=key_of)
         # By uid: the last answer, and when to ask the pod again.
         self._causes: dict[str, str | None] = {}
         self._due: dict[str, float] = {}

@@ -6,7 +6,6 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping
-from http import HTTPStatus
 from typing import Generic, TypeVar
 
 import msgspec
@@ -38,7 +37,7 @@ def _version(found: Object) -> int:
     return int(found["metadata"]["resourceVersion"])
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     """`read` answers from the copy only while a watch has run unbroken since the last list, and has shown every change
     that its owner knows of. Otherwise it lists. So a role without `watch` turns it into a poll, and no worse.
 
@@ -55,7 +54,7 @@ class Mirror(Generic[T]):
         only: str = "",
         key: Callable[[Object], str] = name_of,
     ) -> None:
-        self._api, self._reduce, self._changed, self._only, self._key = api, reduce, changed, only, key
+        self._api, self._reduce, self._changed, self._key = api, reduce, changed, key
         self._listing = listing.named(only) if only else listing
         self._state = threading.Condition()
         self._stream: Stream | None = None
@@ -112,23 +111,10 @@ class Mirror(Generic[T]):
 
     def _list(self) -> None:
         objects, versions, version = {}, {}, 0
-
-        def take(found: Object) -> None:
-            objects[self._key(found)], versions[self._key(found)] = self._reduce(found), _version(found)
-
-        try:
-            for page in self._api.pages(self._listing):
-                version = _version(page)
-                for found in page["items"] or ():
-                    take(found)
-        except ApiFailure as failure:
-            # An earlier release's role lets an agent get its object, and no more.
-            if failure.code != HTTPStatus.FORBIDDEN or not self._only:
-                raise
-            if single := self._api.get(self._listing, self._only):
-                take(single)
-            if time.monotonic() >= self._retry_at:
-                self._back_off(failure)
+        for page in self._api.pages(self._listing):
+            version = _version(page)
+            for found in page["items"] or ():
+                objects[self._key(found)], versions[self._key(found)] = self._reduce(found), _version(found)
         if objects != self._objects:
             self._objects, self._snapshot = objects, None
         self._versions, self._version = versions, version

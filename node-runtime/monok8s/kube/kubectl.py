@@ -8,7 +8,7 @@ from monok8s.model.nodes import Node
 from monok8s.system.machine import Machine
 
 # Long enough for a control plane that was switched on at the same moment.
-API_PATIENCE = 600
+API_TIMEOUT = 600
 _COMMON = ("--request-timeout=10s", f"--cache-dir={paths.RUN / 'kubectl'}")
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol
 
 from monok8s.base.errors import Failure
 from monok8s.kube.api import ApiFailure
-from monok8s.kube.informer import Mirror
+from monok8s.kube.informer import Informer
 
 log = logging.getLogger(__name__)
 # The longest pause: in a node upgrade; while waiting for a time or polling; with nothing to do.
@@ -27,7 +27,7 @@ class Worker(Protocol):
     is_awaited: bool
 
 
-def pause(longest: float, mirrors: Iterable[Mirror[Any]]) -> float:
+def pause(longest: float, mirrors: Iterable[Informer[Any]]) -> float:
     """A mirror without a watch is polled."""
     return min([longest, *(min(mirror.next_try, IDLE) for mirror in mirrors if mirror.next_try < float("inf"))])
 

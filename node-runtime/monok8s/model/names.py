@@ -34,10 +34,10 @@ BOOTSTRAP_TAINT = "monok8s/bootstrap"
 NODE_CONTROL_IMAGE = "localhost/monok8s/node-control:local"
 
 API_PORT = 6443
-DEPOT_PORT = 7480
+REPOSITORY_PORT = 7480
 # UDP.
 DISCOVERY_PORT = 7481
-REVIVAL_PORT = 7482
+KUBELET_RECOVERY_PORT = 7482
 CATALOG = "catalog.json"
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"

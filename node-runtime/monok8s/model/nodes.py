@@ -11,7 +11,7 @@ from monok8s.model.versions import ReleaseId
 
 Object = Mapping[str, Any]
 # Marks an external worker: a stack's node in someone else's cluster. Releases of any age rely on the name.
-GUEST_LABEL = f"{names.GROUP}/guest"
+EXTERNAL_LABEL = f"{names.GROUP}/guest"
 
 
 def is_ready(resource: Object) -> bool:
@@ -89,9 +89,9 @@ class Node(Record, frozen=True, kw_only=True):
         return self.labels.get(names.NODE_CONTROL_LABEL) == "true"
 
     @property
-    def guest_of(self) -> str:
+    def external_stack(self) -> str:
         """For an external worker, the id of its stack. Empty for the cluster's own nodes."""
-        return self.labels.get(names.STACK_LABEL, "") if GUEST_LABEL in self.labels else ""
+        return self.labels.get(names.STACK_LABEL, "") if EXTERNAL_LABEL in self.labels else ""
 
     def runs(self, release: ReleaseId) -> bool:
         return self.release == release and self.kubelet_version == str(release.version)
@@ -113,7 +113,7 @@ def must_leave(pod: Object) -> bool:
     return bool(owners - {"DaemonSet", "Node"}) and not ours and not has_ended(pod)
 
 
-def came_back(pod: Object, drain_began: datetime) -> bool:
+def was_recreated(pod: Object, drain_began: datetime) -> bool:
     """Whether the pod tolerates the cordon and was recreated during the drain, which would then never end."""
     tolerations = pod.get("spec", {}).get("tolerations", [])
     past_cordon = any(

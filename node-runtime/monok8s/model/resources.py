@@ -74,7 +74,7 @@ class Step(StrEnum):
     HALT = "Halt"
 
 
-HOP_STEPS = (Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN, Step.BOOT, Step.CHECK_AFTER)
+UPGRADE_STEPS = (Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN, Step.BOOT, Step.CHECK_AFTER)
 
 
 class SourceRef(Record, frozen=True, kw_only=True):
@@ -193,4 +193,4 @@ class Progress(Record, frozen=True, kw_only=True):
 
     @property
     def in_flight(self) -> bool:
-        return self.spec.step in HOP_STEPS
+        return self.spec.step in UPGRADE_STEPS

@@ -13,7 +13,7 @@ from monok8s.boot import loaders
 from monok8s.hardware import fan, ports, sensors, serial
 from monok8s.hardware.rules import timesync
 from monok8s.hardware.rules.checkup import Checkup, Finding, by_hand
-from monok8s.hardware.rules.ports import present_name
+from monok8s.hardware.rules.ports import current_name
 from monok8s.model.hardware import Port
 from monok8s.system import sysfs
 from monok8s.system.machine import Machine
@@ -63,7 +63,7 @@ class _Checks:
         return seen
 
     def port(self, port: Port) -> str:
-        if (found := present_name(port, ports.interfaces(self._sys))) != port.name:
+        if (found := current_name(port, ports.interfaces(self._sys))) != port.name:
             cause = f"is named {found}" if found else "has no interface; look for its driver in `dmesg`"
             raise Failure(f"the device at {port.address} {cause}")
         return f"{port.position or port.address}: {self.interface(port.name)}"

@@ -27,7 +27,7 @@ T = TypeVar("T")
 _FIRST_PLAUSIBLE_YEAR = 2025
 
 
-def repairs_folder() -> Path:
+def repairs_directory() -> Path:
     """Where the initramfs leaves e2fsck's output, in a file named after the outcome."""
     return paths.STATE / "data-repairs"
 
@@ -53,7 +53,7 @@ def _space() -> Space:
 
 
 def _repairs() -> tuple[DataRepair, ...]:
-    return tuple(DataRepair(outcome=file.name, time=_written(file)) for file in sorted(repairs_folder().glob("*")))
+    return tuple(DataRepair(outcome=file.name, time=_written(file)) for file in sorted(repairs_directory().glob("*")))
 
 
 def _wear() -> Wear | None:

@@ -114,7 +114,7 @@ def current() -> DeviceStatus:
         bootstrapped=paths.BOOTSTRAPPED.exists(),
         last_failure=paths.LAST_FAILURE.read_text() if paths.LAST_FAILURE.exists() else "",
         waiting=sysfs.read(paths.WAITING),
-        chore_faults={file.name: sysfs.read(file) for file in paths.CHORES.glob("[!.]*")},
+        chore_faults={file.name: sysfs.read(file) for file in paths.TASK_FAULTS.glob("[!.]*")},
         retired=paths.RETIRED.exists(),
         etcd_lost=_unless_damaged(etcd_recovery.fault) or "",
         hop=_unless_damaged(journal.read),

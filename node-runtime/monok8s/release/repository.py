@@ -36,7 +36,7 @@ class PatchUpload(Document, frozen=True, kw_only=True):
 
 
 def serve() -> None:
-    if (paths.DEPOT / names.CATALOG).exists():
+    if (paths.REPOSITORY / names.CATALOG).exists():
         services.start("depot")
 
 

@@ -204,7 +204,7 @@ class Server(socketserver.ThreadingTCPServer):
                     _Handler(connection, client_address, self)
 
 
-def serve(address: str = "", port: int = names.DEPOT_PORT) -> None:
+def serve(address: str = "", port: int = names.REPOSITORY_PORT) -> None:
     saved = repository_access.saved_nodes()
     list_nodes, authorities = privileges.drop(
         "nobody",
@@ -212,4 +212,4 @@ def serve(address: str = "", port: int = names.DEPOT_PORT) -> None:
     )
     nodes = NodeList(saved, lambda: documents.decode(list_nodes(), Listing, "the list of Nodes"))
     address = address or ("::" if socket.has_dualstack_ipv6() else "")
-    Server((address, port), paths.DEPOT, nodes, lambda: authorities().decode()).serve_forever(_LIST_EVERY)
+    Server((address, port), paths.REPOSITORY, nodes, lambda: authorities().decode()).serve_forever(_LIST_EVERY)

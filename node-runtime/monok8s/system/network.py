@@ -46,3 +46,11 @@ def require_local_address(machine: Machine) -> None:
             f"the node IP {machine.config.address} is on none of this node's interfaces; "
             "set MKS_APISERVER_ADVERTISE_ADDRESS to the management address, or leave it empty"
         )
+
+
+def set_address(machine: Machine) -> None:
+    settings, interface = machine.config.network, machine.interface
+    bring_up(interface, settings.management_cidr, settings.management_gateway)
+    # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
+    if not network.awaits_cluster_settings(machine.config):
+        run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)

@@ -12,7 +12,7 @@ def before(step: str) -> None:
     if not paths.PAUSE_AT.is_file() or documents.as_text(paths.PAUSE_AT.read_bytes()).strip().lower() != step:
         return
     paths.PAUSE_AT.unlink()
-    files.sync_folder(paths.PAUSE_AT.parent)
+    files.sync_directory(paths.PAUSE_AT.parent)
     files.write(paths.PAUSED, step)
     log.info("paused before %s; remove %s to continue", step, paths.PAUSED)
     while paths.PAUSED.exists():

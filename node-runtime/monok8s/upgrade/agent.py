@@ -11,7 +11,7 @@ from monok8s.base.errors import Failure, Unreachable
 from monok8s.cluster.routes import TableReader
 from monok8s.kube import loop
 from monok8s.kube.api import Api, ApiFailure, as_progress
-from monok8s.kube.informer import Mirror
+from monok8s.kube.informer import Informer
 from monok8s.model import conditions
 from monok8s.model.resources import Progress, ProgressSpec, Step
 from monok8s.system.rules.network import Routes
@@ -19,7 +19,7 @@ from monok8s.upgrade.exclusion import ActiveNamespace
 from monok8s.upgrade.hostlink import HostLink
 from monok8s.upgrade.publisher import Publisher
 from monok8s.upgrade.rules import reporting
-from monok8s.upgrade.rules.journal import HopRequest
+from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s.upgrade.rules.reporting import Task, TaskFailure
 
 log = logging.getLogger(__name__)
@@ -33,17 +33,17 @@ class Agent:
         self._api, self._node, self._host = api, node, host
         self._active, self._publisher = ActiveNamespace(api, "agent"), Publisher(api, node, host)
         self.changed, self.is_awaited = threading.Event(), True
-        self._own = Mirror(api, api.progresses, as_progress, self.changed, only=node)
+        self._own = Informer(api, api.progresses, as_progress, self.changed, only=node)
         self._table = TableReader(api, node, self.changed)
         self._watches_host = host.notify(self.changed)
         self._is_working = False
         self._last_failure = TaskFailure()
-        self._last_task: tuple[Task, HopRequest] | None = None
+        self._last_task: tuple[Task, UpgradeRequest] | None = None
         self._routes: Routes | None = None
         self._heartbeat_due = self._heartbeat_pause = self._arm_due = 0.0
 
     def _run_task(self, task: Task, spec: ProgressSpec) -> None:
-        request = HopRequest(
+        request = UpgradeRequest(
             release=spec.path[0] if spec.path else "",
             bundle_url=spec.bundle_url,
             attempt=spec.attempt,

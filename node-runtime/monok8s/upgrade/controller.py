@@ -14,9 +14,20 @@ from monok8s.base.errors import Failure
 from monok8s.cluster.approver import Approver
 from monok8s.cluster.routes import TableWriter
 from monok8s.kube import loop
-from monok8s.kube.api import ADDONS, COREDNS, NODES, UPGRADES, Api, ApiAway, ApiFailure, Object, as_progress, as_upgrade
+from monok8s.kube.api import (
+    ADDONS,
+    COREDNS,
+    NODES,
+    UPGRADES,
+    Api,
+    ApiFailure,
+    ApiUnavailable,
+    Object,
+    as_progress,
+    as_upgrade,
+)
 from monok8s.kube.drain import Drain
-from monok8s.kube.informer import Mirror, key_of
+from monok8s.kube.informer import Informer, key_of
 from monok8s.kube.lease import Lease
 from monok8s.model import crds
 from monok8s.model.nodes import Node, images_of, is_rolled_out
@@ -28,7 +39,7 @@ from monok8s.upgrade.cordons import Cordons
 from monok8s.upgrade.exclusion import ActiveNamespace
 from monok8s.upgrade.rules import health, node_upgrade, rollout, selection
 from monok8s.upgrade.rules.activity import Activity
-from monok8s.upgrade.rules.state import Decision, Finding, Refusal, World
+from monok8s.upgrade.rules.state import ClusterState, Decision, Finding, Refusal
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +66,7 @@ class _Outdated(Exception):
 
 
 @contextmanager
-def _unless_changed(mirror: Mirror[Any], key: str, version: str) -> Iterator[None]:
+def _unless_changed(mirror: Informer[Any], key: str, version: str) -> Iterator[None]:
     """Turns a write conflict into `_Outdated`, once the cache has caught up."""
     try:
         yield
@@ -72,10 +83,10 @@ class Controller:
     def __init__(self, api: Api, identity: str) -> None:
         self._api, self._lease, self._catalogs = api, Lease(api, identity), Catalogs(api)
         self._active, self.changed = ActiveNamespace(api, "controller"), threading.Event()
-        self._nodes = Mirror(api, NODES, Node.of, self.changed)
-        self._progress = Mirror(api, api.progresses, as_progress, self.changed)
-        self._upgrades = Mirror(api, UPGRADES, as_upgrade, self.changed, key=key_of)
-        self._addons: list[Mirror[Object]] = [Mirror(api, listing, dict, self.changed) for listing in ADDONS]
+        self._nodes = Informer(api, NODES, Node.of, self.changed)
+        self._progress = Informer(api, api.progresses, as_progress, self.changed)
+        self._upgrades = Informer(api, UPGRADES, as_upgrade, self.changed, key=key_of)
+        self._addons: list[Informer[Object]] = [Informer(api, listing, dict, self.changed) for listing in ADDONS]
         self._table = TableWriter(api, self.changed)
         self._cordons = Cordons(api, self._nodes, self._require_leader)
         self._approver = Approver(api, self.changed)
@@ -89,7 +100,7 @@ class Controller:
         self._activity = Activity()
         self._write_refused: Refusal | None = None
         # For the metrics: the last state that it read, while it leads.
-        self.seen: tuple[list[Upgrade], World] | None = None
+        self.seen: tuple[list[Upgrade], ClusterState] | None = None
 
     def _require_leader(self) -> None:
         """Renews the lease before a write: it may have expired during a slow request or a long idle time."""
@@ -120,14 +131,14 @@ class Controller:
             self._require_leader()
         return {name: drain.staying(datetime.fromisoformat(began)) for (name, began), drain in self._drains.items()}
 
-    def _read_state(self) -> World:
+    def _read_state(self) -> ClusterState:
         progress = self._progress.read()
         self._cordons.reconcile(progress, datetime.now(UTC))
         self._forget_deleted_nodes(progress)
         nodes, now = self._nodes.read(), datetime.now(UTC)
         self._watching_since = self._watching_since or now
         self._activity.update(progress, now)
-        return World(
+        return ClusterState(
             now=now,
             watching_since=self._watching_since,
             nodes=tuple(sorted(nodes.values(), key=lambda node: node.name)),
@@ -139,11 +150,11 @@ class Controller:
             staying=self._pods_left(nodes, progress),
         )
 
-    def _decide(self, state: World, claim: selection.Claim) -> Decision:
+    def _decide(self, state: ClusterState, claim: selection.Claim) -> Decision:
         if claim.waits_for:
             return rollout.waiting(claim, claim.waits_for)
         upgrade, addons = claim.upgrade, [addon for mirror in self._addons for addon in mirror.read().values()]
-        external_workers = sum(bool(node.guest_of) for node in state.nodes)
+        external_workers = sum(bool(node.external_stack) for node in state.nodes)
         checking = any(found.spec.step in (Step.CHECK_BEFORE, Step.CHECK_AFTER) for found in state.progress.values())
         key = (upgrade.metadata.uid, upgrade.metadata.generation)
         spread = self._spreads.get(key) or coredns.DnsSpread(self._api)
@@ -192,7 +203,7 @@ class Controller:
         message = spec.halt_reason or f"{earlier.spec.step} to {spec.step}" + (f", for {release}" if release else "")
         self._record_event(crds.PROGRESS[0], earlier.metadata, spec.step, message, warning=spec.step == Step.HALT)
 
-    def _try_write(self, spec: ProgressSpec | None, state: World) -> Refusal | None:
+    def _try_write(self, spec: ProgressSpec | None, state: ClusterState) -> Refusal | None:
         earlier, self._write_refused = self._write_refused, None
         try:
             if spec:
@@ -270,7 +281,7 @@ class Controller:
             self.close()
             if isinstance(failure, ApiFailure) and failure.is_conflict:
                 return 0
-            if isinstance(failure, ApiAway) and not failure.is_refusal:
+            if isinstance(failure, ApiUnavailable) and not failure.is_refusal:
                 self._watching_since = None
             self.seen = None
             raise
@@ -279,7 +290,7 @@ class Controller:
         return loop.IDLE
 
     def close(self) -> None:
-        mirrors: list[Mirror[Any]] = [self._nodes, self._progress, self._upgrades, self._table.mirror, *self._addons]
+        mirrors: list[Informer[Any]] = [self._nodes, self._progress, self._upgrades, self._table.mirror, *self._addons]
         mirrors.append(self._approver.mirror)
         for mirror in mirrors + [drain.mirror for drain in self._drains.values()]:
             mirror.drop()

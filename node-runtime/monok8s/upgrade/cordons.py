@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from monok8s.kube.api import Api, ApiFailure, Object
-from monok8s.kube.informer import Mirror
+from monok8s.kube.informer import Informer
 from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.resources import Progress
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Cordons:
     """Keeps Nodes in step. A refused write, as by an admission webhook, is retried and blocks nothing else."""
 
-    def __init__(self, api: Api, nodes: Mirror[Node], before_writing: Callable[[], None]) -> None:
+    def __init__(self, api: Api, nodes: Informer[Node], before_writing: Callable[[], None]) -> None:
         self._api, self._nodes, self._before_writing = api, nodes, before_writing
         # By node and action.
         self._refusals: dict[tuple[str, str], Refusal] = {}

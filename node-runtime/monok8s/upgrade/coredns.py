@@ -30,7 +30,7 @@ class DnsSpread:
         group = next(filter(None, map(essential.of_coredns, coredns)), None)
         usable = [node for node in nodes if node.ready and not node.cordoned]
         # The new pod could land on an external worker, which may not have its image.
-        if not group or len(usable) < 2 or any(node.guest_of for node in nodes):
+        if not group or len(usable) < 2 or any(node.external_stack for node in nodes):
             return False
         pods = essential.live(self._api.pods(group.namespace, group.selector.text))
         if len(pods) < group.replicas or not all(map(is_ready, pods)):

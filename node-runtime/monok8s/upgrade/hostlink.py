@@ -18,7 +18,7 @@ from monok8s.model.slot import Slot
 from monok8s.model.workloads import AGENT_VIEW
 from monok8s.system import inotify
 from monok8s.system.rules.network import Routes
-from monok8s.upgrade.rules.journal import HopRequest, Journal
+from monok8s.upgrade.rules.journal import Journal, UpgradeRequest
 from monok8s.upgrade.rules.reporting import Host, Task
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class HostLink(Protocol):
     def notify(self, changed: threading.Event) -> bool:
         """Sets `changed` whenever `read` or `init_report` may differ. False if the host cannot be watched."""
 
-    def do(self, task: Task, request: HopRequest) -> None:
+    def do(self, task: Task, request: UpgradeRequest) -> None:
         """Runs a task on the host. Raises Unreachable if another try may succeed."""
 
     def set_routes(self, routes: Routes) -> None: ...
@@ -92,7 +92,7 @@ class OwnHost:
             return False
         return True
 
-    def do(self, task: Task, request: HopRequest) -> None:
+    def do(self, task: Task, request: UpgradeRequest) -> None:
         _ctl("hop", task, document=request)
 
     def set_routes(self, routes: Routes) -> None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from monok8s.base.errors import Failure
-from monok8s.kube.api import Api, ApiAway, Object
+from monok8s.kube.api import Api, ApiUnavailable, Object
 from monok8s.model import crds, names, workloads
 from monok8s.model.initreport import InitReport
 from monok8s.model.resources import ConfigStatus
@@ -63,7 +63,7 @@ class Publisher:
         except InactiveNamespace:
             self._due = 0
             raise
-        except ApiAway:
+        except ApiUnavailable:
             self._due = 0
         except (Failure, OSError, msgspec.ValidationError) as failure:
             if str(failure) != self._last_warning:

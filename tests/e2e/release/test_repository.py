@@ -29,7 +29,7 @@ def test_nodes_and_the_stack_get_a_release_and_no_one_else_does(cluster):
     documented = re.findall(r"^\| ([\d, ]+) \|", (ROOT / "docs/release-repository.md").read_text(), re.MULTILINE)
     for device in ("cp1", "w1"):
         assert {"22", "10250"} <= open_ports(cluster, device) <= set(", ".join(documented).split(", "))
-    listener = re.search(r"pid=(\d+)", cluster.ssh("cp1", f"ss -Hltnp sport = {names.DEPOT_PORT}"))[1]
+    listener = re.search(r"pid=(\d+)", cluster.ssh("cp1", f"ss -Hltnp sport = {names.REPOSITORY_PORT}"))[1]
     assert cluster.ssh("cp1", f"ps -o user= -p {listener}") == "nobody"
 
     # A worker's learns the Nodes in another way than a control plane's.

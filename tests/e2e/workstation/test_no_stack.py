@@ -27,7 +27,7 @@ RULES = "iptables-save | grep -v '^#' | sed 's/\\[[0-9:]*\\]//'; nft --stateless
 
 @pytest.fixture(scope="module")
 def workstation(tmp_path_factory):
-    machine = Stackless(tmp_path_factory.mktemp("no-stack"), cache.folder() / "test-no-stack/keys.json")
+    machine = Stackless(tmp_path_factory.mktemp("no-stack"), cache.directory() / "test-no-stack/keys.json")
     yield machine
     if not os.environ.get("KEEP_LAB"):
         machine.discard()

@@ -38,10 +38,10 @@ class Island(Workstation):
         # Every other engine's socket is under /run.
         self.run("mount", "-t", "tmpfs", "tmpfs", "/run")
         for name in BUILD_CACHES:
-            if (cache.folder() / name).exists():
+            if (cache.directory() / name).exists():
                 (empty := self.checkout.parent / f"empty-{name}").mkdir()
-                self.run("mount", "--bind", empty, cache.folder() / name)
-        if (mark := cache.folder() / "plugins/download-failed").exists():
+                self.run("mount", "--bind", empty, cache.directory() / name)
+        if (mark := cache.directory() / "plugins/download-failed").exists():
             # So old that a connected workstation would try the download again.
             (old := self.checkout.parent / "old").touch()
             os.utime(old, (0, 0))
@@ -96,7 +96,7 @@ def test_the_island_has_nothing(workstation):
         str(ENGINE_DATA),
         "0",
     ]
-    assert workstation.run("ls", cache.folder() / "releases") == ""
+    assert workstation.run("ls", cache.directory() / "releases") == ""
 
 
 def test_a_damaged_file_makes_nothing(workstation):
@@ -106,7 +106,7 @@ def test_a_damaged_file_makes_nothing(workstation):
         stream.write(b"damage")
     workstation.configure(bundle="../damaged")
     assert "bundle: ../damaged is damaged in image.tar.gz" in workstation.make("up", fails=True)
-    assert workstation.run("ls", cache.folder() / "releases") == ""
+    assert workstation.run("ls", cache.directory() / "releases") == ""
     assert workstation.leftovers() == []
 
 

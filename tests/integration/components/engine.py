@@ -75,7 +75,7 @@ def reset(server):
 class Checkout(Project):
     def __init__(self, folder, api_port):
         super().__init__(folder)
-        for name in ("components", *sources.BUILD_FOLDERS):
+        for name in ("components", *sources.BUILD_DIRECTORIES):
             shutil.copytree(sources.ROOT / name, folder / name, symlinks=True)
         for name in ("__main__.py", ".dockerignore"):
             shutil.copy(sources.ROOT / name, folder)

@@ -7,7 +7,7 @@ import pytest
 from integration.components import canned_steps
 from integration.components.mocked import JOIN_TOKEN, KEYS, evaluate_guest
 from monok8s.model import names
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 from tools.offline_plugins import values
 
 JOINING = {"cluster": "join-cluster", "join-w1-1": "join-worker", "join-w2-1": "join-worker"}
@@ -39,7 +39,7 @@ def test_with_a_token_nothing_reaches_for_the_cluster():
 def test_a_flash_holds_nothing_that_a_corrected_join_would_change():
     program = evaluate_guest(kubeconfig=False)
     flash = program.command("fleet-w1-flash-1").stdin
-    assert json.loads(flash)["node"]["nodeLabels"] == {GUEST_LABEL: "true"}
+    assert json.loads(flash)["node"]["nodeLabels"] == {EXTERNAL_LABEL: "true"}
     assert not any(text in flash for text in ("theirs.test", JOIN_TOKEN, "sha256:"))
     # The kubeconfig only drains a device that is flashed again, and never reaches one.
     assert json.loads(flash) == request(evaluate_guest(kubeconfig=True), "fleet-w1-flash-1") | {"kubeconfig": ""}

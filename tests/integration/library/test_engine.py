@@ -20,7 +20,7 @@ def project(folder, venv, port):
     folder.mkdir(parents=True)
     found = Checkout(folder, port)
     settings = found.settings.read_bytes()
-    for name in ("components", *sources.BUILD_FOLDERS):
+    for name in ("components", *sources.BUILD_DIRECTORIES):
         shutil.rmtree(folder / name)
     for name in ("Pulumi.yaml", "__main__.py", ".dockerignore"):
         (folder / name).unlink()

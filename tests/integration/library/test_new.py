@@ -69,7 +69,7 @@ def test_the_requirements_name_the_wheel_or_the_commit(installed, wheel, tmp_pat
 
 def test_each_project_has_its_own_kubeconfig_and_a_file_of_keys_has_one_for_all(tmp_path, monkeypatch):
     places = {cache.kubeconfig("dev")}, {cache.kubeconfig("keys-0123abcd")}
-    assert places[0] == {cache.folder() / "kubeconfigs/dev.yaml"}
+    assert places[0] == {cache.directory() / "kubeconfigs/dev.yaml"}
     for name in ("one", "two"):
         new(tmp_path / name, None)
         (tmp_path / name / "below").mkdir()

@@ -12,7 +12,7 @@ from monok8s.install.rules import install
 from monok8s.model import names
 from monok8s.model.nodeconfig import Network, NodeConfig
 from monok8s.model.versions import Version
-from monok8s.upgrade.rules.journal import HopRequest
+from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Recipe
@@ -148,7 +148,7 @@ class Device:
     def upgrade(self, machine: qemu.Machine, version: str) -> re.Match[str]:
         """The node's own hop. Only the gate, which needs Kubernetes, is passed by hand."""
         url = f"http://{qemu.HTTP_SERVER}/{version}"
-        request = HopRequest(release=self.recipe(version).id, bundle_url=url, attempt=version, flash_profile="fast")
+        request = UpgradeRequest(release=self.recipe(version).id, bundle_url=url, attempt=version, flash_profile="fast")
         self.client(machine).ssh.run("ctl", "hop", "stage", request=request)
         # The reboot may take the answer with it.
         with contextlib.suppress(Unreachable):

@@ -86,8 +86,10 @@ def _form_and_save(workstation, shape, saved):
 
 def _saved(workstation, shape):
     """Each shape keeps one copy, which takes some GiB."""
-    inputs = (sources.digest((*sources.BUILD_FOLDERS, "components")), (ROOT / "__main__.py").read_text(), shape)
-    entry = cache.folder() / "saved-clusters" / f"{shape.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+    inputs = (sources.digest((*sources.BUILD_DIRECTORIES, "components")), (ROOT / "__main__.py").read_text(), shape)
+    entry = (
+        cache.directory() / "saved-clusters" / f"{shape.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
+    )
     for outdated in set(entry.parent.glob(f"{shape.name}-*")) - {entry}:
         shutil.rmtree(outdated)
     return cache.made(entry, lambda partial: _form_and_save(workstation, shape, partial))

@@ -32,7 +32,7 @@ class Repository:
         self._workstation, self.address = workstation, workstation.nodes()[device]["status"]["addresses"][0]["address"]
         self.entry = json.loads(workstation.ssh(device, "ctl depot list"))["releases"][-1]
         self.path = f"/{self.entry['url']}/root.img.zst"
-        self.url = f"http://{self.address}:{names.DEPOT_PORT}"
+        self.url = f"http://{self.address}:{names.REPOSITORY_PORT}"
 
     def serves(self, device):
         command = ("monok8s", "ssh", device, "--", "python3", "-", self.url + self.path)
@@ -40,7 +40,7 @@ class Repository:
 
     def answer_to_another_host(self):
         """The workstation is on the lab's link."""
-        with closing(HTTPConnection(self.address, names.DEPOT_PORT, timeout=20)) as connection:
+        with closing(HTTPConnection(self.address, names.REPOSITORY_PORT, timeout=20)) as connection:
             connection.request("HEAD", self.path)
             return connection.getresponse().status
 
@@ -50,7 +50,7 @@ class Repository:
         spec = {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [container]}
         apply(self._workstation, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
         self._workstation.run("kubectl", "wait", "--for=condition=Ready", "--timeout=120s", f"pod/{name}")
-        ask = ("python3", "-c", _IN_POD, self.address, str(names.DEPOT_PORT), self.path)
+        ask = ("python3", "-c", _IN_POD, self.address, str(names.REPOSITORY_PORT), self.path)
         status = int(self._workstation.run("kubectl", "exec", name, "--", *ask))
         self._workstation.run("kubectl", "delete", "pod", name)
         return status
@@ -58,10 +58,10 @@ class Repository:
 
 def copy_repository(workstation, source, target):
     """Makes the target serve what the source does."""
-    pack, unpack = f"tar -c -C / {paths.DEPOT.relative_to('/')}", "tar -x -C / && ctl depot list"
+    pack, unpack = f"tar -c -C / {paths.REPOSITORY.relative_to('/')}", "tar -x -C / && ctl depot list"
     copy = f"monok8s ssh {source} -- '{pack}' | monok8s ssh {target} -- '{unpack}'"
     workstation.run("bash", "-o", "pipefail", "-c", copy)
-    eventually(lambda: workstation.ssh(target, f"ss -Hltn sport = {names.DEPOT_PORT}"), f"{target} listens")
+    eventually(lambda: workstation.ssh(target, f"ss -Hltn sport = {names.REPOSITORY_PORT}"), f"{target} listens")
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def api_down(workstation, device):
     try:
         eventually(lambda: not workstation.ssh(device, f"ss -Hltn sport = {names.API_PORT}"), "the API is down")
         workstation.ssh(device, "rc-service depot restart")
-        eventually(lambda: workstation.ssh(device, f"ss -Hltn sport = {names.DEPOT_PORT}"), f"{device} listens")
+        eventually(lambda: workstation.ssh(device, f"ss -Hltn sport = {names.REPOSITORY_PORT}"), f"{device} listens")
         yield
     finally:
         workstation.ssh(device, f"mv {aside} {manifest}")

@@ -24,7 +24,7 @@ from monok8s.system.machine import Machine
 from monok8s.upgrade.host import arm as arming
 from monok8s.upgrade.host import journal, trial
 from monok8s.upgrade.host import stage as staging
-from monok8s.upgrade.rules.journal import HopRequest
+from monok8s.upgrade.rules.journal import UpgradeRequest
 from support.depot import wanted
 
 OLD, NEW = "v1.34.0+00000000", "v1.34.3+11111111"
@@ -123,7 +123,7 @@ class Rig:
 
     def request(self, attempt="1", **fields):
         url = f"http://127.0.0.1:{self.depot.server_port}/bundle"
-        return HopRequest(release=NEW, bundle_url=url, attempt=attempt, **{"flash_profile": "fast"} | fields)
+        return UpgradeRequest(release=NEW, bundle_url=url, attempt=attempt, **{"flash_profile": "fast"} | fields)
 
     def stage(self, **fields):
         staging.stage(self.machine, self.request(**fields))

@@ -18,7 +18,7 @@ from monok8s.upgrade.rules import node_upgrade, reporting, rollout
 from monok8s.upgrade.rules.activity import Activity
 from monok8s.upgrade.rules.journal import Journal, Recovery, Stage, recovery
 from monok8s.upgrade.rules.reporting import Task, TaskFailure
-from monok8s.upgrade.rules.state import Refusal, World
+from monok8s.upgrade.rules.state import ClusterState, Refusal
 
 V30, V31, V32, V33, V340, V34 = RELEASES = [
     f"v{version}+00000000" for version in ("1.30.1", "1.31.2", "1.32.3", "1.33.4", "1.34.0", "1.34.3")
@@ -203,7 +203,7 @@ class Cluster:
         refused = self.keep_cordons()
         nodes = tuple(replace(node, cordoned=self[node.name].cordoned) for node in nodes)
         self.activity.update(self.progress, self.now)
-        world = World(
+        world = ClusterState(
             now=self.now,
             watching_since=self.watching_since,
             nodes=nodes,

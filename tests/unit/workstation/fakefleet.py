@@ -24,10 +24,9 @@ from monok8s_pulumi.build import bundles
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.device.ssh import Connection, Host, Stranger
-from monok8s_pulumi.kube import removednodes
+from monok8s_pulumi.kube import access, removednodes
 from monok8s_pulumi.steps import membership
 from monok8s_pulumi.steps.requests import Flashed, FlashOrder
-from monok8s_pulumi.workstation import kubeconfig
 from unit.node.cluster.test_kubeadm_files import release
 from unit.node.rig import BOARD
 from unit.workstation.fakes import KEYS, NEW, node
@@ -246,7 +245,7 @@ class FakeFleet:
         monkeypatch.setattr(socket, "create_connection", self._connect)
         monkeypatch.setattr(bundles, "ensure", build)
         monkeypatch.setattr(Api, "of_kubeconfig", lambda _: self)
-        monkeypatch.setattr(kubeconfig, "connect", lambda _: self)
+        monkeypatch.setattr(access, "connect", lambda _: self)
         monkeypatch.setattr(membership, "wait_until_working", lambda _, name, *__: self.listed[name])
 
     def __getitem__(self, name):

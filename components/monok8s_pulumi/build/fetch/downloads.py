@@ -57,7 +57,7 @@ def digest_of(content: bytes) -> str:
 
 def _place(digest: str) -> Path:
     assert re.match(DIGEST, digest)
-    return cache.folder() / "downloads" / digest.replace(":", "/")
+    return cache.directory() / "downloads" / digest.replace(":", "/")
 
 
 def cached(digest: str) -> Path | None:

@@ -69,7 +69,7 @@ def _conda(channel: str, pins: Sequence[Pin]) -> list[Newer]:
 
 def _go(pins: Sequence[Pin]) -> list[Newer]:
     """Asks with the user's Go, or else the one that the set-up has fetched."""
-    go = shutil.which("go") or next(cache.folder().glob("tools/go-*/bin/go"), "go")
+    go = shutil.which("go") or next(cache.directory().glob("tools/go-*/bin/go"), "go")
     # Outside any module, so that nothing else is looked up and no go.sum is written.
     with tempfile.TemporaryDirectory() as nowhere:
         output = run(go, "-C", nowhere, "list", "-m", "-versions", *_names(pins), timeout=_TIMEOUT)

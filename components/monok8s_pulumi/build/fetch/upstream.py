@@ -167,7 +167,7 @@ def _fingerprint(digests: Mapping[str, str]) -> str:
 def ensure(version: Version, architecture: Architecture, image: ImageConfig) -> None:
     name, key = tag(version, architecture, image), _key(version, architecture)
     # The engine's images and the cache can each be deleted alone, so both record what they were built from.
-    note = cache.folder() / "upstream" / name.partition(":")[2]
+    note = cache.directory() / "upstream" / name.partition(":")[2]
     with files.locked(cache.lock(f"upstream-{note.name}")):
         found = docker.inspect("image", name)
         earlier = {docker.label(found, _LABEL)} if found else set()

@@ -18,12 +18,12 @@ from monok8s_pulumi.build import bundles, recipe
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import blanks
 from monok8s_pulumi.workstation import cache
-from monok8s_pulumi.workstation.boards import BoardFolder
+from monok8s_pulumi.workstation.boards import BoardDirectory
 
 Kind = Literal["usb", "tftp", "recovery"]
 
 
-def write(directory: BoardFolder, seed: Seed | None, kind: Kind, out: Path) -> None:
+def write(directory: BoardDirectory, seed: Seed | None, kind: Kind, out: Path) -> None:
     """Writes installer.img, installer.itb, or table.img and boot.img.gz into `out`, readable by the owner only."""
     loader = loaders.of(directory.board)
     if seed and (blank := cache.of_build(tag(directory), directory.board.name)).exists():
@@ -32,11 +32,11 @@ def write(directory: BoardFolder, seed: Seed | None, kind: Kind, out: Path) -> N
         _make(directory, documents.encode(seed) if seed else b"", kind, out)
 
 
-def tag(directory: BoardFolder) -> str:
+def tag(directory: BoardDirectory) -> str:
     return recipe.part("medium", directory).tag
 
 
-def write_blanks(directory: BoardFolder, out: Path) -> None:
+def write_blanks(directory: BoardDirectory, out: Path) -> None:
     """Writes the files of every kind, with room for a seed."""
     for kind in get_args(Kind):
         _make(directory, blanks.FILLER, kind, out)
@@ -46,7 +46,7 @@ def write_blanks(directory: BoardFolder, out: Path) -> None:
             blanks.fill(out, b"{}", kind, Path(scratch), loaders.of(directory.board))
 
 
-def _make(directory: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:
+def _make(directory: BoardDirectory, seed: bytes, kind: Kind, out: Path) -> None:
     build = recipe.part("medium", directory)
     bundles.ensure_kernel(directory)
     bundles.ensure_image(build)
@@ -64,7 +64,7 @@ def _make(directory: BoardFolder, seed: bytes, kind: Kind, out: Path) -> None:
 
 
 @contextmanager
-def built(directory: BoardFolder, seed: Seed, kind: Kind) -> Iterator[Path]:
+def built(directory: BoardDirectory, seed: Seed, kind: Kind) -> Iterator[Path]:
     """Yields a temporary directory with the medium's files."""
     with tempfile.TemporaryDirectory() as scratch:
         write(directory, seed, kind, Path(scratch))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from monok8s.base.schema import child_path
-from monok8s_pulumi.config import networks
+from monok8s_pulumi.config import addonkeys
 from monok8s_pulumi.config.checks import endpoint, origin, overlay
 from monok8s_pulumi.config.checks.upgrade import check_upgrade
 from monok8s_pulumi.config.mistakes import ConfigError, Mistake
@@ -37,7 +37,7 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
     yield from _shared_board_names(devices)
     yield from _origin(stack, devices)
     yield from _image(stack["image"] or {})
-    yield from networks.check(stack)
+    yield from addonkeys.check(stack)
     yield from check_upgrade(stack["upgrade"] or {}, stack["devices"] or {})
 
 

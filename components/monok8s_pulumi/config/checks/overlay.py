@@ -41,8 +41,8 @@ _REFUSED = {
         ("is monok8s's own record of the release", "remove it; image.preload adds images"),
     ),
 }
-_FOLDERS = {*_MERGED, *(str(parent) for path in _REFUSED for parent in PurePosixPath(path).parents)}
-_PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "etc/init.d")
+_DIRECTORIES = {*_MERGED, *(str(parent) for path in _REFUSED for parent in PurePosixPath(path).parents)}
+_PROGRAM_DIRECTORIES = ("usr/bin", "usr/sbin", "usr/local/bin", "usr/local/sbin", "etc/init.d")
 # A header with no key after it is only talk of keys.
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{40}|Proc-Type:|Version:|Comment:)"
@@ -123,7 +123,7 @@ def _entry(top: Path, found: _Found) -> Entry:
         raise Invalid(*_REFUSED[found.path])
     if stat.S_ISDIR(found.mode):
         return Entry(found.path, "folder")
-    if found.path in _FOLDERS:
+    if found.path in _DIRECTORIES:
         raise Invalid("would replace a directory that a node needs", "make it a directory, or remove it")
     if stat.S_ISLNK(found.mode):
         return Entry(found.path, "link", bytes((top / found.name).readlink()))
@@ -139,7 +139,7 @@ def _entry(top: Path, found: _Found) -> Entry:
     dropins.check(found.path, content)
     if found.mode & stat.S_IXUSR:
         return Entry(found.path, "program", content)
-    if content.startswith((b"#!", b"\x7fELF")) and found.path.rpartition("/")[0] in _PROGRAM_FOLDERS:
+    if content.startswith((b"#!", b"\x7fELF")) and found.path.rpartition("/")[0] in _PROGRAM_DIRECTORIES:
         raise Invalid("is a program that is not executable", "run `chmod +x` on it")
     return Entry(found.path, "file", content)
 

@@ -26,7 +26,7 @@ def _apply(objects: list[Object]) -> None:
     def applied() -> None:
         run(*command, *places, stdin=listed)
 
-    wait(applied, kubectl.API_PATIENCE, interval=2)
+    wait(applied, kubectl.API_TIMEOUT, interval=2)
 
 
 def _crd_missing() -> str | None:
@@ -43,7 +43,7 @@ def install(machine: Machine) -> None:
     _apply([cilium.config_map(MANAGER), *cilium.operator((host, port), MANAGER)])
     if board.hardware.ports:
         # An agent reads these only when its pod is made.
-        wait(_crd_missing, kubectl.API_PATIENCE, interval=2)
+        wait(_crd_missing, kubectl.API_TIMEOUT, interval=2)
         own = [] if machine.interface == board.interface else [config.name]
         overrides = [cilium.device_config(name, machine.interface, MANAGER) for name in own]
         _apply([cilium.board_config(board.name, [board.interface], MANAGER), *overrides])

@@ -103,7 +103,7 @@ def sample_config(namespace: str) -> Object:
 def sample_upgrade(namespace: str, version: str, catalog: str, control_plane: str) -> Object:
     """An OSUpgrade to start from. With no version it is paused, so that applying it unread reboots nothing."""
     host = control_plane or NodeConfig().address
-    repository = f"http://{f'[{host}]' if ':' in host else host}:{names.DEPOT_PORT}/{names.CATALOG}"
+    repository = f"http://{f'[{host}]' if ':' in host else host}:{names.REPOSITORY_PORT}/{names.CATALOG}"
     spec = UpgradeSpec(desired_version=version or _SAMPLE_VERSION, catalog=CatalogSource(url=catalog or repository))
     shown = {"flashProfile": spec.flash_profile, "maxUnavailable": spec.max_unavailable, "paused": not version}
     return _sample(crds.UPGRADE[0], "upgrade", namespace, msgspec.to_builtins(spec) | shown)

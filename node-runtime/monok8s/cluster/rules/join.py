@@ -33,7 +33,7 @@ def refuse_ahead(version: Version, api_server: str) -> None:
         )
 
 
-class Welcome(Record, frozen=True, kw_only=True):
+class ClusterFacts(Record, frozen=True, kw_only=True):
     """What a joining node learns about the cluster. A field that the cluster does not give is empty."""
 
     version: str = ""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from monok8s.base import schema
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
-from monok8s.base.schema import matching, wrong
+from monok8s.base.schema import Invalid, matching
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s.model.versions import Version
 
@@ -47,7 +47,7 @@ def amount(quantity: str) -> float:
 def _limit(least: str, most: str) -> schema.Rule:
     def check(value: object) -> str:
         if not amount(least) <= amount(found := str(schema.quantity(value))) <= amount(most):
-            raise wrong("is out of range", f"use {least} to {most}")
+            raise Invalid("is out of range", f"use {least} to {most}")
         return found
 
     return check
@@ -63,7 +63,7 @@ def _usable(server: str) -> bool:
 
 def _upstream(value: object) -> str:
     if not _usable(found := schema.text(value).strip()):
-        raise wrong("is no name server's address", "give an IP address that is neither loopback nor LocalDNS's own")
+        raise Invalid("is no name server's address", "give an IP address that is neither loopback nor LocalDNS's own")
     return found
 
 
@@ -96,7 +96,7 @@ def read(value: object) -> dict[str, Any] | None:
     try:
         return {} if schema.boolean(value) else None
     except schema.Faults:
-        raise wrong("is neither a boolean nor a map", "write true, or its fields as `key: value` pairs") from None
+        raise Invalid("is neither a boolean nor a map", "write true, or its fields as `key: value` pairs") from None
 
 
 def resolver(settings: LocalDNS, original: str) -> Resolver:

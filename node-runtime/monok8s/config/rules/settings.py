@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from monok8s.base import schema
 from monok8s.base.documents import Document, Record
-from monok8s.base.schema import Fault, list_of, map_of, matching, record, text, wrong
+from monok8s.base.schema import Fault, Invalid, list_of, map_of, matching, record, text
 from monok8s.config.rules import localdns
 from monok8s.config.rules.localdns import LocalDNS
 
@@ -146,9 +146,9 @@ def _environment(value: object) -> dict[str, str]:
 
 def _secret(value: object) -> str:
     if not isinstance(value, str):
-        raise wrong("is not text", "put it in quotes")
+        raise Invalid("is not text", "put it in quotes")
     if not 0 < len(value) <= MAX_SECRET or not value.translate(dict.fromkeys(b"\t\r\n")).isprintable():
-        raise wrong("is empty or too long, or holds an invisible character", f"use 1 to {MAX_SECRET} characters")
+        raise Invalid("is empty or too long, or holds an invisible character", f"use 1 to {MAX_SECRET} characters")
     return value
 
 
@@ -169,7 +169,7 @@ def providers(value: object) -> list[Object]:
     found: list[Object] = list_of(record(PROVIDER_FIELDS, "name", "matchImages"), MAX_PROVIDERS)(value)
     for index, provider in enumerate(found):
         if any(earlier["name"] == provider["name"] for earlier in found[:index]):
-            raise wrong("is that of an earlier provider", "put their matchImages into one", index, "name")
+            raise Invalid("is that of an earlier provider", "put their matchImages into one", index, "name")
     return found
 
 

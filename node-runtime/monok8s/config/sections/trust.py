@@ -27,7 +27,7 @@ class TrustedKey(Section):
 
     def store(self, machine: Machine, spec: NodeSpec) -> None:
         """The key comes last, so that a change that was cut short is sent again."""
-        for entry in repository.catalog(paths.DEPOT).releases:
+        for entry in repository.catalog(paths.REPOSITORY).releases:
             if signature := spec.release_key.signatures.get(entry.url):
-                files.write(paths.DEPOT / entry.url / names.SIGNATURE, signature)
+                files.write(paths.REPOSITORY / entry.url / names.SIGNATURE, signature)
         files.write(paths.RELEASE_KEY, f"{spec.release_key.public}\n")

@@ -54,7 +54,7 @@ class Contents(Document, frozen=True, kw_only=True):
     revision: int = 0
 
 
-class PlaneFiles(Document, frozen=True, kw_only=True):
+class ControlPlaneFiles(Document, frozen=True, kw_only=True):
     """The keys and files stored with each snapshot, since the node may be in another cluster when it is fetched."""
 
     pki: dict[str, bytes]
@@ -67,7 +67,7 @@ class Facts(Document, frozen=True, kw_only=True):
     # The highest revision that it has seen.
     revision: int = 0
     # Its current keys and files, then those of its snapshots, latest first.
-    held: tuple[PlaneFiles, ...] = ()
+    held: tuple[ControlPlaneFiles, ...] = ()
 
 
 def next_revision(seen: Iterable[int], now: datetime) -> int:

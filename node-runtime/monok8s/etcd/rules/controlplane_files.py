@@ -84,7 +84,7 @@ def without_static_pods(files: Mapping[str, File]) -> dict[str, File]:
     return {path: file for path, file in files.items() if not path.startswith(f"{MANIFESTS}/")}
 
 
-def for_another_plane(extras: Extras) -> Extras:
+def for_another_control_plane(extras: Extras) -> Extras:
     """The files for another control plane. Static pods are left out, unless one may be a KMS plugin that it needs."""
     own = extras.files.get(extras.encryption)
     with_kms = own and re.search(rb"\bkms\W*:", own.content)

@@ -12,7 +12,7 @@ _ENOUGH_SYNCS = 5
 _FSYNC = re.compile(rb"^etcd_disk_wal_fsync_duration_seconds_(sum|count) (\S+)$", re.MULTILINE)
 
 
-class Gait(NamedTuple):
+class WriteRate(NamedTuple):
     # Bytes in one write. An fsync of etcd's waits for at most one such write.
     piece: int
     # The pause after a write, as a multiple of the time that the write took.
@@ -20,23 +20,27 @@ class Gait(NamedTuple):
 
 
 class Profile(NamedTuple):
-    quickest: Gait
+    quickest: WriteRate
     # A lower limit, or an etcd that is slow for another reason would stall the upgrade for ever.
-    slowest: Gait
+    slowest: WriteRate
     # How many times as long as usual etcd's fsyncs may take.
     tolerated: float
 
-    def next(self, gait: Gait, slowdown: float) -> Gait:
+    def next(self, write_rate: WriteRate, slowdown: float) -> WriteRate:
         """The next write rate, given etcd's slowdown. It backs off faster than it recovers."""
         if slowdown > self.tolerated:
-            return Gait(max(gait.piece // 2, self.slowest.piece), min(gait.rest * 2, self.slowest.rest))
-        return Gait(min(gait.piece + 4 * BLOCK, self.quickest.piece), max(gait.rest * 0.9, self.quickest.rest))
+            return WriteRate(
+                max(write_rate.piece // 2, self.slowest.piece), min(write_rate.rest * 2, self.slowest.rest)
+            )
+        return WriteRate(
+            min(write_rate.piece + 4 * BLOCK, self.quickest.piece), max(write_rate.rest * 0.9, self.quickest.rest)
+        )
 
 
 PROFILES = {
-    "fast": Profile(Gait(MIB, 0), Gait(MIB, 0), float("inf")),
-    "balanced": Profile(Gait(256 * _KIB, 0.5), Gait(64 * _KIB, 4), 1.5),
-    "safe": Profile(Gait(64 * _KIB, 4), Gait(32 * _KIB, 16), 1.15),
+    "fast": Profile(WriteRate(MIB, 0), WriteRate(MIB, 0), float("inf")),
+    "balanced": Profile(WriteRate(256 * _KIB, 0.5), WriteRate(64 * _KIB, 4), 1.5),
+    "safe": Profile(WriteRate(64 * _KIB, 4), WriteRate(32 * _KIB, 16), 1.15),
 }
 
 

@@ -25,7 +25,7 @@ def voters(members: Collection[Member]) -> dict[str, bool]:
     return {member.name or member.address: member.healthy for member in members if not member.learner}
 
 
-def lags_alone(members: Collection[Member], name: str) -> bool:
+def is_last_on_old_minor(members: Collection[Member], name: str) -> bool:
     """Whether only this member is on an older minor. Upgrading it upgrades the cluster, which then refuses that one."""
     series = {member.name: Version.parse(member.version).series for member in members if member.version}
     own = series.pop(name, None)
@@ -57,7 +57,7 @@ def require_removable(healthy: Mapping[str, bool], leaving: Collection[str]) -> 
         )
 
 
-def require_spare(healthy: Mapping[str, bool], name: str) -> None:
+def require_quorum_without(healthy: Mapping[str, bool], name: str) -> None:
     """Fails if stopping this member would lose the quorum because another is down. With none down it always passes."""
     if name in healthy and (down := _down({**healthy, name: True})) and not _has_quorum({**healthy, name: False}):
         raise Failure(f"etcd would lose its quorum without {name}, with {down} down; bring that back first")

@@ -9,13 +9,13 @@ from monok8s.model.hardware import Port
 Interfaces = Mapping[str, Collection[str]]
 
 
-def present_name(port: Port, interfaces: Interfaces) -> str | None:
+def current_name(port: Port, interfaces: Interfaces) -> str | None:
     return next((name for name in sorted(interfaces) if port.address in interfaces[name]), None)
 
 
 def renames(ports: Sequence[Port], interfaces: Interfaces) -> list[tuple[str, str]]:
     """The renames, in order. An interface that has another port's name first moves to a spare name."""
-    wanted = {name: port.name for port in ports if (name := present_name(port, interfaces))}
+    wanted = {name: port.name for port in ports if (name := current_name(port, interfaces))}
     reserved = {port.name for port in ports}
     spares = (name for n in itertools.count() if (name := f"eth{n}") not in reserved and name not in interfaces)
     aside = {name: next(spares) for name in sorted(interfaces) if name in reserved and wanted.get(name) != name}

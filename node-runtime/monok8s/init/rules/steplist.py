@@ -1,9 +1,9 @@
 """The STEPS of `ctl init`: numbers from 1, names, and ranges of either, such as `1-3,9` or `cluster-`."""
 
-import difflib
 from collections.abc import Sequence
 
 from monok8s.base.errors import Failure
+from monok8s.base.schema import nearest
 
 
 def _place(word: str, steps: Sequence[str]) -> int | None:
@@ -22,7 +22,7 @@ def _span(item: str, steps: Sequence[str]) -> range:
             if first > last:
                 raise Failure(f"the steps {item} run backwards; write the earlier one first")
             return range(first, last + 1)
-    near = "".join(f"did you mean {name}? " for name in difflib.get_close_matches(item[:100], steps, n=1))
+    near = f"did you mean {name}? " if (name := nearest(item, steps, 0.6)) else ""
     raise Failure(f"{item[:100]!r} is not a step from 1 to {len(steps)}; {near}`ctl init --list` names them")
 
 

@@ -32,7 +32,7 @@ class Attachment(Record, frozen=True, kw_only=True):
         return content
 
 
-class IndexPlace(Record, frozen=True, kw_only=True):
+class IndexLocation(Record, frozen=True, kw_only=True):
     """Where an image's file holds the table of its chunks."""
 
     offset: _Size
@@ -55,7 +55,7 @@ class SlotImage(Attachment, frozen=True, kw_only=True, omit_defaults=True):
     size: _Size
     sha256: str
     # The bundles of earlier releases have none.
-    index: IndexPlace | None = None
+    index: IndexLocation | None = None
 
 
 class Manifest(Document, frozen=True, kw_only=True):

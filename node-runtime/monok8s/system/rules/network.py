@@ -4,7 +4,7 @@ from typing import Any
 
 from monok8s.base.documents import Document
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 
 BRIDGE = "cni0"
 
@@ -46,4 +46,4 @@ def bridge_cni(pod_range: str, mtu: int) -> dict[str, Any]:
 
 def awaits_cluster_settings(config: NodeConfig) -> bool:
     """Whether this is an external worker that has not yet learnt its cluster's endpoint and subnets."""
-    return GUEST_LABEL in config.node_labels and not config.api_server_endpoint
+    return EXTERNAL_LABEL in config.node_labels and not config.api_server_endpoint

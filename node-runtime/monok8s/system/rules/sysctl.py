@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from monok8s.base import documents
 from monok8s.base.errors import Failure
 
 # From the lowest precedence to the highest, for files of one name.
@@ -38,7 +39,7 @@ class Setting(NamedTuple):
 
 
 def _lines(content: bytes) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
+    for number, line in enumerate(documents.as_text(content).splitlines(), 1):
         if (line := line.strip()) and not line.startswith(("#", ";")):
             yield number, line
 

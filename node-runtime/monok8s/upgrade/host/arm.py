@@ -19,7 +19,7 @@ from monok8s.etcd.rules import quorum
 from monok8s.system import pause
 from monok8s.system.machine import Machine
 from monok8s.upgrade.host import checkpoint, journal
-from monok8s.upgrade.rules.journal import HopRequest, Stage
+from monok8s.upgrade.rules.journal import Stage, UpgradeRequest
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _mark(file: Path, true: bool) -> None:
 
 
 def _snapshot(machine: Machine) -> None:
-    for earlier in paths.HOP.glob("snapshot.db*"):
+    for earlier in paths.UPGRADE_DIRECTORY.glob("snapshot.db*"):
         earlier.unlink()
     # Staging may be days ago.
     checkpoint.require_room()
@@ -40,13 +40,13 @@ def _snapshot(machine: Machine) -> None:
         try:
             configuration, members = kubeadm.live_configuration(), etcd.members()
             # The controller goes by Nodes, which stay Ready for most of a minute after a power cut.
-            quorum.require_spare(quorum.voters(members), machine.config.name)
+            quorum.require_quorum_without(quorum.voters(members), machine.config.name)
         except Failure as failure:
             raise Unreachable(str(failure)) from None
         files.write(paths.SAVED_CONFIGURATION, yaml.safe_dump(configuration))
         _mark(paths.SEVERAL_MEMBERS, len(members) > 1)
-        _mark(paths.LAST_MEMBER, quorum.lags_alone(members, machine.config.name))
-        (paths.HOP / "snapshot.db").hardlink_to(backups.take(machine, "upgrade"))
+        _mark(paths.LAST_MEMBER, quorum.is_last_on_old_minor(members, machine.config.name))
+        (paths.UPGRADE_DIRECTORY / "snapshot.db").hardlink_to(backups.take(machine, "upgrade"))
 
 
 def _open_journal(machine: Machine) -> None:
@@ -80,8 +80,8 @@ def _run(steps: dict[str, Callable[[Machine], object]], machine: Machine) -> Non
         step(machine)
 
 
-def arm(machine: Machine, request: HopRequest) -> None:
-    with files.locked(paths.HOP_LOCK):
+def arm(machine: Machine, request: UpgradeRequest) -> None:
+    with files.locked(paths.UPGRADE_LOCK):
         entry = journal.read()
         if not entry or entry.attempt != request.attempt or entry.stage not in (Stage.STAGED, Stage.ARMED):
             raise Failure(f"{request.release} is not staged")
@@ -92,9 +92,9 @@ def arm(machine: Machine, request: HopRequest) -> None:
         _run(_LEAVING, machine)
 
 
-def disarm(machine: Machine, _: HopRequest) -> None:
+def disarm(machine: Machine, _: UpgradeRequest) -> None:
     """Cancels an upgrade that has not rebooted yet."""
-    with files.locked(paths.HOP_LOCK):
+    with files.locked(paths.UPGRADE_LOCK):
         if journal.at(Stage.STAGING) or journal.at(Stage.STAGED):
             # The slot keeps what was written, for the next attempt to find.
             paths.JOURNAL.unlink()

@@ -18,7 +18,7 @@ from monok8s.release import images
 from monok8s.release.rules import chunks, patches, verity
 from monok8s.release.rules.chunks import Span
 from monok8s.release.rules.manifest import SlotImage
-from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.upgrade.host.slot_writer import SlotWriter
 
 log = logging.getLogger(__name__)
 Read = Callable[[int, int], bytes]

@@ -23,7 +23,7 @@ def _copy(source: Path, target: Path) -> None:
     os.sync()
     shutil.rmtree(target, ignore_errors=True)
     partial.rename(target)
-    files.sync_folder(target.parent)
+    files.sync_directory(target.parent)
 
 
 def _sync_files(source: Path, target: Path, names: set[Path]) -> None:
@@ -45,34 +45,34 @@ def require_room(besides: int = 0) -> None:
 
 
 def save() -> None:
-    _copy(paths.KUBERNETES, paths.HOP / "kubernetes")
-    _sync_files(paths.KUBELET, paths.HOP / "kubelet", set(map(Path, _KUBELET_FILES)))
+    _copy(paths.KUBERNETES, paths.UPGRADE_DIRECTORY / "kubernetes")
+    _sync_files(paths.KUBELET, paths.UPGRADE_DIRECTORY / "kubelet", set(map(Path, _KUBELET_FILES)))
 
 
 def save_etcd() -> None:
     """Copies etcd's data while it is stopped. Only once: a later copy could hold the new etcd's changes."""
-    if not (paths.HOP / "etcd").exists():
-        _copy(paths.ETCD, paths.HOP / "etcd")
+    if not (paths.UPGRADE_DIRECTORY / "etcd").exists():
+        _copy(paths.ETCD, paths.UPGRADE_DIRECTORY / "etcd")
 
 
 def drop_etcd_copy() -> None:
-    shutil.rmtree(paths.HOP / "etcd", ignore_errors=True)
+    shutil.rmtree(paths.UPGRADE_DIRECTORY / "etcd", ignore_errors=True)
 
 
 def restore(*, etcd_served: bool) -> None:
     """Puts the checkpoint back. It is safe to interrupt and run again."""
-    saved = paths.HOP / "kubernetes"
+    saved = paths.UPGRADE_DIRECTORY / "kubernetes"
     if not saved.is_dir():
         # Mirroring nothing would delete the cluster's keys.
-        log.warning("the checkpoint in %s is gone, so the files stay as the trial left them", paths.HOP)
+        log.warning("the checkpoint in %s is gone, so the files stay as the trial left them", paths.UPGRADE_DIRECTORY)
         return
     names = _files_under(saved, paths.KUBERNETES)
     if etcd_served:
         names.discard(etcd.MANIFEST.relative_to(paths.KUBERNETES))
-    elif (paths.HOP / "etcd").exists():
+    elif (paths.UPGRADE_DIRECTORY / "etcd").exists():
         # Removed first, as staging has kept room for one copy only.
         shutil.rmtree(paths.ETCD, ignore_errors=True)
-        _copy(paths.HOP / "etcd", paths.ETCD)
+        _copy(paths.UPGRADE_DIRECTORY / "etcd", paths.ETCD)
     _sync_files(saved, paths.KUBERNETES, names)
-    _sync_files(paths.HOP / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))
+    _sync_files(paths.UPGRADE_DIRECTORY / "kubelet", paths.KUBELET, set(map(Path, _KUBELET_FILES)))
     os.sync()

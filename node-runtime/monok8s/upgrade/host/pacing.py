@@ -18,7 +18,7 @@ class Pace:
 
     def __init__(self, profile: str, fsyncs: Callable[[], Fsyncs | None] = etcd.fsyncs) -> None:
         self._profile, self._fsyncs = pacing.profile(profile), fsyncs
-        self.gait = self._profile.quickest
+        self.write_rate = self._profile.quickest
         self._seen = fsyncs() if self._profile.quickest != self._profile.slowest else None
         self._usual = self._seen.mean_since(Fsyncs(0, 0)) if self._seen else None
         self._adjust_at = time.monotonic() + _ADJUST_EVERY
@@ -30,17 +30,17 @@ class Pace:
         self._adjust_at = time.monotonic() + _ADJUST_EVERY
         if not now:
             # It has answered before, so it may be in trouble.
-            self.gait = self._profile.slowest
+            self.write_rate = self._profile.slowest
         elif now.number < self._seen.number:
             # It has started again.
             self._seen = now
         elif (mean := now.mean_since(self._seen)) is not None:
-            self.gait, self._seen = self._profile.next(self.gait, mean / self._usual), now
+            self.write_rate, self._seen = self._profile.next(self.write_rate, mean / self._usual), now
 
     @contextmanager
     def using_the_disk(self) -> Iterator[None]:
         began = time.monotonic()
         yield
-        if self.gait.rest:
-            time.sleep(min(self.gait.rest * (time.monotonic() - began), _LONGEST_REST))
+        if self.write_rate.rest:
+            time.sleep(min(self.write_rate.rest * (time.monotonic() - began), _LONGEST_REST))
         self._adjust()

@@ -29,14 +29,14 @@ from monok8s.system import pause
 from monok8s.system.machine import Machine
 from monok8s.upgrade.host import assembly, checkpoint, journal
 from monok8s.upgrade.host.pacing import Pace
-from monok8s.upgrade.host.slotwriter import SlotWriter
-from monok8s.upgrade.rules.journal import HopRequest, Journal, Stage
+from monok8s.upgrade.host.slot_writer import SlotWriter
+from monok8s.upgrade.rules.journal import Journal, Stage, UpgradeRequest
 
 _REPORT_EVERY = 20
 
 
 class _Staging:
-    def __init__(self, machine: Machine, request: HopRequest, *, resumed: bool) -> None:
+    def __init__(self, machine: Machine, request: UpgradeRequest, *, resumed: bool) -> None:
         self.machine, self.request, self.slot = machine, request, machine.slot.other
         # The slot may already hold some of this release.
         self.resumed = resumed
@@ -75,13 +75,13 @@ def _static_pod_images() -> list[str]:
 
 
 def _make_room(staging: _Staging) -> None:
-    if paths.HOP.exists():
-        shutil.rmtree(paths.HOP)
+    if paths.UPGRADE_DIRECTORY.exists():
+        shutil.rmtree(paths.UPGRADE_DIRECTORY)
     running = staging.machine.release
     runtimes.of(running).prune(running, [*staging.request.keep_images, *_static_pod_images()])
     # The images are most of a root, and lie both packed and unpacked.
     checkpoint.require_room(besides=staging.manifest.root.size)
-    paths.HOP.mkdir(mode=0o700)
+    paths.UPGRADE_DIRECTORY.mkdir(mode=0o700)
 
 
 def _with_progress(doing: str, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
@@ -133,8 +133,8 @@ STEPS: dict[str, Callable[[_Staging], None]] = {
 }
 
 
-def stage(machine: Machine, request: HopRequest) -> None:
-    with files.locked(paths.HOP_LOCK):
+def stage(machine: Machine, request: UpgradeRequest) -> None:
+    with files.locked(paths.UPGRADE_LOCK):
         if earlier := journal.read():
             if earlier.is_open:
                 raise Unreachable(f"the upgrade to {earlier.release} has not ended")

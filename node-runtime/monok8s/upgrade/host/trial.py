@@ -23,7 +23,7 @@ from monok8s.kube import kubectl
 from monok8s.model.versions import ReleaseId
 from monok8s.system import services
 from monok8s.system.machine import Machine
-from monok8s.upgrade.host import checkpoint, components, journal, logs, podcheck
+from monok8s.upgrade.host import checkpoint, components, journal, logs, pod_network_check
 from monok8s.upgrade.rules.journal import Journal, Recovery, Stage, recovery
 
 log = logging.getLogger(__name__)
@@ -188,7 +188,7 @@ def gate(machine: Machine) -> None:
         "Node": partial(_node_missing, machine),
         **{addon.name: partial(addon.unready, machine.config) for addon in addons.ALL},
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
-        "the pod network": podcheck.PodNetwork(machine).missing,
+        "the pod network": pod_network_check.PodNetwork(machine).missing,
     }
     _wait_for(checks)
 

@@ -2,12 +2,12 @@
 
 from monok8s.model.resources import ProgressSpec, Step, UpgradePhase
 from monok8s.model.versions import ReleaseId
-from monok8s.upgrade.rules.state import Decision, World, rolling
+from monok8s.upgrade.rules.state import ClusterState, Decision, rolling
 
 _MOVING = "moving kube-proxy and CoreDNS"
 
 
-def _waiting(state: World, message: str, *since: str) -> Decision:
+def _waiting(state: ClusterState, message: str, *since: str) -> Decision:
     limit = state.spec.timeouts.reboot
     if not state.overdue(limit, *since):
         return rolling("Addons", message)
@@ -15,7 +15,7 @@ def _waiting(state: World, message: str, *since: str) -> Decision:
     return Decision(UpgradePhase.STALLED, "AddonsOverdue", f"after {limit}, still {message}. {advice}")
 
 
-def next_move(state: World, target: ReleaseId, hold: Decision | None) -> Decision | None:
+def next_move(state: ClusterState, target: ReleaseId, hold: Decision | None) -> Decision | None:
     """The next step in upgrading the add-ons, or None when that is done."""
     names = sorted(node.name for node in state.nodes if node.control_plane and node.managed and node.release)
     if new := next((name for name in names if name not in state.progress), None):
@@ -39,6 +39,6 @@ def next_move(state: World, target: ReleaseId, hold: Decision | None) -> Decisio
         return None
     since = [plane.spec.step_began for plane in planes]
     # Nor does that of an external worker which cannot pull the image, and it blocks the DaemonSet.
-    if any(node.guest_of for node in state.nodes) and state.overdue(state.spec.timeouts.silence, *since):
+    if any(node.external_stack for node in state.nodes) and state.overdue(state.spec.timeouts.silence, *since):
         return None
     return _waiting(state, "waiting for the pods of kube-proxy and CoreDNS", *since)

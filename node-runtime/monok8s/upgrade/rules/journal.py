@@ -16,7 +16,7 @@ class Stage(StrEnum):
     FAILED = "failed"
 
 
-class HopRequest(Document, frozen=True, kw_only=True):
+class UpgradeRequest(Document, frozen=True, kw_only=True):
     release: str
     bundle_url: str
     attempt: str

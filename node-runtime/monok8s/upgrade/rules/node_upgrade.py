@@ -12,7 +12,7 @@ from monok8s.model.resources import Phase, Progress, ProgressSpec, Step, Upgrade
 from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s.upgrade.rules import window
-from monok8s.upgrade.rules.state import Decision, World, rolling
+from monok8s.upgrade.rules.state import ClusterState, Decision, rolling
 
 _DISRUPTING = (Step.DRAIN, Step.BOOT, Step.CHECK_AFTER)
 
@@ -39,17 +39,17 @@ def _named(spec: ProgressSpec) -> str:
     return f"{spec.node_name} to {spec.path[0]}"
 
 
-def _halt(state: World, spec: ProgressSpec, reason: str) -> Decision:
+def _halt(state: ClusterState, spec: ProgressSpec, reason: str) -> Decision:
     halted = state.asking(spec, Step.HALT, halted_in=spec.step, halt_reason=reason)
     return rolling("Halting", f"{spec.node_name}: {reason}", halted)
 
 
-def _cancel(state: World, spec: ProgressSpec, message: str) -> Decision:
+def _cancel(state: ClusterState, spec: ProgressSpec, message: str) -> Decision:
     """Ends the attempt. What was staged stays in the idle slot, where the next attempt finds it."""
     return rolling("Replanning", message, state.asking(spec, Step.IDLE, path=(), attempt=""))
 
 
-def _wait_for(state: World, other: Node) -> Decision:
+def _wait_for(state: ClusterState, other: Node) -> Decision:
     spec = state.progress[other.name].spec
     # The OSUpgrade that began that upgrade may be gone, and then nothing else would tell that it is stuck.
     if spec.step == Step.BOOT and spec.source_ref != state.source:
@@ -59,10 +59,12 @@ def _wait_for(state: World, other: Node) -> Decision:
     return rolling("WaitingForTurn", f"waiting for the upgrade of {other.name}")
 
 
-def held_up(state: World, node: Node, selected: Collection[str], steps: Collection[str]) -> Decision | None:
+def held_up(state: ClusterState, node: Node, selected: Collection[str], steps: Collection[str]) -> Decision | None:
     """Why the node may not go down now, counting other nodes at one of `steps` as gone."""
     # An external worker blocks only nodes of its own stack.
-    others = [other for other in state.nodes if other.name != node.name and other.guest_of in ("", node.guest_of)]
+    others = [
+        other for other in state.nodes if other.name != node.name and other.external_stack in ("", node.external_stack)
+    ]
     busy = [o for o in others if o.name in state.progress and state.progress[o.name].spec.step in steps]
     down = [o for o in others if not o.ready and o not in busy and (o.name in selected or o.control_plane)]
     if not node.ready:
@@ -78,7 +80,7 @@ def held_up(state: World, node: Node, selected: Collection[str], steps: Collecti
     return _wait_for(state, moving[0]) if moving else state.down(down)
 
 
-def _unhealthy(state: World, spec: ProgressSpec, when: str) -> Decision | None:
+def _unhealthy(state: ClusterState, spec: ProgressSpec, when: str) -> Decision | None:
     """Waits for the failing health checks, and halts once one has timed out."""
     if not state.findings:
         return None
@@ -93,7 +95,7 @@ def _unhealthy(state: World, spec: ProgressSpec, when: str) -> Decision | None:
     return rolling("Checking", f"{when} {spec.node_name}, waiting since {state.findings[0].text}")
 
 
-def _with_current_url(state: World, node: Node, spec: ProgressSpec) -> ProgressSpec | None:
+def _with_current_url(state: ClusterState, node: Node, spec: ProgressSpec) -> ProgressSpec | None:
     """The spec with the catalog's bundle URL, if that has changed. The attempt and its downloads stay."""
     if isinstance(state.catalog, Catalog):
         with suppress(Failure):
@@ -103,7 +105,7 @@ def _with_current_url(state: World, node: Node, spec: ProgressSpec) -> ProgressS
     return None
 
 
-def _stage(state: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+def _stage(state: ClusterState, node: Node, progress: Progress, _: Collection[str]) -> Decision:
     spec = progress.spec
     if not node.ready:
         return state.down([node])
@@ -125,7 +127,7 @@ def _last_report(progress: Progress) -> str:
     return f"it last said {progress.phase}" + (f" ({progress.status.message})" if progress.status.message else "")
 
 
-def _cancel_if_held(state: World, spec: ProgressSpec) -> Decision | None:
+def _cancel_if_held(state: ClusterState, spec: ProgressSpec) -> Decision | None:
     """Cancels the attempt during a hold, which may last for days and must not block other nodes."""
     try:
         held = hold(state.spec, state.now)
@@ -135,7 +137,7 @@ def _cancel_if_held(state: World, spec: ProgressSpec) -> Decision | None:
     return _cancel(state, spec, f"{spec.node_name} is not drained, since {held.message}") if held else None
 
 
-def _check_before(state: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
+def _check_before(state: ClusterState, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
     spec = progress.spec
     # Staging may have taken hours, so the hold is checked again, and the other nodes are counted again.
     if (
@@ -150,7 +152,7 @@ def _check_before(state: World, node: Node, progress: Progress, selected: Collec
     return state.still_cordoned() or _unhealthy(state, spec, "before") or drain
 
 
-def _interrupt(state: World, progress: Progress, cause: Decision) -> Decision:
+def _interrupt(state: ClusterState, progress: Progress, cause: Decision) -> Decision:
     """Goes back to CheckBefore, which uncordons the node. A second interrupted drain halts the upgrade."""
     spec = progress.spec
     if not wants_cordon(progress):
@@ -160,7 +162,7 @@ def _interrupt(state: World, progress: Progress, cause: Decision) -> Decision:
     return cause._replace(write=state.asking(spec, Step.CHECK_BEFORE, interrupted=spec.attempt))
 
 
-def _drain(state: World, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
+def _drain(state: ClusterState, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
     spec, staying, limit = progress.spec, state.staying.get(node.name), state.spec.timeouts.drain
     if cause := held_up(state, node, selected, (Step.BOOT,)) or state.silent(node.name):
         return _interrupt(state, progress, cause)
@@ -177,7 +179,7 @@ def _drain(state: World, node: Node, progress: Progress, selected: Collection[st
     return rolling("Draining", f"draining {node.name}" + (f": {staying[0]}" if staying else ""))
 
 
-def _boot(state: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+def _boot(state: ClusterState, node: Node, progress: Progress, _: Collection[str]) -> Decision:
     spec, limit, silent = progress.spec, state.spec.timeouts.reboot, state.silent(node.name)
     arrived = node.runs(ReleaseId.parse(spec.path[0]))
     if progress.phase == Phase.SUCCEEDED and node.ready and arrived:
@@ -202,13 +204,13 @@ def _boot(state: World, node: Node, progress: Progress, _: Collection[str]) -> D
     return Decision(UpgradePhase.STALLED, "BootOverdue", message)
 
 
-def _check_after(state: World, node: Node, progress: Progress, _: Collection[str]) -> Decision:
+def _check_after(state: ClusterState, node: Node, progress: Progress, _: Collection[str]) -> Decision:
     spec = progress.spec
     done = rolling("Checking", f"{node.name} runs {spec.path[0]}", state.asking(spec, Step.IDLE))
     return state.still_cordoned() or _unhealthy(state, spec, "after") or done
 
 
-_STEPS: dict[str, Callable[[World, Node, Progress, Collection[str]], Decision]] = {
+_STEPS: dict[str, Callable[[ClusterState, Node, Progress, Collection[str]], Decision]] = {
     Step.STAGE: _stage,
     Step.CHECK_BEFORE: _check_before,
     Step.DRAIN: _drain,
@@ -217,7 +219,7 @@ _STEPS: dict[str, Callable[[World, Node, Progress, Collection[str]], Decision]] 
 }
 
 
-def advance(state: World, node: Node, selected: Collection[str], *, wanted: bool) -> Decision:
+def advance(state: ClusterState, node: Node, selected: Collection[str], *, wanted: bool) -> Decision:
     """Decides a node's next step. An unwanted upgrade is cancelled, unless the node was told to boot."""
     progress = state.progress[node.name]
     spec = progress.spec

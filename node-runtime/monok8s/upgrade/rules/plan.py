@@ -13,7 +13,7 @@ from monok8s.model.versions import ReleaseId
 MAX_WORKER_JUMP = 2
 
 
-class Hop(NamedTuple):
+class NodeUpgrade(NamedTuple):
     node: str
     source: ReleaseId
     to: ReleaseId
@@ -46,14 +46,14 @@ def plan(
     target: ReleaseId,
     available: Sequence[ReleaseId],
     etcd_leaders: Collection[str] = (),
-) -> list[Hop]:
+) -> list[NodeUpgrade]:
     """Lists the node upgrades: control planes first, one minor at a time. A worker stops only where it must."""
     at = {node.name: node.release for node in sorted(nodes, key=lambda node: node.name) if node.release}
     # The leader goes last, so that etcd elects only once.
     planes = sorted((n.name for n in nodes if n.control_plane and n.release), key=lambda n: (n in etcd_leaders, n))
     workers = [name for name in at if name not in planes]
     goal = target.version.minor
-    upgrades: list[Hop] = []
+    upgrades: list[NodeUpgrade] = []
 
     def minor(name: str) -> int:
         return at[name].version.minor
@@ -62,7 +62,7 @@ def plan(
         if release.version.minor - minor(name) > MAX_WORKER_JUMP:
             move(name, _newest(release.version.minor - MAX_WORKER_JUMP, available))
         if at[name] != release:
-            upgrades.append(Hop(name, at[name], release))
+            upgrades.append(NodeUpgrade(name, at[name], release))
             at[name] = release
 
     if all(at[name] == target for name in at if name in selected):

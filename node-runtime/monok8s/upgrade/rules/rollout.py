@@ -11,18 +11,18 @@ from monok8s.cluster.rules import cni
 from monok8s.model import conditions
 from monok8s.model.nodes import Node
 from monok8s.model.policy import duration
-from monok8s.model.resources import HOP_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeStatus
+from monok8s.model.resources import UPGRADE_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeStatus
 from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s.upgrade.rules import addons, health, node_upgrade, selection, window
 from monok8s.upgrade.rules.node_upgrade import hold as hold
-from monok8s.upgrade.rules.plan import Hop, plan
-from monok8s.upgrade.rules.state import Decision, NoCatalog, World, rolling
+from monok8s.upgrade.rules.plan import NodeUpgrade, plan
+from monok8s.upgrade.rules.state import ClusterState, Decision, NoCatalog, rolling
 
 _LONGEST_HEARTBEAT = 60
 
 
-def _after_halt(state: World, spec: ProgressSpec, target: ReleaseId) -> Decision:
+def _after_halt(state: ClusterState, spec: ProgressSpec, target: ReleaseId) -> Decision:
     """Keeps a failed node halted, unless the target or its `retryNonce` has changed."""
     name = spec.node_name
     if spec.target != str(target):
@@ -54,7 +54,7 @@ def _after_halt(state: World, spec: ProgressSpec, target: ReleaseId) -> Decision
     return rolling("Retrying", f"trying {name} again", again)
 
 
-def _staging(state: World, node: Node, path: list[ReleaseId], bundle_url: str) -> Decision:
+def _staging(state: ClusterState, node: Node, path: list[ReleaseId], bundle_url: str) -> Decision:
     """Asks a node to stage the first release of its path."""
     spec, target = state.progress[node.name].spec, str(path[-1])
     on_the_way = spec.target == target
@@ -79,7 +79,7 @@ def _staging(state: World, node: Node, path: list[ReleaseId], bundle_url: str) -
     return rolling("Staging", f"staging {node.name} to {path[0]}", staging)
 
 
-def _begin(state: World, upgrades: list[Hop], selected: set[str], catalog: Catalog) -> Decision:
+def _begin(state: ClusterState, upgrades: list[NodeUpgrade], selected: set[str], catalog: Catalog) -> Decision:
     """Starts the next node upgrade of the plan, or says what it waits for."""
     nodes = {node.name: node for node in state.nodes}
     # Every bundle is looked up before the first node moves.
@@ -95,7 +95,7 @@ def _begin(state: World, upgrades: list[Hop], selected: set[str], catalog: Catal
     for name in sorted({u.node for u in eligible if not state.progress[u.node].in_flight}):
         case = "" if nodes[name].ready and not nodes[name].control_plane else name
         if case not in held_up:
-            held_up[case] = node_upgrade.held_up(state, nodes[name], selected, HOP_STEPS)
+            held_up[case] = node_upgrade.held_up(state, nodes[name], selected, UPGRADE_STEPS)
         if blocked := held_up[case]:
             waiting = blocked
         else:
@@ -104,7 +104,7 @@ def _begin(state: World, upgrades: list[Hop], selected: set[str], catalog: Catal
     return waiting
 
 
-def _end(state: World, selected: set[str], target: ReleaseId) -> Decision:
+def _end(state: ClusterState, selected: set[str], target: ReleaseId) -> Decision:
     """Decides once no selected node is left to upgrade."""
     if state.ceded:
         taken = f"{', '.join(sorted(set(state.ceded.values())))} has taken over {', '.join(sorted(state.ceded))}"
@@ -113,7 +113,7 @@ def _end(state: World, selected: set[str], target: ReleaseId) -> Decision:
         return state.down(down)
     behind = sorted(node.name for node in state.nodes if node.release not in (None, target))
     # The add-ons are upgraded by the cluster's owner.
-    if selection.guest_stack(state.spec, state.nodes):
+    if selection.selected_external_stack(state.spec, state.nodes):
         message = f"left out: {', '.join(behind)}" if behind else f"every worker of the stack runs {target}"
         return Decision(UpgradePhase.SUCCEEDED, "Complete", message)
     if behind:
@@ -123,7 +123,7 @@ def _end(state: World, selected: set[str], target: ReleaseId) -> Decision:
     return addons.next_move(state, target, hold(state.spec, state.now)) or complete
 
 
-def _next(state: World, chosen: set[str], selected: set[str], catalog: Catalog, target: ReleaseId) -> Decision:
+def _next(state: ClusterState, chosen: set[str], selected: set[str], catalog: Catalog, target: ReleaseId) -> Decision:
     if not chosen and not state.ceded:
         return Decision(UpgradePhase.PENDING, "NoNodes", "no node is selected; check `nodeSelector`")
     if new := min(chosen - state.progress.keys(), default=None):
@@ -146,7 +146,7 @@ def _next(state: World, chosen: set[str], selected: set[str], catalog: Catalog, 
     return _end(state, selected, target)
 
 
-def _planned(state: World, chosen: set[str], selected: set[str]) -> tuple[ReleaseId | None, Decision]:
+def _planned(state: ClusterState, chosen: set[str], selected: set[str]) -> tuple[ReleaseId | None, Decision]:
     """Resolves the target release, and decides for the nodes that are not upgrading yet."""
     if isinstance(state.catalog, NoCatalog):
         if state.catalog.may_return:
@@ -164,7 +164,7 @@ def _planned(state: World, chosen: set[str], selected: set[str]) -> tuple[Releas
         return target, Decision(UpgradePhase.FAILED, reason, str(failure))
 
 
-def _in_flight(state: World) -> Iterator[tuple[Node, ProgressSpec]]:
+def _in_flight(state: ClusterState) -> Iterator[tuple[Node, ProgressSpec]]:
     for node in sorted(state.nodes, key=lambda node: node.name):
         if (progress := state.progress.get(node.name)) and progress.in_flight:
             yield node, progress.spec
@@ -183,7 +183,7 @@ def _merged(planned: Decision, upgrades: list[Decision]) -> Decision:
     return shown[0]._replace(message="; ".join(dict.fromkeys(decision.message for decision in shown)), write=write)
 
 
-def decide(state: World) -> Decision:
+def decide(state: ClusterState) -> Decision:
     """The status of one OSUpgrade, and the next write for it."""
     state = replace(state, nodes=tuple(selection.seen_by(state.spec, state.nodes)))
     chosen = selection.chosen(state.spec, state.nodes) - state.ceded.keys()
@@ -206,7 +206,7 @@ def decide(state: World) -> Decision:
     return decision._replace(resolved=str(target or ""), upgraded=f"{done}/{len(chosen)}")
 
 
-def wind_down(state: World, acting: Collection[SourceRef]) -> ProgressSpec | None:
+def wind_down(state: ClusterState, acting: Collection[SourceRef]) -> ProgressSpec | None:
     """The next write that ends a node upgrade whose OSUpgrade is gone or has to wait."""
     orphans = (node for node, spec in _in_flight(state) if spec.source_ref not in acting)
     return next(filter(None, (node_upgrade.advance(state, node, (), wanted=False).write for node in orphans)), None)

@@ -15,20 +15,20 @@ from monok8s.model.resources import Upgrade, UpgradeSpec
 def chosen(spec: UpgradeSpec, nodes: Iterable[Node]) -> set[str]:
     """The selected nodes. An external worker trusts only its stack's releases, so the selector must name it."""
     named = spec.node_selector.match_labels.get(names.STACK_LABEL)
-    movable = (node for node in nodes if node.managed and node.release and node.guest_of in ("", named))
+    movable = (node for node in nodes if node.managed and node.release and node.external_stack in ("", named))
     return {node.name for node in movable if spec.node_selector.matches(node.labels)}
 
 
-def guest_stack(spec: UpgradeSpec, nodes: Iterable[Node]) -> str:
+def selected_external_stack(spec: UpgradeSpec, nodes: Iterable[Node]) -> str:
     """The stack whose external workers the OSUpgrade is for. Empty if it is for the cluster's own nodes."""
     named = spec.node_selector.match_labels.get(names.STACK_LABEL, "")
-    return named if any(node.guest_of == named for node in nodes) else ""
+    return named if any(node.external_stack == named for node in nodes) else ""
 
 
 def seen_by(spec: UpgradeSpec, nodes: Sequence[Node]) -> list[Node]:
     """The nodes as this OSUpgrade sees them: another owner's have no release, and count only for version skew."""
-    owner = guest_stack(spec, nodes)
-    return [node if node.guest_of == owner else replace(node, release=None) for node in nodes]
+    owner = selected_external_stack(spec, nodes)
+    return [node if node.external_stack == owner else replace(node, release=None) for node in nodes]
 
 
 def skipped(spec: UpgradeSpec, nodes: Iterable[Node]) -> set[str]:

@@ -46,7 +46,7 @@ class Refusal(NamedTuple):
     since: datetime
 
 
-class World(Record, frozen=True, kw_only=True):
+class ClusterState(Record, frozen=True, kw_only=True):
     now: datetime
     # Since when this controller has led and reached the API. Time before that counts against nobody.
     watching_since: datetime

@@ -11,7 +11,7 @@ from integration.api.relay import Relay
 from integration.api.simulated import node
 from monok8s.kube import api as client
 from monok8s.kube import informer
-from monok8s.kube.api import Api, ApiAway
+from monok8s.kube.api import Api, ApiUnavailable
 from monok8s.model.nodes import Node
 
 
@@ -21,7 +21,7 @@ class Watched:
         cluster.admin.create(node("w1", 1, V33))
         config = cluster.servers.kubeconfig(cluster.token(manifests.CONTROLLER, None))
         api = Api.of_kubeconfig(config.replace(cluster.servers.url, self.relay.url))
-        self.mirror = informer.Mirror(api, client.NODES, Node.of, self.changed)
+        self.mirror = informer.Informer(api, client.NODES, Node.of, self.changed)
 
     def label(self, value):
         return self.cluster.admin.patch(f"{NODES}/w1", {"metadata": {"labels": {"rack": value}}})
@@ -106,5 +106,5 @@ def test_while_the_api_is_away_there_is_no_answer(watched):
     watched.rack()
     watched.relay.close()
     watched.await_news()
-    with pytest.raises(ApiAway):
+    with pytest.raises(ApiUnavailable):
         watched.rack()

@@ -13,7 +13,7 @@ from monok8s.cluster.rules.membership import Enrolment
 from monok8s.cluster.rules.tokens import SECRETS
 from monok8s.kube.api import Api
 from monok8s.model import names, workloads
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 from monok8s.model.versions import Version
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.reporting import Task
@@ -22,7 +22,7 @@ from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.kube import tokens as invitations
 from monok8s_pulumi.resources import rollout
 from monok8s_pulumi.steps import external
-from monok8s_pulumi.steps.requests import Flashed, GuestRequest, JoinTerms, ObjectsRequest
+from monok8s_pulumi.steps.requests import ExternalJoinRequest, Flashed, JoinTerms, ObjectsRequest
 from unit.workstation.fakes import KEYS
 
 STACK = KEYS.stack_id
@@ -32,7 +32,9 @@ PROXY = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy/status"
 
 def add_guest(cluster, name, release, stack=STACK):
     cluster.add(name, release=release)
-    cluster.admin.patch(cluster[name].path, {"metadata": {"labels": {GUEST_LABEL: "true", names.STACK_LABEL: stack}}})
+    cluster.admin.patch(
+        cluster[name].path, {"metadata": {"labels": {EXTERNAL_LABEL: "true", names.STACK_LABEL: stack}}}
+    )
 
 
 def test_each_rollout_moves_its_own_nodes_and_tells_of_no_others(cluster):
@@ -144,7 +146,7 @@ def join(joinable, admin, monkeypatch, tmp_path):
         blank = dict.fromkeys(("board", "endpoint", "stack_id", "install", "settings"), "")
         workers = tuple(Flashed(host=host, role="worker", **blank) for host in hosts)
         external.join_cluster(
-            GuestRequest(keys=KEYS, terms=JoinTerms(endpoint="theirs:6443", **terms), workers=workers)
+            ExternalJoinRequest(keys=KEYS, terms=JoinTerms(endpoint="theirs:6443", **terms), workers=workers)
         )
         return enrolled
 
@@ -162,7 +164,7 @@ def test_one_worker_joins_with_the_given_token_unless_one_is_a_member(join):
 
 def test_with_a_kubeconfig_the_token_is_fresh_and_only_the_devices_own_old_node_goes(join, cluster, joinable, admin):
     for name in ("w1", "w2"):
-        labels = {GUEST_LABEL: "true", names.STACK_LABEL: STACK}
+        labels = {EXTERNAL_LABEL: "true", names.STACK_LABEL: STACK}
         cluster.create(manifests.manifest("v1", "Node", name, metadata={"labels": labels}))
     enrolment = join(kubeconfig=joinable.kubeconfig())["w1"]
     (stored,) = invitations.existing(Api.of_kubeconfig(joinable.kubeconfig()))

@@ -7,15 +7,14 @@ from integration.api.client import NODES, Refused
 from integration.api.waiting import until
 from monok8s.model import names
 from monok8s.model.nodes import Node
-from monok8s_pulumi.kube import removednodes, volumes
+from monok8s_pulumi.kube import access, removednodes, volumes
 from monok8s_pulumi.steps import health, removal
 from monok8s_pulumi.steps.requests import MembersRequest
-from monok8s_pulumi.workstation import kubeconfig
 
 
 @pytest.fixture
 def api(servers, admin):
-    return kubeconfig.connect(servers.kubeconfig())
+    return access.connect(servers.kubeconfig())
 
 
 def node(name):

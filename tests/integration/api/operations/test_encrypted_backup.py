@@ -7,7 +7,7 @@ import yaml
 
 from integration.api.servers import Servers
 from monok8s.base.errors import Failure
-from monok8s.etcd.rules.backups import PlaneFiles
+from monok8s.etcd.rules.backups import ControlPlaneFiles
 from monok8s.etcd.rules.controlplane_files import Extras, File
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.kube import removednodes
@@ -80,7 +80,10 @@ def test_another_key_of_the_same_name_is_refused(snapshot, resource, provider):
 def test_a_backup_of_3631a2f_is_refused_unless_a_control_plane_still_has_the_key(snapshot):
     with pytest.raises(Failure, match="put the EncryptionConfiguration of that day in /etc/kubernetes/pki"):
         examine(Backup(snapshot, PKI))
-    held = [PlaneFiles(pki=PKI, extras=extras("aescbc")), PlaneFiles(pki={}, extras=Extras(files=extras().files))]
+    held = [
+        ControlPlaneFiles(pki=PKI, extras=extras("aescbc")),
+        ControlPlaneFiles(pki={}, extras=Extras(files=extras().files)),
+    ]
     assert examine(Backup(snapshot, PKI), held).extras == extras()
 
 

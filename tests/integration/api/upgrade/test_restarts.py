@@ -6,10 +6,10 @@ from integration.api.client import UPGRADES
 from integration.api.machine import POWER_ON
 from integration.api.manifests import V34
 from monok8s.model.nodes import is_ready
-from monok8s.model.resources import HOP_STEPS, Step
+from monok8s.model.resources import UPGRADE_STEPS, Step
 
 
-@pytest.mark.parametrize("step", [*HOP_STEPS, Step.ADDONS])
+@pytest.mark.parametrize("step", [*UPGRADE_STEPS, Step.ADDONS])
 @pytest.mark.parametrize("victim", ["agent", "controller"])
 def test_the_rollout_finishes_after_a_kill(cluster, victim, step):
     cluster.add("cp1", "w1")

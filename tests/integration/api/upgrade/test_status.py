@@ -10,7 +10,7 @@ from integration.api.client import PROGRESSES, UPGRADES, Refused
 from integration.api.cluster import WRITES
 from integration.api.manifests import V32, V33, V34
 from monok8s.model import names
-from monok8s.model.resources import HOP_STEPS, CatalogSource
+from monok8s.model.resources import UPGRADE_STEPS, CatalogSource
 from monok8s_pulumi.config import parse_config
 from monok8s_pulumi.resources.rollout import applied
 
@@ -102,7 +102,7 @@ def test_a_rollout_over_two_minors_tells_its_story_and_then_falls_silent(cluster
     assert_progress_tells_the_story(cluster, "w1", (V34,))
 
     of_upgrade, of_worker = cluster.events("OSUpgrade", "monok8s"), cluster.events("OSUpgradeProgress", "w1")
-    assert [event["reason"] for event in of_worker] == [*HOP_STEPS, "Idle"]
+    assert [event["reason"] for event in of_worker] == [*UPGRADE_STEPS, "Idle"]
     assert {"Staging", "Draining", "Booting", "Addons", "Complete"} <= {event["reason"] for event in of_upgrade}
     assert {event["type"] for event in of_upgrade + of_worker} == {"Normal"}
     # `kubectl describe` finds them by this.

@@ -8,18 +8,20 @@ from msgspec.structs import replace
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.cluster import join, tokens
-from monok8s.cluster.rules.join import Welcome
+from monok8s.cluster.rules.join import ClusterFacts
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.nodes import GUEST_LABEL, Node
+from monok8s.model.nodes import EXTERNAL_LABEL, Node
 from monok8s.model.versions import Version
 from monok8s.system.machine import own_config
 from monok8s.system.rules.network import awaits_cluster_settings
 
-LABELS = {GUEST_LABEL: "true", names.STACK_LABEL: "ours"}
+LABELS = {EXTERNAL_LABEL: "true", names.STACK_LABEL: "ours"}
 GUEST = NodeConfig(cluster_role="worker", node_labels=LABELS)
-WELCOME = Welcome(version="v1.33.1-vendor.2", pod_subnet="172.20.0.0/16", service_subnet="172.21.0.0/20", domain="x")
+WELCOME = ClusterFacts(
+    version="v1.33.1-vendor.2", pod_subnet="172.20.0.0/16", service_subnet="172.21.0.0/20", domain="x"
+)
 GIVEN = Enrolment(endpoint="theirs:6443", token="abcdef.0123456789abcdef")
 
 

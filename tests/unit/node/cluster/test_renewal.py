@@ -154,7 +154,7 @@ def test_a_chore_that_fails_says_so_until_it_has_succeeded(rig):
     cue[0] = 1
     chore.turn()
     chore.turn()
-    assert (len(outcomes), (paths.CHORES / "test").read_text()) == (1, "KeyError('a bug')")
+    assert (len(outcomes), (paths.TASK_FAULTS / "test").read_text()) == (1, "KeyError('a bug')")
     cue[0] = 2
     chore.turn()
-    assert (outcomes, list(paths.CHORES.iterdir())) == ([], [])
+    assert (outcomes, list(paths.TASK_FAULTS.iterdir())) == ([], [])

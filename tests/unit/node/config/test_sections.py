@@ -236,7 +236,7 @@ def test_the_api_is_asked_only_for_labels_and_its_absence_is_no_drift(node):
 
 def test_a_release_key_comes_with_its_signatures_even_before_ctl_init(node):
     nodespec.RUNNING.unlink()
-    files.save(paths.DEPOT / names.CATALOG, Catalog(releases=(CatalogEntry(id=NEW, board="lab", url="v1"),)))
+    files.save(paths.REPOSITORY / names.CATALOG, Catalog(releases=(CatalogEntry(id=NEW, board="lab", url="v1"),)))
     with pytest.raises(Failure, match="not an OpenSSH public key"):
         nodespec.apply(MACHINE, Update(release_key=ReleaseKey(public="")))
     update = Update(release_key=ReleaseKey(public=KEY, signatures={"v1": b"signed", "../v2": b"stray"}))

@@ -37,7 +37,7 @@ def test_a_removal_is_allowed_just_when_every_step_of_it_has_a_quorum(size):
 )
 def test_a_member_goes_down_unless_another_that_is_down_makes_that_fatal(states, refused):
     healthy = {name: state == "+" for name, state in zip("abcde", states, strict=False)}
-    assert refuses(quorum.require_spare, healthy, "a") == refused
+    assert refuses(quorum.require_quorum_without, healthy, "a") == refused
 
 
 @pytest.mark.parametrize(
@@ -51,4 +51,4 @@ def test_a_member_goes_down_unless_another_that_is_down_makes_that_fatal(states,
 )
 def test_the_last_member_on_an_older_minor_is_known(versions, alone):
     members = [Member(name=str(n), id="", address="", version=version) for n, version in enumerate(versions)]
-    assert quorum.lags_alone(members, "0") == alone
+    assert quorum.is_last_on_old_minor(members, "0") == alone

@@ -22,7 +22,8 @@ from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
-from monok8s.cluster import kubelet_recovery, leave, network
+from monok8s.cli import fleet
+from monok8s.cluster import kubelet_recovery, leave
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order, Settings
@@ -98,9 +99,12 @@ class Node:
             (localdns, "PROGRAMS"),
         ):
             monkeypatch.setattr(module, name, self.at(getattr(module, name)))
+        # A command that misses its stand-in must not reach this machine.
+        for program in ("ip", "reboot"):
+            files.write(root / "refused" / program, "#!/bin/sh\nexit 1\n", 0o755)
+        monkeypatch.setenv("PATH", str(root / "refused"), prepend=":")
         monkeypatch.setattr(files.os, "fsync", lambda _: None)
         monkeypatch.setattr(seed, "run", self._mount)
-        monkeypatch.setattr(network, "run", lambda *command: self.commands.append(command))
         monkeypatch.setattr("monok8s.system.network.run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(leave, "run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(bootstrap, "_report", lambda *_: None)
@@ -147,7 +151,7 @@ class Node:
             paths.JOURNAL: JOURNAL,
             paths.MEMBERSHIP: MEMBERSHIP,
             paths.MIGRATIONS_DONE: migrations.Done(migrations=("1.34/a",)),
-            paths.DEPOT / names.CATALOG: Catalog(),
+            paths.REPOSITORY / names.CATALOG: Catalog(),
             paths.BACKUP_SCHEDULE: Schedule(),
             nodespec.STORED: Order(settings=Settings(kubelet={"maxPods": 50})),
             nodespec.HISTORY: History(),
@@ -284,7 +288,7 @@ def test_with_every_file_damaged_the_node_can_still_be_sent_to_its_reinstall(nod
     node.boot()
     node.assert_reachable()
     assert "cluster.env is damaged; correct it on the node, or raise" in node.status.last_failure
-    leave.to_rescue(Machine.unconfigured())
+    fleet._leave(SimpleNamespace(task="rescue"))
     with disks.opened(paths.DISK) as disk:
         assert bootstate.choose(disk.read_record, disk.erase_record) is None
 

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from monok8s.model.nodes import Node, came_back, is_rolled_out, must_leave
+from monok8s.model.nodes import Node, is_rolled_out, must_leave, was_recreated
 from monok8s.model.policy import Requirement
 
 
@@ -69,4 +69,4 @@ def test_a_selector_matches_as_in_kubernetes(operator, expected):
 )
 def test_a_pod_that_tolerates_the_cordon_is_evicted_once(toleration, created, stays):
     pod = {"metadata": {"creationTimestamp": f"2026-01-01T{created}Z"}, "spec": {"tolerations": [toleration]}}
-    assert came_back(pod, datetime.fromisoformat("2026-01-01T12:00:00.5Z")) is stays
+    assert was_recreated(pod, datetime.fromisoformat("2026-01-01T12:00:00.5Z")) is stays

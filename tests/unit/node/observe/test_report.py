@@ -50,7 +50,7 @@ def test_wear_and_heat():
 
 
 def test_a_repair_under_an_unset_clock_has_no_time():
-    folder = put(report.repairs_folder(), repaired="", salvaged="")
+    folder = put(report.repairs_directory(), repaired="", salvaged="")
     os.utime(folder / "salvaged", (20, 20))
     found = {repair.outcome: repair.time is not None for repair in report.current().data_repairs}
     assert found == {"repaired": True, "salvaged": False}

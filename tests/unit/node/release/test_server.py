@@ -57,8 +57,8 @@ def plane(tmp_path, monkeypatch):
     for name in ("_LIST_PAUSE", "_AGE_FOR_NODES", "_AGE_FOR_ADDRESSES"):
         monkeypatch.setattr(repository_server, name, 0)
     monkeypatch.setattr(repository_server, "_LIST_WAIT", 60)
-    files.write(paths.DEPOT / FILE, ROOT)
-    files.write(paths.DEPOT / names.CATALOG, "releases: []")
+    files.write(paths.REPOSITORY / FILE, ROOT)
+    files.write(paths.REPOSITORY / names.CATALOG, "releases: []")
     files.write(paths.RELEASE_KEY, f"{KEYS.release.public}\n")
     paths.ADMIN_CONF.touch()
 
@@ -70,7 +70,7 @@ def plane(tmp_path, monkeypatch):
     def start():
         nodes = repository_server.NodeList(repository_access.saved_nodes(), repository_access.list_nodes)
         stack.callback(nodes.close)
-        server = repository_server.Server((HERE, 0), paths.DEPOT, nodes, repository_access.authorities)
+        server = repository_server.Server((HERE, 0), paths.REPOSITORY, nodes, repository_access.authorities)
         return stack.enter_context(running(server))
 
     monkeypatch.setattr(kubectl, "as_admin", as_admin)
@@ -213,7 +213,7 @@ def test_another_catalogs_host_sees_no_credential_even_if_it_redirects_here(plan
 @pytest.mark.parametrize("path", ["../RELEASE_KEY", "%2e%2e/RELEASE_KEY", "v1/.partial", "v1", "v1/", ""])
 def test_only_the_files_of_bundles_are_served(plane, path):
     plane.nodes = [node(OLD)]
-    files.write(paths.DEPOT / "v1/.partial", "half")
+    files.write(paths.REPOSITORY / "v1/.partial", "half")
     assert ask(plane.start(), path)[0] == 404
 
 

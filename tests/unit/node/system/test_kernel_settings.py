@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from monok8s.base import files, paths
 from monok8s.base.process import CommandFailure
-from monok8s.cluster import network
+from monok8s.cluster import pod_network
 from monok8s.hardware import board as boards
 from monok8s.init import bootstrap
 from monok8s.model.nodeconfig import NodeConfig
@@ -35,7 +35,7 @@ def loaded(monkeypatch, tmp_path):
         modules.append(command[1])
 
     monkeypatch.setattr(kernel, "run", modprobe)
-    monkeypatch.setattr(network, "forward", lambda _: None)
+    monkeypatch.setattr(pod_network, "forward", lambda _: None)
     monkeypatch.setattr(boards.clock, "raise_to_floor", lambda _: None)
     return modules
 

@@ -9,7 +9,7 @@ from monok8s.model.nodes import Node
 from monok8s.model.policy import Selector, Window
 from monok8s.model.resources import SourceRef, Step
 from monok8s.upgrade.rules.journal import Stage
-from monok8s.upgrade.rules.state import Finding, NoCatalog, World
+from monok8s.upgrade.rules.state import ClusterState, Finding, NoCatalog
 from unit.node.simulator import COMPLETE, HOP_FAILED, V32, V33, V34, V340, Cluster, catalog
 
 AWAY = NoCatalog(cause="the depot does not answer", may_return=True)
@@ -417,4 +417,6 @@ def test_the_pods_of_a_node_that_was_waited_for_get_their_time_to_start():
 def test_a_node_whose_clock_is_ahead_is_still_missed():
     now = datetime(2030, 1, 1, tzinfo=UTC)
     node = Node(name="a", ready=False, ready_changed="2031-01-01T00:00:00Z")
-    assert World(now=now, watching_since=now - timedelta(hours=1), nodes=(node,)).down([node]).reason == "NodeDown"
+    assert (
+        ClusterState(now=now, watching_since=now - timedelta(hours=1), nodes=(node,)).down([node]).reason == "NodeDown"
+    )

@@ -12,7 +12,7 @@ import pytest
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
-from monok8s.kube.api import ApiAway
+from monok8s.kube.api import ApiUnavailable
 from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
@@ -21,9 +21,10 @@ from monok8s_pulumi.build import archive, bundles, docker, recipe
 from monok8s_pulumi.build.media import blanks
 from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.cli import main
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import offline
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import boards, cache, kubeconfig
+from monok8s_pulumi.workstation import boards, cache
 from support.bundles import flipped, make_bundle
 from support.exports import export, recipe_of, stand_in_for_docker
 from unit.workstation.fakes import KEYS
@@ -204,10 +205,10 @@ def test_a_missing_hop_is_named_unless_an_earlier_file_brought_it(file, tmp_path
     hops = plan(nodes, ["cp1"], target.release, target.for_pinned_versions())
     short = take(export(tmp_path / "short"))
     with pytest.raises(Failure, match=r"cp1 must pass through v1.33.4\+.* with --from 1.32.3"):
-        short.require_hops(hops, nodes)
-    offline.take(file, target, ["lab"], unpack=False).require_hops(hops, nodes)
+        short.require_upgrades(hops, nodes)
+    offline.take(file, target, ["lab"], unpack=False).require_upgrades(hops, nodes)
     take(file)
-    short.require_hops(hops, nodes)
+    short.require_upgrades(hops, nodes)
 
 
 def test_a_damaged_cache_is_not_exported_and_the_earlier_file_stays(file):
@@ -302,13 +303,13 @@ def test_a_guest_stack_exports_the_hops_of_its_own_nodes(stack, tmp_path, monkey
 
     def nodes():
         if not answers:
-            raise ApiAway("the API does not answer")
+            raise ApiUnavailable("the API does not answer")
         at = {"w1": "v1.32.3+00000000", "another's": "v1.31.0+00000000"}
         return [Node(name=name, release=ReleaseId.parse(release)) for name, release in at.items()]
 
     for name, value in {"pulumi": pulumi, "kubeconfig": "", "devices": {"w1": None}}.items():
         monkeypatch.setattr(Stack, name, value)
-    monkeypatch.setattr(kubeconfig, "connect", lambda _: SimpleNamespace(nodes=nodes))
+    monkeypatch.setattr(access, "connect", lambda _: SimpleNamespace(nodes=nodes))
     assert monok8s(monkeypatch, "bundle", "export", "-s", "s", "f") == 0
     assert [name for kind, name, _ in parts(tmp_path / "f") if kind == "release"] == versions
     assert ("give --from" in caplog.text) != answers

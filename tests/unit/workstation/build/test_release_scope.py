@@ -27,7 +27,7 @@ EVERY = set(RELEASES)
 
 @pytest.fixture
 def root(tmp_path, monkeypatch):
-    for name in sources.BUILD_FOLDERS:
+    for name in sources.BUILD_DIRECTORIES:
         shutil.copytree(sources.ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(sources, "ROOT", tmp_path)
     monkeypatch.setattr(boards, "BUILT_IN", tmp_path / "image/boards")

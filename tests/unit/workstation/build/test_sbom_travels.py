@@ -57,7 +57,7 @@ def served(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "depot")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(names, "DEPOT_PORT", server.server_port)
+        monkeypatch.setattr(names, "REPOSITORY_PORT", server.server_port)
         yield tmp_path / "depot"
         server.shutdown()
 

@@ -28,7 +28,7 @@ def project(tmp_path, monkeypatch):
 
 
 def test_no_recipe_names_a_repository_of_the_vendors_or_of_nxps_user_space():
-    recipes = sources.files(sources.ROOT, (*sources.BUILD_FOLDERS, "vpp", "components", "tools"))
+    recipes = sources.files(sources.ROOT, (*sources.BUILD_DIRECTORIES, "vpp", "components", "tools"))
     forbidden = re.compile(rb"we-are-mono|nxp-qoriq/(?!linux\b)")
     assert [file for file in recipes if forbidden.search((sources.ROOT / file).read_bytes())] == []
     assert boards.described(PLAIN).kernel.source == "debian"

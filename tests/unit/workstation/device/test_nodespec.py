@@ -38,7 +38,7 @@ def test_a_node_of_3631a2f_gets_each_part_its_own_way_and_the_key_last(sent):
     put, configure, *written = sent(0, ALL)
     assert put == (("ctl", "settings", "put"), Order(settings=SETTINGS, stamp=3))
     assert configure == (("ctl", "configure"), PROFILE)
-    assert [words[-2] for words, _ in written] == [f"{paths.DEPOT}/v1/manifest.json.sig", str(paths.RELEASE_KEY)]
+    assert [words[-2] for words, _ in written] == [f"{paths.REPOSITORY}/v1/manifest.json.sig", str(paths.RELEASE_KEY)]
 
 
 def test_host_settings_are_refused_for_a_node_that_would_ignore_them(sent):

@@ -27,7 +27,7 @@ ROOT = "v1.34.3-11111111-lab/root.img.zst"
 @pytest.fixture
 def device(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(paths, "DEPOT", tmp_path / "depot")
+    monkeypatch.setattr(paths, "REPOSITORY", tmp_path / "depot")
     monkeypatch.setattr(paths, "RELEASE_KEY", tmp_path / "release.pub")
     monkeypatch.setattr(repository, "serve", lambda: None)
     monkeypatch.setattr(checkpoint, "require_room", lambda _: None)
@@ -61,7 +61,7 @@ def pair(tmp_path, device):
 
 def sent_share(new, device):
     uploads.send_bundle(new, device)
-    assert (paths.DEPOT / ROOT).read_bytes() == (new.folder / "root.img.zst").read_bytes()
+    assert (paths.REPOSITORY / ROOT).read_bytes() == (new.folder / "root.img.zst").read_bytes()
     return device.sent / new.manifest.root.file_size
 
 
@@ -71,7 +71,7 @@ def test_a_depot_is_sent_only_what_it_lacks(pair, device):
 
 @pytest.mark.parametrize("where", [1000, -10], ids=["chunk", "index"])
 def test_a_depot_whose_own_bundle_is_damaged_is_sent_all(pair, device, where):
-    (file,) = paths.DEPOT.glob("*/root.img.zst")
+    (file,) = paths.REPOSITORY.glob("*/root.img.zst")
     file.write_bytes(flipped(file.read_bytes(), where))
     # As each upload begins.
     NodeClient.keep_releases(device, [OLD, NEW])
@@ -83,8 +83,8 @@ def test_a_patch_is_sent_once_and_goes_with_its_bundle(pair, device):
         uploads.send_patch(*pair, device)
     uploads.send_bundle(pair[1], device)
     uploads.send_patch(*pair, device)
-    assert repository.held_patches(paths.DEPOT) == ["v1.34.3-11111111-lab/from-v1.34.0-00000000.patch"]
+    assert repository.held_patches(paths.REPOSITORY) == ["v1.34.3-11111111-lab/from-v1.34.0-00000000.patch"]
     device.unknown = ("add-patch",)
     uploads.send_patch(*pair, device)
-    repository.keep(paths.DEPOT, [OLD], KEYS.release.public)
-    assert repository.held_patches(paths.DEPOT) == []
+    repository.keep(paths.REPOSITORY, [OLD], KEYS.release.public)
+    assert repository.held_patches(paths.REPOSITORY) == []

@@ -22,7 +22,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.base.units import GIB
 from monok8s.cli import fleet
-from monok8s.cluster import kubeadm, restore, safetycopy
+from monok8s.cluster import kubeadm, restore, safety_copy
 from monok8s.etcd import backups
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules import database as etcddb
@@ -86,10 +86,10 @@ class Planes:
         monkeypatch.setattr("os.fsync", lambda _: None)
         monkeypatch.setattr(shutil, "disk_usage", self._usage)
         monkeypatch.setattr(etcd, "unready", lambda: "it has no quorum")
-        monkeypatch.setattr(safetycopy, "_stop_control_plane", self._stop)
+        monkeypatch.setattr(safety_copy, "_stop_control_plane", self._stop)
         monkeypatch.setattr(restore, "run", self._program)
         monkeypatch.setattr(kubeadm, "validate", lambda _: None)
-        monkeypatch.setattr(kubeadm, "init_on", self._init_on)
+        monkeypatch.setattr(kubeadm, "init_from_data", self._init_on)
 
     def step(self):
         if self.steps_left is not None:

@@ -12,7 +12,7 @@ from monok8s.cluster.rules import kubeadm
 from monok8s.cluster.rules import restore as restoreconfig
 from monok8s.etcd.rules import backups, controlplane_files
 from monok8s.etcd.rules import database as etcddb
-from monok8s.etcd.rules.backups import PlaneFiles
+from monok8s.etcd.rules.backups import ControlPlaneFiles
 from monok8s.etcd.rules.bolt import Damaged
 from monok8s.etcd.rules.controlplane_files import Extras, File
 from monok8s.model.nodeconfig import NodeConfig
@@ -68,9 +68,9 @@ def test_a_snapshot_that_is_empty_or_damaged_is_refused(etcd):
 def test_a_snapshot_gets_its_own_ca_or_is_refused(etcd):
     paired_wrongly = Backup(etcd.snapshot(CLUSTER), OTHER_PKI)
     with pytest.raises(Failure, match="another CA"):
-        examine(paired_wrongly, [PlaneFiles(pki=OTHER_PKI)])
-    own = PlaneFiles(pki=PKI, extras=Extras(files={"/etc/kubernetes/audit.yaml": File(content=b"x")}))
-    assert examine(paired_wrongly, [PlaneFiles(pki=OTHER_PKI), own]).backup[1:] == (own.pki, own.extras)
+        examine(paired_wrongly, [ControlPlaneFiles(pki=OTHER_PKI)])
+    own = ControlPlaneFiles(pki=PKI, extras=Extras(files={"/etc/kubernetes/audit.yaml": File(content=b"x")}))
+    assert examine(paired_wrongly, [ControlPlaneFiles(pki=OTHER_PKI), own]).backup[1:] == (own.pki, own.extras)
 
 
 def test_a_snapshot_fits_its_own_minor_and_the_next_with_its_own_networks_and_no_older_etcd(etcd):
@@ -157,7 +157,7 @@ def test_a_backup_holds_what_was_added_or_is_named_and_nothing_that_kubeadm_make
     held["/etc/kubernetes/huge"] = File(content=bytes(controlplane_files.MAX_FILE + 1))
     extras = controlplane_files.gather([path for path in held if path.startswith("/etc/")], held.get)
     assert (set(extras.files), extras.encryption, extras.too_large) == (set(kept), kept[0], ("/etc/kubernetes/huge",))
-    assert set(controlplane_files.for_another_plane(extras).files) == set(kept[:2])
+    assert set(controlplane_files.for_another_control_plane(extras).files) == set(kept[:2])
 
 
 def test_the_revision_grows_with_every_restore_though_the_disks_are_lost_or_the_clock_is_behind():

@@ -15,9 +15,9 @@ from monok8s.model import names
 from monok8s.observe.rules.report import DataRepair, Etcd
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device.ssh import Connection
+from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import status
 from monok8s_pulumi.standalone.keyring import Keyring
-from monok8s_pulumi.workstation import kubeconfig
 from support import reports
 from support.reports import backups, certificate, days, member, of_control_plane, space
 from unit.workstation.fakes import NEW, node
@@ -159,7 +159,7 @@ def test_a_damaged_file_and_what_is_not_in_force_are_warnings(fleet):
 def test_deleted_crds_and_a_deleted_node_are_named_and_the_other_nodes_still_shown(fleet, monkeypatch):
     plane = node("cp1", labels={names.CONTROL_PLANE_LABEL: ""})
     monkeypatch.setattr(Keyring, "kubeconfig", "")
-    monkeypatch.setattr(kubeconfig, "connect", lambda _: SimpleNamespace(nodes=lambda: [plane], get=lambda *_: None))
+    monkeypatch.setattr(access, "connect", lambda _: SimpleNamespace(nodes=lambda: [plane], get=lambda *_: None))
     fleet.statuses = dict.fromkeys(fleet.reports, DeviceStatus(**RUNNING, member=True))
     assert [warning[:2] for warning in fleet.warnings()] == [("node", "w1"), ("crds", "")]
     assert re.search(r"cp1 .* Ready\n", fleet.says())

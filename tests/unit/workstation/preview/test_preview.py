@@ -6,7 +6,7 @@ import pytest
 
 from monok8s.base.errors import Failure
 from monok8s.model import names
-from monok8s.model.nodes import GUEST_LABEL
+from monok8s.model.nodes import EXTERNAL_LABEL
 from monok8s.model.policy import Requirement, Selector, Window
 from monok8s.model.resources import UpgradeSpec
 from monok8s.model.versions import Version
@@ -111,7 +111,7 @@ def test_going_back_a_minor_is_refused(old, new):
 
 def test_each_stack_hears_only_of_its_own_nodes(old, new):
     own = {names.STACK_LABEL: "theirs"}
-    guest = node("guest", old.id, labels=own | {names.NODE_CONTROL_LABEL: "true", GUEST_LABEL: "true"})
+    guest = node("guest", old.id, labels=own | {names.NODE_CONTROL_LABEL: "true", EXTERNAL_LABEL: "true"})
     assert told(new, [*cluster(new), guest]) == []
     assert "guest" not in "".join(told(new, [*cluster(old), guest]))
     theirs = told(new, [*cluster(recipe("1.34.0")), guest], node_selector=Selector(match_labels=own))

@@ -33,7 +33,11 @@ def test_a_committed_trial_stays_and_falls_back_only_within_a_minor(rig, same_mi
     if not same_minor:
         journal.update(from_release="v1.33.4+00000000")
     rig.arm()
-    assert (rig.done[-1], rig.boot_state.committed, (paths.HOP / "snapshot.db").exists()) == ("reboot", rig.home, True)
+    assert (rig.done[-1], rig.boot_state.committed, (paths.UPGRADE_DIRECTORY / "snapshot.db").exists()) == (
+        "reboot",
+        rig.home,
+        True,
+    )
     assert (rig.reboot(), rig.journal.stage) == (rig.home.other, Stage.TRIAL)
     trial.commit(rig.machine)
     trial.close(rig.machine)

@@ -34,9 +34,9 @@ def node(tmp_path, monkeypatch):
     root = tmp_path / "node"
     for name in ("KUBERNETES", "KUBELET", "ETCD"):
         monkeypatch.setattr(paths, name, root / name.lower())
-    monkeypatch.setattr(paths, "HOP", tmp_path / "hop")
+    monkeypatch.setattr(paths, "UPGRADE_DIRECTORY", tmp_path / "hop")
     monkeypatch.setattr(etcd, "MANIFEST", root / "kubernetes/manifests/etcd.yaml")
-    paths.HOP.mkdir()
+    paths.UPGRADE_DIRECTORY.mkdir()
     put(root, OLD)
     checkpoint.save()
     checkpoint.save_etcd()
@@ -59,14 +59,14 @@ def test_an_etcd_that_has_served_keeps_its_data_and_manifest(node):
 
 
 def test_without_a_copy_etcds_data_is_left_alone(node):
-    shutil.rmtree(paths.HOP / "etcd")
+    shutil.rmtree(paths.UPGRADE_DIRECTORY / "etcd")
     checkpoint.restore(etcd_served=False)
     assert contents(node) == OLD | ROTATED | NEW_ETCD | {"kubernetes/manifests/etcd.yaml": "3.5"}
 
 
 def test_a_second_save_keeps_the_first_copy_of_etcd(node):
     checkpoint.save_etcd()
-    assert contents(paths.HOP / "etcd") == {"member/db": "old"}
+    assert contents(paths.UPGRADE_DIRECTORY / "etcd") == {"member/db": "old"}
 
 
 def test_a_restore_that_was_cut_short_is_finished_by_the_next(node):
@@ -83,6 +83,6 @@ def test_a_restore_that_was_cut_short_is_finished_by_the_next(node):
 
 def test_a_lost_checkpoint_does_not_take_the_clusters_keys_along(node):
     before = contents(node)
-    shutil.rmtree(paths.HOP)
+    shutil.rmtree(paths.UPGRADE_DIRECTORY)
     checkpoint.restore(etcd_served=False)
     assert contents(node) == before

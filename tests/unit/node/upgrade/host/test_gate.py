@@ -10,7 +10,7 @@ from monok8s.cluster import apiserver
 from monok8s.etcd import client as etcd
 from monok8s.hardware import ports
 from monok8s.system import services
-from monok8s.upgrade.host import components, journal, podcheck, trial
+from monok8s.upgrade.host import components, journal, pod_network_check, trial
 from unit.node.rig import move_paths
 
 
@@ -31,7 +31,7 @@ def gate(monkeypatch, tmp_path):
         "api": (apiserver, "unready"),
         "node": (trial, "_node_missing"),
         "cilium": (Cilium, "unready"),
-        "network": (podcheck.PodNetwork, "missing"),
+        "network": (pod_network_check.PodNetwork, "missing"),
         "components": (components.Watch, "missing"),
     }
     monkeypatch.setattr(components, "_Component", str)

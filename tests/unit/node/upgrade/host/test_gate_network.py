@@ -12,7 +12,7 @@ from monok8s.base import files, paths
 from monok8s.hardware import clock
 from monok8s.kube import kubectl
 from monok8s.system.rules import network
-from monok8s.upgrade.host import podcheck
+from monok8s.upgrade.host import pod_network_check
 from unit.node.rig import move_paths
 
 PLUGIN = """#!/bin/sh
@@ -64,7 +64,9 @@ def missing(monkeypatch, tmp_path, service):
     def ask(*pods, bridge=True):
         spec = {"clusterIP": "127.0.0.1", "ports": [{"port": service.getsockname()[1]}]}
         monkeypatch.setattr(kubectl, "as_node", lambda *_: json.dumps({"items": pods, "spec": spec}))
-        return podcheck.PodNetwork(SimpleNamespace(config=SimpleNamespace(name="w1", uses_bridge=bridge))).missing()
+        return pod_network_check.PodNetwork(
+            SimpleNamespace(config=SimpleNamespace(name="w1", uses_bridge=bridge))
+        ).missing()
 
     return ask
 

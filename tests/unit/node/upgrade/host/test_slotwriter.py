@@ -13,7 +13,7 @@ from monok8s.etcd.rules import pacing
 from monok8s.etcd.rules.pacing import BLOCK, PROFILES, Fsyncs
 from monok8s.upgrade.host import pacing as paces
 from monok8s.upgrade.host.pacing import Pace
-from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.upgrade.host.slot_writer import SlotWriter
 from support.bundles import flipped
 
 SLOT = Partition("rootfsB", 2 * BLOCK, MIB)
@@ -78,7 +78,7 @@ def gaits(monkeypatch, profile, answers):
     for _ in answers[1:]:
         with pace.using_the_disk():
             pass
-        yield pace.gait
+        yield pace.write_rate
 
 
 @pytest.mark.parametrize("name", ["balanced", "safe"])

@@ -19,7 +19,7 @@ PROGRAMS = {"cilium-agent": b"agent", "cilium-dbg": b"tool"}
 
 @pytest.fixture
 def registry(monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(cache, "directory", lambda: tmp_path / "cache")
     content = mirror.Content()
     content.add_image(NAME, {name: mirror.small_image(name, PROGRAMS) for name in ("amd64", "arm64")})
     index = content.files.pop(f"/v2/cilium/cilium/manifests/{cilium.VERSION}")

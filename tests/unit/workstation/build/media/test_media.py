@@ -18,9 +18,10 @@ from monok8s.boot.rules import layout
 from monok8s.boot.uboot import scripts as uboot
 from monok8s_pulumi.build.media import medium, recovery, stick
 from monok8s_pulumi.build.recipe import Recipe
-from monok8s_pulumi.cli import media, release, seed
+from monok8s_pulumi.cli import media, release
 from monok8s_pulumi.cli.commands import group
 from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation import boards, sources
 from monok8s_pulumi.workstation.keys import StackKeys

@@ -21,7 +21,7 @@ def _stop_control_plane() -> bool:
     for service in ("bootstrap", virtualip.SERVICE, "kubelet"):
         services.stop(service)
     paths.BOOTSTRAPPED.unlink(missing_ok=True)
-    kubeadm.end_strays()
+    kubeadm.kill_leftovers()
     if etcd.runs():
         stopped.unlink(missing_ok=True)
     if etcd.stop_with_api_server():
@@ -35,7 +35,7 @@ def keep(machine: Machine) -> str:
     Returns the snapshot's name, or nothing if etcd has no database that holds a cluster.
     """
     # The reset of a restore that was cut short may still be running, and holds this lock.
-    with files.locked(paths.HOP_LOCK):
+    with files.locked(paths.UPGRADE_LOCK):
         return _keep(machine)
 
 

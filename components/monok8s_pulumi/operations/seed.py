@@ -19,7 +19,7 @@ from monok8s_pulumi.workstation.keys import StackKeys, parse
 log = logging.getLogger(__name__)
 
 
-def _listed_boards(stack: Stack) -> list[boards.BoardFolder]:
+def _listed_boards(stack: Stack) -> list[boards.BoardDirectory]:
     try:
         settings = {device["board"].strip() for device in json.loads(stack.setting("devices") or "{}").values()}
     except (ValueError, AttributeError, KeyError, TypeError):
@@ -29,7 +29,7 @@ def _listed_boards(stack: Stack) -> list[boards.BoardFolder]:
     return list({directory.board.name: directory for directory in found if directory.board.has_bootloader}.values())
 
 
-def board(stack: Stack, given: str | None) -> boards.BoardFolder:
+def board(stack: Stack, given: str | None) -> boards.BoardDirectory:
     """The board that `--board` names, or else the stack's only board that boots from a medium."""
     if given:
         if not (directory := boards.find(given)).board.has_bootloader:
@@ -43,7 +43,7 @@ def board(stack: Stack, given: str | None) -> boards.BoardFolder:
     return real[0]
 
 
-def held_keys(stack: Stack) -> StackKeys | None:
+def current_keys(stack: Stack) -> StackKeys | None:
     """The keys that the next `pulumi up` will use: imported ones, else the state's, else the copy from a destroy."""
     if imported := stack.setting("keys"):
         return parse(imported.encode(), "the `keys` of the stack's configuration")
@@ -51,7 +51,7 @@ def held_keys(stack: Stack) -> StackKeys | None:
 
 
 def _keys(stack: Stack) -> StackKeys:
-    if held := held_keys(stack):
+    if held := current_keys(stack):
         return held
     made = StackKeys.generate()
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(made))

@@ -2,9 +2,6 @@
 
 from monok8s.base.errors import Failure
 from monok8s.kube.api import Api, ApiFailure
-from monok8s.kube.kubeconfig import Kubeconfig, Source, read
-
-__all__ = ["Kubeconfig", "Source", "connect", "of_join", "read"]
 
 
 def connect(text: str) -> Api:

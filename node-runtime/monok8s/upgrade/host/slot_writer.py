@@ -23,7 +23,7 @@ class SlotWriter:
         if offset < 0 or offset + size > self.partition.size:
             raise Failure(f"bytes {offset} to {offset + size} do not fit {self.partition.name}")
         while size > 0:
-            piece = min(size, self._pace.gait.piece, disks.PIECE)
+            piece = min(size, self._pace.write_rate.piece, disks.PIECE)
             yield self.partition.start + offset, piece
             offset, size = offset + piece, size - piece
 

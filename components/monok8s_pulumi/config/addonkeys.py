@@ -10,8 +10,9 @@ from msgspec import Meta
 from monok8s.addons import registry as addons
 from monok8s.addons.vpp import rules as vpp
 from monok8s.base.errors import Failure
+from monok8s.base.schema import Invalid, child_path, quoted
 from monok8s_pulumi.config.annotations import rule
-from monok8s_pulumi.config.mistakes import Invalid, Mistake, child_path, quoted
+from monok8s_pulumi.config.mistakes import Mistake
 from monok8s_pulumi.config.rules import values
 from monok8s_pulumi.workstation import boards
 

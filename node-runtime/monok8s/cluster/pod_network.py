@@ -12,20 +12,11 @@ from monok8s.base.process import CommandFailure, run, succeeds
 from monok8s.base.retry import wait
 from monok8s.kube import kubectl
 from monok8s.system.machine import Machine
-from monok8s.system.network import bring_up
 from monok8s.system.rules import network
 
 log = logging.getLogger(__name__)
 # Marks the routes that are ours to remove.
 _ROUTE_PROTOCOL = "77"
-
-
-def set_address(machine: Machine) -> None:
-    settings, interface = machine.config.network, machine.interface
-    bring_up(interface, settings.management_cidr, settings.management_gateway)
-    # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
-    if not network.awaits_cluster_settings(machine.config):
-        run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
 
 
 def _masquerade(*match: str) -> None:
@@ -83,4 +74,4 @@ def set_up_pod_network(machine: Machine) -> None:
         return None
 
     if machine.config.uses_bridge:
-        wait(configure, kubectl.API_PATIENCE, quiet=True)
+        wait(configure, kubectl.API_TIMEOUT, quiet=True)
