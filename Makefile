@@ -1,4 +1,4 @@
-# Each target sets up just what it needs: see docs/setup.md.
+# Each target sets up just what it needs: see docs/reference/make.md.
 PYTHON ?= python3
 STACK ?= dev
 TOOLS = .venv/bin/python -m tools

@@ -1,4 +1,4 @@
-# Two Mono Gateways. Copy this to Pulumi.mono.yaml, and follow docs/mono-gateway.md.
+# Two Mono Gateways. Copy this to Pulumi.mono.yaml, and follow docs/how-to/install-a-mono-gateway.md.
 config:
   monok8s:version: "1.34.3"
   monok8s:devices:

@@ -1,4 +1,4 @@
-"""Prints docs/node-reference.md, from the types that the node reads."""
+"""Prints docs/reference/node-configuration.md, from the types that the node reads."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from monok8s.model import clusterenv, crds, names
 from monok8s.model.nodeconfig import NodeConfig
 
-_HEAD = f"""# Node reference
+_HEAD = f"""# Node configuration
 
-Made by `python -m monok8s_pulumi.node_reference > docs/node-reference.md`.
+Made by `python -m monok8s_pulumi.node_reference > docs/reference/node-configuration.md`.
 
 ## cluster.env
 

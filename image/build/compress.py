@@ -1,4 +1,4 @@
-"""Compresses an image into one zstd file, of which a node can also fetch single chunks. See docs/deltas.md."""
+"""Compresses an image into one zstd file whose chunks can be fetched one by one. See docs/reference/formats.md."""
 
 import hashlib
 import struct

@@ -1,4 +1,4 @@
-"""Measures monok8s beside its peers, prints the ratios, and fails if a target is missed. See docs/performance.md."""
+"""Measures monok8s beside its peers, and fails if a target is missed. See docs/reference/performance.md."""
 
 import argparse
 import importlib

@@ -10,7 +10,7 @@ from tools.docker import emulation, engine
 from tools.programs import debian
 
 LOOP_CONTROL = Path("/dev/loop-control")
-_FIX = "Correct that, or turn emulation on as docs/setup.md says under arm64."
+_FIX = "Correct that, or turn emulation on as docs/how-to/set-up-a-workstation.md says."
 
 
 def _packages() -> list[str]:

@@ -25,4 +25,4 @@ def is_missing() -> bool:
 
 def notice() -> None:
     if is_missing():
-        say("No arm64 emulation found. Only arm64 boards need it: see docs/setup.md, under arm64")
+        say("No arm64 emulation found. Only arm64 boards need it: see docs/how-to/set-up-a-workstation.md")

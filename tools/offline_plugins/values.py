@@ -39,7 +39,9 @@ class ProviderError(Exception):
 
 
 def refuse(what: str) -> ProviderError:
-    return ProviderError(f"monok8s's offline plugin does not support {what}. Use Pulumi's own: see docs/setup.md.")
+    return ProviderError(
+        f"monok8s's offline plugin does not support {what}. Use Pulumi's own: see docs/reference/workstation.md."
+    )
 
 
 def require_supported(properties: Properties, supported: Collection[str], prefix: str = "") -> None:

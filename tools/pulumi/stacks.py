@@ -139,5 +139,5 @@ def require_lab_only(stack: Stack) -> None:
         raise SetupError(
             f"{cause}. `make down` is only for a lab.",
             f"If you mean to, run: pulumi destroy --stack {stack.name}\n"
-            "That leaves the devices running, and keeps their keys (see docs/lost-backend.md).",
+            "That leaves the devices running, and keeps their keys (see docs/how-to/recover-a-lost-state.md).",
         )

@@ -81,7 +81,7 @@ def _agent(action: str) -> None:
 
 
 def _vpp() -> None:
-    raise Failure("monok8s has no build of the VPP image; give the pod one of your own, as docs/vpp.md says")
+    raise Failure("monok8s has no build of the VPP image; give the pod one of your own, as docs/how-to/run-vpp.md says")
 
 
 def _dockerclean() -> None:

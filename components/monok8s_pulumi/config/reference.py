@@ -1,4 +1,4 @@
-"""Writes the key tables of docs/configuration.md: `python -m monok8s_pulumi.config.reference`."""
+"""Writes the key tables of docs/reference/configuration.md: `python -m monok8s_pulumi.config.reference`."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from monok8s_pulumi.config import joining, schema
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.workstation import sources
 
-PAGE = sources.ROOT / "docs/configuration.md"
+PAGE = sources.ROOT / "docs/reference/configuration.md"
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _PREFIXES: dict[type, str] = {
     schema.StackConfig: "",

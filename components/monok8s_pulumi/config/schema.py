@@ -1,4 +1,4 @@
-"""The stack's keys. Reading, checking and the tables in docs/configuration.md all follow from these types."""
+"""The stack's keys. Reading, checking and the tables in docs/reference/configuration.md all follow from these types."""
 
 from typing import Annotated, Any, Literal
 
@@ -46,7 +46,7 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         rule(values.board),
         Meta(
             description="The kind of hardware: `lab` (a container), `qemu`, `qemu-arm64`, `mono-gateway`, "
-            "`mono-gateway-sdk`, or the path of a [board's directory](boards.md)."
+            "`mono-gateway-sdk`, or the path of a [board's directory](../how-to/add-a-board.md)."
         ),
     ]
     address: Annotated[
@@ -90,9 +90,9 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
             "`disk-` and 12 hex digits."
         ),
     ] = ""
-    vpp: Annotated[VppConfig, Meta(description="The [VPP pod](vpp.md), which is off unless it has ports.")] = (
-        VppConfig()
-    )
+    vpp: Annotated[
+        VppConfig, Meta(description="The [VPP pod](../how-to/run-vpp.md), which is off unless it has ports.")
+    ] = VppConfig()
     generation: Annotated[int, Meta(ge=1, le=1_000_000, description="Raise it to flash the device again.")] = 1
 
 
@@ -125,7 +125,8 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         str,
         rule(network.virtual_ip),
         Meta(
-            description="A free address in the control planes' network, which [one of them holds](high-availability.md)"
+            description="A free address in the control planes' network, which "
+            "[one of them holds](../how-to/run-three-control-planes.md)"
             "; or `none`, for your own load balancer."
         ),
     ] = msgspec.field(default="", name="virtualIP")
@@ -138,7 +139,10 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     domain: Annotated[str, rule(network.domain), Meta(description="The DNS domain of Services.")] = "cluster.local"
     cni: Annotated[
         Literal["bridge", "cilium", "none"],
-        Meta(description="The [pod network](cilium.md); `none` leaves it to you. It cannot change after a flash."),
+        Meta(
+            description="The [pod network](../how-to/choose-a-pod-network.md); `none` leaves it to you. "
+            "It cannot change after a flash."
+        ),
     ] = "bridge"
     dns: Annotated[
         tuple[_Address, ...], Meta(max_length=3, description="The nodes' name servers: IPv4 addresses, not loopback.")
@@ -175,9 +179,13 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(description="A [DNS cache](node-settings.md#localdns) on every node."),
     ] = msgspec.field(default=None, name="localDNS")
     host: Annotated[HostConfig, Meta(description="The operating system's settings, on every node.")] = HostConfig()
-    backups: Annotated[BackupConfig, Meta(description="The [snapshots of etcd](backups.md) on each control plane.")] = (
-        BackupConfig()
-    )
+    backups: Annotated[
+        BackupConfig,
+        Meta(
+            description="The [snapshots of etcd](../explanation/backups.md#snapshots-on-the-control-planes) "
+            "on each control plane."
+        ),
+    ] = BackupConfig()
 
     @property
     def held_address(self) -> str:
@@ -251,7 +259,10 @@ class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     timeouts: Annotated[Timeouts, _as_in_spec("timeouts")] = Timeouts()
     deltas: Annotated[
         bool,
-        Meta(description="Also make [byte-level patches](deltas.md#patches), for slow links. Each takes minutes."),
+        Meta(
+            description="Also make [byte-level patches](../explanation/deltas.md#patches), for slow links. "
+            "Each takes minutes."
+        ),
     ] = False
 
     def spec(self, desired_version: str, catalog: CatalogSource) -> UpgradeSpec:
@@ -265,7 +276,8 @@ class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Version,
         rule(values.version),
         Meta(
-            description="The Kubernetes version, as in `1.34.3` or `v1.34.3`: one pinned in `image/versions.json`, "
+            description="The Kubernetes version, as in `1.34.3` or `v1.34.3`: "
+            "one that is [pinned](#where-kubernetes-comes-from), "
             "or any of 1.32 to 1.35 if every board takes it from `upstream`."
         ),
     ]
@@ -274,16 +286,18 @@ class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(min_length=1, max_length=250, description="The devices, by host name, which is also the Node's name."),
     ]
     cluster: Annotated[ClusterConfig, Meta(description="What all devices share.")] = ClusterConfig()
-    join: Annotated[joining.JoinConfig, Meta(description="For workers of [someone else's cluster](joining.md).")] = (
-        joining.JoinConfig()
-    )
+    join: Annotated[
+        joining.JoinConfig,
+        Meta(description="For workers of [someone else's cluster](../how-to/join-another-cluster.md)."),
+    ] = joining.JoinConfig()
     image: Annotated[ImageConfig, Meta(description="How the operating system is built.")] = ImageConfig()
     upgrade: Annotated[UpgradeConfig, Meta(description="How a new release reaches the nodes.")] = UpgradeConfig()
     bundle: Annotated[
         str,
         Meta(
             max_length=1024,
-            description="A file from [`monok8s bundle export`](offline.md), which takes the place of every build: "
+            description="A file from [`monok8s bundle export`](../how-to/work-offline.md), "
+            "which takes the place of every build: "
             "from the project's directory, absolute, or under `~`. It is no part of a release's id.",
         ),
     ] = ""

@@ -106,7 +106,10 @@ def _of_certificates(seen: Overview) -> _Found:
             fix = "nothing renews a CA, so replace it or move to a new cluster"
             yield "authority", f"the certificate authority {held.name} {_ends(held, seen.time)}; {fix}"
     if (own := seen.cluster.kubeconfig) and _is_ending(own, seen.time):
-        yield "certificate", f"the kubeconfig's certificate {_ends(own, seen.time)}; see docs/certificates.md"
+        yield (
+            "certificate",
+            f"the kubeconfig's certificate {_ends(own, seen.time)}; see docs/explanation/certificates.md",
+        )
 
 
 def _of_etcd(seen: Overview) -> _Found:

@@ -9,7 +9,7 @@ from monok8s.model.nodes import Node
 from monok8s_pulumi.workstation import boards
 
 SDK_BOARD = "mono-gateway-sdk"
-_DOCS = "docs/mono-gateway.md#the-two-kernels"
+_DOCS = "docs/reference/mono-gateway.md#the-two-kernels"
 
 
 class Family(NamedTuple):

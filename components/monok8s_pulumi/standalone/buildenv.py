@@ -71,7 +71,7 @@ def require_device_tree(settings: Settings, built: Board) -> None:
         raise Failure(
             f"{settings['DEVICE_TREE_TARGET'].origin}: DEVICE_TREE_TARGET is {quoted(wanted)}, and the board "
             f"{built.name} has {' or '.join(own)}; remove it, or set BOARD to a directory whose `kernel.deviceTree` "
-            "names yours (docs/boards.md)"
+            "names yours (docs/how-to/add-a-board.md)"
         )
 
 

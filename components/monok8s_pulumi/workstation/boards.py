@@ -18,8 +18,8 @@ _FRAGMENTS = sources.ROOT / "kernel/fragments"
 MAX_FILE = 4 << 20
 VENDOR = "vendor:"
 _TREE_MAGIC, _TREE_HEADER = b"\xd0\x0d\xfe\xed", 40
-_TREE_DOCS = "docs/boards.md#a-compiled-device-tree"
-_EXTEND_SDK = "extend mono-gateway-sdk instead (docs/mono-gateway.md#the-two-kernels)"
+_TREE_DOCS = "docs/how-to/add-a-board.md#use-a-compiled-device-tree"
+_EXTEND_SDK = "extend mono-gateway-sdk instead (docs/reference/mono-gateway.md#the-two-kernels)"
 
 
 class BoardDirectory(NamedTuple):

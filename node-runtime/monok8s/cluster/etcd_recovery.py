@@ -47,7 +47,7 @@ def _advice() -> str:
         return f"{lost}. Put the data back, or {restore}"
     return (
         f"{lost}. If other control planes have a quorum, this one joins them again by itself. If they have none, see "
-        f"docs/backups.md. If it is the only one, {restore}"
+        f"docs/how-to/back-up-and-restore.md. If it is the only one, {restore}"
     )
 
 

@@ -196,5 +196,8 @@ def remove(name: str, address: str) -> None:
 
 def snapshot(file: Path) -> None:
     if not holds_cluster():
-        raise Failure("its etcd is empty, so no snapshot is taken; restore the cluster as docs/backups.md describes")
+        raise Failure(
+            "its etcd is empty, so no snapshot is taken; "
+            "restore the cluster as docs/how-to/back-up-and-restore.md describes"
+        )
     _etcdctl("snapshot", "save", file, timeout=600)

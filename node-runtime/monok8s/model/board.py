@@ -1,4 +1,4 @@
-"""The schema of a board's board.json. docs/boards.md describes each key."""
+"""The schema of a board's board.json. docs/reference/board-json.md describes each key."""
 
 from typing import Annotated, Literal
 

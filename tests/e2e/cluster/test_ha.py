@@ -124,7 +124,7 @@ def test_with_one_dead_nothing_risks_the_quorum_and_one_update_replaces_it(ha_cl
         assert "no upgrade starts while the control plane cp2 is down" in refusal(ha_cluster, version="1.34.3")
         assert "without cp1 etcd would have no quorum" in refusal(ha_cluster, devices={"cp1": None})
         assert "would lose its quorum" in ha_cluster.logged("monok8s", "reboot", "cp1", fails=True)
-        runbook.follow(ha_cluster, "fleet.md", "Replace a dead control plane")
+        runbook.follow(ha_cluster, "how-to/change-the-fleet.md", "Replace a dead control plane")
     assert_whole(ha_cluster, "cp1", "cp3", "cp4", "w1")
 
 
@@ -134,7 +134,7 @@ def test_a_running_control_plane_is_reinstalled_and_the_two_others_leave(ha_clus
     assert "no control plane would hold" in refusal(ha_cluster, devices=again)
     ha_cluster.ssh("cp3", "touch /var/old")
     with in_use(ha_cluster, "reinstalling a control plane"):
-        runbook.follow(ha_cluster, "fleet.md", "Reinstall a device")
+        runbook.follow(ha_cluster, "how-to/change-the-fleet.md", "Reinstall a device")
     assert ha_cluster.ssh("cp3", "find /var -maxdepth 1 -name old") == ""
     assert_whole(ha_cluster, *PLANES, "w1")
     ha_cluster.configure(devices={"cp1": None, "cp2": None})
@@ -150,14 +150,14 @@ def test_the_survivor_of_a_lost_quorum_keeps_every_write_and_the_cluster_grows_t
         ha_cluster.run("monok8s", "lab", "power-off", name)
     eventually(lambda: not ha_cluster.nodes(), "the API is unavailable")
     assert "--survivor" in ha_cluster.logged("monok8s", "backup", fails=True)
-    runbook.follow(ha_cluster, "backups.md", "When etcd has lost its quorum")
+    runbook.follow(ha_cluster, "how-to/back-up-and-restore.md", "When etcd has lost its quorum")
     assert_whole(ha_cluster, "cp1", "w1")
     assert restores.written(ha_cluster) == {"written-last"}
 
     ha_cluster.configure(devices={"cp2": CONTROL_PLANE})
     assert "two control planes are less safe" in ha_cluster.preview()
     with in_use(ha_cluster, "growing to three"):
-        assert "less safe" not in runbook.follow(ha_cluster, "high-availability.md", "Grow to three")
+        assert "less safe" not in runbook.follow(ha_cluster, "how-to/run-three-control-planes.md", "Grow to three")
     assert_whole(ha_cluster, *PLANES, "w1")
     assert ha_cluster.changes() == {}
 
@@ -165,7 +165,7 @@ def test_the_survivor_of_a_lost_quorum_keeps_every_write_and_the_cluster_grows_t
 @pytest.mark.full
 def test_a_backup_and_blank_devices_bring_encrypted_secrets_and_the_worker_back(ha_cluster):
     restores.encrypt_a_secret(ha_cluster, *PLANES)
-    runbook.follow(ha_cluster, "backups.md", "Fetch a backup")
+    runbook.follow(ha_cluster, "how-to/back-up-and-restore.md", "Fetch a backup")
     assert b"PRIVATE KEY" not in (ha_cluster.checkout / "cluster.backup").read_bytes()
     worker = ha_cluster.device_status("w1")
     for name in PLANES:
@@ -173,7 +173,7 @@ def test_a_backup_and_blank_devices_bring_encrypted_secrets_and_the_worker_back(
         ha_cluster.beside_disk(name, "rm", "/disk/disk.img")
         ha_cluster.run("monok8s", "lab", "power-on", name)
     eventually(lambda: ha_cluster.attempt("monok8s", "status").stdout.count("in the installer") >= 3, "all are blank")
-    runbook.follow(ha_cluster, "backups.md", "Rebuild from a backup")
+    runbook.follow(ha_cluster, "how-to/back-up-and-restore.md", "Rebuild from a backup")
     assert_whole(ha_cluster, *PLANES, "w1")
     assert restores.secret_word(ha_cluster) == b"precious"
     assert [name for name in PLANES if restores.encrypts(ha_cluster, name)] == list(PLANES)

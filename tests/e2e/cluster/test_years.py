@@ -89,7 +89,7 @@ def assert_labels_and_taints_follow(workstation):
 
     workstation.run("kubectl", "label", "node", "w2", "mine=1")
     workstation.run("kubectl", "taint", "node", "w2", "mine=1:PreferNoSchedule")
-    runbook.follow(workstation, "fleet.md", "Change labels and taints")
+    runbook.follow(workstation, "how-to/change-the-fleet.md", "Change labels and taints")
     assert marks() == ({"mine", "rack"}, {"mine", "gpu"})
     workstation.configure(devices={"w2": {"role": "worker", "board": "lab"}})
     workstation.up()
@@ -99,7 +99,7 @@ def assert_labels_and_taints_follow(workstation):
 
 def assert_reboot_and_shutdown_drain_first(workstation):
     before = boot_ids(workstation)
-    runbook.follow(workstation, "fleet.md", "Reboot and shut down")
+    runbook.follow(workstation, "how-to/change-the-fleet.md", "Reboot and shut down")
     assert not set(before.items()) & set(boot_ids(workstation).items())
     assert cordoned(workstation) == ["w2"]
     assert eventually(lambda: web_nodes(workstation), "the pods run") == {"cp1"}
@@ -113,9 +113,9 @@ def test_a_worker_is_added_labelled_and_shut_down_and_another_is_removed(cluster
     cluster.configure(cluster={"backups": {"every": "1m", "keep": 2}})
     apply(cluster, web())
     eventually(lambda: "w1" in web_nodes(cluster), "w1 has a pod")
-    runbook.follow(cluster, "fleet.md", "Add a device")
+    runbook.follow(cluster, "how-to/change-the-fleet.md", "Add a device")
     first = eventually(lambda: restores.snapshots(cluster, "scheduled"), "there is a snapshot")[0]
-    runbook.follow(cluster, "fleet.md", "Remove a device")
+    runbook.follow(cluster, "how-to/change-the-fleet.md", "Remove a device")
     eventually_runs(cluster, VERSION, cp1="A", w2="A")
     assert "w1" not in eventually(lambda: web_nodes(cluster), "the pods run")
     assert_labels_and_taints_follow(cluster)
@@ -179,7 +179,7 @@ def test_a_node_whose_certificate_is_still_to_come_waits_and_says_so(cluster):
 
 def test_after_a_rotation_the_nodes_trust_the_new_key_alone(cluster):
     old = cluster.ssh("w1", "cat /opt/monok8s/config/release.pub")
-    runbook.follow(cluster, "fleet.md", "Rotate the release key")
+    runbook.follow(cluster, "how-to/change-the-fleet.md", "Rotate the release key")
     (new,) = {cluster.ssh(node, "cat /opt/monok8s/config/release.pub") for node in ("cp1", "w1")}
     assert new != old and len(new.splitlines()) == 1
     check = "ssh-keygen -Y verify -f /tmp/s -I r -n release@monok8s.io -s manifest.json.sig <manifest.json"

@@ -22,11 +22,11 @@ def test_a_restore_brings_back_encrypted_secrets_and_kubeadms_configuration(lone
     workstation.run("kubectl", "patch", *CONFIGURATION, "--type=merge", f"--patch={json.dumps({'data': edited})}")
     restores.encrypt_a_secret(workstation, "cp1")
     restores.write(workstation, "before")
-    runbook.follow(workstation, "backups.md", "Fetch a backup")
+    runbook.follow(workstation, "how-to/back-up-and-restore.md", "Fetch a backup")
     revision = restores.write(workstation, "after")
 
     assert "add --replace" in workstation.logged("monok8s", "restore", "cluster.backup", fails=True)
-    assert "warning" not in runbook.follow(workstation, "backups.md", "Go back to an earlier day")
+    assert "warning" not in runbook.follow(workstation, "how-to/back-up-and-restore.md", "Go back to an earlier day")
 
     eventually_runs(workstation, f"v{formed.VERSION}", cp1="A")
     assert (restores.written(workstation), restores.secret_word(workstation)) == ({"before"}, b"precious")

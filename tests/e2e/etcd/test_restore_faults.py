@@ -118,14 +118,14 @@ def test_a_stack_takes_over_another_cluster_from_its_snapshot_and_pki(tmp_path_f
     with formed.started(formed.PAIR, tmp_path_factory) as cluster:
         for name in ("snapshot.db", "pki"):
             (cluster.checkout / name).symlink_to(tmp_path / name)
-        runbook.follow(cluster, "backups.md", "Take over another kubeadm cluster")
+        runbook.follow(cluster, "how-to/back-up-and-restore.md", "Take over another kubeadm cluster")
         eventually_runs(cluster, VERSION, cp1="A", w1="A")
         assert (restores.written(cluster), cluster.changes()) == ({"theirs"}, {})
 
 
 def test_a_backup_moves_the_cluster_to_a_virtual_ip(cluster):
     restores.write(cluster, "kept")
-    runbook.follow(cluster, "backups.md", "Fetch a backup")
+    runbook.follow(cluster, "how-to/back-up-and-restore.md", "Fetch a backup")
     address = formed.PAIR.subnet.rpartition(".")[0] + ".100"
     cluster.configure(cluster={"virtualIP": address})
     assert "move the cluster with a backup" in cluster.logged("pulumi", "preview", fails=True)
@@ -133,7 +133,7 @@ def test_a_backup_moves_the_cluster_to_a_virtual_ip(cluster):
         cluster.run("pulumi", "config", "set", "--path", f"devices.{name}.generation", "2")
         cluster.run("monok8s", "lab", "power-on", name, "--installer")
     cluster.up(fails=True)
-    runbook.follow(cluster, "backups.md", "Rebuild from a backup")
+    runbook.follow(cluster, "how-to/back-up-and-restore.md", "Rebuild from a backup")
     assert f"{address}:6443" in Path(cluster.environment["KUBECONFIG"]).read_text()
     eventually_runs(cluster, VERSION, cp1="A", w1="A")
     assert restores.written(cluster) == {"kept"}

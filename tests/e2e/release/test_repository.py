@@ -26,7 +26,7 @@ def open_ports(cluster, device):
 
 
 def test_nodes_and_the_stack_get_a_release_and_no_one_else_does(cluster):
-    documented = re.findall(r"^\| ([\d, ]+) \|", (ROOT / "docs/release-repository.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| ([\d, ]+) \|", (ROOT / "docs/reference/host.md").read_text(), re.MULTILINE)
     for device in ("cp1", "w1"):
         assert {"22", "10250"} <= open_ports(cluster, device) <= set(", ".join(documented).split(", "))
     listener = re.search(r"pid=(\d+)", cluster.ssh("cp1", f"ss -Hltnp sport = {names.REPOSITORY_PORT}"))[1]

@@ -31,7 +31,7 @@ class Project(Workstation):
         self.requirement = requirement
 
     def start_as_documented(self):
-        script = runbook.commands("library.md", "Start a project")
+        script = runbook.commands("how-to/start-a-project.md", "Start a project")
         script = script.replace("python3 ", f"{Path(sys.executable).resolve()} ").replace("SOURCE", '"$0"')
         # A run that was killed leaves its lab.
         script = script.replace("pulumi up", "monok8s lab remove\npulumi up --yes")

@@ -1,4 +1,4 @@
-"""docs/lost-state.md, as it is written, on a running cluster. The tests run in this order."""
+"""docs/how-to/recover-a-lost-state.md, as it is written, on a running cluster. The tests run in this order."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.full
 
 
 def follow(workstation, heading):
-    return workstation.logged("bash", "-ec", runbook.commands("lost-state.md", heading))
+    return workstation.logged("bash", "-ec", runbook.commands("how-to/recover-a-lost-state.md", heading))
 
 
 def new_workstation(folder, **variables):

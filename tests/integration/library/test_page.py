@@ -1,4 +1,4 @@
-"""docs/library.md against the classes that it describes."""
+"""docs/reference/library.md against the classes that it describes."""
 
 import ast
 import importlib
@@ -10,7 +10,7 @@ import pytest
 import monok8s_pulumi
 from support.runbook import DOCS
 
-PAGE = (DOCS / "library.md").read_text()
+PAGE = (DOCS / "reference/library.md").read_text()
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", PAGE, re.M | re.S))
 CLASSES = [name for name in monok8s_pulumi.__all__ if name[0].isupper() and not name.endswith("Args")]
 

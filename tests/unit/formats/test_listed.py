@@ -1,4 +1,4 @@
-"""docs/formats.md names each file of the source that defines a stored format."""
+"""docs/reference/formats.md names each file of the source that defines a stored format."""
 
 import ast
 import re
@@ -12,7 +12,7 @@ NEVER_STORED = {"host/depot.py", "host/localdns.py", "host/settings.py", "host/s
 NEVER_STORED |= {"cli/overview.py", "model/report.py"}
 # The page names steps/requests.py for all of them.
 REQUESTS = "steps/"
-PAGE = (sources.ROOT / "docs/formats.md").read_text()
+PAGE = (sources.ROOT / "docs/reference/formats.md").read_text()
 LISTED = set(re.findall(r"`(\w+/\w+\.py)`", PAGE))
 
 
@@ -25,7 +25,7 @@ def test_each_file_that_defines_a_document_is_listed():
     defining = {str(f.relative_to(top)) for top in PACKAGES for f in top.rglob("*.py") if defines_a_document(f)}
     assert "model/journal.py" in defining
     unlisted = {name for name in defining - LISTED - NEVER_STORED if not name.startswith(REQUESTS)}
-    assert unlisted == set(), "give each a row in docs/formats.md, or add it to NEVER_STORED"
+    assert unlisted == set(), "give each a row in docs/reference/formats.md, or add it to NEVER_STORED"
 
 
 def test_each_listed_file_exists_and_the_version_is_the_codes():

@@ -89,7 +89,7 @@ def _roles(devices: _Devices, *, joins: bool) -> Iterator[Mistake]:
         yield Mistake(
             "devices",
             "has workers, but neither a control plane nor `join`",
-            "give one device `role: control-plane`, or join a cluster as docs/joining.md describes",
+            "give one device `role: control-plane`, or join a cluster as docs/how-to/join-another-cluster.md describes",
         )
 
 
@@ -107,7 +107,7 @@ def _board_device(path: str, device: Section) -> Iterator[Mistake]:
     if device.get("board") and device["address"] == "":
         yield Mistake(f"{path}.address", "is missing, which only a lab device's may be", "add it, as in 10.0.0.10/24")
     if device.get("board") and device["disk"] and device["disk"] != (own := boards.find(device["board"]).board.disk):
-        fix = "remove it, or describe the other disk in a board's directory (docs/boards.md)"
+        fix = "remove it, or describe the other disk in a board's directory (docs/how-to/add-a-board.md)"
         yield Mistake(f"{path}.disk", f"this board's bootloader boots only {own}", fix)
     if device.get("address") and device["gateway"]:
         address, gateway = IPv4Interface(device["address"]), IPv4Address(device["gateway"])

@@ -6,8 +6,8 @@ from monok8s.base.schema import child_path
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi.config.mistakes import Mistake
 
-_NEW_CLUSTER = "set it back. Another value needs a new cluster: see docs/fleet.md"
-_RESTORE = "set it back, or move the cluster with a backup: see docs/backups.md"
+_NEW_CLUSTER = "set it back. Another value needs a new cluster: see docs/how-to/change-the-fleet.md"
+_RESTORE = "set it back, or move the cluster with a backup: see docs/how-to/back-up-and-restore.md"
 
 
 def _of_cluster(node: NodeConfig) -> dict[str, str]:

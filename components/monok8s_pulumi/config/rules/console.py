@@ -7,7 +7,10 @@ from monok8s.model import console
 from monok8s_pulumi.config.mistakes import Mistake
 
 KEY = "consolePasswordHash"
-SECRET_KEYS = {KEY: "Root's password at the [serial console](images.md#the-serial-console), from `openssl passwd -6`."}
+SECRET_KEYS = {
+    KEY: "Root's password at the [serial console](../how-to/log-in-to-a-node.md#at-the-serial-console), "
+    "from `openssl passwd -6`."
+}
 _SET = f"run `openssl passwd -6 | pulumi config set --secret {KEY}`"
 
 

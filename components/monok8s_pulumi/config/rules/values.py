@@ -26,7 +26,7 @@ def board(text: str) -> str:
     try:
         boards.find(text)
     except Failure as failure:
-        raise Invalid(str(failure), "correct the board's files, as docs/boards.md describes") from None
+        raise Invalid(str(failure), "correct the board's files, as docs/reference/board-json.md describes") from None
     return text
 
 

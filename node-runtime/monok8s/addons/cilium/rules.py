@@ -15,7 +15,7 @@ from monok8s.model.workloads import Endpoint
 
 Object = dict[str, Any]
 
-# The last series whose programs load on a kernel without BTF. docs/cilium.md says what to check before it moves.
+# The last series whose programs load on a kernel without BTF. CONTRIBUTING.md says what to check before it moves.
 VERSION = "v1.18.17"
 NAMESPACE = "kube-system"
 NODE_CONFIG_CRD = "ciliumnodeconfigs.cilium.io"

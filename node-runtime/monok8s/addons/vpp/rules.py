@@ -29,7 +29,7 @@ def settings(board: Board) -> Vpp:
     if not board.hardware.vpp:
         raise Failure(
             f"the board {board.name} boots with no port, core or hugepage set aside for VPP; "
-            "flash a Mono Gateway as the board ./vpp/board, or see docs/vpp.md for a board of your own"
+            "flash a Mono Gateway as the board ./vpp/board, or see docs/how-to/run-vpp.md for a board of your own"
         )
     return board.hardware.vpp
 

@@ -83,7 +83,9 @@ def classify(
         "MKS_DISCOVERY_TOKEN_CA_CERT_HASH": config.discovery_token_ca_cert_hash,
     } | ({"MKS_CONTROL_PLANE_CERT_KEY": config.control_plane_cert_key} if config.is_control_plane else {})
     if not enrolled and (lacking := [key for key, value in needed.items() if not value]):
-        raise Failure(f"a join needs {' and '.join(lacking)} beside MKS_BOOTSTRAP_TOKEN; see docs/no-stack.md")
+        raise Failure(
+            f"a join needs {' and '.join(lacking)} beside MKS_BOOTSTRAP_TOKEN; see docs/how-to/run-without-pulumi.md"
+        )
     return Action.JOIN
 
 

@@ -48,7 +48,7 @@ def require_removable(healthy: Mapping[str, bool], leaving: Collection[str]) -> 
     if not staying:
         raise Failure(
             f"without {going} no control plane would hold the cluster's etcd. Keep one as it is until another has "
-            "joined, or rebuild from a backup as docs/backups.md describes"
+            "joined, or rebuild from a backup as docs/how-to/back-up-and-restore.md describes"
         )
     if not _has_quorum(healthy) or not _has_quorum(staying):
         raise Failure(

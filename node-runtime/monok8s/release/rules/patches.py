@@ -1,4 +1,4 @@
-"""A byte-level delta: how to make a root's new chunks from the bytes of an earlier root. See docs/deltas.md.
+"""A byte-level delta: how to make a root's new chunks from the bytes of an earlier root. See docs/reference/formats.md.
 
 A new build of a Go program shifts addresses all through it. So a stretch of the old one is copied and then corrected by
 differences, nearly all of which are zero.

@@ -1,4 +1,4 @@
-"""Assembles a slot's image from chunks that the node already has, and fetches only the rest. See docs/deltas.md.
+"""Assembles a slot's image from the chunks that the node has, and fetches the rest. See docs/explanation/deltas.md.
 
 Nothing is remembered between two tries: what an earlier one has fetched is found in its place in the idle slot.
 """

@@ -102,6 +102,6 @@ def test_a_wrong_address_stops_nothing(address, caplog, monkeypatch):
 
 
 def test_the_page_lists_every_metric():
-    page = (Path(__file__).resolve().parents[4] / "docs/monitoring.md").read_text()
+    page = (Path(__file__).resolve().parents[4] / "docs/reference/monitoring.md").read_text()
     rows = page.partition("| From | Metric |")[2].partition("\n\n")[0].splitlines()[2:]
     assert {name for row in rows for name in re.findall("`(.*?)`", row.split("|")[2])} == metrics.MEANINGS.keys()

@@ -147,6 +147,6 @@ def test_a_mistake_in_the_secrets_does_not_show_them(value, secret, words):
 
 
 def test_the_page_names_every_field():
-    page = (sources.ROOT / "docs/node-settings.md").read_text()
+    page = (sources.ROOT / "docs/reference/node-settings.md").read_text()
     fields = [*kubeletfields.OWNED, *localdns.FIELDS, *settings.PROVIDER_FIELDS]
     assert [field for field in fields if f"`{field}`" not in page] == []

@@ -197,6 +197,6 @@ def test_a_wrong_pause_is_refused(fleet, seconds):
 
 
 def test_the_page_lists_every_kind():
-    page = (Path(__file__).resolve().parents[4] / "docs/monitoring.md").read_text()
+    page = (Path(__file__).resolve().parents[4] / "docs/reference/monitoring.md").read_text()
     listed = re.findall(r"^\| `(\S+)`", page.partition("| Warns when |")[2].partition("\n\n")[0], re.MULTILINE)
     assert set(listed) == {kind for _, kind, _ in WARNED} | {"unreachable", "virtual-ip", "chore", *OF_NODES}
