@@ -39,7 +39,7 @@ def _united(live: Object) -> Object:
 
 def unite(access: str, api_version: str, kind: str, metadata: Object) -> None:
     """Gives the fields of all the plugin's managers to the one that updates the object next. No value changes."""
-    api = access.connect(access)
+    api = connect(access)
     for tries_left in reversed(range(_TRIES)):
         try:
             for live in api.objects(api_version, kind, metadata.get("namespace", ""), metadata["name"], ""):
