@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 from monok8s.kube.api import ApiFailure
+from monok8s_pulumi.kube.access import connect
 
 Object = dict[str, Any]
 # What the plugin itself creates objects as. At its next update it makes all of this manager's fields its own.
