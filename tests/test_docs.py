@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 INDEX = DOCS / "index.md"
 MANUAL = sorted(DOCS.rglob("*.md"))
+CONTRIBUTING = ROOT / "CONTRIBUTING.md"
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
@@ -67,3 +69,28 @@ def test_the_table_of_steps_has_every_step_in_order():
     table = (DOCS / "reference/ctl.md").read_text().partition("| Step | Does |")[2].partition("\n\n")[0]
     cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
     assert re.findall(r"`(.*?)`", cells) == list(bootstrap.STEPS)
+
+
+def test_contributing_names_only_paths_that_exist():
+    """A path is from the root, or starts with a tree's package. An absolute one is on a node."""
+    named = set(re.findall(r"(?<=[` ])[\w.]+/[\w./*-]*(?=[` ])", CONTRIBUTING.read_text()))
+    paths = {path for path in named if not re.match(r"\w+\.[\w.]+/", path)}
+    assert {"monok8s/config/section.py", "image/*.json", "tests/fixtures/record.py"} <= paths
+    tops = (ROOT, ROOT / "node-runtime", ROOT / "components")
+    assert [path for path in sorted(paths) if not any(any(top.glob(path)) for top in tops)] == []
+
+
+def test_contributing_names_only_make_targets_that_exist():
+    targets = re.findall(r"^\.PHONY: (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    named = set(re.findall(r"`make ([\w-]+)", CONTRIBUTING.read_text()))
+    assert "test" in named
+    assert named - set(" ".join(targets).split()) == set()
+
+
+@pytest.mark.parametrize("tree", ["monok8s", "monok8s_pulumi"])
+def test_the_map_has_every_package_in_the_order_of_the_layers(tree):
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    (layers,) = (contract["layers"] for contract in contracts if contract.get("containers") == [tree])
+    table = CONTRIBUTING.read_text().partition(f": `{tree}/`\n\n")[2].partition("\n\n")[0]
+    cells = re.findall(r"^\| (`.*?`) \|", table, re.MULTILINE)
+    assert [" | ".join(re.findall(r"`(.*?)`", cell)) for cell in cells] == layers

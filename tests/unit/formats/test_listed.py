@@ -1,4 +1,4 @@
-"""docs/reference/formats.md names each file of the source that defines a stored format."""
+"""CONTRIBUTING.md's table of stored formats names each file of the source that defines one."""
 
 import ast
 import re
@@ -6,14 +6,21 @@ import re
 from monok8s.base import documents
 from monok8s_pulumi.workstation import sources
 
-PACKAGES = (sources.ROOT / "node-runtime/monok8s", sources.ROOT / "components/monok8s_pulumi")
+TREES = (sources.ROOT / "node-runtime", sources.ROOT / "components")
 # Their documents are only sent or printed, or lie under /run, which the next boot empties.
-NEVER_STORED = {"host/depot.py", "host/localdns.py", "host/settings.py", "host/status.py", "model/checkup.py"}
-NEVER_STORED |= {"cli/overview.py", "model/report.py"}
-# The page names steps/requests.py for all of them.
-REQUESTS = "steps/"
-PAGE = (sources.ROOT / "docs/reference/formats.md").read_text()
-LISTED = set(re.findall(r"`(\w+/\w+\.py)`", PAGE))
+NEVER_STORED = {
+    "monok8s/config/localdns.py",
+    "monok8s/config/nodespec.py",
+    "monok8s/config/rules/spec.py",
+    "monok8s/hardware/rules/checkup.py",
+    "monok8s/observe/rules/report.py",
+    "monok8s/observe/status.py",
+    "monok8s/release/repository.py",
+    "monok8s_pulumi/operations/overview.py",
+}
+SECTION = (sources.ROOT / "CONTRIBUTING.md").read_text().partition("\n## Stored formats\n")[2].partition("\n## ")[0]
+TABLE = "\n".join(line for line in SECTION.splitlines() if line.startswith("|"))
+LISTED = set(re.findall(r"`(\w+/[\w/.]+)`", TABLE))
 
 
 def defines_a_document(file):
@@ -22,12 +29,15 @@ def defines_a_document(file):
 
 
 def test_each_file_that_defines_a_document_is_listed():
-    defining = {str(f.relative_to(top)) for top in PACKAGES for f in top.rglob("*.py") if defines_a_document(f)}
-    assert "model/journal.py" in defining
-    unlisted = {name for name in defining - LISTED - NEVER_STORED if not name.startswith(REQUESTS)}
-    assert unlisted == set(), "give each a row in docs/reference/formats.md, or add it to NEVER_STORED"
+    defining = {str(f.relative_to(top)) for top in TREES for f in top.rglob("*.py") if defines_a_document(f)}
+    assert "monok8s/upgrade/rules/journal.py" in defining
+    assert defining - LISTED == NEVER_STORED, "give each a row in CONTRIBUTING.md, or add it to NEVER_STORED"
 
 
-def test_each_listed_file_exists_and_the_version_is_the_codes():
-    assert [name for name in LISTED if not any((top / name).exists() for top in PACKAGES)] == []
-    assert re.findall(r"at format (\d+)", PAGE) == [str(documents.FORMAT)]
+def test_each_listed_file_exists():
+    assert [name for name in LISTED if not any((top / name).exists() for top in (sources.ROOT, *TREES))] == []
+
+
+def test_the_manual_gives_the_version_that_the_code_writes():
+    page = (sources.ROOT / "docs/reference/formats.md").read_text()
+    assert re.findall(r"at format (\d+)", page) == [str(documents.FORMAT)]
