@@ -88,8 +88,8 @@ def test_the_agent_and_the_controller_serve_metrics(cluster):
     agent, controller = scrape(cluster, 7490), scrape(cluster, 7491)
     assert agent["monok8s_node_info", "cp1", release, "A"] == agent["monok8s_etcd_member_healthy", "cp1"] == 1
     assert 0 < agent["monok8s_data_free_bytes",] < agent["monok8s_data_size_bytes",]
-    assert agent["monok8s_certificate_expiry_timestamp_seconds", "apiserver", "false"] > time.time() + 300 * 86400
-    assert controller["monok8s_upgrade_phase", "monok8s", "Succeeded"] == controller["monok8s_controller_leader",] == 1
+    assert agent["monok8s_certificate_expiry_timestamp_seconds", "false", "apiserver"] > time.time() + 300 * 86400
+    assert controller["monok8s_upgrade_phase", "Succeeded", "monok8s"] == controller["monok8s_controller_leader",] == 1
     print(cluster.ssh("cp1", "ps -eo rss,args | grep '[c]tl '"))
 
 

@@ -182,5 +182,5 @@ def test_a_controller_whose_port_is_taken_works_and_its_successor_serves_metrics
             found = cluster.until(scrape)
         finally:
             second.kill()
-    assert [found["monok8s_upgrade_phase", "monok8s", phase] for phase in ("Succeeded", "Failed")] == [1, 0]
+    assert [found["monok8s_upgrade_phase", phase, "monok8s"] for phase in ("Succeeded", "Failed")] == [1, 0]
     assert found["monok8s_cluster_node_info", "cp1", V34] == found["monok8s_cluster_node_step", "cp1", "Idle"] == 1

@@ -73,7 +73,7 @@ def fails_at_once(cluster, reason, message):
 @pytest.mark.parametrize("limit", ["size", "nesting"])
 def test_a_catalog_past_a_limit_fails_at_once(cluster, offered, source, limit):
     text, message = {
-        "size": (json.dumps(manifests.catalog()).ljust(MAX_DOCUMENT + 1), "larger than 256 KiB"),
+        "size": (json.dumps(manifests.catalog()).ljust(MAX_DOCUMENT + 1), "larger than (256 KiB|the 262144 bytes)"),
         "nesting": ("[" * 20_000 + "]" * 20_000, f"more than {MAX_NESTING} levels"),
     }[limit]
     cluster.start("cp1")

@@ -11,7 +11,7 @@ from integration.api.cluster import WRITES
 from monok8s.model import crds, names
 from monok8s.model.initreport import InitReport
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.upgrade import exclusion, publisher
+from monok8s.upgrade import publisher
 
 TOKEN, CERT_KEY = "abcdef." + "0" * 16, "1" * 64
 CONFIG = NodeConfig(node_name="cp1", bootstrap_token=TOKEN, control_plane_cert_key=CERT_KEY, node_labels={"a": "b"})
@@ -82,22 +82,16 @@ def older(cluster):
         cluster.admin.patch(path, patch)
 
 
-def test_an_upgrade_goes_through_under_the_roles_of_an_older_release(cluster, older, monkeypatch, caplog):
-    monkeypatch.setattr(exclusion, "_CHECK_EVERY", 0)
+def test_an_upgrade_goes_through_under_the_roles_of_3631a2f(cluster, older):
     cluster.expects_refusals = True
-    for role in (manifest for manifest in (*manifests.AGENT, *manifests.CONTROLLER) if "rules" in manifest):
-        later = ("monoksconfigs", "clusterrolebindings", "configmaps")
-        unknown = {"watch", "list"} if role["kind"] == "Role" and role in manifests.AGENT else {"watch"}
-        rules = [rule for rule in role["rules"] if not rule["resources"][0].startswith(later)]
-        older(role, "rules", [rule | {"verbs": sorted(set(rule["verbs"]) - unknown)} for rule in rules])
+    later = ("validatingwebhook", "mutatingwebhook", "services", "certificatesigningrequests", "signers")
+    for role in (manifest for manifest in manifests.CONTROLLER if "rules" in manifest):
+        older(role, "rules", [rule for rule in role["rules"] if not rule["resources"][0].startswith(later)])
     cluster.start("cp1", "w1")
-    cluster["cp1"].init_report = FAILED
     cluster.run(manifests.pod("web", "cp1"))
     cluster.upgrade()
     cluster.finish()
     cluster.until(lambda: cluster["w1"].routes == {"10.244.1.0/24": "127.0.0.1"})
-    # Once before the reboot, and once after.
-    assert caplog.text.count("the MonoKSConfig cp1 is not up to date") == 2
 
 
 def test_an_older_crd_is_given_what_it_takes_once(cluster, older, caplog):

@@ -22,7 +22,7 @@ def empty(tmp_path, api):
 
 def strict(checkout):
     command = shlex.join([sys.executable, "-P", str(HERE / "strict_plugin.py"), version("pulumi-kubernetes")])
-    script = f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH":{shlex.quote(str(HERE.parent))} exec {command} "$@"\n'
+    script = f'#!/bin/sh\nPYTHONPATH="$PYTHONPATH":{shlex.quote(str(HERE.parents[1]))} exec {command} "$@"\n'
     files.write(checkout.folder / "bin/kubernetes", script, 0o755)
     return checkout
 

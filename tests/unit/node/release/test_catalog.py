@@ -33,7 +33,7 @@ REFUSED = {
     "deep": (b"[" * 5000, "more than 16 levels"),
     "alias": (b"a: &a [1]\nb: [*a, *a]", "alias"),
     "python tag": (b"!!python/name:os.getcwd", "not YAML or JSON"),
-    "binary": (b"\x1f\x8b\x00", "not YAML or JSON"),
+    "binary": (b"\x1f\x8b\x00", "it is not UTF-8"),
     "empty": (b"", "cannot be read"),
     "no board": (b"releases: [{id: a, url: b}]", "board"),
     "later format": (b"format: 2", "use a newer monok8s"),

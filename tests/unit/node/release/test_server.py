@@ -52,7 +52,7 @@ def running(server):
 def plane(tmp_path, monkeypatch):
     """A control plane whose API lists `nodes`, and is down while that is None. `start` gives a server's URL."""
     monkeypatch.setenv("PATH", str(servers.program("openssl").parent), prepend=":")
-    for name in ("PKI", "KNOWN_NODES", "RELEASE_KEY", "ADMIN_CONF", "KUBELET_CLIENT", "DEPOT"):
+    for name in ("PKI", "KNOWN_NODES", "RELEASE_KEY", "ADMIN_CONF", "KUBELET_CLIENT", "REPOSITORY"):
         monkeypatch.setattr(paths, name, tmp_path / name)
     for name in ("_LIST_PAUSE", "_AGE_FOR_NODES", "_AGE_FOR_ADDRESSES"):
         monkeypatch.setattr(repository_server, name, 0)
