@@ -44,7 +44,7 @@ class Bundle(NamedTuple):
         return b"".join(self.content(file)) if file in bundle_files(self.manifest, self.folder) else b""
 
     def images(self) -> Iterator[bytes]:
-        """Streams every file. The SBOM comes last, since installers and 3631a2f's repositories stop before it."""
+        """Streams every file. The SBOM comes last, since installers stop before it."""
         for file in bundle_files(self.manifest, self.folder):
             yield from self.content(file)
 

@@ -46,5 +46,5 @@ def add_to(top: Commands) -> None:
     rebuild = add(top, "restore", "rebuild the cluster from a backup", _restore)
     rebuild.add_argument("file", nargs="?", type=Path, metavar="FILE")
     rebuild.add_argument("--snapshot", type=Path, metavar="FILE", help="from `etcdctl snapshot save`")
-    rebuild.add_argument("--pki", type=Path, metavar="FOLDER", help="a copy of /etc/kubernetes/pki")
+    rebuild.add_argument("--pki", type=Path, metavar="DIR", help="a copy of /etc/kubernetes/pki")
     rebuild.add_argument("--replace", action="store_true", help="erase the cluster that the control planes hold")

@@ -157,9 +157,11 @@ def corefile(
         forwarding.append("failfast_all_unhealthy_upstreams")
     # TCP to the cluster's Service, because NAT loses some of the UDP queries that start at the same moment.
     to_cluster = _block(f"forward . {' '.join(cluster_dns)}", *forwarding, "force_tcp")
+    # Pods' queries so arrive here over TCP too, which many small routers do not serve.
+    to_upstreams = _block(f"forward . {' '.join(upstreams)}", *forwarding, "prefer_udp")
     blocks = (
         _block(f"{HEALTH_NAME}:53", f"bind {FOR_NODE} {FOR_PODS}", "whoami"),
-        _block(".:53", f"bind {FOR_NODE}", *shared, "loop", _block(f"forward . {' '.join(upstreams)}", *forwarding)),
+        _block(".:53", f"bind {FOR_NODE}", *shared, "loop", to_upstreams),
         _block(".:53", f"bind {FOR_PODS}", *shared, to_cluster),
     )
     return "\n".join(blocks) + "\n"
