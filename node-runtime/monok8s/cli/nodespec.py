@@ -11,6 +11,7 @@ from monok8s.base import documents
 from monok8s.cli import shell
 from monok8s.config import localdns, nodespec, sections
 from monok8s.config.rules.spec import Update
+from monok8s.init import repair
 from monok8s.system.machine import Machine
 
 
@@ -30,7 +31,11 @@ def _apply(arguments: argparse.Namespace) -> None:
 
 
 def _put(_: argparse.Namespace) -> None:
-    _try(Machine.this(), shell.request(Update))
+    machine, update = Machine.this(), shell.request(Update)
+    if update.profile:
+        # The new authorized_keys keeps the first line of the old one.
+        repair.run()
+    _try(machine, update)
 
 
 def _show(_: argparse.Namespace) -> None:

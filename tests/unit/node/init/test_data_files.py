@@ -23,11 +23,15 @@ from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.cli import fleet
+from monok8s.cli import nodespec as nodespec_command
 from monok8s.cluster import kubelet_recovery, leave
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
+from monok8s.config.rules.changes import Profile
 from monok8s.config.rules.settings import History, Order, Settings
+from monok8s.config.rules.spec import NodeSpec, Update
 from monok8s.config.sections import console
+from monok8s.config.sections.access import AuthorizedKeys
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
 from monok8s.init.rules import integrity
@@ -313,6 +317,19 @@ def test_one_wrong_letter_in_the_stacks_key_or_the_host_key_is_found(node):
         path.write_bytes(content)
     repair.run()
     node.assert_reachable()
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_new_keys_are_not_stored_behind_a_damaged_first_line(node, monkeypatch, damage):
+    update = Update(profile=Profile(authorized_keys=(node.keys["release.pub"].strip(),)))
+    monkeypatch.setattr(nodespec_command.shell, "request", lambda _: update)
+    monkeypatch.setattr(nodespec_command.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(nodespec, "apply", lambda machine, _: AuthorizedKeys().store(machine, update.over(NodeSpec())))
+    spoil(paths.AUTHORIZED_KEYS, damage)
+    nodespec_command._put(SimpleNamespace())
+    # A later repair must not bring back the revoked key.
+    repair.run()
+    assert paths.AUTHORIZED_KEYS.read_text() == node.keys["stack.pub"] + node.keys["release.pub"]
 
 
 def test_missing_keys_and_a_missing_cluster_env_come_back(node):
