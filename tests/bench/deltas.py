@@ -38,7 +38,7 @@ from monok8s.upgrade.host import assembly
 from monok8s.boot import disk
 from monok8s.upgrade.host import pacing
 from monok8s.base import http
-from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.base import documents
 from monok8s.boot.rules import layout
 from monok8s.model.slot import Slot

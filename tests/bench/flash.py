@@ -31,7 +31,7 @@ from monok8s.upgrade.host import pacing
 from monok8s.base import paths
 from monok8s.base import http
 from monok8s.base import streams
-from monok8s.upgrade.host.slotwriter import SlotWriter
+from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.boot.rules import layout
 from monok8s.release.rules.manifest import Manifest
 
