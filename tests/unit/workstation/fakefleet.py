@@ -233,6 +233,7 @@ class FakeFleet:
     def __init__(self, monkeypatch, clock):
         self.devices, self.listed, self.etcd, self.kept_out, self.done = {}, {}, set(), set(), []
         self.ca, self.running_pods, self.budget_allows, self.proxy, self.build_time = b"ours", {}, True, "v1.34.3", 0
+        self.taints = {}
 
         def build(*_):
             clock.sleep(self.build_time)
@@ -341,7 +342,10 @@ class FakeFleet:
         self.done.append(f"uncordon {name}")
 
     def change_taints(self, name, before, after):
-        return None if name in self.listed else f"{name} has no Node"
+        if name not in self.listed:
+            return f"{name} has no Node"
+        self.taints[name] = [taint for taint in self.taints.get(name, ()) if taint not in (*before, *after)] + after
+        return None
 
     def apply(self, manifest, _):
         name = manifest["metadata"]["name"]

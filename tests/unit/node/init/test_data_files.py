@@ -297,6 +297,13 @@ def test_with_every_file_damaged_the_node_can_still_be_sent_to_its_reinstall(nod
         assert bootstate.choose(disk.read_record, disk.erase_record) is None
 
 
+def test_status_tells_that_etcds_data_is_gone(node):
+    assert not paths.ETCD.exists()
+    assert "is gone, and an empty etcd is not started" in node.status.etcd_lost
+    (paths.MANIFESTS / "etcd.yaml").unlink()
+    assert node.status.etcd_lost == ""
+
+
 def test_a_cluster_env_that_is_cut_anywhere_is_found(node):
     whole = paths.CLUSTER_ENV.read_bytes()
     # Only the last line's end is no loss.

@@ -69,7 +69,7 @@ class Planes:
     def __init__(self, monkeypatch, root, data):
         self.root, self.data, self.steps_left = root, data, None
         self.stopped, self.full, self.bumps = set(), set(), []
-        self.old = set()
+        self.old, self.configuration = set(), {}
         self.names = ("cp1", "cp2", "cp3")
         for name in self.names:
             with self.on(name):
@@ -120,7 +120,8 @@ class Planes:
         self.bumps += [int(word.partition("=")[2]) for word in words if word.startswith("--bump-revision")]
         return files.write(paths.RESTORE / "etcd/member/snap/db", Path(words[2]).read_bytes()[:-32])
 
-    def _init_on(self, _, __, place, kube_proxy):
+    def _init_on(self, _, configuration, place, kube_proxy):
+        self.configuration = {document["kind"]: document for document in configuration}
         files.write(paths.MEMBERSHIP, "begun")
         place()
         self.step()
@@ -282,6 +283,14 @@ def test_a_file_that_kubeadms_configuration_names_must_be_there_before_anything_
         assert (paths.PKI / "audit.yaml").read_text() == "policy"
 
 
+def test_the_cluster_is_formed_with_the_flags_of_the_snapshots_kubeadm_config(new_planes, tmp_path):
+    planes, scheduler = new_planes(), {"extraArgs": [{"name": "v", "value": "3"}]}
+    with snapshots.running(tmp_path) as server:
+        backup = Backup(server.snapshot(snapshots.cluster(OTHER, scheduler=scheduler)), OTHER)
+    planes.restore(backup)
+    assert planes.configuration["ClusterConfiguration"].get("scheduler") == scheduler
+
+
 def test_the_revision_passes_the_erased_clusters_though_the_clock_is_behind(new_planes, monkeypatch):
     planes = new_planes()
     monkeypatch.setattr(replacement, "datetime", SimpleNamespace(now=lambda _: datetime(2020, 1, 1, tzinfo=UTC)))
@@ -329,3 +338,19 @@ def test_with_no_quorum_the_survivor_that_has_most_gives_its_data_though_its_dis
     with pytest.raises(Failure, match="--survivor takes a member's own data"):
         planes.fetch()
     assert planes.fetch(survivor=True).snapshot == planes.data.stopped
+
+
+def test_neither_a_stored_snapshot_nor_a_database_that_is_empty_becomes_a_backup(new_planes, tmp_path):
+    planes, name = new_planes(), "20200101T000000Z-scheduled-v1.34.0.db"
+    with snapshots.running(tmp_path) as server:
+        values = {"/registry/namespaces/default": b"k8s\0"}
+        snapshot, database = server.snapshot(values), server.database(values)
+    for plane in planes.names:
+        with planes.on(plane):
+            files.write(paths.BACKUPS / name, snapshot)
+            files.write(etcd.database(), database)
+    with pytest.raises(Failure, match="cp1: the snapshot is empty"):
+        planes.fetch(stored=name)
+    with pytest.raises(Failure, match="its etcd is empty"):
+        planes.fetch(survivor=True)
+    assert not (planes.root / "fetched").exists()

@@ -5,12 +5,15 @@ from types import SimpleNamespace
 import pytest
 
 from monok8s.base.errors import Failure
+from monok8s.config.rules.changes import Profile
 from monok8s.etcd.rules.database import Summary
 from monok8s.model.slot import Slot
 from monok8s.upgrade.rules.journal import Journal, Stage
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations import restore, restoreplan
+from monok8s_pulumi.steps import profile
+from monok8s_pulumi.steps.requests import ProfileRequest
 from unit.workstation.fakes import KEYS, NEW, OLD
 
 CLUSTER = {"kubernetesVersion": "v1.34.3", "controlPlaneEndpoint": ""}
@@ -18,17 +21,18 @@ CLUSTER = {"kubernetesVersion": "v1.34.3", "controlPlaneEndpoint": ""}
 
 @pytest.fixture
 def rebuild(fake, monkeypatch):
-    def run(ca=b"ours", *, replacing=True, kube_proxy=True, kept_out=()):
+    def run(ca=b"ours", *, replacing=True, kube_proxy=True, kept_out=(), etcd=(3, 5), profiles=()):
         backup = Backup(b"snapshot", {"ca.crt": ca})
-        plan = restoreplan.Plan(backup, Summary(7, True, (3, 5)), [CLUSTER], kube_proxy, frozenset(kept_out))
+        plan = restoreplan.Plan(backup, Summary(7, True, etcd), [CLUSTER], kube_proxy, frozenset(kept_out))
         monkeypatch.setattr(restoreplan, "examine", lambda *_: plan)
+        requests = {"flash": [device.order() for device in fake.devices.values()], "profile": profiles}
         stack = SimpleNamespace(
             name="dev",
             keys=KEYS,
             kubeconfig="",
             devices={name: device.flashed for name, device in fake.devices.items()},
             client=lambda name: NodeClient(KEYS, fake[name].host),
-            requests=lambda step, _: [device.order() for device in fake.devices.values() if step == "flash"],
+            requests=lambda step, _: requests.get(step, []),
             results=lambda _: ["made"],
             setting=lambda _: "",
             objects=list,
@@ -84,6 +88,23 @@ def test_a_worker_that_is_off_is_named_once_the_others_are_back(fake, rebuild):
     with pytest.raises(Failure, match="the cluster is restored, but not every worker is back: w1 does not answer"):
         rebuild()
     assert fake.done[-1] == "enrol w2"
+
+
+@pytest.mark.parametrize("name", ["cp1", "w1"])
+def test_a_taint_that_was_added_after_the_backup_is_put_back(fake, rebuild, monkeypatch, name):
+    fake.form("cp1", "w1")
+    # The node's own files have the taint already, so this step would find nothing to change.
+    monkeypatch.setattr(profile, "apply", lambda _: "")
+    tainted = Profile(taints=("example.com/later=yes:NoSchedule",))
+    rebuild(profiles=[ProfileRequest(keys=KEYS, device=fake[name].flashed, profile=tainted, as_flashed=Profile())])
+    assert fake.taints == {name: [{"key": "example.com/later", "value": "yes", "effect": "NoSchedule"}]}
+
+
+def test_a_snapshot_of_a_newer_etcd_is_refused_before_any_change(fake, rebuild):
+    fake.form("cp1")
+    with pytest.raises(Failure, match=r"the snapshot is of etcd 3\.7.*Nothing was changed"):
+        rebuild(etcd=(3, 7))
+    assert fake.done == []
 
 
 def test_if_a_copy_fails_all_are_started_again(fake, rebuild):
