@@ -86,6 +86,13 @@ def test_the_upgrade_of_a_lone_node_names_the_budget_in_its_way(stack, api):
     assert "cp1 is the only Node, and these budgets allow no disruption: shop/db." in stack.run("preview").text
 
 
+def test_the_preview_of_an_upgrade_looks_for_edits_of_static_pods_and_says_if_it_cannot(stack, api):
+    addresses = [{"type": "InternalIP", "address": "192.0.2.10"}]
+    api.nodes["cp1"] = {"status": {"conditions": [{"type": "Ready", "status": "True"}], "addresses": addresses}}
+    stack.configure(version="1.34.3")
+    assert "the upgrade drops any edit of cp1's static pods, unchecked since" in stack.run("preview").text
+
+
 def test_a_targeted_update_of_a_half_made_stack_has_no_traceback(tmp_path, api):
     checkout = Checkout(tmp_path, api.server_port)
     checkout.configure(version="1.33.4", devices=DEVICES)

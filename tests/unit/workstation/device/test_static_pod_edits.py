@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -10,7 +12,8 @@ import tools.testing.servers
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.device import staticpods
-from unit.workstation.fakes import node
+from monok8s_pulumi.resources import losses
+from unit.workstation.fakes import KEYS, NEW, node
 
 NODE, VERSION = node("cp1", address="192.0.2.10"), Version.parse("1.34.3")
 CLUSTER = {
@@ -64,6 +67,19 @@ def test_only_what_kubeadm_would_not_write_is_named_and_never_with_its_value(man
         "etcd": ["--quota-backend-bytes"],
         "kube-apiserver": ["--authorization-mode", "--oidc-client-id", "the mount /audit"],
     }
+
+
+def test_the_preview_warns_only_of_a_node_with_edits_and_names_them(manifests, monkeypatch):
+    api, warned = SimpleNamespace(get=lambda *_: {"data": {"ClusterConfiguration": yaml.safe_dump(CLUSTER)}}), []
+    monkeypatch.setattr(losses, "NodeClient", lambda *_: Shell())
+    monkeypatch.setattr(staticpods, "edits", partial(staticpods.edits, directory=manifests))
+    monkeypatch.setattr(losses.pulumi.log, "warn", lambda message, _: warned.append(message))
+    planes = [node("cp1", NEW, address=NODE.address)]
+    losses.warn_of_static_pod_edits(api, KEYS, planes, None)
+    assert warned == []
+    edit(manifests, "kube-scheduler", "--profiling=false")
+    losses.warn_of_static_pod_edits(api, KEYS, planes, None)
+    assert len(warned) == 1 and "static pods of cp1" in warned[0] and "(kube-scheduler: --profiling)" in warned[0]
 
 
 def test_a_manifest_that_is_no_pod_is_not_quoted(manifests):
