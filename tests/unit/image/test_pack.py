@@ -8,7 +8,11 @@ import pytest
 from monok8s.base import documents
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import ReleaseInfo
+from monok8s_pulumi.build import additions
+from monok8s_pulumi.config.checks import overlay
 from monok8s_pulumi.workstation import boards
+from support.build.authority import authority
+from tools import files
 
 PAUSE = {"name": "k8s.test/pause:3.10", "contentName": "localhost/monok8s/preloaded:0", "archive": "pause.tar"}
 
@@ -48,3 +52,12 @@ def test_a_root_has_one_runtime_and_a_login_where_the_board_has_a_console(lay_ou
     gettys = [line.split(":")[0] for line in (root / "etc/inittab").read_text().splitlines() if "getty" in line]
     assert gettys == ([] if board == "lab" else ["ttyAMA0"])
     assert (root / "usr/lib/monok8s/login").exists() == bool(gettys)
+
+
+def test_a_root_trusts_the_overlays_ca(lay_out, tmp_path):
+    bundle, shipped, own = "etc/ssl/certs/ca-certificates.crt", authority("shipped"), authority("own")
+    files.write(tmp_path / "system" / bundle, shipped)
+    files.write(tmp_path / "files/usr/local/share/ca-certificates/own.crt", own)
+    (tmp_path / "overlay").mkdir()
+    additions.write_overlay(overlay.read(str(tmp_path / "files")), tmp_path / "overlay/overlay.tar")
+    assert (lay_out(Flavor.DEBIAN, "lab") / bundle).read_text() == shipped + own

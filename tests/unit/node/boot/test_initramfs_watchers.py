@@ -55,6 +55,16 @@ def test_a_failed_step_marks_a_damaged_slot_bad(tmp_path, status, damaged):
     assert run(tmp_path, script) == ["mark_bad"] * damaged + ["reboot"]
 
 
+@pytest.mark.parametrize("on_a_board", [True, False])
+def test_a_trial_gets_the_watchdogs_device_before_its_driver_and_never_in_the_lab(tmp_path, on_a_board):
+    (start,) = re.findall(r'(?ms)^if \[ -n "\$trial" \]; then$.*?^fi$', (INITRAMFS / "init").read_text())
+    others = 'cp() { :; }\nsetsid() { :; }\nmknod() { echo "$@" >> notes; }\ntrial=1 watcher=watcher\n'
+    if on_a_board:
+        (tmp_path / "verity").touch()
+    made = run(tmp_path, others + start.replace("/verity", "verity"))
+    assert made[-4:] == ["watcher/dev/watchdog", "c", "10", "130"] * on_a_board
+
+
 @pytest.fixture
 def watchdog():
     """A terminal is a character device too. Gives its path, and a function for what it was fed."""

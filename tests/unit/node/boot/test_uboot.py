@@ -6,8 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
+from monok8s.boot.rules import bootstate
 from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.hardware import Hardware
+from monok8s.model.slot import Slot
 from monok8s_pulumi.workstation import boards
 
 MONO = boards.find("mono-gateway").board
@@ -56,6 +58,22 @@ def test_a_slot_relies_only_on_what_every_boot_script_hands_over():
     assert variables(TEXTS["slot"]) - GIVEN == HANDED_OVER
     assert "setenv mk_" not in TEXTS["slot"]
     assert variables(TEXTS["installer"]) <= GIVEN
+
+
+@pytest.mark.parametrize(("name", "header"), [("boot", 4), ("redundant", 5)])
+def test_each_record_is_imported_in_the_form_of_the_boards_environment(name, header):
+    """A redundant environment has a flag byte between its CRC and its data."""
+    record, start = bootstate.trial_mark(Slot.B), uboot.memory(MONO).record.start
+    lines = [line for line in TEXTS[name].splitlines() if "env import" in line]
+    assert lines
+    for line in lines:
+        memory = dict(enumerate(record, start))
+        for copy in re.findall(r"cp\.b (\w+) (\w+) (\w+)", line):
+            source, target, count = (int(word, 16) for word in copy)
+            memory |= {target + offset: memory[source + offset] for offset in range(count)}
+        at, size = (int(word, 16) for word in re.search(r"env import -c (\w+) (\w+)", line).groups())
+        imported = bytes(memory.get(at + offset, 0xFF) for offset in range(size))
+        assert imported[:4] + imported[header:] == record
 
 
 def test_the_rescue_system_is_told_its_partition():
