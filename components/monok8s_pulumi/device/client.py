@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from monok8s.base import documents, paths
 from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.etcd.rules.quorum import Member
 from monok8s.install.rules import install
-from monok8s.model import clusterenv
+from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
 from monok8s.observe.rules.report import Report
@@ -21,6 +21,15 @@ from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.workstation.keys import StackKeys
 
 _ENROL_TIME = 1800
+
+
+class DiskUse(NamedTuple):
+    """In bytes."""
+
+    root: int
+    data_total: int
+    data_free: int
+    etcd: int
 
 
 class NodeClient:
@@ -55,6 +64,11 @@ class NodeClient:
 
     def release(self) -> ReleaseInfo:
         return documents.decode(self.ssh.read(paths.RELEASE), ReleaseInfo, f"the release of {self.name}")
+
+    def disk_use(self, *, control_plane: bool) -> DiskUse:
+        _, root, data = (line.split() for line in self.ssh.run("df", "-Pk", "/", str(paths.STATE)).splitlines())
+        etcd = self.ssh.run("du", "-sk", f"{paths.ETCD}/.").split()[0] if control_plane else 0
+        return DiskUse(*(1024 * int(blocks) for blocks in (root[1], data[1], data[3], etcd)))
 
     def authorized_keys(self) -> list[str]:
         """The keys that may log in, apart from the stack's own."""
@@ -109,6 +123,12 @@ class NodeClient:
         """Reads from the API with the kubelet's credentials."""
         options = (f"--kubeconfig={paths.KUBELET_CONF}", "--request-timeout=10s")
         return dict(json.loads(self.ssh.run("kubectl", "get", f"--raw={path}", *options)))
+
+    def api_metrics(self) -> str:
+        """Those of this control plane's own API server, whichever one holds the cluster's endpoint."""
+        server = f"--server=https://{self.host.address}:{names.API_PORT}"
+        options = (server, f"--kubeconfig={paths.ADMIN_CONF}", "--request-timeout=10s")
+        return self.ssh.run("kubectl", "get", "--raw=/metrics", *options).decode()
 
     def invite(self, *, control_plane: bool) -> Enrolment:
         """Makes what another node needs to join this control plane's cluster."""

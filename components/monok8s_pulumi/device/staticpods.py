@@ -7,14 +7,12 @@ import yaml
 
 from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.kube.api import Api, Listing
 from monok8s.model import names
 from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
 from monok8s_pulumi.device.client import NodeClient
 
 Object = dict[str, Any]
-_SYSTEM_MAPS = Listing("/api/v1/namespaces/kube-system/configmaps")
 _COMPONENTS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # They depend on how the member came to its cluster, and count only at its first start.
 _OF_THE_JOIN = {"--initial-cluster", "--initial-cluster-state"}
@@ -46,14 +44,6 @@ def _settings(container: Object) -> dict[str, str]:
     flags = {word: word.replace("=", " ").split()[0] for word in words if word.startswith("-")}
     mounts = {mount["mountPath"]: f"the mount {mount['mountPath']}" for mount in container.get("volumeMounts") or ()}
     return {word: name for word, name in flags.items() if name not in _OF_THE_JOIN} | mounts
-
-
-def cluster_configuration(api: Api) -> Object:
-    stored = (api.get(_SYSTEM_MAPS, "kubeadm-config") or {}).get("data", {}).get("ClusterConfiguration")
-    try:
-        return dict(yaml.safe_load(stored or ""))
-    except (yaml.YAMLError, TypeError, ValueError):
-        raise Failure("the ConfigMap kube-system/kubeadm-config has no ClusterConfiguration") from None
 
 
 def edits(

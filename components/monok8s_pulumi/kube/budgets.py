@@ -1,20 +1,25 @@
-"""What the preview says of the disruption budgets that a cluster of one Node cannot keep."""
+"""What the preview says of the disruption budgets that are in an upgrade's way."""
 
-from monok8s.kube.api import NODES, Api, Listing
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from monok8s.kube.api import NODES, Api, Listing, Object
+from monok8s.kube.informer import key_of
 from monok8s.model import names
-from monok8s.model.nodes import Node
+from monok8s.model.nodes import Node, is_ready, must_leave
+from monok8s.model.policy import Selector
 
 _BUDGETS = Listing("/apis/policy/v1/poddisruptionbudgets")
 
 
-def _blocking(api: Api) -> list[str]:
+def _blocking(api: Api) -> list[Object]:
     """Those that cover a pod, and allow no disruption."""
-    found = (item for page in api.pages(_BUDGETS) for item in page["items"] or ())
-    return sorted(
-        f"{budget['metadata']['namespace']}/{budget['metadata']['name']}"
-        for budget in found
+    return [
+        budget
+        for budget in sorted(api.items(_BUDGETS), key=key_of)
         if (status := budget.get("status", {})).get("expectedPods") and not status.get("disruptionsAllowed")
-    )
+    ]
 
 
 def _drains_itself(api: Api, node: Node) -> bool:
@@ -23,14 +28,40 @@ def _drains_itself(api: Api, node: Node) -> bool:
     return bool(annotations.get(names.AUTHENTICATES_ANNOTATION) != str(node.release))
 
 
-def warning(api: Api, node: Node) -> str:
+def of_lone_node(api: Api, node: Node) -> str:
     """For an upgrade of the only Node. Empty if no budget is in its way."""
     if not (blocking := _blocking(api)):
         return ""
-    cause = f"{node.name} is the only Node, and these budgets allow no disruption: {', '.join(blocking)}."
+    cause = f"{node.name} is the only Node, and these budgets allow no disruption: {', '.join(map(key_of, blocking))}."
     if _drains_itself(api, node):
         return (
             f"{cause} The release that it runs drains it all the same, so the upgrade will halt at them. "
             "Relax or delete them for this upgrade; later ones do not drain it"
         )
     return f"{cause} It is not drained, so their pods stop for the reboot all the same, each with its grace period"
+
+
+def _is_protected(pod: Object, budget: Object) -> bool:
+    """Whether the API refuses the pod's eviction while the budget allows no disruption."""
+    if pod["status"].get("phase") == "Pending" or "deletionTimestamp" in pod["metadata"]:
+        return False
+    if is_ready(pod):
+        return True
+    healthy, desired = (budget["status"].get(key, 0) for key in ("currentHealthy", "desiredHealthy"))
+    return budget["spec"].get("unhealthyPodEvictionPolicy") != "AlwaysAllow" and not healthy >= desired > 0
+
+
+def of_drains(api: Api, drained: Collection[str]) -> Iterator[str]:
+    """A warning for each budget at which the drain of one of these nodes would halt."""
+    for budget in _blocking(api):
+        status, selector = budget["status"], msgspec.convert(budget["spec"]["selector"], Selector)
+        pods = api.pods(budget["metadata"]["namespace"], selector.text)
+        held = {pod["spec"].get("nodeName") for pod in pods if must_leave(pod) and _is_protected(pod, budget)}
+        if nodes := sorted(held.intersection(drained)):
+            desired, expected = status.get("desiredHealthy", 0), status["expectedPods"]
+            cause = (
+                f"it needs all {expected} of its pods. Add a replica, or relax the budget"
+                if desired >= expected
+                else f"it needs {desired} ready pods, and has {status.get('currentHealthy', 0)}. Repair the others"
+            )
+            yield f"the disruption budget {key_of(budget)} would halt the drain of {', '.join(nodes)}: {cause}"

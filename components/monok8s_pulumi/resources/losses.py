@@ -12,7 +12,7 @@ from monok8s_pulumi.config import DeviceConfig
 from monok8s_pulumi.device import staticpods
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Host
-from monok8s_pulumi.kube import volumes
+from monok8s_pulumi.kube import configmaps, volumes
 from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -70,7 +70,7 @@ def warn_of_static_pod_edits(
             continue
         client = NodeClient(keys, Host(name=node.name, address=node.address))
         try:
-            edits = staticpods.edits(client, node, node.release.version, staticpods.cluster_configuration(api))
+            edits = staticpods.edits(client, node, node.release.version, configmaps.of_kubeadm(api))
         except Failure as failure:
             pulumi.log.warn(
                 f"the upgrade drops any edit of {node.name}'s static pods, unchecked since {failure}", parent

@@ -19,9 +19,8 @@ from monok8s.model.resources import CatalogSource, Upgrade, UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi.build.bundles import repository_url
 from monok8s_pulumi.config import ConfigError, UpgradeConfig
-from monok8s_pulumi.kube import budgets
 from monok8s_pulumi.kube.access import connect
-from monok8s_pulumi.preview import etcdcheck
+from monok8s_pulumi.preview import etcdcheck, obstacles
 from monok8s_pulumi.preview import rollout as preview
 from monok8s_pulumi.resources import losses, outputs
 from monok8s_pulumi.resources.cluster import Cluster
@@ -240,8 +239,8 @@ class Rollout(pulumi.ComponentResource):
                 losses.warn_of_static_pod_edits(
                     api, keys, [n for n in nodes if n.control_plane and n.name in moving], self
                 )
-                if len(nodes) == 1 and (broken := budgets.warning(api, nodes[0])):
-                    pulumi.log.warn(broken, self)
+                for line in obstacles.find(api, keys, upgrades, nodes, paused=spec.paused):
+                    pulumi.log.warn(line, self)
                 pulumi.log.info("\n".join(lines), self)
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)

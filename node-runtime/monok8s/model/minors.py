@@ -4,6 +4,7 @@ The programs that a release is built from are pinned in image/*.json, where a ne
 releases that hold it.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from monok8s.model.versions import Version
@@ -16,8 +17,10 @@ class KubernetesMinor(NamedTuple):
     etcd_tag: str
     # What several members must run before they move to this minor's series of etcd.
     lowest_etcd_before: Version | None = None
-    # Of the kubelet.
-    removed_flags: tuple[str, ...] = ()
+    # Flags that the minor before still took, by program. Those of etcd go with the minor that brings its new series.
+    removed_flags: Mapping[str, str] = {}
+    # kubeadm has feature gates of its own.
+    removed_kubeadm_gates: str = ""
     # Feature gates, as they differ from the minor before, by Kubernetes' versioned_feature_list.yaml and client-go.
     added_gates: str = ""
     removed_gates: str = ""
@@ -96,6 +99,8 @@ ALL = (
     KubernetesMinor(
         patch=Version.parse("1.33.6"),
         etcd_tag="3.5.33-0",
+        removed_flags={"kube-apiserver": "--cloud-config --cloud-provider"},
+        removed_kubeadm_gates="EtcdLearnerMode",
         added_gates="""
             AggregatedDiscoveryRemoveBetaType AllowParsingUserUIDFromCertAuth ContainerStopSignals DRADeviceTaints
             DRAPartitionableDevices DRAPrioritizedList DeclarativeValidation DeclarativeValidationTakeover
@@ -126,7 +131,13 @@ ALL = (
         etcd_tag="3.6.14-0",
         # Before 3.5.26, members that were removed can return in 3.6 and cost it the quorum.
         lowest_etcd_before=Version(3, 5, 26),
-        removed_flags=("--cloud-config", "--register-schedulable"),
+        removed_flags={
+            "kubelet": "--cloud-config --register-schedulable",
+            "etcd": """
+                --enable-v2 --experimental-enable-v2v3 --proxy --proxy-dial-timeout --proxy-failure-wait
+                --proxy-read-timeout --proxy-refresh-interval --proxy-write-timeout
+            """,
+        },
         added_gates="""
             ClearingNominatedNodeNameAfterBinding ContainerRestartRules DRAConsumableCapacity DRADeviceBindingConditions
             DRAExtendedResource DRASchedulerFilterTimeout DetectCacheInconsistency EnvFiles HostnameOverride
@@ -153,7 +164,8 @@ ALL = (
     KubernetesMinor(
         patch=Version.parse("1.35.3"),
         etcd_tag="3.6.14-0",
-        removed_flags=("--pod-infra-container-image",),
+        removed_flags={"kubelet": "--pod-infra-container-image"},
+        removed_kubeadm_gates="WaitForAllControlPlaneComponents",
         added_gates="""
             AuthorizePodWebsocketUpgradeCreatePermission CRDObservedGenerationTracking CSIServiceAccountTokenSecrets
             ChangeContainerStatusOnKubeletRestart CloudControllerManagerWatchBasedRoutesReconciliation

@@ -50,7 +50,7 @@ class Servers:
         except (httpx2.TransportError, OSError):
             return False
 
-    def start(self):
+    def start(self, *flags):
         key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         )
@@ -67,9 +67,9 @@ class Servers:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
-        self.start_api_server()
+        self.start_api_server(*flags)
 
-    def start_api_server(self):
+    def start_api_server(self, *flags):
         self._start(
             "kube-apiserver",
             f"--etcd-servers=http://127.0.0.1:{self._etcd_port}",
@@ -91,6 +91,7 @@ class Servers:
             # So that a watch can replay all that a test has written.
             "--watch-cache=false",
             "--etcd-compaction-interval=0",
+            *flags,
         )
         until(self._is_ready)
 

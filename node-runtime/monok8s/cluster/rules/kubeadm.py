@@ -139,7 +139,7 @@ def with_labels(flags: list[str], config: NodeConfig, release: ReleaseInfo) -> l
 def kubelet_flags(flags_env: str, release: ReleaseInfo) -> list[str]:
     """The flags of kubeadm-flags.env that this release's kubelet takes."""
     flags = " ".join(shlex.split(flags_env.partition("KUBELET_KUBEADM_ARGS=")[2])).split()
-    gone = {flag for minor in minors.up_to(release.version) for flag in minor.removed_flags}
+    gone = {flag for minor in minors.up_to(release.version) for flag in minor.removed_flags.get("kubelet", "").split()}
     kept = [flag for flag in flags if flag.partition("=")[0] not in gone]
     # The lab's host may have swap, or the cgroups that a kubelet refuses from 1.35 on.
     return [*kept, "--fail-swap-on=false", "--fail-cgroupv1=false"] if release.board.shared_kernel else kept

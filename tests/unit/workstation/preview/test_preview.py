@@ -126,9 +126,7 @@ def test_a_node_of_3631a2f_is_not_told_that_its_board_has_changed(new):
 
 def with_budgets(annotations, **statuses):
     items = [{"metadata": {"namespace": "shop", "name": name}, "status": status} for name, status in statuses.items()]
-    return SimpleNamespace(
-        pages=lambda _: [{"items": items}], get=lambda *_: {"metadata": {"annotations": annotations}}
-    )
+    return SimpleNamespace(items=lambda _: items, get=lambda *_: {"metadata": {"annotations": annotations}})
 
 
 @pytest.mark.parametrize(
@@ -139,7 +137,7 @@ def with_budgets(annotations, **statuses):
 def test_only_a_budget_that_allows_no_disruption_of_a_pod_is_named(noted, words):
     annotations = {names.AUTHENTICATES_ANNOTATION: noted} if noted else {}
     harmless = {"empty": {"expectedPods": 0}, "loose": {"expectedPods": 2, "disruptionsAllowed": 1}}
-    assert budgets.warning(with_budgets(annotations, **harmless), node("cp1", OLD)) == ""
+    assert budgets.of_lone_node(with_budgets(annotations, **harmless), node("cp1", OLD)) == ""
     api = with_budgets(annotations, db={"expectedPods": 1, "disruptionsAllowed": 0}, **harmless)
-    said = budgets.warning(api, node("cp1", OLD))
+    said = budgets.of_lone_node(api, node("cp1", OLD))
     assert "allow no disruption: shop/db. " in said and words in said
