@@ -215,4 +215,4 @@ def test_a_folder_of_other_keys_is_refused(monok8s):
     monok8s("publish www")
     monok8s("keys new other.json")
     assert "signed with other keys" in monok8s("publish www --keys other.json")
-    assert "name a FOLDER" in monok8s("publish")
+    assert "name a DIR" in monok8s("publish")
