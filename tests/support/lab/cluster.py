@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import threading
+import time
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -28,7 +29,7 @@ def assert_cluster_runs(workstation, version, **slots):
         assert not node["spec"].get("unschedulable")
         assert "monok8s/bootstrap" not in [taint["key"] for taint in node["spec"].get("taints", [])]
         status = workstation.device_status(name)
-        assert (status["release"].partition("+")[0], status["slot"]) == (version, slots[name])
+        assert (status.get("release", "").partition("+")[0], status.get("slot")) == (version, slots[name])
     assert workstation.api_version() == version
     pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
     assert len(pods) == expected_system_pods(nodes)
@@ -40,15 +41,19 @@ def assert_cluster_runs(workstation, version, **slots):
 
 
 def eventually_runs(workstation, version, **slots):
-    """For pods that a rollback or a power cut has restarted, and that no rollout waits for."""
+    """For pods that a rollback or a power cut has restarted, and that no rollout waits for.
 
-    def settled():
-        pods = [pod for pod in system_pods(workstation) if "deletionTimestamp" not in pod["metadata"]]
-        started = all(workstation.device_status(name).get("bootstrapped") for name in slots)
-        return started and len(pods) == expected_system_pods(slots) and all(map(is_ready, pods))
-
-    eventually(settled, "every system pod is Ready")
-    assert_cluster_runs(workstation, version, **slots)
+    The whole check is repeated, since after a boot the pods are Ready from the boot before, and then not for a while.
+    """
+    deadline = time.monotonic() + 300
+    while True:
+        try:
+            assert all(workstation.device_status(name).get("bootstrapped") for name in slots)
+            return assert_cluster_runs(workstation, version, **slots)
+        except AssertionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)
 
 
 def pods_run_since(workstation, moment):
