@@ -1,5 +1,5 @@
-# Every part of a release. The targets are uboot-tools, initramfs, node-control, root, medium and lab.
-# workstation/releaseinputs.py says which stages and files count for which release's id.
+# Every part of a release. The targets are uboot-tools, initramfs, node-control, kubernetes-checksums, root, medium
+# and lab. components/monok8s_pulumi/build/releaseinputs.py says which stages and files count for which release's id.
 # The builder holds the workstation's CA certificates, so no shipped stage may descend from it.
 # The builder's stages run on the workstation's processor, and those from `base` on ARCHITECTURE's, under emulation.
 ARG BUILDER
@@ -7,12 +7,14 @@ ARG BUILDER
 ARG OVERLAY=no-additions
 ARG PRELOAD=no-additions
 ARG CLUSTER=cluster-tree
+# Where cluster-tree gets Kubernetes: conda or go.
+ARG KUBERNETES_FROM=conda
 # For a board with U-Boot, BOOT is u-boot and KERNEL is what kernel/Dockerfile has built.
 ARG BOOT=no-boot
 ARG KERNEL=no-boot
 # The image that the target uboot-tools has built.
 ARG UBOOT_TOOLS=uboot-tools
-# For the flavor alpine, ALPINE and CRIO are local images with an archive each: see workstation/alpine.py.
+# For the flavor alpine, ALPINE and CRIO are local images with an archive each: see build/fetch/alpine.py.
 ARG FLAVOR=debian
 ARG ALPINE=no-additions
 ARG CRIO=no-additions
@@ -28,14 +30,29 @@ RUN pip install -q --require-hashes -r /src/requirements.txt
 FROM tools AS conda
 COPY image/build/conda.py image/versions.json /src/
 
-FROM conda AS kubernetes
+FROM conda AS kubernetes-from-conda
 ARG KUBERNETES
-RUN python3 /src/conda.py /src/versions.json /conda kubernetes "$KUBERNETES" packages
+RUN python3 /src/conda.py /src/versions.json /out kubernetes "$KUBERNETES"
 
 FROM conda AS go
 RUN python3 /src/conda.py /src/versions.json /conda go
 ENV PATH=/conda/go/bin:/conda/bin:$PATH CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-trimpath \
     GOCACHE=/cache/build GOMODCACHE=/cache/modules
+
+FROM go AS kubernetes-module
+COPY image/go/kubernetes /module
+ARG KUBERNETES
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && python3 build.py resolve "$KUBERNETES" /out
+
+# The workstation compares them with its lock file before anything is compiled.
+FROM scratch AS kubernetes-checksums
+COPY --from=kubernetes-module /out /
+
+FROM kubernetes-module AS kubernetes-from-go
+ARG KUBERNETES
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && python3 build.py compile "$KUBERNETES" /out/bin
+
+FROM kubernetes-from-${KUBERNETES_FROM} AS kubernetes
 
 # Go gives up on a download at the first fault, so `go list` fetches the modules first.
 FROM go AS etcd
@@ -142,7 +159,7 @@ ENTRYPOINT ["/usr/local/bin/ctl"]
 
 FROM system AS cluster-tree
 COPY image/build/closure.py image/build/oci.py image/build/cluster.py /src/
-RUN --mount=from=kubernetes,source=/conda/bin,target=/parts/kubernetes \
+RUN --mount=from=kubernetes,source=/out/bin,target=/parts/kubernetes \
     --mount=from=etcd,source=/out,target=/parts/etcd \
     --mount=from=coredns,source=/out,target=/parts/coredns \
     --mount=from=pause,source=/out,target=/parts/pause \

@@ -11,7 +11,8 @@ import yaml
 
 from support.lab.cluster import assert_cluster_runs, etcd_version, eventually_runs, system_pods
 from support.lab.overlays import FAILING_INIT, lay_over
-from support.lab.workstation import IMAGE, Workstation, eventually, is_ready
+from support.lab.workload import service_answers, start_service
+from support.lab.workstation import Workstation, alarms, eventually, is_ready
 
 DEVICES = ("cp1", "w1")
 HOST_SYSCTLS = (
@@ -42,21 +43,6 @@ def workstation(tmp_path_factory):
     machine.discard()
 
 
-def pod_on(node, name, *command):
-    container = {"name": name, "image": IMAGE, "imagePullPolicy": "Never", "command": command}
-    spec = {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [container]}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec}
-
-
-def service_answers(workstation):
-    fetch = ("busybox", "wget", "-qO-", "-T2", "http://server.default.svc.cluster.local/hostname")
-    return workstation.attempt("kubectl", "exec", "client", "--", *fetch).stdout.strip() == "server"
-
-
-def alarms(output):
-    return re.findall(r"(?im)^.*(?:\bwarning:|\bforbidden\b|\b404 page|\bHTTP 404).*$", output)
-
-
 def test_make_up_ends_with_a_working_cluster(workstation):
     assert alarms(workstation.make("up")) == []
     assert_cluster_runs(workstation, "v1.33.4", cp1="A", w1="A")
@@ -70,16 +56,7 @@ def test_make_up_ends_with_a_working_cluster(workstation):
 
 
 def test_a_pod_on_the_worker_reaches_a_service_on_the_control_plane(workstation):
-    service = {"selector": {"app": "server"}, "ports": [{"port": 80}]}
-    objects = [
-        pod_on("cp1", "server", "busybox", "httpd", "-f", "-v", "-h", "/etc"),
-        pod_on("w1", "client", "busybox", "sleep", "inf"),
-        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "server"}, "spec": service},
-    ]
-    workstation.run("kubectl", "apply", "--filename=-", stdin=yaml.safe_dump_all(objects))
-    # A pod can run, and be entered, before its status tells its address.
-    workstation.run("kubectl", "wait", "--for=condition=Ready", "--timeout=120s", "pod/server", "pod/client")
-    eventually(lambda: service_answers(workstation), "the Service answers", 120)
+    start_service(workstation)
     # The pod's own address arrives, so nothing on the way has rewritten it.
     assert workstation.get("pod", "client")["status"]["podIP"] in workstation.run("kubectl", "logs", "server")
 

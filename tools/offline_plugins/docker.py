@@ -16,6 +16,8 @@ BUILD_INPUTS = ("context", "dockerfile", "target", "args", "platform", "network"
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # In BuildKit's plain progress, "#7 [root 2/5] RUN make" starts a step and "#7 0.31 text" is its output.
 STEP_LINE = re.compile(r"#\d+ (\[(?!internal\]).*|exporting to image)$")
+# What a long step says of itself.
+PROGRESS_LINE = re.compile(r"#\d+ [\d.]+ progress: (.*)")
 REPORTED_LINES = 40
 
 
@@ -27,7 +29,7 @@ def _docker(*arguments: str, failure: str, log: Log | None = None) -> str:
     def on_stderr(line: str) -> None:
         latest.append(line)
         # BuildKit repeats a step's line whenever its output resumes.
-        if log and (step := STEP_LINE.match(line)) and step[1] not in steps:
+        if log and (step := STEP_LINE.match(line) or PROGRESS_LINE.match(line)) and step[1] not in steps:
             steps.add(step[1])
             log(step[1][:160])
 

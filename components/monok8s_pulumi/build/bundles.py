@@ -1,8 +1,10 @@
 """Provides release bundles: from the cache, else from a release repository, else by building them."""
 
 import hashlib
+import json
 import logging
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +17,7 @@ from monok8s.release import signatures
 from monok8s.release.images import checked
 from monok8s.release.rules.manifest import Attachment, Manifest, parse_catalog
 from monok8s_pulumi.build import builder, docker, emulation, imagecache, kernel
+from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of
 from monok8s_pulumi.workstation import cache, sources, stackcertificate
 from monok8s_pulumi.workstation.boards import BoardDirectory
@@ -99,10 +102,21 @@ def _from_repository(address: str, recipe: Recipe, board: str, keys: StackKeys, 
     return True
 
 
+def lock_modules(recipe: Recipe, board: str) -> None:
+    """Records the checksums of Kubernetes' Go modules in the lock file, or fails if it has others."""
+    if build := recipe.module_checksums(board):
+        ensure_image(build)
+        with tempfile.TemporaryDirectory() as scratch:
+            docker.copy_out(build.tag, ["/checksums.json"], Path(scratch))
+            checksums = json.loads(Path(scratch, "checksums.json").read_bytes())
+        lockfile.record(f"{recipe.release.version}/go", checksums)
+
+
 def _from_docker(recipe: Recipe, board: str, directory: Path) -> None:
     tag = recipe.root_tag(board)
     if not docker.inspect("image", tag):
         recipe.ensure_additions(board)
+        lock_modules(recipe, board)
         ensure_kernel(recipe.folder(board))
         ensure_image(recipe.root(board))
     try:

@@ -16,6 +16,8 @@ from monok8s_pulumi.build import aptproxy
 # no host can have a name in .invalid (RFC 6761).
 LOCAL = "monok8s.invalid"
 _BUILD_TIME = 4 * 3600
+# Each step that runs a command, and what a long one says of its progress.
+_SHOWN = r"^#\d+ (\[.* RUN |[\d.]+ progress: )"
 
 
 def call(*arguments: Word, stdin: bytes = b"", timeout: float = 300) -> str:
@@ -76,6 +78,6 @@ def build(*arguments: Word) -> None:
     proxy = [f"--build-arg={assignment}" for assignment in aptproxy.assignments()]
     command = ("docker", "build", "--progress=plain", *proxy, *arguments)
     try:
-        run_logged(*command, timeout=_BUILD_TIME, shown=r"^#\d+ \[.* RUN ", heard=progress.append)
+        run_logged(*command, timeout=_BUILD_TIME, shown=_SHOWN, heard=progress.append)
     except CommandFailure as failure:
         raise Failure(own_error(progress) or failure) from None

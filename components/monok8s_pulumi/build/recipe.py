@@ -21,7 +21,7 @@ from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
 from monok8s_pulumi.config.checks import origin, overlay
 from monok8s_pulumi.config.rules import building, network, software
-from monok8s_pulumi.workstation import boards, sources
+from monok8s_pulumi.workstation import boards
 
 # Keys left out of the id. The overlay counts by its files; the others only say where to download or push.
 _NOT_IN_ID = ("overlay", "mirror", "aptProxy", "repository")
@@ -101,9 +101,7 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     def for_pinned_versions(self) -> list[ReleaseId]:
         """The ids of this release at each Kubernetes version that an upgrade may pass through."""
-        inputs = self._read()
-        versions = [minor.patch for minor in minors.ALL] if self.all_upstream else sources.pinned_versions()
-        return list(map(inputs.id_at, versions))
+        return list(map(self._read().id_at, origin.stops(self.all_upstream)))
 
     def _planned_digests(self) -> dict[str, str]:
         inputs = self._read()
@@ -143,7 +141,16 @@ class Recipe(Record, frozen=True, kw_only=True):
             raise ConfigError(mistakes)
         if origin.is_upstream(self.image.source, board):
             return {"CLUSTER": upstream.tag(version, board.architecture, self.image)}
-        return {"KUBERNETES": version.bare, "ETCD": sources.pinned_versions()[version]}
+        compiled = {"KUBERNETES_FROM": "go"} if origin.is_compiled(version) else {}
+        return {"KUBERNETES": version.bare, "ETCD": minors.up_to(version)[-1].etcd_series} | compiled
+
+    def module_checksums(self, board: str) -> Build | None:
+        """The build that downloads Kubernetes' Go modules, if the board's release is compiled from them."""
+        version = self.release.version
+        if "KUBERNETES_FROM" not in self._cluster_arguments(self.folder(board).board):
+            return None
+        tag = f"{docker.LOCAL}/kubernetes-checksums:{version}-{self.release.build}"
+        return Build("kubernetes-checksums", tag, {"BUILDER": builder.IMAGE, "KUBERNETES": version.bare})
 
     def root(self, board: str) -> Build:
         """The build of the board's root file system and release bundle."""

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 from monok8s.base import documents
+from monok8s.model import minors
 from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
 from monok8s.model.versions import Version
@@ -43,11 +44,11 @@ _GROUPS = {
         *_stages("alpine-*", "crio-archive", "glibc"),
     ],
     "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],
-    "etcd-3.5": ["image/go/etcd-3.5/*"],
-    "etcd-3.6": ["image/go/etcd-3.6/*"],
+    **{f"etcd-{minor.etcd_series}": [f"image/go/etcd-{minor.etcd_series}/*"] for minor in minors.ALL},
+    "compiled": ["image/go/kubernetes/*", *_stages("kubernetes-module", "kubernetes-checksums", "kubernetes-from-go")],
     "packages": [
         *("image/go/*", "image/pause.c", "image/build/conda.py"),
-        *_stages("conda", "kubernetes", "go", "etcd", "coredns", "pause", "cluster-tree"),
+        *_stages("conda", "kubernetes", "kubernetes-from-conda", "go", "etcd", "coredns", "pause", "cluster-tree"),
     ],
 }
 
@@ -118,8 +119,9 @@ class Source(NamedTuple):
         pins: list[object] = [upstream.pins(version)] if True in from_upstream else []
         if False in from_upstream:
             pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
-            own = pinned["kubernetes"].get(version.bare, {})
-            pins += [pinned["go"], own, self.groups["packages"], self.groups.get(f"etcd-{own.get('etcd')}")]
+            own = self.groups["compiled"] if origin.is_compiled(version) else pinned["kubernetes"].get(version.bare)
+            etcd = (minor := minors.of(version)) and self.groups[f"etcd-{minor.etcd_series}"]
+            pins += [pinned["go"], own, self.groups["packages"], etcd]
         if Flavor(image.flavor) is Flavor.ALPINE:
             pins.append(sources.alpine_versions(version))
         return _digest(pins)

@@ -6,9 +6,9 @@ from typing import Any
 from monok8s.base import schema
 from monok8s.base.schema import Invalid
 from monok8s.model.policy import Window
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.config.fields import fields_of
 from monok8s_pulumi.config.joining import JoinConfig
-from monok8s_pulumi.config.rules import values
 from monok8s_pulumi.config.schema import (
     SECRET_KEYS,
     ClusterConfig,
@@ -64,7 +64,7 @@ class StackReader(schema.Reader):
 
     def advice(self, key: str, field: schema.Field) -> str:
         return {
-            "version": values.version_advice(),
+            "version": origin.advice(),
             "board": f"set it to {', '.join(boards.names())} or a directory",
             "kind": "set it, as in Deployment",
             "devices": "list them by name, as in `cp1: {role: control-plane, board: lab}`",

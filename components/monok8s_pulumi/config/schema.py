@@ -276,9 +276,8 @@ class StackConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Version,
         rule(values.version),
         Meta(
-            description="The Kubernetes version, as in `1.34.3` or `v1.34.3`: "
-            "one that is [pinned](#where-kubernetes-comes-from), "
-            "or any of 1.32 to 1.35 if every board takes it from `upstream`."
+            description="The Kubernetes version, as in `1.37.3` or `v1.37.3`: "
+            "any release of 1.35 to 1.37, or [some of 1.32 to 1.34](#where-kubernetes-comes-from)."
         ),
     ]
     devices: Annotated[

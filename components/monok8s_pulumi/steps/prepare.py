@@ -18,6 +18,7 @@ def make_builder(request: BuilderRequest) -> str:
         emulation.require(architecture)
     for board in request.boards:
         request.recipe.ensure_additions(board)
+        bundles.lock_modules(request.recipe, board)
         if request.recipe.image.apt_proxy and request.recipe.folder(board).board.emulator == "qemu":
             # The lab's own steps know of no proxy.
             bundles.ensure_image(qemu.build())

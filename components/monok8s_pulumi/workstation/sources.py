@@ -18,10 +18,9 @@ BUILD_DIRECTORIES = ("image", "initramfs", "kernel", "node-runtime")
 
 
 @cache
-def pinned_versions() -> dict[Version, str]:
-    """Each Kubernetes version that can be built from packages, with its etcd series."""
-    pins = json.loads((ROOT / "image/versions.json").read_text())["kubernetes"]
-    return {Version.parse(version): pin["etcd"] for version, pin in pins.items()}
+def pinned_versions() -> list[Version]:
+    """The Kubernetes versions that come as prebuilt packages."""
+    return sorted(map(Version.parse, json.loads((ROOT / "image/versions.json").read_text())["kubernetes"]))
 
 
 def alpine_versions(kubernetes: Version) -> tuple[str, str]:

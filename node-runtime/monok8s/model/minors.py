@@ -11,9 +11,10 @@ from monok8s.model.versions import Version
 
 
 class KubernetesMinor(NamedTuple):
-    # A released patch, for an upgrade with `image.source: upstream` to pass through.
+    # The patch that an upgrade passes through, unless image/versions.json pins packages of the minor.
     patch: Version
-    # The oldest etcd that `upstream` takes. The image that kubeadm names may lack etcdutl, or be unsafe to upgrade.
+    # Its series of etcd, at the oldest patch that `upstream` takes. The image that kubeadm names may lack etcdutl, or
+    # be unsafe to upgrade.
     etcd_tag: str
     # What several members must run before they move to this minor's series of etcd.
     lowest_etcd_before: Version | None = None
@@ -30,6 +31,10 @@ class KubernetesMinor(NamedTuple):
     @property
     def series(self) -> tuple[int, int]:
         return self.patch.series
+
+    @property
+    def etcd_series(self) -> str:
+        return self.etcd_tag.rpartition(".")[0]
 
 
 ALL = (
@@ -162,7 +167,7 @@ ALL = (
         """,
     ),
     KubernetesMinor(
-        patch=Version.parse("1.35.3"),
+        patch=Version.parse("1.35.12"),
         etcd_tag="3.6.14-0",
         removed_flags={"kubelet": "--pod-infra-container-image"},
         removed_kubeadm_gates="WaitForAllControlPlaneComponents",
@@ -186,6 +191,87 @@ ALL = (
             PreferSameTrafficDistribution SupplementalGroupsPolicy SystemdWatchdog
         """,
         gates_locked_off="AllowOverwriteTerminationGracePeriodSeconds",
+    ),
+    KubernetesMinor(
+        patch=Version.parse("1.36.8"),
+        etcd_tag="3.6.14-0",
+        removed_kubeadm_gates="ControlPlaneKubeletLocalMode",
+        added_gates="""
+            AllowServiceExternalIPs AtomicFIFO CRIListStreaming ClientsAllowCARotation ClientsAllowTLSCacheGC
+            ControllerManagerReleaseLeaderElectionLockOnExit DRAListTypeAttributes DRANodeAllocatableResources
+            DRAResourceClaimGranularStatusAuthorization DRAResourcePoolStatus DRAWorkloadResourceClaims
+            DeclarativeValidationBeta ExtendWebSocketsToKubelet ImageVolumeWithDigest
+            InPlacePodVerticalScalingInitContainers ManifestBasedAdmissionControlConfig NativeHistograms
+            PLEGOnDemandRelist PersistentVolumeClaimUnusedSinceTime PodLevelResourceManagers PodsAPI
+            ReloadKubeletClientCAFile ResourceHealthStatusMessage ServiceCIDRStatusFieldWiping ShardedListAndWatch
+            StaleControllerConsistencyDaemonSet StaleControllerConsistencyJob StaleControllerConsistencyReplicaSet
+            StaleControllerConsistencyStatefulSet TopologyAwareWorkloadScheduling UnlockWhileProcessingFIFO
+            WorkloadAwarePreemption WorkloadWithJob
+        """,
+        removed_gates="""
+            CSIMigrationPortworx HonorPVReclaimPolicy InPlacePodVerticalScalingAllocatedStatus
+            InTreePluginPortworxUnregister MemoryManager ServiceTrafficDistribution StructuredAuthorizationConfiguration
+            TopologyAwareHints WatchFromStorageWithoutResourceVersion
+        """,
+        gates_locked_on="""
+            CSIServiceAccountTokenSecrets DRAAdminAccess DeclarativeValidation DisableNodeKubeProxyVersion
+            ExternalServiceAccountTokenSigner ImageVolume InOrderInformers KubeletFineGrainedAuthz KubeletPSI
+            KubeletPodResourcesDynamicResources KubeletPodResourcesGet MutableCSINodeAllocatableCount NodeLogQuery
+            ProcMountType SELinuxChangePolicy SELinuxMountReadWriteOncePod TopologyManagerPolicyOptions
+            UserNamespacesSupport VolumeAttributesClass
+        """,
+        gates_locked_off="GitRepoVolumeDriver SeparateCacheWatchRPC",
+    ),
+    KubernetesMinor(
+        patch=Version.parse("1.37.3"),
+        etcd_tag="3.7.0-0",
+        lowest_etcd_before=Version(3, 6, 11),
+        removed_flags={
+            "etcd": """
+                --discovery --discovery-proxy --experimental-bootstrap-defrag-threshold-megabytes
+                --experimental-compact-hash-check-enabled --experimental-compact-hash-check-time
+                --experimental-compaction-batch-limit --experimental-compaction-sleep-interval
+                --experimental-corrupt-check-time --experimental-distributed-tracing-address
+                --experimental-distributed-tracing-instance-id --experimental-distributed-tracing-sampling-rate
+                --experimental-distributed-tracing-service-name --experimental-downgrade-check-time
+                --experimental-enable-distributed-tracing --experimental-enable-lease-checkpoint
+                --experimental-enable-lease-checkpoint-persist --experimental-initial-corrupt-check
+                --experimental-memory-mlock --experimental-peer-skip-client-san-verification
+                --experimental-snapshot-catchup-entries --experimental-stop-grpc-service-on-defrag
+                --experimental-txn-mode-write-with-shared-buffer --experimental-warning-apply-duration
+                --experimental-warning-unary-request-duration --experimental-watch-progress-notify-interval
+            """,
+        },
+        removed_kubeadm_gates="NodeLocalCRISocket PublicKeysECDSA",
+        added_gates="""
+            APIServerWebhookAuthenticationToken AtomicWriteVolumeUserFields CompositePodGroup
+            ConsistentListFromCacheSkipTimeoutFallback DRADerivedAttributes DRADeviceCompatibilityGroups
+            DRAFractionalCapacityRange DRAOptionalNodeOperations DRAPartitionableDevicesType DefaultPodSysctls
+            EmptyDirVolumeMode EtcdRangeStream EvictionRequestAPI ExcludeAdmissionWebhookVirtualResources
+            GRPCContainerProbeTLS H2CContainerProbe HPAGeneration HPAOptimizedSelectorStore HugepageAwareEviction
+            InPlacePodVerticalScalingMemoryBackedVolumes InPlacePodVerticalScalingSchedulerPreemption
+            InterPodAffinityHostnameFastPath KubeProxyIPVS KubeProxyNFTablesLocalhostNodePorts
+            KubeletAllocatedPodsEndpoint NFTablesNetlink NodeControllerLeaseCircuitBreaker NodeLifecycleConditions
+            PodGroupPreemptionPolicy PodLevelResourcesFixDefaulting PodLevelResourcesFixKubeletQOSClass
+            SchedulerPreQueueingHints StaleControllerConsistencyHPA StatefulSetRecreateStrategy VolumeBindMountOptions
+            WatchListCompression WebhookRoundTripLoadBalancing
+        """,
+        removed_gates="""
+            APIServerTracing AnonymousAuthConfigurableEndpoints AnyVolumeDataSource AuthorizeNodeWithSelectors
+            AuthorizeWithSelectors BtreeWatchCache ConsistentListFromCache GangScheduling JobBackoffLimitPerIndex
+            JobPodReplacementPolicy JobSuccessPolicy LogarithmicScaleDown OrderedNamespaceDeletion
+            PodLifecycleSleepAction PodLifecycleSleepActionAllowZero PreventStaticPodAPIReferences
+            RelaxedDNSSearchValidation ResilientWatchCacheInitialization RetryGenerateName SchedulerQueueingHints
+            SidecarContainers StreamingCollectionEncodingToJSON StreamingCollectionEncodingToProtobuf
+            StructuredAuthenticationConfiguration WorkloadAwarePreemption
+        """,
+        gates_locked_on="""
+            DRAExtendedResource DRAPrioritizedList DRAResourceClaimDeviceStatus DisableCPUQuotaWithExclusiveCPUs
+            HPAConfigurableTolerance HostnameOverride InPlacePodVerticalScalingInitContainers NodeDeclaredFeatures
+            PLEGOnDemandRelist PodReadyToStartContainersCondition RelaxedServiceNameValidation
+            WatchCacheInitializationPostStartHook
+        """,
+        gates_locked_off="DeclarativeValidationTakeover",
     ),
 )
 

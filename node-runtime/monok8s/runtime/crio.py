@@ -57,7 +57,8 @@ def start() -> None:
 def load(release: ReleaseInfo, root: Path) -> None:
     """Imports the release's images. `pinned_images` in CRI-O's configuration already pins their content names."""
     present = _ids()
-    absent = [image for image in release.images.values() if image.content_name not in present]
+    wanted = {image.content_name: image for image in release.images.values()}
+    absent = [image for name, image in wanted.items() if name not in present]
     for image in absent:
         log.info("loading %s", image.name)
         _copy(f"oci-archive:{root / image.archive}", image.content_name)

@@ -29,6 +29,10 @@ def is_ready(resource):
     return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
 
 
+def alarms(output):
+    return re.findall(r"(?im)^.*(?:\bwarning:|\bforbidden\b|\b404 page|\bHTTP 404).*$", output)
+
+
 class Workstation:
     def __init__(self, folder, stack, **variables):
         self.stack, self.checkout, self.state = stack, folder / "checkout", folder / "state"

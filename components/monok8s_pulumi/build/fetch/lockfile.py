@@ -1,4 +1,4 @@
-"""monok8s.lock.json: the digest of every upstream file and image, from its first use on."""
+"""monok8s.lock.json: the digest of every downloaded file, image and Go module, from its first use on."""
 
 import json
 from collections.abc import Mapping
@@ -56,7 +56,8 @@ def require(key: str, locked: Mapping[str, str], name: str, digest: str) -> None
     if locked.get(name, digest) != digest:
         raise Failure(
             f"{name} of {key} is now {digest}, but {FILE} has {locked[name]}. A published file never changes, so "
-            f'check image.mirror. If you trust the new one, remove "{key}" from {FILE} and change image.revision'
+            f'check image.mirror and any proxy. If you trust the new one, remove "{key}" from {FILE} and change '
+            "image.revision"
         )
 
 

@@ -6,8 +6,10 @@ from monok8s.model import minors
 from monok8s.model.board import Board
 from monok8s.model.versions import Version
 from monok8s_pulumi.config.mistakes import Mistake
-from monok8s_pulumi.config.rules import values
 from monok8s_pulumi.workstation import sources
+
+# From this minor on, `packages` compiles any patch from its Go modules.
+_FIRST_COMPILED = (1, 35)
 
 
 def is_upstream(source: str, board: Board) -> bool:
@@ -18,16 +20,35 @@ def all_upstream(source: str, boards: Collection[Board]) -> bool:
     return all(is_upstream(source, board) for board in boards) if boards else source == "upstream"
 
 
+def is_compiled(version: Version) -> bool:
+    return version.series >= _FIRST_COMPILED
+
+
+def stops(upstream: bool) -> list[Version]:
+    """The versions that an upgrade may pass through."""
+    patches = [minor.patch for minor in minors.ALL]
+    return patches if upstream else [*sources.pinned_versions(), *filter(is_compiled, patches)]
+
+
+def _range(first: tuple[int, int]) -> str:
+    return "{}.{} to {}.{}".format(*first, *minors.ALL[-1].series)
+
+
+def advice() -> str:
+    pinned = ", ".join(version.bare for version in sources.pinned_versions())
+    return f"use a released version of {_range(_FIRST_COMPILED)}, or one of {pinned}"
+
+
 def check(version: Version | None, source: str, boards: Collection[Board]) -> Iterator[Mistake]:
     if source == "packages" and (foreign := sorted({b.name for b in boards if b.architecture != "amd64"})):
         cause = f"`packages` has no Kubernetes for arm64, which {' and '.join(foreign)} needs"
         yield Mistake("image.source", cause, "remove it, or set it to upstream")
     if not version:
         return
-    supported = " to ".join("{}.{}".format(*minor.series) for minor in (minors.ALL[0], minors.ALL[-1]))
-    if all_upstream(source, boards):
-        if not minors.of(version):
-            yield Mistake("version", f"{version.bare} is not supported", f"use a released version of {supported}")
-    elif version not in sources.pinned_versions():
-        fix = f"{values.version_advice()}; or set image.source to upstream, which has every version of {supported}"
+    supported = _range(minors.ALL[0].series)
+    if not minors.of(version):
+        fix = f"use a released version of {supported}" if all_upstream(source, boards) else advice()
+        yield Mistake("version", f"{version.bare} is not supported", fix)
+    elif not (all_upstream(source, boards) or is_compiled(version) or version in sources.pinned_versions()):
+        fix = f"{advice()}; or set image.source to upstream, which has every version of {supported}"
         yield Mistake("version", f"{version.bare} is not pinned", fix)

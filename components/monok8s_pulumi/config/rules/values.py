@@ -5,11 +5,8 @@ import re
 from monok8s.base.errors import Failure
 from monok8s.base.schema import BOOLEANS, Invalid, one_of, quoted
 from monok8s.model.versions import Version
-from monok8s_pulumi.workstation import boards, sources
-
-
-def version_advice() -> str:
-    return f"use one of the pinned versions: {', '.join(pin.bare for pin in sorted(sources.pinned_versions()))}"
+from monok8s_pulumi.config.checks import origin
+from monok8s_pulumi.workstation import boards
 
 
 def version(text: str) -> Version:
@@ -17,7 +14,7 @@ def version(text: str) -> Version:
         return Version.parse(text)
     except Failure:
         trap = " (YAML reads an unquoted 1.30 as 1.3)" if re.fullmatch(r"[0-9]+\.[0-9]", text) else ""
-        raise Invalid(f"{quoted(text)} is not a version with three parts{trap}", version_advice()) from None
+        raise Invalid(f"{quoted(text)} is not a version with three parts{trap}", origin.advice()) from None
 
 
 def board(text: str) -> str:

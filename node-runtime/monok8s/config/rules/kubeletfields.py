@@ -1,4 +1,4 @@
-"""The fields of a KubeletConfiguration from 1.32 to 1.35. The kubelet itself ignores one that it does not know."""
+"""The fields of a KubeletConfiguration from 1.32 to 1.37. The kubelet itself ignores one that it does not know."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,12 +27,16 @@ OWNED = {
         "remove it; bootstrap and upgrades rely on it",
     ),
 }
-_NEW_IN_1_33 = (
-    "imagePullCredentialsVerificationPolicy",
-    "mergeDefaultEvictionSettings",
-    "preloadedImagesVerificationAllowlist",
-    "userNamespaces",
-)
+# The minor that brings each field which 1.32 lacks.
+_SINCE = {
+    "imagePullCredentialsVerificationPolicy": 33,
+    "mergeDefaultEvictionSettings": 33,
+    "preloadedImagesVerificationAllowlist": 33,
+    "userNamespaces": 33,
+    "memoryReservationPolicy": 36,
+    "tlsCurvePreferences": 36,
+    "defaultPodSysctls": 37,
+}
 
 
 def _all(rule: Rule, names: str) -> dict[str, Rule]:
@@ -80,7 +84,7 @@ FIELDS: dict[str, Rule] = {
         list_of(text),
         "allowedUnsafeSysctls enforceNodeAllocatable preloadedImagesVerificationAllowlist tlsCipherSuites",
     ),
-    **_all(map_of(text), "cpuManagerPolicyOptions qosReserved topologyManagerPolicyOptions"),
+    **_all(map_of(text), "cpuManagerPolicyOptions defaultPodSysctls qosReserved topologyManagerPolicyOptions"),
     **_all(_by_signal(_threshold), "evictionHard evictionMinimumReclaim evictionSoft"),
     **_all(_reserved, "kubeReserved systemReserved"),
     **_all(whole(0, 100), "imageGCHighThresholdPercent imageGCLowThresholdPercent"),
@@ -109,6 +113,7 @@ FIELDS: dict[str, Rule] = {
     "maxOpenFiles": whole(0, _LONG),
     "maxPods": whole(1),
     "memoryManagerPolicy": one_of("None", "Static"),
+    "memoryReservationPolicy": one_of("None", "TieredReservation"),
     "memorySwap": record({"swapBehavior": one_of("NoSwap", "LimitedSwap")}),
     "memoryThrottlingFactor": schema.number,
     "oomScoreAdj": whole(-1000, 1000),
@@ -118,6 +123,7 @@ FIELDS: dict[str, Rule] = {
         record({"priority": whole(-(2**31)), "shutdownGracePeriodSeconds": whole(0, _LONG)})
     ),
     "staticPodURLHeader": map_of(list_of(text)),
+    "tlsCurvePreferences": list_of(whole(1, 65535)),
     "topologyManagerPolicy": one_of("none", "best-effort", "restricted", "single-numa-node"),
     "topologyManagerScope": one_of("container", "pod"),
     "tracing": record({"endpoint": text, "samplingRatePerMillion": whole(0, 1_000_000)}),
@@ -131,6 +137,6 @@ def unusable(fields: Mapping[str, Any], version: Version) -> Iterator[Fault]:
     """Finds what is well formed, but cannot take effect at that version."""
     yield from featuregates.faults(fields.get("featureGates", {}), version)
     yield from shutdown.faults(fields)
-    for name in _NEW_IN_1_33:
-        if name in fields and version.series < (1, 33):
-            yield Fault((name,), f"is unknown to the kubelet of {version}", "remove it until the nodes run 1.33")
+    for name, minor in _SINCE.items():
+        if name in fields and version.series < (1, minor):
+            yield Fault((name,), f"is unknown to the kubelet of {version}", f"remove it until the nodes run 1.{minor}")

@@ -262,7 +262,7 @@ def test_the_command_exports_another_version_and_lists_it(stack, tmp_path, monke
         (["f", "--from=1.32"], "--from: '1.32' is not a version with three parts"),
         (["f", "--from=1.34.3"], "--from: the oldest node has committed v1.34.3, and a cluster cannot go back"),
         (["f", "--from=1.29.0"], "there is no release of 1.30"),
-        (["f", "--kube-version=1.31.1"], "--kube-version: 1.31.1 is not pinned"),
+        (["f", "--kube-version=1.31.1"], "--kube-version: 1.31.1 is not supported"),
         (["absent/f"], "is not a directory that you may write in"),
         (["notes"], "exists, and is not an earlier export"),
         (["."], "exists, and is not an earlier export"),

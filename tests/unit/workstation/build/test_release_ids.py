@@ -116,10 +116,21 @@ def test_packages_have_no_build_for_arm64():
         recipe(source="packages").root("mono-gateway")
 
 
-@pytest.mark.parametrize(("boards", "last"), [(["mono-gateway"], 35), (["mono-gateway", "qemu"], 34)])
-def test_every_board_can_build_a_hop_of_each_minor(boards, last):
+@pytest.mark.parametrize(
+    ("version", "etcd", "compiled"), [("1.33.4", "3.5", None), ("1.35.0", "3.6", "go"), ("1.37.9", "3.7", "go")]
+)
+def test_the_version_picks_etcd_and_whether_kubernetes_is_compiled(version, etcd, compiled):
+    planned = Recipe.of(Version.parse(version), ImageConfig())
+    arguments = planned.root("lab").arguments
+    assert (arguments["KUBERNETES"], arguments["ETCD"], arguments.get("KUBERNETES_FROM")) == (version, etcd, compiled)
+    assert bool(planned.module_checksums("lab")) == bool(compiled)
+    assert f"go.etcd.io/etcd/server/v3 v{etcd}." in (sources.ROOT / f"image/go/etcd-{etcd}/go.mod").read_text()
+
+
+@pytest.mark.parametrize("boards", [["mono-gateway"], ["mono-gateway", "qemu"]])
+def test_every_board_can_build_a_hop_of_each_minor(boards):
     target = Recipe.of(Version(1, 34, 3), ImageConfig(), boards)
     hops = target.for_pinned_versions()
-    assert {hop.version.minor for hop in hops} == set(range(32, last + 1))
+    assert {hop.version.minor for hop in hops} == set(range(32, 38))
     for hop in hops:
         assert {replace(target, id=str(hop)).root(board).arguments["RELEASE"] for board in boards} == {str(hop)}

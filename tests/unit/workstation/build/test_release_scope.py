@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 RELEASES = {
     "lab": ("lab", "1.34.3", ImageConfig()),
     "older": ("lab", "1.33.4", ImageConfig()),
+    "compiled": ("lab", "1.37.3", ImageConfig()),
     "alpine": ("lab", "1.34.3", ImageConfig(flavor="alpine")),
     "qemu": ("qemu", "1.34.3", ImageConfig()),
     "mono": ("mono-gateway", "1.34.3", ImageConfig()),
@@ -66,6 +67,8 @@ def append(file, text):
         ("image/alpine/etc/crio/crio.conf", {"alpine"}),
         ("image/root/etc/containerd/config.toml", EVERY - {"alpine"}),
         ("image/go/etcd-3.5/go.mod", {"older"}),
+        ("image/go/etcd-3.7/go.mod", {"compiled"}),
+        ("image/go/kubernetes/main.go", {"compiled"}),
         ("image/go/coredns/main.go", EVERY - {"mono"}),
         ("image/boards/qemu-arm64/board.config", set()),
         ("image/boards/qemu/power.py", set()),
@@ -80,13 +83,13 @@ def test_a_file_changes_only_the_releases_that_it_goes_into(root, path, expected
 def test_so_does_a_boards_setting(root):
     file = root / "image/boards/lab/board.json"
     other = json.dumps(json.loads(file.read_text()) | {"interface": "eth1"})
-    assert changed_by(lambda: file.write_text(other)) == {"lab", "older", "alpine"}
+    assert changed_by(lambda: file.write_text(other)) == {"lab", "older", "compiled", "alpine"}
 
 
 def test_so_does_a_pin(root, monkeypatch):
     file = root / "image/versions.json"
     pins = json.loads(file.read_text())
-    pins["kubernetes"]["1.33.4"]["packages"][0]["sha256"] = "0" * 64
+    pins["kubernetes"]["1.33.4"][0]["sha256"] = "0" * 64
     pins["kubernetes"]["1.34.99"] = pins["kubernetes"]["1.34.3"]
     assert changed_by(lambda: file.write_text(json.dumps(pins))) == {"older"}
     file = root / "image/alpine-versions.json"

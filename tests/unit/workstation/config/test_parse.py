@@ -11,14 +11,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from monok8s.model.versions import Version
 from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig, ImageConfig, StackConfig, parse_config
-from monok8s_pulumi.workstation import sources
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 PUBLIC = KEY.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH).decode()
 PRIVATE = KEY.private_bytes(
     serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
 ).decode()
-PINS = ", ".join(version.bare for version in sorted(sources.pinned_versions()))
+ADVICE = "use a released version of 1.35 to 1.37, or one of 1.32.3, 1.33.4, 1.34.0, 1.34.3"
 ABSENT = object()
 LAB = {
     "version": "1.33.4",
@@ -147,9 +146,10 @@ def test_other_spellings_read_as_the_clean_one(path, written, clean):
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
-        ("version", "1.3", f"unquoted 1.30 as 1.3); use one of the pinned versions: {PINS}"),
-        ("version", "1.99.0", f"is not pinned; use one of the pinned versions: {PINS}"),
-        ("version", ABSENT, f"is missing; use one of the pinned versions: {PINS}"),
+        ("version", "1.3", f"unquoted 1.30 as 1.3); {ADVICE}"),
+        ("version", "1.99.0", f"is not supported; {ADVICE}"),
+        ("version", "1.34.4", f"is not pinned; {ADVICE}"),
+        ("version", ABSENT, f"is missing; {ADVICE}"),
         ("devices", ABSENT, "is missing; list them by name"),
         ("devices", {}, "is empty"),
         ("devices", ["cp1"], "is not a map, but a list"),

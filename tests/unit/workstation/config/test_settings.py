@@ -92,11 +92,19 @@ def test_one_bad_value_is_one_mistake_at_its_key(key, value, path, words):
     assert words in str(mistake)
 
 
-def test_a_field_that_the_version_lacks_is_refused():
-    changes = {"cluster.kubelet": {"mergeDefaultEvictionSettings": True}}
-    assert settings_for("w1", changes).kubelet
-    (mistake,) = refusal(raw(changes | {"version": "1.32.3"})).mistakes
-    assert "cluster.kubelet.mergeDefaultEvictionSettings: is unknown to the kubelet of v1.32.3" in str(mistake)
+@pytest.mark.parametrize(
+    ("field", "value", "lacks", "has"),
+    [
+        ("mergeDefaultEvictionSettings", True, "1.32.3", "1.33.4"),
+        ("tlsCurvePreferences", [29], "1.35.12", "1.36.0"),
+        ("defaultPodSysctls", {"net.ipv4.ip_forward": "1"}, "1.36.8", "1.37.0"),
+    ],
+)
+def test_a_field_that_the_version_lacks_is_refused(field, value, lacks, has):
+    changes = {"cluster.kubelet": {field: value}}
+    assert settings_for("w1", changes | {"version": has}).kubelet[field] == value
+    (mistake,) = refusal(raw(changes | {"version": lacks})).mistakes
+    assert f"cluster.kubelet.{field}: is unknown to the kubelet of v{lacks}" in str(mistake)
 
 
 @pytest.mark.parametrize(

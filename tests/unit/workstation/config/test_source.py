@@ -14,17 +14,23 @@ UPSTREAM = {"image.source": "upstream"}
 
 
 @pytest.mark.parametrize("stack", [UPSTREAM, ALL_ARM, ONE_ARM | UPSTREAM])
-@pytest.mark.parametrize("version", ["1.32.0", "1.33.11", "1.35.3"])
+@pytest.mark.parametrize("version", ["1.32.0", "1.33.11", "1.35.3", "1.36.0", "1.37.9"])
 def test_upstream_takes_any_patch(stack, version):
+    assert parse_config(raw(stack | {"version": version})).version.bare == version
+
+
+@pytest.mark.parametrize("stack", [{}, ONE_ARM, {"image.source": "packages"}])
+@pytest.mark.parametrize("version", ["1.35.0", "1.36.99", "1.37.3"])
+def test_any_patch_of_a_compiled_minor_is_taken(stack, version):
     assert parse_config(raw(stack | {"version": version})).version.bare == version
 
 
 @pytest.mark.parametrize(
     ("stack", "words"),
     [
-        (UPSTREAM | {"version": "1.31.9"}, "version: 1.31.9 is not supported; use a released version of 1.32 to 1.35"),
-        (ALL_ARM | {"version": "1.36.0"}, "version: 1.36.0 is not supported"),
-        (ONE_ARM | {"version": "1.35.0"}, "or set image.source to upstream"),
+        (UPSTREAM | {"version": "1.31.9"}, "version: 1.31.9 is not supported; use a released version of 1.32 to 1.37"),
+        (ALL_ARM | {"version": "1.38.0"}, "version: 1.38.0 is not supported"),
+        (ONE_ARM | {"version": "1.34.4"}, "or set image.source to upstream"),
         (ONE_ARM | {"image.source": "packages"}, "image.source: `packages` has no Kubernetes for arm64, which mono-"),
         ({"image.mirror": "mirror.example.com"}, "image.mirror: is not an http or https URL"),
         ({"image.mirror": "ftp://example.com"}, "is not an http"),

@@ -39,6 +39,13 @@ def test_one_member_that_is_too_old_stops_the_next_minor(version):
         check(version, cp1=READY, cp2=OLD, cp3=READY)
 
 
+def test_etcd_3_7_has_a_lowest_patch_of_its_own():
+    ready = ("1.36.5", "3.6.11")
+    check("1.37.3", cp1=ready, cp2=ready, cp3=ready)
+    with pytest.raises(Failure, match=r"cp2 runs etcd 3\.6\.8, and several members need 3\.6\.11 or later before 3\.7"):
+        check("1.37.3", cp1=ready, cp2=("1.36.5", "3.6.8"), cp3=ready)
+
+
 @pytest.mark.parametrize(
     ("version", "running"),
     [

@@ -1,0 +1,55 @@
+// Kubernetes' seven programs in one file, since they share most of their code. The name it is called by picks one.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	_ "time/tzdata" // A CronJob may name a time zone, and the image holds none.
+
+	"github.com/spf13/cobra"
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
+	"k8s.io/component-base/cli"
+	"k8s.io/component-base/logs"
+	_ "k8s.io/component-base/logs/json/register"
+	_ "k8s.io/component-base/metrics/prometheus/clientgo"
+	_ "k8s.io/component-base/metrics/prometheus/version"
+	kubectl "k8s.io/kubectl/pkg/cmd"
+	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
+	apiserver "k8s.io/kubernetes/cmd/kube-apiserver/app"
+	controllers "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	proxy "k8s.io/kubernetes/cmd/kube-proxy/app"
+	scheduler "k8s.io/kubernetes/cmd/kube-scheduler/app"
+	kubeadm "k8s.io/kubernetes/cmd/kubeadm/app"
+	kubeadmerrors "k8s.io/kubernetes/cmd/kubeadm/app/util/errors"
+	kubelet "k8s.io/kubernetes/cmd/kubelet/app"
+)
+
+func serve(daemon *cobra.Command) {
+	os.Exit(cli.Run(daemon))
+}
+
+func main() {
+	switch name := filepath.Base(os.Args[0]); name {
+	case "kube-apiserver":
+		serve(apiserver.NewAPIServerCommand())
+	case "kube-controller-manager":
+		serve(controllers.NewControllerManagerCommand())
+	case "kube-proxy":
+		serve(proxy.NewProxyCommand())
+	case "kube-scheduler":
+		serve(scheduler.NewSchedulerCommand())
+	case "kubelet":
+		serve(kubelet.NewKubeletCommand(context.Background()))
+	case "kubeadm":
+		kubeadmerrors.HandleError(kubeadm.Run())
+	case "kubectl":
+		// kubectl logs while it looks for plugins, which is before it parses its flags.
+		_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
+		kubectlutil.CheckErr(cli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()))
+	default:
+		fmt.Fprintf(os.Stderr, "%s is no program of Kubernetes; call this file through a link such as kubectl\n", name)
+		os.Exit(2)
+	}
+}
