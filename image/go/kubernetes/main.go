@@ -3,12 +3,14 @@ package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
 	_ "time/tzdata" // A CronJob may name a time zone, and the image holds none.
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	_ "k8s.io/client-go/plugin/pkg/client/auth"
 	"k8s.io/component-base/cli"
 	"k8s.io/component-base/logs"
@@ -30,8 +32,14 @@ func serve(daemon *cobra.Command) {
 	os.Exit(cli.Run(daemon))
 }
 
+// The daemons' libraries register global flags, which kubeadm and kubectl would offer as their own.
+func forgetGlobalFlags() {
+	flag.CommandLine = flag.NewFlagSet(os.Args[0], flag.ExitOnError)
+	pflag.CommandLine = pflag.NewFlagSet(os.Args[0], pflag.ExitOnError)
+}
+
 func main() {
-	switch name := filepath.Base(os.Args[0]); name {
+	switch filepath.Base(os.Args[0]) {
 	case "kube-apiserver":
 		serve(apiserver.NewAPIServerCommand())
 	case "kube-controller-manager":
@@ -43,13 +51,15 @@ func main() {
 	case "kubelet":
 		serve(kubelet.NewKubeletCommand(context.Background()))
 	case "kubeadm":
+		forgetGlobalFlags()
 		kubeadmerrors.HandleError(kubeadm.Run())
 	case "kubectl":
+		forgetGlobalFlags()
 		// kubectl logs while it looks for plugins, which is before it parses its flags.
 		_, _ = logs.GlogSetter(kubectl.GetLogVerbosity(os.Args))
 		kubectlutil.CheckErr(cli.RunNoErrOutput(kubectl.NewDefaultKubectlCommand()))
 	default:
-		fmt.Fprintf(os.Stderr, "%s is no program of Kubernetes; call this file through a link such as kubectl\n", name)
+		fmt.Fprintln(os.Stderr, "call this file through a link with a program's name, such as kubectl")
 		os.Exit(2)
 	}
 }
