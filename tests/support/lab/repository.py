@@ -9,12 +9,15 @@ from monok8s.model import names
 from support.lab.cluster import apply
 from support.lab.workstation import IMAGE, eventually
 
-# Any release has these functions.
+# With the node's own code, which 3631a2f keeps elsewhere.
 _ON_NODE = """
 import sys
-from monok8s.base import http
-from monok8s.release.rules.chunks import Span
-print(b"".join(http.part(sys.argv[1], Span(0, 4))).hex())
+try:
+    from monok8s.base.http import part
+    from monok8s.release.rules.chunks import Span
+except ModuleNotFoundError:
+    from monok8s.host.transfer import Span, part
+print(b"".join(part(sys.argv[1], Span(0, 4))).hex())
 """
 _IN_POD = """
 import http.client, sys
