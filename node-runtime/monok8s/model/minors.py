@@ -227,6 +227,14 @@ ALL = (
         etcd_tag="3.7.0-0",
         lowest_etcd_before=Version(3, 6, 11),
         removed_flags={
+            "kube-controller-manager": "--concurrent-service-syncs",
+            "kubelet": """
+                --application-metrics-count-limit --boot-id-file --container-hints --containerd --containerd-namespace
+                --enable-load-reader --event-storage-age-limit --event-storage-event-limit
+                --global-housekeeping-interval --log-cadvisor-usage --machine-id-file --storage-driver-buffer-duration
+                --storage-driver-db --storage-driver-host --storage-driver-password --storage-driver-secure
+                --storage-driver-table --storage-driver-user
+            """,
             "etcd": """
                 --discovery --discovery-proxy --experimental-bootstrap-defrag-threshold-megabytes
                 --experimental-compact-hash-check-enabled --experimental-compact-hash-check-time
