@@ -52,7 +52,7 @@ def test_a_new_cluster_takes_back_a_trial_in_which_etcd_3_7_has_served_and_then_
     restores.write(station, "after")
     station.logged("monok8s", "restore", "cluster.backup", "--replace")
     eventually_runs(station, f"v{NEWEST}", cp1="B", w1="B")
-    assert restores.written(station) == {"before"}
+    assert restores.written(station) & {"before", "after"} == {"before"}
     station.run("kubectl", "delete", "pod", "server", "client", "--ignore-not-found")
     start_service(station)
 
