@@ -66,7 +66,7 @@ def main(parts: Path, out: Path) -> None:
     by_file: dict[Path, list[str]] = {}
     for part in ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"):
         by_file.setdefault((kubernetes / part).resolve(), []).append(part)
-    images = {}
+    images: dict[str, dict[str, str]] = {}
     for sharing in by_file.values():
         extras = firewall if "kube-proxy" in sharing else []
         image = pack(names[sharing[0]], [kubernetes / part for part in sharing], programs, extras, out)
