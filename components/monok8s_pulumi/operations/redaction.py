@@ -15,6 +15,8 @@ MASK = "[secret]"
 SHORTEST = 6
 # A long secret is known by pieces, so that it is found when it is wrapped or cut off.
 _PIECE = 24
+# The first and the last line of a wrapped encoding may be too short to hold a piece.
+_END = 8
 _LONGEST = 16 * 1024
 
 _NAME = r"(?:password|passwd|passphrase|secret|token|credentials?|(?:api|access|private|cert|certificate)[-_ ]?key)"
@@ -39,6 +41,7 @@ _SHAPES = tuple(
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{20,}={0,2}")
 _WORD = re.compile(r"[\w+/=-]{16,}", re.ASCII)
+_RUN = re.compile(r"[\w+/-]+=*", re.ASCII)
 _RANDOM_LENGTH = 40
 # A container's id, or kubeadm's certificate key.
 _HEX_KEY = re.compile(r"(?<![0-9a-fA-F])(?<!sha256:)[0-9a-fA-F]{64}(?![0-9a-fA-F])")
@@ -95,6 +98,7 @@ class Redactor:
     def __init__(self) -> None:
         # By their first characters, so that the time does not grow with their number.
         self._known: dict[str, set[str]] = {}
+        self._partial: set[str] = set()
         self._learnt: set[bytes] = set()
         self._salt = secrets.token_bytes(16)
 
@@ -117,8 +121,11 @@ class Redactor:
         if "\n" in text.strip():
             self._know(*(line.strip() for line in body.splitlines() if len(line.strip()) >= _PIECE))
         words = [word for word in _WORD.findall(body) if word == text or _looks_random(word) or word.isalnum()]
-        for word in (*words, *_base64_forms(value), value.hex()):
-            self._know(*_pieces(word))
+        encodings = [*_base64_forms(value), value.hex()]
+        pieces = [piece for word in (*words, *encodings) for piece in _pieces(word)]
+        pieces += [end for word in encodings for end in (word[:_END], word[-_END:])]
+        self._know(*pieces)
+        self._partial.update(pieces)
         self.learn_from(text)
 
     def learn_from(self, text: str) -> None:
@@ -135,13 +142,16 @@ class Redactor:
 
     def _known_in(self, text: str) -> Iterator[_Span]:
         known = self._known
+        in_pieces = bytearray(len(text))
         for start in [at for at in range(len(text)) if text[at : at + SHORTEST] in known]:
             for form in known[text[start : start + SHORTEST]]:
                 if text.startswith(form, start):
-                    end = start + len(form)
-                    # What is left of a piece that was cut off.
-                    rest = _WORD.match(text, start) if len(form) == _PIECE else None
-                    yield start, max(end, rest.end() if rest else end)
+                    yield start, (end := start + len(form))
+                    if form in self._partial:
+                        in_pieces[start] = in_pieces[end - 1] = 1
+        # On both sides of a piece lies what is left of those that were cut off.
+        if 1 in in_pieces:
+            yield from (run.span() for run in _RUN.finditer(text) if in_pieces.find(1, *run.span()) >= 0)
 
     def _alias(self, match: re.Match[str]) -> str:
         """The same for the same id, so that a container can still be followed from log to log."""

@@ -1,5 +1,6 @@
 import json
 import random
+import textwrap
 
 import pytest
 
@@ -32,6 +33,22 @@ def test_a_known_secret_goes_in_every_spelling(secret):
         said = redactor.text(f"before {spelling} after")
         assert not leaks.found({"": said}, {"": secret}) and spelling not in said, spelling
         assert said.startswith("before ") and said.endswith(" after")
+
+
+@pytest.mark.parametrize("width", [64, 70, 76])
+def test_a_known_secret_goes_wherever_its_lines_break(width):
+    dice = random.Random(width)
+    for length in range(12, 140):
+        # Letters alone, whose encodings do not look random.
+        secret = "".join(dice.choices("abcdefgh", k=length))
+        redactor = Redactor()
+        redactor.learn(secret)
+        whole = "#" * dice.randrange(width) + f" {secret} !"
+        for encoded in (b64(whole), whole.encode().hex()):
+            text = "".join(f"12:00 stderr F {line}\n" for line in textwrap.wrap(encoded, width))
+            said = redactor.text(text)
+            assert not leaks.found({"": said}, {"": secret}), said
+            assert said.count("12:00 stderr F ") == text.count("\n")
 
 
 def test_a_key_goes_when_it_is_cut_off_or_comes_line_by_line():
