@@ -7,6 +7,10 @@ ARG BUILDER
 ARG OVERLAY=no-additions
 ARG PRELOAD=no-additions
 ARG CLUSTER=cluster-tree
+# The same, with the files of Debian that the lock file pins. No others go into a release: see build/debian/.
+ARG SYSTEM_PACKAGES=no-additions
+ARG ADDED_PACKAGES=no-additions
+ARG UBOOT_SOURCE=no-additions
 # Where cluster-tree gets Kubernetes: conda or go.
 ARG KUBERNETES_FROM=conda
 # For a board with U-Boot, BOOT is u-boot and KERNEL is what kernel/Dockerfile has built.
@@ -18,6 +22,9 @@ ARG UBOOT_TOOLS=uboot-tools
 ARG FLAVOR=debian
 ARG ALPINE=no-additions
 ARG CRIO=no-additions
+
+FROM scratch AS no-additions
+WORKDIR /additions
 
 FROM ${BUILDER} AS tools
 ENV DEBIAN_FRONTEND=noninteractive PIP_BREAK_SYSTEM_PACKAGES=1 PIP_ROOT_USER_ACTION=ignore \
@@ -91,16 +98,16 @@ COPY node-runtime/ctl /out/usr/local/bin/ctl
 RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /out && find /out -type d -empty -delete \
  && chmod -R a-xs,u=rwX,go=rX /out && chmod 755 /out/usr/local/bin/ctl
 
+FROM ${UBOOT_SOURCE} AS uboot-source
+
 # Static, so that they also run in a pod or in a vendor's recovery system.
 FROM tools AS uboot-tools-build
 ARG ARCHITECTURE
-RUN cross=$(echo "$ARCHITECTURE" | sed 's/amd64/x86_64/; s/arm64/aarch64/')-linux-gnu \
- && find /etc/apt -name '*.list' -exec sed -i 'p; s/^deb /deb-src /' {} + \
- && find /etc/apt -name '*.sources' -exec sed -i 's/^Types: deb$/& deb-src/' {} + && apt-get update -qq \
+RUN --mount=from=uboot-source,source=/additions,target=/mnt \
+    cross=$(echo "$ARCHITECTURE" | sed 's/amd64/x86_64/; s/arm64/aarch64/')-linux-gnu && apt-get update -qq \
  && apt-get install -qq --no-install-recommends bison bzip2 flex make xz-utils "gcc-$(echo "$cross" | tr _ -)" \
         $([ "$ARCHITECTURE" = "$(dpkg --print-architecture)" ] || echo "libc6-dev-$ARCHITECTURE-cross") >/dev/null \
- && mkdir /u-boot /out && cd /u-boot && apt-get source -qq --download-only --tar-only u-boot \
- && rm -f ./*.asc && tar -xf u-boot_*.orig.tar.* --strip-components=1 --exclude='*/dts/upstream' \
+ && mkdir /u-boot /out && cd /u-boot && tar -xf /mnt/u-boot.tar --strip-components=1 --exclude='*/dts/upstream' \
  && make -s tools-only_defconfig && make -s CROSS_COMPILE="$cross-" HOSTLDFLAGS=-static envtools \
  && cp tools/env/fw_printenv /out/ && ln -s fw_printenv /out/fw_setenv && rm -rf /u-boot
 
@@ -109,13 +116,22 @@ COPY --from=uboot-tools-build /out /
 
 FROM ${UBOOT_TOOLS} AS uboot-tools-image
 
+FROM tools AS indexer
+RUN apt-get update -qq && apt-get install -qq --no-install-recommends apt-utils >/dev/null
+
+FROM ${SYSTEM_PACKAGES} AS system-packages
+
+FROM indexer AS system-repository
+COPY --from=system-packages /additions /repository
+RUN cd /repository && apt-ftparchive packages . > Packages
+
+# A root's only source for apt is /mnt. The workstation has checked each file there against the lock file.
 FROM tools AS bootstrap
 ARG ARCHITECTURE
-COPY image/build/dpkg-excludes /src/
-RUN mmdebstrap --quiet --mode=root --skip=chroot/mount,check/qemu --variant=apt --dpkgopt=/src/dpkg-excludes \
-        --include=busybox-static,ca-certificates,dmsetup,e2fsprogs,fdisk,iproute2,mount,python3,zstd \
-        --include=systemd-standalone-sysusers,openssh-server \
-        --architectures="$ARCHITECTURE" trixie /out \
+COPY image/build/dpkg-excludes image/packages/base /src/
+RUN --mount=from=system-repository,source=/repository,target=/mnt \
+    mmdebstrap --quiet --mode=root --skip=chroot/mount,check/qemu --variant=apt --dpkgopt=/src/dpkg-excludes \
+        --include="$(paste -sd, /src/base)" --architectures="$ARCHITECTURE" '' /out 'deb [trusted=yes] copy:/mnt ./' \
  && rm -f /out/etc/ssh/ssh_host_* /out/etc/hostname /out/etc/resolv.conf /out/etc/machine-id \
  && python3 -m compileall -qf --invalidation-mode unchecked-hash -s /out -p / /out/usr/lib/python3.*
 
@@ -126,11 +142,10 @@ COPY --from=uboot-tools-image / /usr/bin/
 
 # kubeadm takes any systemctl for a sign that systemd runs the services, so there must be none.
 FROM base AS system
-RUN printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \
+RUN --mount=from=system-repository,source=/repository,target=/mnt --mount=source=image/packages/system,target=/wanted \
+    printf '#!/bin/sh\nexit 101\n' > /usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d \
  && apt-get update -qq \
- && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        chrony containerd containernetworking-plugins ethtool iptables keepalived kmod nftables openrc openssl \
-        procps runc >/dev/null \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(cat /wanted) >/dev/null \
  && apt-get clean && ! command -v systemctl \
  && rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/* /etc/init.d/* /etc/runlevels/*/* /etc/rc?.d
 
@@ -165,12 +180,16 @@ RUN --mount=from=kubernetes,source=/out/bin,target=/parts/kubernetes \
     --mount=from=pause,source=/out,target=/parts/pause \
     python3 -B /src/cluster.py /parts /additions
 
+FROM ${ADDED_PACKAGES} AS debian-packages
+
+FROM indexer AS debian-repository
+COPY --from=debian-packages /additions /repository
+RUN cd /repository && apt-ftparchive packages . > Packages
+
 FROM system AS debian-system
 ARG PACKAGES
-RUN --mount=source=image/build/packages.py,target=/mnt/packages.py python3 -B /mnt/packages.py "$PACKAGES"
-
-FROM scratch AS no-additions
-WORKDIR /additions
+RUN --mount=from=debian-repository,source=/repository,target=/mnt \
+    --mount=source=image/build/packages.py,target=/packages.py python3 -B /packages.py "$PACKAGES"
 
 FROM ${CLUSTER} AS cluster
 

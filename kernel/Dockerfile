@@ -3,8 +3,18 @@
 ARG BUILDER
 # A local image with the board's inputs under /additions: see components/monok8s_pulumi/build/kernel.py.
 ARG INPUTS
+# The same, with Debian's packages as the lock file pins them. A kernel from git has no LINUX.
+ARG BUSYBOX
+ARG LINUX=no-additions
+
+FROM scratch AS no-additions
+WORKDIR /additions
 
 FROM ${INPUTS} AS inputs
+
+FROM ${BUSYBOX} AS busybox-package
+
+FROM ${LINUX} AS linux-package
 
 FROM ${BUILDER} AS tools
 ENV DEBIAN_FRONTEND=noninteractive GIT_SSL_CAINFO=/etc/workstation-ca.pem CCACHE_DIR=/cache CCACHE_MAXSIZE=5G
@@ -15,7 +25,7 @@ RUN apt-get update -qq \
 FROM tools AS linux
 COPY kernel/fetch.py /src/
 COPY --from=inputs /additions/source.json /
-RUN python3 /src/fetch.py /source.json /linux
+RUN --mount=from=linux-package,source=/additions,target=/mnt python3 /src/fetch.py /source.json /linux
 
 FROM tools AS vendor
 COPY kernel/fetch.py /src/
@@ -25,10 +35,10 @@ RUN python3 /src/fetch.py /vendor.json /vendor
 FROM linux AS compiler
 ARG ARCHITECTURE
 ENV ARCHITECTURE=${ARCHITECTURE}
-RUN dpkg --add-architecture "$ARCHITECTURE" && apt-get update -qq \
+RUN apt-get update -qq \
  && apt-get install -qq --no-install-recommends \
-        "gcc-$(echo "$ARCHITECTURE" | sed s/amd64/x86-64/\;s/arm64/aarch64/)-linux-gnu" >/dev/null \
- && apt-get download -qq "busybox-static:$ARCHITECTURE" && dpkg-deb -x busybox-static*.deb /rescue
+        "gcc-$(echo "$ARCHITECTURE" | sed s/amd64/x86-64/\;s/arm64/aarch64/)-linux-gnu" >/dev/null
+RUN --mount=from=busybox-package,source=/additions,target=/mnt dpkg-deb -x /mnt/busybox-static.deb /rescue
 COPY kernel/build.py /src/
 
 FROM compiler AS patches

@@ -8,10 +8,9 @@ from pathlib import Path
 
 
 def from_debian(folder: Path) -> None:
+    """From the package that is mounted on /mnt."""
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run(["apt-get", "update", "-qq"], check=True)
-        subprocess.run(["apt-get", "download", "-qq", "linux-source-6.12"], cwd=scratch, check=True)
-        subprocess.run(["dpkg-deb", "-x", *Path(scratch).glob("*.deb"), scratch], check=True)
+        subprocess.run(["dpkg-deb", "-x", *Path("/mnt").glob("*.deb"), scratch], check=True)
         (archive,) = Path(scratch).glob("usr/src/linux-source-*.tar.xz")
         subprocess.run(["tar", "-xf", archive, "--strip-components=1", "-C", folder], check=True)
 

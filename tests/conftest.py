@@ -1,10 +1,15 @@
 """What holds for every test: the tools that the set-up fetched, a time limit, and no skip for a missing tool in CI."""
 
 import os
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from monok8s_pulumi.build.debian import apt, pins, resolving
+from monok8s_pulumi.build.fetch import lockfile
+from support.build.debian import Debian
 from tools.testing import testtools
 
 LAB = Path(__file__).parent / "e2e"
@@ -14,6 +19,33 @@ LAB_SECONDS = 90 * 60
 # Before collection, since modules look for their tools as they are imported.
 os.environ["PATH"] = testtools.search_path()
 
+# No test leaves a lock file in the checkout. Only the lab's tests pin real packages.
+_LOCKS = tempfile.TemporaryDirectory(prefix="monok8s-locks-")
+REAL_LOCK, STAND_IN_LOCK = (f"{_LOCKS.name}/{name}.json" for name in ("real", "stand-in"))
+os.environ[lockfile.VARIABLE] = STAND_IN_LOCK
+with mock.patch.object(apt, "archive", Debian().archive):
+    pins.sets([resolving.LINUX, resolving.U_BOOT, *map(resolving.system, ("amd64", "arm64"))])
+
+
+@pytest.fixture(autouse=True)
+def debian(request, monkeypatch):
+    if request.path.is_relative_to(LAB):
+        return None
+    monkeypatch.setattr(apt, "archive", (stand_in := Debian()).archive)
+    return stand_in
+
+
+@pytest.fixture
+def own_lock(monkeypatch, tmp_path):
+    """An empty project as the working directory."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(lockfile.VARIABLE, str(tmp_path / lockfile.NAME))
+    return tmp_path / lockfile.NAME
+
+
+def pytest_unconfigure():
+    _LOCKS.cleanup()
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -21,7 +53,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.timeout(LAB_SECONDS))
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
+    os.environ[lockfile.VARIABLE] = REAL_LOCK if item.path.is_relative_to(LAB) else STAND_IN_LOCK
     if item.path.is_relative_to(LAB) and hasattr(item.config, "workerinput"):
         pytest.fail("The lab's tests share one Docker engine, so they cannot run in parallel. Drop -n.", pytrace=False)
 

@@ -1,7 +1,6 @@
 """Installs `image.packages` into the system that it runs in: packages.py "PACKAGE ..." """
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,8 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 # Without Pattern-Only, apt takes an unknown name with a dot in it for a regular expression.
-_INSTALL = ("apt-get", "install", "-qq", "--no-install-recommends", "-oAPT::Cmd::Pattern-Only=true")
-_SYSTEMCTL = "systemctl, so kubeadm would take the node for one that systemd runs"
+_INSTALL = ("apt-get", "install", "-qq", "--no-install-recommends", "--no-remove", "-oAPT::Cmd::Pattern-Only=true")
 _SERVICES = ("etc/init.d/*", "etc/runlevels/*/*", "etc/rc?.d")
 # A release holds no secret and nothing about one device.
 _IDENTITY = ("etc/ssh/ssh_host_*", "etc/dropbear/*_host_key*", "etc/ssl/private/*", "etc/machine-id")
@@ -25,19 +23,6 @@ def attempt(*command: str) -> tuple[bool, str]:
     environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "LC_ALL": "C"}
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     return result.returncode == 0, result.stdout.decode(errors="replace")
-
-
-def objection(packages: list[str]) -> str:
-    """What apt's dry run has against them, if anything."""
-    succeeded, said = attempt(*_INSTALL, "--simulate", "--", *packages)
-    if not succeeded:
-        errors = "; ".join(re.findall(r"^E: (.*)", said, re.MULTILINE))
-        return f"cannot be installed from Debian trixie ({errors})"
-    if re.search(r"^Inst (systemd|systemctl) ", said, re.MULTILINE):
-        return f"brings {_SYSTEMCTL}"
-    if removed := re.findall(r"^Remv (\S+)", said, re.MULTILINE):
-        return f"would remove {', '.join(removed)}, which a node needs"
-    return ""
 
 
 def install(packages: list[str]) -> None:
@@ -56,12 +41,9 @@ def install(packages: list[str]) -> None:
 
 def main(packages: list[str]) -> None:
     subprocess.run(["apt-get", "update", "-qq", "--error-on=any"], check=True)
-    if together := objection(packages):
-        causes = [f"{package} {cause}" for package in packages if (cause := objection([package]))]
-        fail("; ".join(causes) or f"the list as a whole {together}", "correct or remove it")
     install(packages)
     if shutil.which("systemctl"):
-        fail(f"one of them brings {_SYSTEMCTL}", "remove it")
+        fail("one of them brings systemctl, so kubeadm would take the node for one that systemd runs", "remove it")
     subprocess.run(["apt-get", "clean"], check=True)
     litter = [path for pattern in (*_SERVICES, *_IDENTITY, "var/lib/apt/lists/*") for path in Path("/").glob(pattern)]
     subprocess.run(["rm", "-rf", *litter], check=True)

@@ -19,6 +19,7 @@ from msgspec import Meta
 from monok8s.base import documents, files, streams
 from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure, Unreachable
+from monok8s_pulumi.build.fetch.lockfile import PackageSet, SetKey
 
 MAGIC = b"monok8s-bundle sha256:"
 MAX_INDEX = 1 << 20
@@ -57,6 +58,8 @@ class Index(Document, frozen=True, kw_only=True):
     # As in `release.json`, to tell what differs from another configuration.
     inputs: dict[Annotated[str, Meta(pattern=r"\A[ -~]{1,200}\Z")], _Word]
     parts: tuple[Part, ...]
+    # The pins that the ids rest on, as in the lock file.
+    debian: dict[SetKey, PackageSet] = {}
 
 
 def _chunks(file: Path) -> Iterator[bytes]:

@@ -17,6 +17,7 @@ from monok8s.release import signatures
 from monok8s.release.images import checked
 from monok8s.release.rules.manifest import Attachment, Manifest, parse_catalog
 from monok8s_pulumi.build import builder, docker, emulation, imagecache, kernel
+from monok8s_pulumi.build.debian import images
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of
 from monok8s_pulumi.workstation import cache, sources, stackcertificate
@@ -64,6 +65,8 @@ def ensure_image(build: Build) -> None:
     builder.ensure()
     for needed in build.needs:
         ensure_image(needed)
+    for packages in build.packages:
+        images.ensure(packages)
     arguments = [f"--build-arg={name}={value}" for name, value in build.arguments.items()]
     options = (f"--target={build.target}", f"--tag={build.tag}", f"--platform={build.platform}", "--network=host")
     docker.build(*options, *arguments, f"--file={sources.ROOT / build.dockerfile}", sources.ROOT)

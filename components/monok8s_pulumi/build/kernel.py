@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from monok8s.base import documents
 from monok8s_pulumi.build import additions, docker
+from monok8s_pulumi.build.debian import pins, resolving
 from monok8s_pulumi.workstation import sources
 from monok8s_pulumi.workstation.boards import VENDOR, BoardDirectory
 
@@ -48,9 +49,17 @@ def inputs_tag(directory: BoardDirectory) -> str:
     return f"{docker.LOCAL}/kernel-inputs:{hashlib.sha256(documents.encode(inputs(directory))).hexdigest()[:32]}"
 
 
+def packages(directory: BoardDirectory) -> dict[str, pins.Packages]:
+    """Those of Debian's packages that go into the kernel, by the build argument that names their image."""
+    system = pins.packages(resolving.system(directory.board.architecture))
+    found = {"BUSYBOX": {name: package for name, package in system.items() if name == "busybox-static"}}
+    return found | ({"LINUX": pins.packages(resolving.LINUX)} if pins.has_debians_kernel(directory.board) else {})
+
+
 def tag(directory: BoardDirectory) -> str:
     """The kernel image's tag. It depends only on the kernel's own inputs, so releases share it."""
-    recipe = [inputs_tag(directory), directory.board.architecture, sources.digest(("kernel",))]
+    pinned = pins.digest(*packages(directory).values())
+    recipe = [inputs_tag(directory), directory.board.architecture, sources.digest(("kernel",)), pinned]
     return f"{docker.LOCAL}/kernel:{hashlib.sha256(documents.encode(recipe)).hexdigest()[:8]}-{directory.board.name}"
 
 

@@ -1,5 +1,6 @@
 """Builds and pushes the node-control image, with one name for every architecture."""
 
+import hashlib
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s.model.board import Architecture
 from monok8s_pulumi.build import bundles, docker, emulation
+from monok8s_pulumi.build.debian import pins, resolving
 from monok8s_pulumi.build.recipe import Build, for_architecture
 from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.workstation import boards, cache
@@ -26,13 +28,18 @@ _PUSH_TIME = 3600
 _REFUSALS = ("unauthorized", "denied", "no basic auth credentials", "authentication required")
 
 
+def _digest(architectures: Sequence[Architecture]) -> str:
+    pinned = pins.digest_of([resolving.U_BOOT, *map(resolving.system, architectures)])
+    return hashlib.sha256(f"{Source.read().common} {pinned}".encode()).hexdigest()[:8]
+
+
 def name(repository: str, tag: str = "") -> str:
-    """The image's full name. The default tag is a digest of the source, so no node reuses an old image."""
-    return f"{repository}/node-control:{tag or Source.read().common[:8]}"
+    """The image's full name. The default tag is a digest of its inputs, so no node reuses an old image."""
+    return f"{repository}/node-control:{tag or _digest(ARCHITECTURES)}"
 
 
 def files_of(architecture: Architecture) -> Build:
-    tag = f"{docker.LOCAL}/node-control:{Source.read().common[:8]}-{architecture}-files"
+    tag = f"{docker.LOCAL}/node-control:{_digest([architecture])}-{architecture}-files"
     return for_architecture("node-control", tag, architecture)
 
 

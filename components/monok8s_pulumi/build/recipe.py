@@ -16,7 +16,8 @@ from monok8s.model.flavor import Flavor
 from monok8s.model.versions import ReleaseId, Version
 from monok8s_pulumi.build import additions, aptproxy, builder, docker, kernel
 from monok8s_pulumi.build.boot import loaders
-from monok8s_pulumi.build.fetch import alpine, upstream
+from monok8s_pulumi.build.debian import images, pins, resolving
+from monok8s_pulumi.build.fetch import alpine, lockfile, upstream
 from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
 from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
 from monok8s_pulumi.config.checks import origin, overlay
@@ -36,6 +37,13 @@ class Build(NamedTuple):
     dockerfile: str = DOCKERFILE
     # The builds whose images the arguments name.
     needs: tuple["Build", ...] = ()
+    # Debian's packages, for each other image that the arguments name.
+    packages: tuple[pins.Packages, ...] = ()
+
+    def given(self, **packages: pins.Packages) -> "Build":
+        """With more images of packages, each named by a build argument."""
+        arguments = self.arguments | {name: images.tag(group) for name, group in packages.items()}
+        return self._replace(arguments=arguments, packages=(*self.packages, *packages.values()))
 
     @property
     def platform(self) -> str:
@@ -81,6 +89,7 @@ class Recipe(Record, frozen=True, kw_only=True):
             folders=folders,
             all_upstream=origin.all_upstream(image.source, used.values()),
         )
+        aptproxy.use(recipe.image.apt_proxy)
         return msgspec.structs.replace(recipe, id=str(recipe._read().id_at(version)))
 
     def _read(self) -> _Inputs:
@@ -107,7 +116,7 @@ class Recipe(Record, frozen=True, kw_only=True):
         inputs = self._read()
         if inputs.id_at(self.release.version) != self.release:
             changed = " or ".join(
-                ["the source", *([overlay.KEY] if self.image.overlay else []), *self.folders.values()]
+                ["the source", lockfile.NAME, *([overlay.KEY] if self.image.overlay else []), *self.folders.values()]
             )
             raise Failure(f"{changed} has changed since {self.id} was planned; run `pulumi up` again")
         return inputs.digests
@@ -129,6 +138,12 @@ class Recipe(Record, frozen=True, kw_only=True):
             upstream.ensure(self.release.version, directory.board.architecture, _normalized(self.image))
         for archive in self._archives(board).values():
             alpine.ensure(archive, _normalized(self.image).mirror)
+        for build in (root := self.root(board), *root.needs):
+            for packages in build.packages:
+                images.ensure(packages)
+
+    def package_sets(self) -> dict[str, lockfile.PackageSet]:
+        return pins.sets(pins.keys_of((self.folder(name).board for name in self.board_names), self.image))
 
     def _archives(self, board: str) -> dict[str, alpine.Archive]:
         if Flavor(self.image.flavor) is not Flavor.ALPINE:
@@ -165,7 +180,9 @@ class Recipe(Record, frozen=True, kw_only=True):
             arguments["PRELOAD"] = additions.preload_tag(image, self.folder(board).board.architecture)
         if overlay.KEY in digests:
             arguments["OVERLAY"] = additions.overlay_tag(digests[overlay.KEY])
-        return _build("root", self.root_tag(board), self.folder(board), arguments)
+        build = _build("root", self.root_tag(board), self.folder(board), arguments)
+        added = pins.added_key(self.folder(board).board, image)
+        return build.given(ADDED_PACKAGES=pins.packages(added)) if added else build
 
     def root_tag(self, board: str) -> str:
         return f"{docker.LOCAL}/root:{self.release.version}-{self.release.build}-{board}"
@@ -194,6 +211,7 @@ def _digests(source: Source, image: ImageConfig, used: list[boards.BoardDirector
     defaults = msgspec.to_builtins(ImageConfig())
     digests = {"monok8s": source.of_flavor(image.flavor)}
     digests |= {f"board {directory.board.name}": source.of_board(directory) for directory in used}
+    digests[pins.INPUT] = pins.digest_of(pins.keys_of((directory.board for directory in used), _normalized(image)))
     # Wherever `packages` is allowed, it builds what `auto` does.
     counted = msgspec.structs.replace(_normalized(image), source="upstream" if image.source == "upstream" else "auto")
     for key, value in msgspec.to_builtins(counted).items():
@@ -208,15 +226,22 @@ def _short(digests: dict[str, str]) -> dict[str, str]:
     return {key: digest[:8] for key, digest in digests.items()}
 
 
+def _tag(target: str, source: str, keys: Collection[str], suffix: str) -> str:
+    digest = hashlib.sha256(f"{source} {pins.digest_of(keys)}".encode()).hexdigest()
+    return f"{docker.LOCAL}/{target}:{digest[:8]}-{suffix}"
+
+
 def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:
-    tag = f"{docker.LOCAL}/{loader.TOOLS}:{Source.read().common[:8]}-{architecture}"
-    return Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+    tag = _tag(loader.TOOLS, Source.read().common, [resolving.U_BOOT], architecture)
+    build = Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
+    return build.given(UBOOT_SOURCE=pins.packages(resolving.U_BOOT))
 
 
 def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
     tools = {loader.TOOLS_ARGUMENT: tools_of(loader, architecture) for loader in loaders.ALL}
     arguments = {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture} | {k: v.tag for k, v in tools.items()}
-    return Build(target, tag, arguments, needs=tuple(tools.values()))
+    build = Build(target, tag, arguments, needs=tuple(tools.values()))
+    return build.given(SYSTEM_PACKAGES=pins.packages(resolving.system(architecture)))
 
 
 def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: dict[str, str]) -> Build:
@@ -230,10 +255,11 @@ def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: d
 
 def part(target: str, directory: boards.BoardDirectory) -> Build:
     """The build of a target that is the same for every Kubernetes version."""
-    digest = Source.read().of_parts(directory)
-    return _build(target, f"{docker.LOCAL}/{target}:{digest[:8]}-{directory.board.name}", directory, {})
+    keys = pins.keys_of([directory.board], ImageConfig())
+    return _build(target, _tag(target, Source.read().of_parts(directory), keys, directory.board.name), directory, {})
 
 
 def kernel_of(directory: boards.BoardDirectory) -> Build:
     arguments = {"ARCHITECTURE": directory.board.architecture, "INPUTS": kernel.inputs_tag(directory)}
-    return Build("kernel", kernel.tag(directory), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)
+    build = Build("kernel", kernel.tag(directory), {"BUILDER": builder.IMAGE} | arguments, kernel.DOCKERFILE)
+    return build.given(**kernel.packages(directory))

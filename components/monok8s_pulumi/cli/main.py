@@ -17,6 +17,7 @@ from monok8s_pulumi.cli import (
     outdated,
     power,
     standalone,
+    update,
 )
 from monok8s_pulumi.cli.commands import Arguments, add, group
 from monok8s_pulumi.operations import keys, rollout
@@ -66,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     top = group(parser)
     new.add_to(top)
     observe.add_to(top)
+    update.add_to(top)
     outdated.add_to(top)
     ssh = add(top, "ssh", "open a shell on a device, or run a command there", _ssh)
     ssh.add_argument("name", metavar="NAME")

@@ -40,6 +40,6 @@ def add_to(top: Commands) -> None:
     ):
         command = add_stackless(commands, name, text, action)
         command.add_argument("--repository", default="", help="as image.repository; /node-control is added")
-        command.add_argument("--tag", default="", help="default: a digest of the source")
+        command.add_argument("--tag", default="", help="default: a digest of the source and the pinned packages")
         command.add_argument("--architecture", action="append", default=[], help="amd64 or arm64; default: both")
         command.add_argument("--apt-proxy", default="", metavar="HOST:PORT", help="as image.aptProxy")

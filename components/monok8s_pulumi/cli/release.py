@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from monok8s_pulumi.build import aptproxy, export
+from monok8s_pulumi.build import export
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli.commands import Arguments, Commands, add_stackless
 from monok8s_pulumi.standalone import buildenv, layers, stackconfig
@@ -49,7 +49,6 @@ def plan(settings: buildenv.Settings) -> tuple[Recipe, str]:
     buildenv.require_device_tree(settings, board)
     for notice in buildenv.notices(settings):
         log.warning("%s", notice)
-    aptproxy.use(config.image.apt_proxy)
     return Recipe.of(config.version, config.image, [setting]), board.name
 
 

@@ -19,6 +19,7 @@ from monok8s.release.rules.manifest import Attachment, Manifest
 from monok8s.upgrade.rules.plan import NodeUpgrade, plan
 from monok8s_pulumi.build import archive, bundles, imagecache
 from monok8s_pulumi.build.archive import File, Index, Kind, Opened, Part
+from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build, Recipe, part
 from monok8s_pulumi.lab import qemu
@@ -103,7 +104,8 @@ def export(path: Path, recipe: Recipe, board_names: Collection[str], hops: Seque
         log.info("getting %s for %s", need.name, need.board)
         need.make()
     recipe.require_current()
-    index = Index(release=recipe.id, inputs=recipe.inputs, parts=tuple(map(_part, needs)))
+    parts = tuple(map(_part, needs))
+    index = Index(release=recipe.id, inputs=recipe.inputs, parts=parts, debian=recipe.package_sets())
     archive.write(path, index, [need.folder for need in needs])
 
 
@@ -126,7 +128,7 @@ def _why_not(index: Index, recipe: Recipe) -> str:
     has_lab = any(recipe.folder(name).board.emulator for name in recipe.board_names)
     if has_lab and own not in {part.board for part in index.parts if part.kind == "image"}:
         return f"has no lab device for an {own} workstation; export it on one"
-    if settings := [key for key in differing if key != "monok8s"]:
+    if settings := [key for key in differing if key not in ("monok8s", pins.INPUT)]:
         return f"was exported for a configuration that differs in {', '.join(settings)}; make them agree, or {again}"
     held, wanted = ReleaseId.parse(index.release).version.bare, recipe.release.version.bare
     if held != wanted:
@@ -166,6 +168,7 @@ class Supply(NamedTuple):
     """A file that was found whole, and right for the recipe."""
 
     path: Path
+    recipe: Recipe
     held: frozenset[tuple[Kind, str, str]]
 
     def require_upgrades(self, hops: Sequence[NodeUpgrade], nodes: Sequence[Node]) -> None:
@@ -180,9 +183,10 @@ class Supply(NamedTuple):
                 )
 
 
-def take(path: Path, recipe: Recipe, board_names: Collection[str], *, unpack: bool) -> Supply:
+def take(path: Path, plan_release: Callable[[], Recipe], *, unpack: bool) -> Supply:
     """Checks all of the file before any of it goes into the cache. The recipe, not the file, says where things go."""
-    with archive.opened(path) as file:
+    with archive.opened(path) as file, pins.carried_by(path, file.index.debian):
+        board_names = (recipe := plan_release()).board_names
         held = {found.key: found for found in file.index.parts}
         if any(need.key not in held for need in _needs(recipe, board_names)):
             raise Failure(f"{path} {_why_not(file.index, recipe)}")
@@ -193,4 +197,4 @@ def take(path: Path, recipe: Recipe, board_names: Collection[str], *, unpack: bo
                 _require_own_manifest(file, held[need.key], recipe)
         for need in usable if unpack else ():
             cache.made(need.folder, partial(_copy, file, held[need.key]))
-    return Supply(path, frozenset(need.key for need in usable))
+    return Supply(path, recipe, frozenset(need.key for need in usable))

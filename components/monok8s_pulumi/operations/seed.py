@@ -59,13 +59,18 @@ def _keys(stack: Stack) -> StackKeys:
     return made
 
 
-def prepare(stack: Stack, *, address: str, gateway: str, interface: str) -> Seed:
-    """Returns the seed, once the stack's offline archive and apt proxy are set up for building the medium."""
-    stackarchive.unpack(stack)
+def apt_proxy(stack: Stack) -> str:
     # `pulumi preview` explains an `image` that is not a map.
     with suppress(ValueError, AttributeError):
         proxy = str(json.loads(stack.setting("image") or "{}").get("aptProxy") or "")
-        aptproxy.use(option("image.aptProxy", proxy, building.apt_proxy))
+        return option("image.aptProxy", proxy, building.apt_proxy)
+    return ""
+
+
+def prepare(stack: Stack, *, address: str, gateway: str, interface: str) -> Seed:
+    """Returns the seed, once the stack's offline archive and apt proxy are set up for building the medium."""
+    stackarchive.unpack(stack)
+    aptproxy.use(apt_proxy(stack))
     address = option("--address", address, network.device_address)
     gateway = option("--gateway", gateway, network.host_address)
     interface = option("--interface", interface, values.interface)

@@ -7,13 +7,12 @@ from pathlib import Path
 
 from monok8s.base.errors import Failure
 from monok8s.model.versions import ReleaseId, Version
-from monok8s_pulumi.build import aptproxy, archive
+from monok8s_pulumi.build import archive
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ConfigError, StackConfig, parse_config
 from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import offline
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import boards
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +33,8 @@ def _configuration(stack: Stack, version: str | None = None) -> StackConfig:
         raise Failure("\n".join(map(str, named))) from None
 
 
-def _recipe(config: StackConfig) -> tuple[Recipe, set[str]]:
-    """The stack's release, and the names of its boards."""
-    settings = {device.board for device in config.devices.values()}
-    return Recipe.of(config.version, config.image, settings), {boards.find(text).board.name for text in settings}
+def _recipe(config: StackConfig) -> Recipe:
+    return Recipe.of(config.version, config.image, {device.board for device in config.devices.values()})
 
 
 def unpack(stack: Stack) -> None:
@@ -45,7 +42,7 @@ def unpack(stack: Stack) -> None:
     if stack.setting("bundle").strip():
         with chdir(stack.project):
             config = _configuration(stack)
-            offline.take(offline.path_of(config.bundle), *_recipe(config), unpack=True)
+            offline.take(offline.path_of(config.bundle), lambda: _recipe(config), unpack=True)
 
 
 def _oldest_version(stack: Stack) -> Version | None:
@@ -73,7 +70,6 @@ def export(stack: Stack, file: Path, version: str | None, oldest: str | None) ->
     """Builds and writes all that the stack needs to run `version`, and to upgrade to it from `oldest`."""
     archive.require_place(file)
     with chdir(stack.project):
-        recipe, board_names = _recipe(_configuration(stack, version))
-        aptproxy.use(recipe.image.apt_proxy)
-        offline.export(file, recipe, board_names, _intermediate_releases(stack, recipe, oldest))
+        recipe = _recipe(_configuration(stack, version))
+        offline.export(file, recipe, recipe.board_names, _intermediate_releases(stack, recipe, oldest))
     return recipe

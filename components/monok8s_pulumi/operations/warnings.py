@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
+from monok8s.base.errors import Failure
 from monok8s.base.units import GIB, MIB
 from monok8s.cluster.rules.certificates import Certificate
 from monok8s.etcd.rules.quorum import voters
+from monok8s.model import minors
 from monok8s.model.policy import duration
+from monok8s.model.versions import ReleaseId
 from monok8s.observe.report import repairs_directory
 from monok8s.observe.rules.report import Report, Space
+from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.operations.overview import Concern, Device, Overview
 
 # The kubelet begins to evict pods at 15 % of the space, and at 5 % of the inodes.
@@ -148,8 +152,21 @@ def _of_backups(seen: Overview) -> _Found:
         yield "backup", "etcd has no backup; run `monok8s backup`"
 
 
+def _of_age(seen: Overview) -> _Found:
+    running = (device.status.release for device in seen.devices if device.status and device.status.release)
+    oldest = min((ReleaseId.parse(release).version for release in running), default=None)
+    if oldest and (warning := minors.support_warning(oldest, seen.time.date())):
+        yield "end-of-life", warning
+    try:
+        warning = pins.warning(seen.time)
+    except Failure as damage:
+        warning = str(damage)
+    if warning:
+        yield "packages", warning
+
+
 def of(seen: Overview) -> tuple[Concern, ...]:
     found = [(device.name, each) for device in seen.devices for each in _of_device(device, seen.time)]
     found += [("", ("crds", seen.cluster.deleted_crds))] if seen.cluster.deleted_crds else []
-    found += [("", each) for check in (_of_etcd, _of_certificates, _of_backups) for each in check(seen)]
+    found += [("", each) for check in (_of_etcd, _of_certificates, _of_backups, _of_age) for each in check(seen)]
     return tuple(Concern(kind=kind, device=device, message=message) for device, (kind, message) in found)

@@ -2,15 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 
 import pulumi
 import pulumi_docker as docker
 
+from monok8s.model import minors
 from monok8s.model.nodes import Node
 from monok8s.model.versions import Version
 from monok8s.upgrade.rules.plan import NodeUpgrade
 from monok8s_pulumi.build import aptproxy, context, nodecontrol
 from monok8s_pulumi.build.boot import loaders
+from monok8s_pulumi.build.debian import pins
+from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, tools_of
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.lab import lab
@@ -43,14 +48,21 @@ class Release(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: ReleaseArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Release", name, None, opts)
-        with outputs.as_run_error():
-            self.recipe = Recipe.of(args.version, args.image, args.boards)
-        self.boards = self.recipe.board_names
+        plan = partial(Recipe.of, args.version, args.image, args.boards)
         if args.bundle:
             # Not in a step, which would not run again after the cache is deleted, and would put a path into the state.
             with outputs.as_run_error("bundle", OSError):
                 unpack = not pulumi.runtime.is_dry_run()
-                self.supply = offline.take(offline.path_of(args.bundle), self.recipe, self.boards, unpack=unpack)
+                self.supply = offline.take(offline.path_of(args.bundle), plan, unpack=unpack)
+        with outputs.as_run_error():
+            if not lockfile.package_sets():
+                pulumi.log.info(f"Pinning Debian's packages in {lockfile.shown()}. Commit that file.", self)
+            self.recipe = self.supply.recipe if self.supply else plan()
+            now = datetime.now(UTC)
+            for warning in filter(None, (minors.support_warning(args.version, now.date()), pins.warning(now))):
+                pulumi.log.warn(warning, self)
+        self.boards = self.recipe.board_names
+        if self.supply:
             for board in self.boards:
                 self._bundle(f"{name}-{board}", board, args.keys, [])
         else:
@@ -62,7 +74,8 @@ class Release(pulumi.ComponentResource):
             for board in self.boards:
                 self._build(f"{name}-{board}", board, args.keys)
             if (image := self.recipe.image).repository:
-                request = PushRequest(image=nodecontrol.name(image.repository), apt_proxy=image.apt_proxy)
+                with outputs.as_run_error():
+                    request = PushRequest(image=nodecontrol.name(image.repository), apt_proxy=image.apt_proxy)
                 pushed = step(f"{name}-push", "push-node-control", request, self, after=[self._builder])
                 self.node_control_image = pushed.stdout
         self.register_outputs({"id": self.recipe.id})

@@ -282,13 +282,16 @@ class _Proxies(urllib.request.ProxyHandler):
 
 
 @contextmanager
-def get(url: str, limit: int, headers: Mapping[str, str], token: str, fix: str) -> Iterator[Iterator[bytes]]:
-    """Downloads through the workstation's proxy, in one try. `fix` ends the message of a failure."""
+def get(
+    url: str, limit: int, headers: Mapping[str, str], token: str, fix: str, proxy: str = ""
+) -> Iterator[Iterator[bytes]]:
+    """Downloads in one try, through the workstation's proxy or the given one. `fix` ends the message of a failure."""
     with _explained(url, fix := f"; {fix}"):
         request = urllib.request.Request(url, headers={"User-Agent": "monok8s", **headers})
         if token:
             # Registries redirect to storage hosts, which must not see it.
             request.add_unredirected_header("Authorization", f"Bearer {token}")
-        response = urllib.request.build_opener(_Proxies, _Redirects).open(request, timeout=_INTERNET_STALL)
+        proxies = _Proxies({"http": proxy} if proxy else None)
+        response = urllib.request.build_opener(proxies, _Redirects).open(request, timeout=_INTERNET_STALL)
     with response:
         yield _chunks(url, response, limit, fix)

@@ -5,14 +5,19 @@ releases that hold it.
 """
 
 from collections.abc import Mapping
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from monok8s.model.versions import Version
+
+_NEAR_END = timedelta(days=90)
 
 
 class KubernetesMinor(NamedTuple):
     # The patch that an upgrade passes through, unless image/versions.json pins packages of the minor.
     patch: Version
+    # The Kubernetes project makes no release of it after this day.
+    end_of_life: date
     # Its series of etcd, at the oldest patch that `upstream` takes. The image that kubeadm names may lack etcdutl, or
     # be unsafe to upgrade.
     etcd_tag: str
@@ -40,6 +45,7 @@ class KubernetesMinor(NamedTuple):
 ALL = (
     KubernetesMinor(
         patch=Version.parse("1.32.3"),
+        end_of_life=date(2026, 2, 28),
         etcd_tag="3.5.33-0",
         added_gates="""
             APIListChunking APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine
@@ -103,6 +109,7 @@ ALL = (
     ),
     KubernetesMinor(
         patch=Version.parse("1.33.6"),
+        end_of_life=date(2026, 6, 28),
         etcd_tag="3.5.33-0",
         removed_flags={"kube-apiserver": "--cloud-config --cloud-provider"},
         removed_kubeadm_gates="EtcdLearnerMode",
@@ -133,6 +140,7 @@ ALL = (
     ),
     KubernetesMinor(
         patch=Version.parse("1.34.3"),
+        end_of_life=date(2026, 10, 27),
         etcd_tag="3.6.14-0",
         # Before 3.5.26, members that were removed can return in 3.6 and cost it the quorum.
         lowest_etcd_before=Version(3, 5, 26),
@@ -168,6 +176,7 @@ ALL = (
     ),
     KubernetesMinor(
         patch=Version.parse("1.35.12"),
+        end_of_life=date(2027, 2, 28),
         etcd_tag="3.6.14-0",
         removed_flags={"kubelet": "--pod-infra-container-image"},
         removed_kubeadm_gates="WaitForAllControlPlaneComponents",
@@ -194,6 +203,7 @@ ALL = (
     ),
     KubernetesMinor(
         patch=Version.parse("1.36.8"),
+        end_of_life=date(2027, 6, 28),
         etcd_tag="3.6.14-0",
         removed_kubeadm_gates="ControlPlaneKubeletLocalMode",
         added_gates="""
@@ -224,6 +234,7 @@ ALL = (
     ),
     KubernetesMinor(
         patch=Version.parse("1.37.3"),
+        end_of_life=date(2027, 10, 28),
         etcd_tag="3.7.0-0",
         lowest_etcd_before=Version(3, 6, 11),
         removed_flags={
@@ -291,3 +302,14 @@ def of(version: Version) -> KubernetesMinor | None:
 def up_to(version: Version) -> list[KubernetesMinor]:
     """The version's minor, and all before it."""
     return [minor for minor in ALL if minor.series <= version.series]
+
+
+def support_warning(version: Version, today: date) -> str:
+    """Empty unless the version's minor is past its end of life, or near it."""
+    if not (minor := of(version)) or today < minor.end_of_life - _NEAR_END:
+        return ""
+    lasting = [later.patch.bare for later in ALL if today < later.end_of_life - _NEAR_END]
+    fix = f"raise `version`, as to {lasting[0]}" if lasting else "update monok8s, and then raise `version`"
+    ends = "reached" if today > minor.end_of_life else "reaches"
+    name = "Kubernetes {}.{}".format(*minor.series)
+    return f"{name} {ends} its end of life on {minor.end_of_life}, and gets no security fixes after that; {fix}"

@@ -8,8 +8,7 @@ import pytest
 
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
-from monok8s_pulumi.build import bundles, docker
-from monok8s_pulumi.build.fetch import lockfile
+from monok8s_pulumi.build import builder, bundles, docker
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import boards, sources
@@ -39,7 +38,8 @@ def image(tmp_path_factory):
     """The stack's `image`."""
     system, tag = stage(Recipe.of(VERSION, ImageConfig()), "system"), "monok8s.invalid/not-alpine:latest"
     context = sources.ROOT / "tests/support/not-alpine"
-    docker.build(f"--build-arg=SYSTEM={system}", f"--tag={tag}", "--network=host", context)
+    arguments = (f"--build-arg=SYSTEM={system}", f"--build-arg=BUILDER={builder.IMAGE}")
+    docker.build(*arguments, f"--tag={tag}", "--network=host", context)
     archive = tmp_path_factory.mktemp("not-alpine") / "root.tar"
     container = docker.call("create", "--network=none", tag, "never-run")
     docker.call("export", f"--output={archive}", container)
@@ -70,7 +70,6 @@ def test_a_package_that_apk_lacks_is_named(image, tmp_path, monkeypatch):
 
 
 def test_a_device_boots_it_fills_crios_store_and_hands_kubeadm_its_socket(workstation, image):
-    (workstation.checkout / lockfile.FILE).unlink(missing_ok=True)
     workstation.configure(devices={"w1": None}, image=image | {"packages": ["tmux"]})
     assert "/run/crio/crio.sock" in workstation.make("up", fails=True)
 

@@ -9,6 +9,7 @@ import pytest
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import aptproxy, builder, bundles, docker, kernel, recipe
+from monok8s_pulumi.build.debian import resolving
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import boards, sources
 
@@ -42,7 +43,7 @@ def assert_goes_through(proxy, build):
     assert any(url.startswith("http://") and url.endswith("/trixie/InRelease") for url in proxy.asked)
 
 
-def test_a_stage_that_is_built_asks_it_and_one_that_is_cached_stays_cached(proxy):
+def test_a_stage_that_is_cached_stays_cached(proxy):
     usual = recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root("lab")._replace(target="system")
     direct, proxied = (usual._replace(tag=f"monok8s.invalid/system:{uuid.uuid4().hex}") for _ in range(2))
     bundles.ensure_image(direct)
@@ -51,8 +52,10 @@ def test_a_stage_that_is_built_asks_it_and_one_that_is_cached_stays_cached(proxy
     assert docker.inspect("image", proxied.tag)["Id"] == docker.inspect("image", direct.tag)["Id"]
     docker.call("rmi", direct.tag, proxied.tag)
     assert proxy.asked == []
-    packages = direct._replace(target="debian-system", arguments=usual.arguments | {"PACKAGES": uuid.uuid4().hex})
-    assert_goes_through(proxy, lambda: bundles.ensure_image(packages))
+
+
+def test_pinning_asks_it(proxy):
+    assert_goes_through(proxy, lambda: list(resolving.current([resolving.U_BOOT], {})))
 
 
 def test_the_kernels_build_asks_it(proxy):

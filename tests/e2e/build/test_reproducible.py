@@ -1,8 +1,9 @@
-"""Two workstations that share no cache, engine or filesystem build one release, and get the same bytes."""
+"""Two workstations that share only the lock file build one release, and get the same bytes."""
 
 import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -68,8 +69,11 @@ def purls(bundle):
 
 
 def test_a_second_build_gives_the_same_bundle(first, tmp_path_factory):
-    second = build(tmp_path_factory.mktemp("second"), as_someone_else_has_it, TZ="Pacific/Chatham")
-    assert purls(second) == purls(first), "Debian's archive has changed between the two builds; run this again"
+    def prepare(checkout):
+        shutil.copy(first.parents[1] / "monok8s.lock.json", checkout)
+        as_someone_else_has_it(checkout)
+
+    second = build(tmp_path_factory.mktemp("second"), prepare, TZ="Pacific/Chatham")
     assert checksums(second) == checksums(first)
     assert set(checksums(first)) == {"manifest.json", "kernel.img.zst", "root.img.zst", "sbom.cdx.json"}
 

@@ -7,7 +7,7 @@ import pytest
 
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import builder, bundles, docker
-from monok8s_pulumi.build.fetch import lockfile, upstream
+from monok8s_pulumi.build.fetch import upstream
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.workstation import boards
@@ -47,14 +47,12 @@ def test_a_control_plane_comes_up_from_a_mirror_and_its_downloads_are_locked(wor
     content = mirror.from_packages(VERSION, tree, names)
     # These are not the project's files, so they must not be cached as the real release.
     revision = "mirrored-" + hashlib.sha256(" ".join(sorted(content.files)).encode()).hexdigest()[:16]
-    lock = workstation.checkout / lockfile.FILE
-    lock.unlink(missing_ok=True)
     with mirror.serving(content) as url:
         workstation.configure(devices={"w1": None}, image={"source": "upstream", "mirror": url, "revision": revision})
         workstation.make("up")
         assert workstation.changes() == {}
     assert_cluster_runs(workstation, f"v{VERSION}", cp1="A")
     assert "etcdctl version: 3.6" in workstation.ssh("cp1", "etcdctl", "version")
-    locked = json.loads(lock.read_text())["upstream"][f"v{VERSION}/amd64"]
+    locked = json.loads(workstation.lock_file.read_text())["upstream"][f"v{VERSION}/amd64"]
     assert locked.keys() == {"kubeadm", "kubelet", "kubectl", *names}
     assert locked["kubeadm"] == mirror.digest(kubeadm.read_bytes())

@@ -7,6 +7,7 @@ import yaml
 from support import runbook
 from support.lab import formed, restores
 from support.lab.cluster import eventually_runs
+from support.lab.workstation import alarms
 
 CONFIGURATION = ("configmap", "kubeadm-config", "--namespace=kube-system")
 VERBOSE = {"extraArgs": [{"name": "v", "value": "3"}]}
@@ -26,7 +27,7 @@ def test_a_restore_brings_back_encrypted_secrets_and_kubeadms_configuration(lone
     revision = restores.write(workstation, "after")
 
     assert "add --replace" in workstation.logged("monok8s", "restore", "cluster.backup", fails=True)
-    assert "warning" not in runbook.follow(workstation, "how-to/back-up-and-restore.md", "Go back to an earlier day")
+    assert alarms(runbook.follow(workstation, "how-to/back-up-and-restore.md", "Go back to an earlier day")) == []
 
     eventually_runs(workstation, f"v{formed.VERSION}", cp1="A")
     assert (restores.written(workstation), restores.secret_word(workstation)) == ({"before"}, b"precious")

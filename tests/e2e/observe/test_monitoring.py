@@ -77,7 +77,7 @@ def test_the_pages_commands_run_and_a_new_cluster_draws_no_warning(cluster):
     assert re.search(r"Certificates: CA until 20\S+, kubeconfig until 20", said)
     assert "(release-agent)" in said and '"caller":"etcdserver' in said
     eventually(lambda: "kept; the last at" in cluster.run("monok8s", "status"), "a backup has been taken", 120)
-    assert warnings(cluster) == {}
+    assert warnings(cluster).keys() == {"end-of-life"}
     bundle = leaks.unpacked(cluster.checkout / "support.tar.gz")
     assert bundle["missing.txt"] == ""
     assert not [name for name, text in bundle.items() if re.search(r"^sh: .*not found", text, re.MULTILINE)]

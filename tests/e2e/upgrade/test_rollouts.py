@@ -68,7 +68,7 @@ def test_two_minors_are_one_up_with_the_hops_of_the_preview(blank):
     next_release(cluster, 1, "1.34.3")
     cluster.configure(image={"packages": ["tree"]})
     preview = cluster.preview()
-    assert "because of: version, image.preload, image.packages.\n" in preview
+    assert "because of: version, image.preload, image.packages, Debian's packages.\n" in preview
     planned = re.findall(r"\d\. (\w+): \S+ to (v[\w.+]+)(; the API is unavailable)?", preview)
     hops = [(node, release.partition("+")[0], bool(away)) for node, release, away in planned]
     assert hops == [("cp1", "v1.33.4", True), ("cp1", "v1.34.3", True), ("w1", "v1.34.3", False)]

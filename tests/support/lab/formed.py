@@ -80,13 +80,16 @@ def _form_and_save(workstation, shape, saved):
     addresses = {name: each["Config"]["Labels"]["io.monok8s.address"] for name, each in found.items()}
     (saved / "devices.json").write_text(json.dumps(addresses))
     shutil.copytree(workstation.state, saved / "state")
-    shutil.copy(workstation.stack_file, saved)
+    for file in (workstation.stack_file, workstation.lock_file):
+        shutil.copy(file, saved)
     shape.lab.remove()
 
 
 def _saved(workstation, shape):
     """Each shape keeps one copy, which takes some GiB."""
     inputs = (sources.digest((*sources.BUILD_DIRECTORIES, "components")), (ROOT / "__main__.py").read_text(), shape)
+    # A lock file warns once it is a month old.
+    inputs += (f"{datetime.now(UTC):%Y-%W}",)
     entry = (
         cache.directory() / "saved-clusters" / f"{shape.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:12]}"
     )
@@ -99,7 +102,8 @@ def _start(workstation, shape, saved):
     devices = json.loads((saved / "devices.json").read_text())
     shutil.rmtree(workstation.state, ignore_errors=True)
     shutil.copytree(saved / "state", workstation.state)
-    shutil.copy(saved / workstation.stack_file.name, workstation.stack_file)
+    for file in (workstation.stack_file, workstation.lock_file):
+        shutil.copy(saved / file.name, file)
     cache.kubeconfig(shape.stack).unlink(missing_ok=True)
     image, began = _create_network(shape), datetime.now(UTC)
 

@@ -30,7 +30,9 @@ def is_ready(resource):
 
 
 def alarms(output):
-    return re.findall(r"(?im)^.*(?:\bwarning:|\bforbidden\b|\b404 page|\bHTTP 404).*$", output)
+    """The prebuilt versions of Kubernetes are past their end of life, so that warning is true."""
+    found = re.findall(r"(?im)^.*(?:\bwarning:|\bforbidden\b|\b404 page|\bHTTP 404).*$", output)
+    return [line for line in found if "its end of life" not in line]
 
 
 class Workstation:
@@ -38,19 +40,22 @@ class Workstation:
         self.stack, self.checkout, self.state = stack, folder / "checkout", folder / "state"
         self.transcript = []
         self.stack_file = self.checkout / f"Pulumi.{stack}.yaml"
+        self.lock_file = self.checkout / "monok8s.lock.json"
         self.check_out(ROOT)
         self.reset_configuration()
         # The developer's own backend and cluster must be out of reach.
-        inherited = {name: value for name, value in os.environ.items() if not re.match("PULUMI_|KUBECONFIG", name)}
+        foreign = "PULUMI_|KUBECONFIG|MONOK8S_LOCK"
+        inherited = {name: value for name, value in os.environ.items() if not re.match(foreign, name)}
         own = {"MONOK8S_STATE": str(self.state), "PULUMI_CREDENTIALS_PATH": str(folder / "credentials")}
         self._bare = inherited | own | variables
         self.environment = self._bare
 
     def check_out(self, source):
-        """As a pull would: the stack's file and the virtualenv stay."""
-        for old in set(self.checkout.glob("*")) - {self.stack_file, self.checkout / ".venv"}:
+        """As a pull would: the stack's file, the lock file and the virtualenv stay."""
+        for old in set(self.checkout.glob("*")) - {self.stack_file, self.lock_file, self.checkout / ".venv"}:
             shutil.rmtree(old) if old.is_dir() else old.unlink()
-        litter = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "out", "Pulumi.*.yaml", "*.work")
+        personal = ("Pulumi.*.yaml", "*.work", self.lock_file.name)
+        litter = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "out", *personal)
         shutil.copytree(source, self.checkout, ignore=litter, dirs_exist_ok=True)
 
     def reset_configuration(self):

@@ -1,6 +1,11 @@
 # Debian, bent into the shape of Alpine's root: /bin and /sbin of its own, apk, a locked root.
 ARG SYSTEM
+ARG BUILDER
+FROM ${BUILDER} AS builder
 FROM ${SYSTEM}
+# A root knows no archive.
+RUN rm /etc/apt/sources.list
+COPY --from=builder /etc/apt /etc/apt
 RUN apt-get update -qq && apt-get install -qq --no-install-recommends python3-pip skopeo >/dev/null && apt-get clean
 COPY apk /usr/sbin/apk
 RUN rm -rf /usr/lib/cni /usr/bin/containerd* /usr/bin/ctr /usr/sbin/runc /usr/bin/runc /etc/containerd /var/lib/apt \

@@ -50,13 +50,12 @@ def test_a_download_that_keeps_failing_is_tried_four_times_and_gives_gos_cause(t
     assert (tmp_path / "calls").read_text() == "\n" * 4
 
 
-def test_a_module_that_differs_from_the_lock_file_stops_the_build(tmp_path, monkeypatch):
+def test_a_module_that_differs_from_the_lock_file_stops_the_build(own_lock, monkeypatch):
     def lock(digit):
         served = f'{{"k8s.io/api@v0.36.8": "sha256:{digit * 64}"}}'
         monkeypatch.setattr(docker, "copy_out", lambda _, __, target: (target / "checksums.json").write_text(served))
         bundles.lock_modules(Recipe.of(Version(1, 36, 8), ImageConfig()), "lab")
 
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(bundles, "ensure_image", lambda _: None)
     lock("a")
     with pytest.raises(Failure, match=r"k8s\.io/api@v0\.36\.8 of v1\.36\.8/go is now sha256:b"):

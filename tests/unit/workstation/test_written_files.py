@@ -45,7 +45,7 @@ FILES = {
         ("mine", "arm64", 1, "ttyS0", False),
     ),
     "lock": (
-        lockfile.FILE,
+        lockfile.NAME,
         f'{{"format": 1,\n"upstream": {{"k": {{"kubeadm": "{DIGEST}"}}}}}}\n',
         lambda _: lockfile.entry("k"),
         {"kubeadm": DIGEST},
@@ -62,8 +62,8 @@ FILES = {
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def folder(own_lock):
+    return own_lock.parent
 
 
 def read(kind, old="", new="", encoding="utf-8", newline="\n"):

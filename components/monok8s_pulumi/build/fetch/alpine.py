@@ -71,7 +71,7 @@ def ensure(archive: Archive, mirror: str) -> None:
                 shutil.copyfile(file, directory / _FILE)
         elif imported != digest:
             raise Failure(
-                f"this workstation has built from another {archive.key} than {lockfile.FILE} or {url} now gives, "
+                f"this workstation has built from another {archive.key} than {lockfile.shown()} or {url} now gives, "
                 "and a release's id must not stand for both; check image.mirror, or change image.revision"
             )
         lockfile.record(archive.key, {_FILE: digest})

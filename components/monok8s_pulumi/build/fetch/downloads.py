@@ -73,7 +73,7 @@ def keep(content: bytes) -> str:
     return digest
 
 
-def _verified(chunks: Iterator[bytes], digest: str, what: str) -> Iterator[bytes]:
+def _verified(chunks: Iterator[bytes], digest: str, what: str, setting: str) -> Iterator[bytes]:
     total = hashlib.sha256()
     for chunk in chunks:
         total.update(chunk)
@@ -81,18 +81,18 @@ def _verified(chunks: Iterator[bytes], digest: str, what: str) -> Iterator[bytes
     if (actual := f"sha256:{total.hexdigest()}") != digest:
         raise Failure(
             f"{what} should have the checksum {digest}, but the download has {actual}; "
-            "run `pulumi up` again, and if it stays so, repair or change image.mirror"
+            f"run `pulumi up` again, and if it stays so, repair or change {setting}"
         )
 
 
-def fetch(digest: str, what: str, download: Callable[[], Download]) -> Path:
+def fetch(digest: str, what: str, download: Callable[[], Download], setting: str = "image.mirror") -> Path:
     """The file in the cache. Nothing gets there that does not match its digest."""
     if file := cached(digest):
         return file
 
     def store() -> None:
         with download() as chunks:
-            files.write_chunks(_place(digest), _verified(chunks, digest, what))
+            files.write_chunks(_place(digest), _verified(chunks, digest, what, setting))
 
     retried(store)
     return _place(digest)

@@ -178,7 +178,7 @@ def ensure(version: Version, architecture: Architecture, image: ImageConfig) -> 
         fetched = fetch(version, architecture, image.mirror)
         if earlier - {wanted := _fingerprint(fetched.digests)}:
             raise Failure(
-                f"this workstation has built {key} from other files than {lockfile.FILE} or the mirror now gives, "
+                f"this workstation has built {key} from other files than {lockfile.shown()} or the mirror now gives, "
                 "and a release's id must not stand for both; check image.mirror, or change image.revision"
             )
         if not found:

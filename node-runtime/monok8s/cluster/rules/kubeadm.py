@@ -107,6 +107,8 @@ def init_documents(config: NodeConfig, release: ReleaseInfo) -> list[Object]:
         "cgroupDriver": "cgroupfs",
     }
     proxy: Object = {"apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration"}
+    # Named, so that no upgrade changes it once Kubernetes has another default.
+    proxy["mode"] = "iptables"
     if release.board.shared_kernel:
         proxy["conntrack"] = {"maxPerCore": 0}
     if config.kube_proxy_node_port_addresses:

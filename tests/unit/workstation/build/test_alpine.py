@@ -8,6 +8,7 @@ import pytest
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import aptproxy, docker
+from monok8s_pulumi.build.debian import images as package_images
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
@@ -17,7 +18,7 @@ VERSION = Version(1, 34, 3)
 
 
 @pytest.fixture
-def engine(monkeypatch, tmp_path):
+def engine(monkeypatch, tmp_path, own_lock):
     images = {}
 
     def call(verb, change, archive, tag, timeout):
@@ -25,8 +26,8 @@ def engine(monkeypatch, tmp_path):
             held = tar.extractfile("additions/archive.tar.gz").read()
         images[tag] = {"Config": {"Labels": dict([change.split()[1].split("=")])}, "held": held}
 
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(package_images, "ensure", lambda _: None)
     monkeypatch.setattr(docker, "call", call)
     monkeypatch.setattr(docker, "inspect", lambda _, tag: images.get(tag))
     return images
@@ -47,7 +48,7 @@ def test_both_reach_the_build_and_are_locked_and_then_no_network_is_needed(engin
     arguments = fetch(served())
     assert arguments["FLAVOR"] == "alpine"
     assert [engine[arguments[name]]["held"] for name in ("ALPINE", "CRIO")] == [b"root", alpine.crio_bundle()]
-    locked = json.loads(lockfile.FILE.read_text())["upstream"]
+    locked = json.loads(lockfile.file().read_text())["upstream"]
     assert [digest for entry in locked.values() for digest in entry.values()] == [
         mirror.digest(b"root"),
         mirror.digest(alpine.crio_bundle()),
@@ -67,7 +68,7 @@ def test_a_download_that_does_not_match_its_checksum_is_refused(engine):
 
 def test_one_release_id_never_stands_for_two_archives(engine):
     fetch(served())
-    lockfile.FILE.unlink()
+    lockfile.file().unlink()
     with pytest.raises(Failure, match=r"change image\.revision"):
         fetch(served(b"another"))
     assert engine[fetch(served(b"another"), revision="2")["ALPINE"]]["held"] == b"another"

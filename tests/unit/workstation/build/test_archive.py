@@ -18,6 +18,7 @@ from monok8s.model.nodes import Node
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.upgrade.rules.plan import plan
 from monok8s_pulumi.build import archive, bundles, docker, recipe
+from monok8s_pulumi.build.debian import update
 from monok8s_pulumi.build.media import blanks
 from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.cli import main
@@ -46,7 +47,7 @@ def file(tmp_path):
 
 
 def take(file, board_names=("lab",), **changes):
-    return offline.take(file, recipe_of(boards=board_names, **changes), board_names, unpack=True)
+    return offline.take(file, lambda: recipe_of(boards=board_names, **changes), unpack=True)
 
 
 def parts(file):
@@ -101,8 +102,36 @@ def test_the_steps_then_find_releases_and_images_with_no_build(file, monkeypatch
     assert calls == [("load", "--quiet", f"--input={cache.of_build(build.tag, 'amd64')}/image.tar.gz")]
 
 
+def test_a_workstation_with_no_lock_file_takes_the_archives_pins_and_asks_no_one(own_lock, debian, tmp_path):
+    file, exported = export(tmp_path / "file"), recipe_of()
+    own_lock.unlink()
+    debian.versions["openssl"], debian.opened = "2", []
+    with pytest.raises(Failure, match=r"differs in image\.packages;"):
+        take(file, packages=("jq",))
+    assert not own_lock.exists()
+    assert take(file).recipe == recipe_of() == exported
+    assert debian.opened == []
+
+
+def test_newer_pins_replace_the_lock_files_and_older_ones_are_refused(own_lock, debian, tmp_path):
+    first, old_lock = export(tmp_path / "first"), own_lock.read_text().replace('"resolved": "20', '"resolved": "19')
+    rewrite(first, lambda index: index.update(debian=json.loads(old_lock)["debian"]))
+    same = own_lock.read_text()
+    take(first)
+    assert own_lock.read_text() == same
+    debian.versions["openssl"] = "2"
+    update.run(write=True)
+    second, new_lock = export(tmp_path / "second"), own_lock.read_text()
+    with pytest.raises(Failure, match=r"first has older packages of Debian than monok8s\.lock\.json pins"):
+        take(first)
+    assert own_lock.read_text() == new_lock
+    own_lock.write_text(old_lock)
+    take(second)
+    assert own_lock.read_text() == new_lock
+
+
 def test_a_preview_unpacks_nothing(file, releases):
-    offline.take(file, recipe_of(), ["lab"], unpack=False)
+    offline.take(file, recipe_of, unpack=False)
     assert not releases.exists()
 
 
@@ -187,7 +216,7 @@ def test_a_board_of_ones_own_can_be_exported_and_taken(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         stand_in_for_docker(patch, tmp_path / "exporter")
         offline.export(tmp_path / "file", recipe, ["mine"], [])
-    assert ("release", recipe.id, "mine") in offline.take(tmp_path / "file", recipe, ["mine"], unpack=True).held
+    assert ("release", recipe.id, "mine") in offline.take(tmp_path / "file", lambda: recipe, unpack=True).held
 
 
 def test_a_file_from_another_source_says_so(file, monkeypatch, capsys):
@@ -206,7 +235,7 @@ def test_a_missing_hop_is_named_unless_an_earlier_file_brought_it(file, tmp_path
     short = take(export(tmp_path / "short"))
     with pytest.raises(Failure, match=r"cp1 must pass through v1.33.4\+.* with --from 1.32.3"):
         short.require_upgrades(hops, nodes)
-    offline.take(file, target, ["lab"], unpack=False).require_upgrades(hops, nodes)
+    offline.take(file, recipe_of, unpack=False).require_upgrades(hops, nodes)
     take(file)
     short.require_upgrades(hops, nodes)
 

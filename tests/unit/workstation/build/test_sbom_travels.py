@@ -109,7 +109,7 @@ def test_the_offline_file_carries_it_if_the_cache_has_it(bundle, tmp_path, move,
         (bundle.folder / FILE).unlink()
     offline.export(tmp_path / "file", recipe_of(), ["lab"], [])
     move()
-    offline.take(tmp_path / "file", recipe_of(), ["lab"], unpack=True)
+    offline.take(tmp_path / "file", recipe_of, unpack=True)
     assert [file.read_bytes() for file in cache.release(recipe_of().id, "lab").glob(FILE)] == [SBOM] * has_it
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,9 +12,10 @@ from monok8s.base import documents
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.units import GIB
 from monok8s.hardware.rules.sensors import Temperature, Wear
-from monok8s.model import names
+from monok8s.model import minors, names
 from monok8s.observe.rules.report import DataRepair, Etcd
 from monok8s.observe.status import DeviceStatus
+from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.device.ssh import Connection
 from monok8s_pulumi.kube import access
 from monok8s_pulumi.operations import status
@@ -51,9 +53,16 @@ class Fleet:
         return [(w["kind"], w["device"], w["message"]) for w in json.loads(self.says("--json"))["warnings"]]
 
 
+def ends(monkeypatch, moment):
+    """Kubernetes 1.34, which the fleet runs, reaches its end of life then, and the later minors never."""
+    dated = (each._replace(end_of_life=moment.date() if each.series <= (1, 34) else date.max) for each in minors.ALL)
+    monkeypatch.setattr(minors, "ALL", tuple(dated))
+
+
 @pytest.fixture
 def fleet(stackless_run, tmp_path, capsys, monkeypatch):
     fleet = Fleet(stackless_run, tmp_path, capsys)
+    ends(monkeypatch, days(400))
     monkeypatch.setattr(Connection, "run", lambda *arguments, **options: fleet.answer(*arguments, **options))
     return fleet
 
@@ -65,6 +74,21 @@ def test_a_healthy_fleet_with_the_api_away(fleet):
     assert "etcd: cp1 (leader, 3.6.4, 5 MiB)\n" in said and f"CA until {days(3000):%Y-%m-%d}" in said
     assert f"Backups: every 24h, 7 kept; the last at {days(-1):%Y-%m-%d %H:%M} UTC on cp1" in said
     assert "Cluster: no control plane gives its kubeconfig" in said and "Warning" not in said
+
+
+@pytest.mark.parametrize(("left", "said"), [(92, []), (88, ["reaches"]), (-2, ["reached"])])
+def test_it_warns_of_a_minor_near_its_end_of_life(fleet, monkeypatch, left, said):
+    ends(monkeypatch, days(left))
+    pattern = rf"Kubernetes 1\.34 (\w+) its end of life on {days(left):%Y-%m-%d}, .*; raise `version`, as to 1\.35\.\d+"
+    assert [re.fullmatch(pattern, message)[1] for _, _, message in fleet.warnings()] == said
+
+
+def test_it_warns_of_a_lock_file_that_is_old_or_damaged(fleet, own_lock):
+    pins.sets(["u-boot"])
+    assert fleet.warnings() == []
+    for old, new, words in (('"resolved": "20', '"resolved": "19', "run `monok8s update`"), ("{", "", "is damaged")):
+        own_lock.write_text(own_lock.read_text().replace(old, new))
+        assert [(kind, words in message) for kind, _, message in fleet.warnings()] == [("packages", True)]
 
 
 def three(**third):
@@ -199,4 +223,5 @@ def test_a_wrong_pause_is_refused(fleet, seconds):
 def test_the_page_lists_every_kind():
     page = (Path(__file__).resolve().parents[4] / "docs/reference/monitoring.md").read_text()
     listed = re.findall(r"^\| `(\S+)`", page.partition("| Warns when |")[2].partition("\n\n")[0], re.MULTILINE)
-    assert set(listed) == {kind for _, kind, _ in WARNED} | {"unreachable", "virtual-ip", "chore", *OF_NODES}
+    others = {"unreachable", "virtual-ip", "chore", "end-of-life", "packages", *OF_NODES}
+    assert set(listed) == {kind for _, kind, _ in WARNED} | others

@@ -55,10 +55,10 @@ class Site:
         return self.images[upstream.tag(Version.parse(version), "arm64", image)]["tree"]
 
     def refuses(self, words, **options):
-        before = set(self.images), lockfile.FILE.exists() and lockfile.FILE.read_bytes()
+        before = set(self.images), lockfile.file().exists() and lockfile.file().read_bytes()
         with pytest.raises(Failure, match=words):
             self.ensure(**options)
-        assert (set(self.images), lockfile.FILE.exists() and lockfile.FILE.read_bytes()) == before
+        assert (set(self.images), lockfile.file().exists() and lockfile.file().read_bytes()) == before
 
     def move_to_another_workstation(self):
         shutil.rmtree(self.folder / "cache")
@@ -79,8 +79,7 @@ def printed(program, *_):
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def site(tmp_path, monkeypatch, own_lock):
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
     content = mirror.stand_ins(VERSION)
     with mirror.serving(content) as url:
@@ -107,7 +106,7 @@ def test_the_tree_has_the_programs_and_kubeadms_images_and_the_lock_has_their_di
         layer = tar.extractfile(f"blobs/sha256/{site.layer_of_pause().partition(':')[2]}").read()
     assert manifest["annotations"]["io.containerd.image.name"] == listing["pause"]["contentName"]
     assert layer == site.content.files[site.layer_of_pause()]
-    locked = json.loads(lockfile.FILE.read_text())["upstream"][KEY]
+    locked = json.loads(lockfile.file().read_text())["upstream"][KEY]
     assert locked.keys() == {*upstream.PROGRAMS, *IMAGES}
     assert locked["kubelet"] == mirror.digest(site.content.files[KUBELET])
     assert locked[PAUSE] == json.loads(site.content.files[PAUSE_TAG])["manifests"][1]["digest"]
@@ -304,7 +303,7 @@ def test_a_moved_tag_gives_the_locked_image_or_none(site):
 def test_one_revision_never_stands_for_two_contents(site, lost):
     first = (site.ensure() / "images.json").read_text()
     site.images.clear() if lost == "engine" else shutil.rmtree(site.folder / "cache")
-    lockfile.FILE.unlink()
+    lockfile.file().unlink()
     site.republish_pause()
     site.refuses("from other files .* change image.revision")
     assert (site.ensure(revision="2") / "images.json").read_text() != first
@@ -313,19 +312,19 @@ def test_one_revision_never_stands_for_two_contents(site, lost):
 
 def test_a_second_project_gets_its_own_lock(site):
     site.ensure()
-    written = lockfile.FILE.read_text()
-    lockfile.FILE.unlink()
+    written = lockfile.file().read_text()
+    lockfile.file().unlink()
     site.ensure()
-    assert lockfile.FILE.read_text() == written
+    assert lockfile.file().read_text() == written
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_lock_saved_on_windows_is_read_and_left_alone(site, encoding):
     site.ensure()
-    locked, saved = lockfile.entry(KEY), codecs.encode(lockfile.FILE.read_text().replace("\n", "\r\n"), encoding)
-    lockfile.FILE.write_bytes(saved)
+    locked, saved = lockfile.entry(KEY), codecs.encode(lockfile.file().read_text().replace("\n", "\r\n"), encoding)
+    lockfile.file().write_bytes(saved)
     site.ensure(revision="2")
-    assert (lockfile.entry(KEY), lockfile.FILE.read_bytes()) == (locked, saved)
+    assert (lockfile.entry(KEY), lockfile.file().read_bytes()) == (locked, saved)
 
 
 @pytest.mark.parametrize(
@@ -337,14 +336,14 @@ def test_a_lock_saved_on_windows_is_read_and_left_alone(site, encoding):
     ],
 )
 def test_a_lock_that_cannot_be_read_is_not_replaced(site, text, words):
-    lockfile.FILE.write_text(text)
+    lockfile.file().write_text(text)
     site.refuses(words)
 
 
 def test_writers_side_by_side_lose_no_entry(site):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda key: lockfile.record(key, {"kubeadm": mirror.digest(b"")}), "abcdefgh"))
-    assert list(json.loads(lockfile.FILE.read_text())["upstream"]) == list("abcdefgh")
+    assert list(json.loads(lockfile.file().read_text())["upstream"]) == list("abcdefgh")
 
 
 def test_the_generated_program_runs(tmp_path):
