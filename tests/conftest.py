@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from monok8s_pulumi.build.debian import apt, pins, resolving
+from monok8s_pulumi.build.debian import apt, images, pins, resolving
 from monok8s_pulumi.build.fetch import lockfile
 from support.build.debian import Debian
 from tools.testing import testtools
@@ -41,6 +41,12 @@ def own_lock(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv(lockfile.VARIABLE, str(tmp_path / lockfile.NAME))
     return tmp_path / lockfile.NAME
+
+
+@pytest.fixture
+def no_packages(monkeypatch):
+    """For a test of a build's other inputs."""
+    monkeypatch.setattr(images, "ensure", lambda _: None)
 
 
 def pytest_unconfigure():

@@ -9,6 +9,7 @@ from monok8s.model.nodes import Node
 from monok8s.model.resources import UpgradeSpec
 from monok8s.upgrade.rules import rollout, selection
 from monok8s.upgrade.rules.plan import NodeUpgrade, plan
+from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ConfigError, Mistake
 from monok8s_pulumi.preview import kernel_families
@@ -50,8 +51,8 @@ def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
         # A release that does not say what it was built from came from another monok8s.
         before = _built_from(node) or {**inputs, "monok8s": ""}
         if not any(key.startswith("board ") for key in before):
-            # 3631a2f counted the built-in boards as part of its own source.
-            before |= {key: digest for key, digest in inputs.items() if key.startswith("board ")}
+            # 3631a2f counted the built-in boards as part of its own source, and pinned no package.
+            before |= {key: digest for key, digest in inputs.items() if key.startswith(("board ", pins.INPUT))}
         causes |= {key for key in {*before, *inputs} if before.get(key) != inputs.get(key)}
     # A version's own pins are in the id, but not among the inputs.
     causes = causes or {"monok8s"}

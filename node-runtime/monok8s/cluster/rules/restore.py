@@ -91,6 +91,9 @@ def _merged(saved: Object, ours: Object) -> Object:
             merged[key] = _merged(saved[key], ours[key])
         elif key == "certSANs":
             merged[key] = list(dict.fromkeys([*ours[key], *saved[key]]))
+        elif key == "mode":
+            # For kube-proxy, ours is only the default.
+            merged[key] = saved[key] or ours[key]
     return merged
 
 

@@ -31,6 +31,10 @@ def test_kube_proxy_leaves_a_shared_kernels_conntrack_alone(shared, conntrack):
     assert kubeadm.init_documents(NodeConfig(), release(shared_kernel=shared))[-1].get("conntrack") == conntrack
 
 
+def test_kube_proxys_mode_is_named():
+    assert kubeadm.init_documents(NodeConfig(), release())[-1]["mode"] == "iptables"
+
+
 def test_a_worker_pins_the_ca_and_joins_tainted():
     config = NodeConfig(cluster_role="worker", api_server_endpoint="cp:6443", node_taints=("a/b=c:NoExecute",))
     [join] = kubeadm.join_documents(config, release(), Enrolment(token="t", ca_cert_hash="sha256:0"))

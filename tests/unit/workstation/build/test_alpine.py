@@ -8,7 +8,6 @@ import pytest
 from monok8s.base.errors import Failure
 from monok8s.model.versions import Version
 from monok8s_pulumi.build import aptproxy, docker
-from monok8s_pulumi.build.debian import images as package_images
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.config import ImageConfig
@@ -18,7 +17,7 @@ VERSION = Version(1, 34, 3)
 
 
 @pytest.fixture
-def engine(monkeypatch, tmp_path, own_lock):
+def engine(monkeypatch, tmp_path, own_lock, no_packages):
     images = {}
 
     def call(verb, change, archive, tag, timeout):
@@ -27,7 +26,6 @@ def engine(monkeypatch, tmp_path, own_lock):
         images[tag] = {"Config": {"Labels": dict([change.split()[1].split("=")])}, "held": held}
 
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(package_images, "ensure", lambda _: None)
     monkeypatch.setattr(docker, "call", call)
     monkeypatch.setattr(docker, "inspect", lambda _, tag: images.get(tag))
     return images
@@ -86,7 +84,7 @@ def test_the_flavor_counts_in_the_id_and_the_proxy_and_the_repository_do_not():
     assert Recipe.of(VERSION, ImageConfig(flavor="alpine")).id != usual.id
 
 
-def test_a_recipes_proxy_goes_to_every_later_build_of_the_process(monkeypatch):
+def test_a_recipes_proxy_goes_to_every_later_build_of_the_process(monkeypatch, no_packages):
     commands = []
     monkeypatch.setattr(aptproxy, "_chosen", "")
     monkeypatch.setattr(docker, "run_logged", lambda *command, **_: commands.append(command))

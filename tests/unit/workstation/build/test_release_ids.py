@@ -20,6 +20,7 @@ def root(tmp_path, monkeypatch):
     shutil.copy(sources.ROOT / ".dockerignore", tmp_path)
     files.write(tmp_path / DOCKERFILE, "FROM scratch\n")
     shutil.copy(sources.ROOT / "image/versions.json", tmp_path / "image")
+    shutil.copytree(sources.ROOT / "image/packages", tmp_path / "image/packages")
     files.write(tmp_path / "initramfs/init", "one")
     monkeypatch.setattr(sources, "ROOT", tmp_path)
     return tmp_path

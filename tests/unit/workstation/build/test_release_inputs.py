@@ -60,7 +60,10 @@ def engine(monkeypatch, tmp_path):
 def test_each_input_changes_the_id_and_its_own_digest_alone(motd, key, value):
     plain, changed = recipe(), recipe(**{key: value})
     assert changed.id != plain.id
-    assert changed.inputs == plain.inputs | {f"image.{key}": changed.inputs[f"image.{key}"]}
+    differing = {
+        name for name in {*plain.inputs, *changed.inputs} if plain.inputs.get(name) != changed.inputs.get(name)
+    }
+    assert differing == {f"image.{key}", *(["Debian's packages"] if key == "packages" else [])}
     assert {len(digest) for digest in changed.inputs.values()} == {8}
     assert json.loads(changed.root("lab").arguments["INPUTS"]) == changed.inputs
 
@@ -109,7 +112,7 @@ def test_an_empty_overlay_is_none(tmp_path):
     assert recipe(overlay=str(tmp_path)).root("lab") == recipe().root("lab")
 
 
-def test_the_images_that_the_build_names_are_made(motd, engine):
+def test_the_images_that_the_build_names_are_made(motd, engine, no_packages):
     engine[APP] = {"Os": "linux", "Architecture": "amd64"}
     planned = recipe(overlay="files", preload=("app:1",))
     planned.ensure_additions("lab")
@@ -127,7 +130,7 @@ def test_an_overlay_is_not_stored_under_the_tag_of_another(motd, engine):
     assert engine == {}
 
 
-def test_a_build_during_which_an_input_changed_is_thrown_away(motd, engine, monkeypatch):
+def test_a_build_during_which_an_input_changed_is_thrown_away(motd, engine, monkeypatch, no_packages):
     def build(wanted):
         engine[wanted.tag] = {"Os": "linux"}
         motd.write_text("other")

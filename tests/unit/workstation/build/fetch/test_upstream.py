@@ -112,7 +112,7 @@ def test_the_tree_has_the_programs_and_kubeadms_images_and_the_lock_has_their_di
     assert locked[PAUSE] == json.loads(site.content.files[PAUSE_TAG])["manifests"][1]["digest"]
 
 
-def test_the_recipe_makes_the_image_that_its_build_names(site):
+def test_the_recipe_makes_the_image_that_its_build_names(site, no_packages):
     recipe = Recipe.of(Version.parse(VERSION), ImageConfig(source="upstream", mirror=site.url), ["lab"])
     arguments = recipe.root("lab").arguments
     assert site.content.requests == []
