@@ -28,7 +28,8 @@ def _objects(node: str) -> list[Object]:
     validation = {
         "expression": f"request.userInfo.username != {json.dumps(f'system:node:{node}')}",
         "message": f"{node} was removed from this cluster; {way_back}",
-        "reason": "Forbidden",
+        # A kubelet logs the message of any refusal but Forbidden.
+        "reason": "Invalid",
     }
     policy = {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": rules}, "validations": [validation]}
     binding = {"policyName": name, "validationActions": ["Deny"]}
