@@ -24,7 +24,7 @@ _LOCKS = tempfile.TemporaryDirectory(prefix="monok8s-locks-")
 REAL_LOCK, STAND_IN_LOCK = (f"{_LOCKS.name}/{name}.json" for name in ("real", "stand-in"))
 os.environ[lockfile.VARIABLE] = STAND_IN_LOCK
 with mock.patch.object(apt, "archive", Debian().archive):
-    pins.sets([resolving.LINUX, resolving.U_BOOT, *map(resolving.system, ("amd64", "arm64"))])
+    pins.sets([resolving.LINUX, *pins.TOOLS, *map(resolving.system, ("amd64", "arm64"))])
 
 
 @pytest.fixture(autouse=True)

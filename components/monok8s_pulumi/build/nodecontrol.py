@@ -29,7 +29,7 @@ _REFUSALS = ("unauthorized", "denied", "no basic auth credentials", "authenticat
 
 
 def _digest(architectures: Sequence[Architecture]) -> str:
-    pinned = pins.digest_of([resolving.U_BOOT, *map(resolving.system, architectures)])
+    pinned = pins.digest_of([*pins.TOOLS, *map(resolving.system, architectures)])
     return hashlib.sha256(f"{Source.read().common} {pinned}".encode()).hexdigest()[:8]
 
 

@@ -232,9 +232,10 @@ def _tag(target: str, source: str, keys: Collection[str], suffix: str) -> str:
 
 
 def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:
-    tag = _tag(loader.TOOLS, Source.read().common, [resolving.U_BOOT], architecture)
+    key = resolving.source(loader.TOOLS_SOURCE)
+    tag = _tag(loader.TOOLS, Source.read().common, [key], architecture)
     build = Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
-    return build.given(UBOOT_SOURCE=pins.packages(resolving.U_BOOT))
+    return build.given(**{loader.SOURCE_ARGUMENT: pins.packages(key)})
 
 
 def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:

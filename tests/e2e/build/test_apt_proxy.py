@@ -55,7 +55,7 @@ def test_a_stage_that_is_cached_stays_cached(proxy):
 
 
 def test_pinning_asks_it(proxy):
-    assert_goes_through(proxy, lambda: list(resolving.current([resolving.U_BOOT], {})))
+    assert_goes_through(proxy, lambda: list(resolving.current([resolving.LINUX], {})))
 
 
 def test_the_kernels_build_asks_it(proxy):

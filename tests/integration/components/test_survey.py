@@ -6,6 +6,8 @@ import pytest
 
 from integration.components import canned_steps
 from integration.components.engine import DEVICES, Checkout, changes
+from monok8s_pulumi.build.fetch import lockfile
+from support.lab.workstation import alarms
 
 OUR_KINDS = ("/apis/monok8s.io/",)
 
@@ -50,7 +52,15 @@ def test_deleted_crds_fail_the_update_with_the_fix(stack, api):
 
 def test_the_plan_of_a_first_update_does_not_mind_that_the_kinds_are_not_served_yet(stack, api):
     api.unserved = OUR_KINDS
-    assert "warning" not in stack.run("preview").text
+    assert alarms(stack.run("preview").text) == []
+
+
+def test_a_preview_warns_of_an_old_kubernetes_and_an_old_lock_file(stack, tmp_path, monkeypatch):
+    (old := tmp_path / "lock").write_text(lockfile.file().read_text().replace('"resolved": "20', '"resolved": "19'))
+    monkeypatch.setitem(stack.env, lockfile.VARIABLE, str(old))
+    said = stack.run("preview").text
+    assert "warning: Kubernetes 1.33 reached its end of life on 2026-06-28" in said
+    assert "warning: Debian's packages were pinned 365" in said
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,9 @@ def run(tmp_path):
     root, ran = tmp_path / "checkout", tmp_path / "ran"
     for name, mark in PROBES.items():
         files.write(root / "tests" / name, PROBE.format(name=name.partition("test_")[2][:-3], mark=mark))
-    for name in ("pyproject.toml", ".gitignore", "tests/conftest.py", "tests/support/results.py"):
-        (root / name).parent.mkdir(exist_ok=True)
+    support = ("tests/conftest.py", "tests/support/results.py", "tests/support/build/debian.py")
+    for name in ("pyproject.toml", ".gitignore", *support):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(places.ROOT / name, root / name)
     (root / "tests/test_docs.py").touch()
     for arguments in (

@@ -29,7 +29,7 @@ def test_a_missing_tool_is_a_failure_only_in_ci(tmp_path, ci, summary):
     shutil.copy(places.ROOT / "tests/conftest.py", tmp_path)
     (tmp_path / "test_probe.py").write_text(PROBE)
     (tmp_path / "test_module.py").write_text("import pytest\npytest.skip('needs dtc', allow_module_level=True)\n")
-    env = {"PATH": os.defpath, "PYTHONPATH": str(places.ROOT), "CI": ci}
+    env = {"PATH": os.defpath, "PYTHONPATH": f"{places.ROOT}:{places.ROOT}/tests", "CI": ci}
     command = [sys.executable, "-m", "pytest", "-q", "--continue-on-collection-errors"]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.stdout.splitlines()[-1].startswith(f"{summary} in "), result.stdout

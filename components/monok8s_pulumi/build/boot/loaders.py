@@ -14,6 +14,9 @@ class BootBuild(Protocol):
     TOOLS: str
     TOOLS_ARGUMENT: str
     PROGRAMS: tuple[str, str]
+    # Debian's source package for them, and the build argument that names the image with its tarball.
+    TOOLS_SOURCE: str
+    SOURCE_ARGUMENT: str
     # The names of a slot's kernel image, and of the installer's.
     SLOT_IMAGE: str
     INSTALLER: str

@@ -9,6 +9,7 @@ from monok8s.model.board import Board
 
 STAGE = "u-boot"
 TOOLS, TOOLS_ARGUMENT, PROGRAMS = "uboot-tools", "UBOOT_TOOLS", ("fw_printenv", "fw_setenv")
+TOOLS_SOURCE, SOURCE_ARGUMENT = "u-boot", "UBOOT_SOURCE"
 SLOT_IMAGE, INSTALLER = "board.itb", scripts.INSTALLER
 PROMPT = "Switch the board on, press a key at U-Boot's countdown, and type:"
 usb_lines, tftp_lines = scripts.usb_lines, scripts.tftp_lines

@@ -10,6 +10,7 @@ from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.debian import resolving
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.fetch.lockfile import Package, PackageSet
@@ -18,6 +19,8 @@ from monok8s_pulumi.config import ImageConfig
 # Their name among the inputs of a release.
 INPUT = "Debian's packages"
 OLD = timedelta(days=30)
+# The source of the bootloaders' tools, which every root holds.
+TOOLS = tuple(resolving.source(loader.TOOLS_SOURCE) for loader in loaders.ALL)
 Packages = Mapping[str, Package]
 _carried: ContextVar[Mapping[str, PackageSet] | None] = ContextVar("carried", default=None)
 
@@ -33,7 +36,7 @@ def has_debians_kernel(board: Board) -> bool:
 
 def keys_of(boards: Iterable[Board], image: ImageConfig) -> list[str]:
     """The sets that go into a release."""
-    keys: set[str | None] = {resolving.U_BOOT}
+    keys: set[str | None] = {*TOOLS}
     for board in boards:
         keys |= {resolving.system(board.architecture), added_key(board, image)}
         keys |= {resolving.LINUX} if has_debians_kernel(board) else set()

@@ -11,14 +11,18 @@ from monok8s_pulumi.build.fetch.lockfile import Package, PackageSet
 from monok8s_pulumi.workstation import sources
 
 log = logging.getLogger(__name__)
-LINUX, U_BOOT = "linux", "u-boot"
-_SOURCES = {LINUX: "linux-source-6.12", U_BOOT: "u-boot"}
+LINUX = "linux"
 # What mmdebstrap installs before the packages that it is given.
 _BOOTSTRAP = ("?essential", "apt")
 
 
 def system(architecture: str) -> str:
     return f"system/{architecture}"
+
+
+def source(name: str) -> str:
+    """The key of a source package's upstream tarball."""
+    return f"source/{name}"
 
 
 def added(architecture: str, names: Sequence[str]) -> str:
@@ -33,7 +37,7 @@ def below(key: str) -> str:
 
 def _architecture(key: str) -> str:
     # Source is the same for all.
-    return "amd64" if key in _SOURCES else key.split("/")[1]
+    return key.split("/")[1] if key.startswith(("system/", "added/")) else "amd64"
 
 
 def _added_names(key: str) -> list[str]:
@@ -47,7 +51,10 @@ def _system_names() -> list[str]:
 
 def wanted(key: str) -> tuple[str, ...]:
     """What apt is asked for."""
-    return (_SOURCES[key],) if key in _SOURCES else (*_system_names(), *_added_names(key))
+    if key == LINUX:
+        return ("linux-source-6.12",)
+    kind, _, name = key.partition("/")
+    return (name,) if kind == "source" else (*_system_names(), *_added_names(key))
 
 
 class Uninstallable(Failure):
@@ -83,7 +90,8 @@ def _packages(archive: apt.Archive, key: str, known: Mapping[str, PackageSet]) -
     if _added_names(key):
         return _beyond(archive, key, known[below(key)].packages)
     try:
-        return {LINUX: archive.alone, U_BOOT: archive.sources}.get(key, archive.with_dependencies)(wanted(key))
+        ask = {LINUX: archive.alone, "source": archive.sources, "system": archive.with_dependencies}
+        return ask[key.partition("/")[0]](wanted(key))
     except apt.Unsatisfiable as reason:
         raise Failure(f"Debian's archive lacks a package of {key} ({reason}); check image.aptProxy") from None
 

@@ -9,7 +9,10 @@ import pytest
 from integration.components.engine import DEVICES, Checkout, changes
 from integration.components.mocked import KEYS_TEXT
 from monok8s_pulumi.build import builder
+from monok8s_pulumi.build.debian import pins
+from monok8s_pulumi.build.fetch import downloads
 from monok8s_pulumi.workstation import boards
+from support.build import debian
 from tools import files
 
 # Like Docker's, its build fails if an image that an argument names is missing.
@@ -43,13 +46,16 @@ pytestmark = pytest.mark.skipif(boards.workstation_architecture() != "amd64", re
 
 
 @pytest.fixture
-def stack(tmp_path, api):
+def stack(tmp_path, api, monkeypatch):
     stack = Checkout(tmp_path, api.server_port)
     files.write(tmp_path / "bin/docker", f"#!{sys.executable} -S\n{DOCKER}", 0o755)
     canned = (tmp_path / "bin/monok8s").read_text().partition("\n")[2]
     real = f'{sys.executable} -c "from monok8s_pulumi.cli.main import main; main()" "$@"'
     (tmp_path / "bin/monok8s").write_text(f'#!/bin/sh\n[ "$2" != builder ] || exec {real}\n{canned}')
     stack.env["MONOK8S_CACHE"] = str(tmp_path / "cache")
+    monkeypatch.setenv("MONOK8S_CACHE", stack.env["MONOK8S_CACHE"])
+    for name in pins.packages("system/amd64", "linux", *pins.TOOLS):
+        downloads.keep(debian.content(name, "1", "amd64"))
     stack.configure(version="1.33.4", devices={"cp1": DEVICES["cp1"] | {"board": "qemu"}})
     stack.pulumi("config", "set", "--secret", "keys", KEYS_TEXT)
     api.release = None
@@ -75,7 +81,7 @@ def test_a_build_that_is_due_gets_its_images_again_and_a_run_with_none_makes_non
         "release-qemu-root",
         "release-qemu-bundle",
     }
-    assert held(stack) == {"builder", "uboot-tools", "kernel-inputs", "kernel", "root"}
+    assert held(stack) == {"builder", "packages", "uboot-tools", "kernel-inputs", "kernel", "root"}
     shutil.rmtree(images)
     assert changes(stack.run("up")) == {}
     assert held(stack) == set()

@@ -107,7 +107,7 @@ def test_a_process_that_was_slower_takes_the_others_pins(debian, monkeypatch):
 
     current = resolving.current
     monkeypatch.setattr(resolving, "current", late)
-    assert pins.packages("u-boot")["u-boot"].version == "1"
+    assert pins.packages("source/u-boot")["u-boot"].version == "1"
 
 
 @pytest.mark.parametrize(
@@ -132,14 +132,14 @@ def test_a_list_that_cannot_be_installed_any_longer_holds_back_no_update(debian,
     debian.versions |= {"jq": None, "openssl": "2"}
     assert update.run(write=True) == [("openssl", "1", "2", False)]
     assert "added/amd64/jq is no longer pinned" in caplog.text
-    assert lockfile.package_sets().keys() == {"system/amd64", "u-boot"}
+    assert lockfile.package_sets().keys() == {"system/amd64", "source/u-boot"}
 
 
 def test_an_update_that_fails_halfway_leaves_the_file(debian, own_lock):
     names()
     before = own_lock.read_bytes()
     debian.versions |= {"openssl": "2", "u-boot": None}
-    with pytest.raises(Failure, match="lacks a package of u-boot"):
+    with pytest.raises(Failure, match="lacks a package of source/u-boot"):
         update.run(write=True)
     assert own_lock.read_bytes() == before
 

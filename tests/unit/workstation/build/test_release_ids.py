@@ -45,7 +45,7 @@ def test_changed_source_gives_another_id_and_stops_the_planned_build(root, chang
     planned.require_current()
     change(root / "initramfs/init")
     assert recipe().id != planned.id
-    with pytest.raises(Failure, match="the source has changed"):
+    with pytest.raises(Failure, match=r"the source or monok8s\.lock\.json has changed"):
         planned.require_current()
 
 

@@ -84,7 +84,7 @@ def test_it_warns_of_a_minor_near_its_end_of_life(fleet, monkeypatch, left, said
 
 
 def test_it_warns_of_a_lock_file_that_is_old_or_damaged(fleet, own_lock):
-    pins.sets(["u-boot"])
+    pins.sets(["linux"])
     assert fleet.warnings() == []
     for old, new, words in (('"resolved": "20', '"resolved": "19', "run `monok8s update`"), ("{", "", "is damaged")):
         own_lock.write_text(own_lock.read_text().replace(old, new))
