@@ -1,7 +1,6 @@
 """Debian's packages with the real apt, and a security update from the archive to a node."""
 
 import re
-import shutil
 import threading
 import urllib.error
 import urllib.request
@@ -21,6 +20,9 @@ pytestmark = pytest.mark.full
 class _Mirror(BaseHTTPRequestHandler):
     """Passes apt's requests on. While it `lags`, another signed suite stands where the security updates are."""
 
+    # apt sends several requests at once.
+    protocol_version = "HTTP/1.1"
+
     def log_message(self, *_):
         pass
 
@@ -34,11 +36,13 @@ class _Mirror(BaseHTTPRequestHandler):
             url = re.sub(r".*?/(dists|pool)/", rf"{server.main}/\1/", url).replace("trixie-security", "trixie-updates")
         try:
             with urllib.request.urlopen(url, timeout=60) as answer:
-                self.send_response(200)
-                self.end_headers()
-                shutil.copyfileobj(answer, self.wfile)
+                status, body = 200, answer.read()
         except urllib.error.HTTPError as error:
-            self.send_error(error.code)
+            status, body = error.code, b""
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
 
 
 @pytest.fixture
