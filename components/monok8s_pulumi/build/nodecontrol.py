@@ -1,6 +1,5 @@
 """Builds and pushes the node-control image, with one name for every architecture."""
 
-import hashlib
 import json
 import logging
 import os
@@ -29,8 +28,7 @@ _REFUSALS = ("unauthorized", "denied", "no basic auth credentials", "authenticat
 
 
 def _digest(architectures: Sequence[Architecture]) -> str:
-    pinned = pins.digest_of([*pins.TOOLS, *map(resolving.system, architectures)])
-    return hashlib.sha256(f"{Source.read().common} {pinned}".encode()).hexdigest()[:8]
+    return pins.tag_digest(Source.read().common, [*pins.TOOLS, *map(resolving.system, architectures)])
 
 
 def name(repository: str, tag: str = "") -> str:

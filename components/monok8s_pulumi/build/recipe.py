@@ -227,8 +227,7 @@ def _short(digests: dict[str, str]) -> dict[str, str]:
 
 
 def _tag(target: str, source: str, keys: Collection[str], suffix: str) -> str:
-    digest = hashlib.sha256(f"{source} {pins.digest_of(keys)}".encode()).hexdigest()
-    return f"{docker.LOCAL}/{target}:{digest[:8]}-{suffix}"
+    return f"{docker.LOCAL}/{target}:{pins.tag_digest(source, keys)}-{suffix}"
 
 
 def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:

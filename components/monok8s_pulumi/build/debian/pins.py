@@ -76,6 +76,11 @@ def digest_of(keys: Iterable[str]) -> str:
     return digest(*(found.packages for found in sets(keys).values()))
 
 
+def tag_digest(source: str, keys: Iterable[str]) -> str:
+    """For the tag of an image that is built from the source with that digest, and from these sets."""
+    return hashlib.sha256(f"{source} {digest_of(keys)}".encode()).hexdigest()[:8]
+
+
 @contextmanager
 def carried_by(archive: object, held: Mapping[str, PackageSet]) -> Iterator[None]:
     """Uses an offline archive's pins, and no others. If the block accepts the archive, they go into the lock file."""
