@@ -11,7 +11,7 @@ WITH_DOCKER = release uboot-tools vpp build-agent push-agent dockerclean
 WITHOUT_DOCKER = cluster-config cluster-defconfig pkgclean
 
 .PHONY: $(WITH_DOCKER) $(WITHOUT_DOCKER) build-crds
-.PHONY: setup build-host up down clean lint test-unit test test-lab test-full bench lock venv wheel
+.PHONY: setup build-host up down clean lint test-unit test test-lab test-full conformance bench lock venv wheel
 
 setup: venv
 	@$(TOOLS) setup $(STACK)
@@ -45,6 +45,9 @@ lint: venv
 
 test-unit test test-lab test-full: venv
 	@$(TOOLS) suite $@ $(ARGS)
+
+conformance: venv
+	@$(TOOLS) conformance $(STACK) $(ARGS)
 
 bench: venv
 	@$(TOOLS) run everything python tests/bench/run.py $(ARGS)

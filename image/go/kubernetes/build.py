@@ -13,7 +13,7 @@ MODULE = "k8s.io/kubernetes"
 PROGRAM = "kubernetes"
 NAMES = ("kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler", "kubeadm", "kubectl", "kubelet")
 # Those of Kubernetes' own releases.
-_TAGS = "-tags=selinux,notest,grpcnotrace"
+TAGS = "-tags=selinux,notest,grpcnotrace"
 
 
 def download(version: str, *command: str) -> str:
@@ -53,7 +53,7 @@ def checksums(go_sum: str, inherited: str) -> dict[str, str]:
 
 
 def packages(version: str) -> list[str]:
-    return download(version, "list", "-mod=mod", _TAGS, "-deps", ".").split()
+    return download(version, "list", "-mod=mod", TAGS, "-deps", ".").split()
 
 
 def resolve(version: str, out: Path) -> None:
@@ -75,18 +75,22 @@ def linker_flags(version: str) -> str:
     return " ".join(["-s", *(f"-X {holder}.{name}={value}" for holder in holders for name, value in values.items())])
 
 
-def compile_program(version: str, out: Path) -> None:
-    total = len(packages(version))
-    command = ["go", "build", "-v", _TAGS, f"-ldflags={linker_flags(version)}", "-o", str(out / PROGRAM), "."]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as go:
+def compile_with_progress(what: str, verb: str, *arguments: str | Path, total: int = 0) -> None:
+    limit = f" of at most {total}" if total else ""
+    with subprocess.Popen(["go", verb, "-v", *arguments], stderr=subprocess.PIPE, text=True) as go:
         assert go.stderr
         # Go names each package as it starts on it, apart from those in its cache.
         for count, line in enumerate(go.stderr, 1):
             print(line, end="", flush=True)
             if not count % 200:
-                print(f"progress: Kubernetes {version}: compiled {count} of at most {total} packages", flush=True)
+                print(f"progress: {what}: compiled {count}{limit} packages", flush=True)
     if go.returncode:
         sys.exit(go.returncode)
+
+
+def compile_program(version: str, out: Path) -> None:
+    arguments = (TAGS, f"-ldflags={linker_flags(version)}", "-o", out / PROGRAM, ".")
+    compile_with_progress(f"Kubernetes {version}", "build", *arguments, total=len(packages(version)))
     for name in NAMES:
         (out / name).symlink_to(PROGRAM)
 

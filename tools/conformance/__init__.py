@@ -1,0 +1,1 @@
+"""`make conformance`: runs Kubernetes' own conformance suite on the lab."""

@@ -1,0 +1,57 @@
+"""Runs the suite on a stack's lab, which is up: python -m tools.conformance STACK [GINKGO_OPTION...]"""
+
+import logging
+import subprocess
+import sys
+import tempfile
+from functools import cache as remembered
+from pathlib import Path
+
+from monok8s.base.errors import Failure
+from monok8s.base.process import run
+from monok8s.model.flavor import Flavor
+from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation import cache
+from tools.conformance import images
+from tools.conformance.builds import Builds
+from tools.console import say
+
+# Ginkgo runs the Serial tests afterwards, one at a time. Most of the others only wait.
+_GINKGO = ("--label-filter=Conformance", "--procs=8", "--timeout=6h", "--silence-skips", "--fail-on-empty")
+
+
+def conform(stack: Stack, options: list[str], scratch: Path) -> int:
+    nodes = [stack.client(name) for name in stack.devices]
+    release = nodes[0].release()
+    if release.flavor is not Flavor.DEBIAN:
+        raise Failure("the suite's images are loaded into containerd; use a stack with no image.flavor")
+    builds = Builds(release.version)
+    suite = builds.suite(scratch)
+    names = images.needed(run(suite / "e2e.test", "--list-images").split())
+    chosen = images.choose(names, release.images, images.pulled, remembered(builds.image))
+    images.load(chosen, release.images, nodes)
+
+    results = cache.directory() / "conformance" / release.id
+    results.mkdir(parents=True, exist_ok=True)
+    to_suite = (f"--kubeconfig={cache.kubeconfig(stack.name)}", f"--kubectl-path={suite / 'kubectl'}")
+    report = (f"--output-dir={results}", "--junit-report=junit.xml")
+    status = subprocess.call([suite / "ginkgo", *_GINKGO, *report, *options, suite / "e2e.test", "--", *to_suite])
+    for name, source in chosen.items():
+        say(f"{'real    ' if source == name else 'stand-in'}  {name}")
+    say(f"Kubernetes {release.version} {'FAILED' if status else 'passed'}. The report is {results / 'junit.xml'}")
+    return status
+
+
+def main() -> int:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    name, *options = sys.argv[1:]
+    try:
+        with tempfile.TemporaryDirectory(dir=cache.directory()) as scratch:
+            return conform(Stack(name), options, Path(scratch))
+    except Failure as failure:
+        say(f"error: {failure}")
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
