@@ -11,12 +11,25 @@ from collections.abc import Iterable
 from pathlib import Path
 
 FOLDER = "usr/lib/monok8s/images"
+# The root stores equal pieces of this size once. A large file in an archive starts at a multiple of it, and so
+# shares its blocks with the same file outside.
+PIECE = 64 << 10
+_LARGE = 4 * PIECE
 _TYPE = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b\x08": "+gzip", b"\x28\xb5\x2f\xfd": "+zstd"}
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def _aligned(member: tarfile.TarInfo, at: int) -> tarfile.TarInfo:
+    """Pads the header of a large member that is written at offset `at`."""
+    if member.size >= _LARGE:
+        member.pax_headers = {"comment": " "}
+        while gap := -(at + len(member.tobuf())) % PIECE:
+            member.pax_headers = {"comment": member.pax_headers["comment"] + " " * gap}
+    return member
 
 
 def _opened(content: bytes | Path) -> io.BufferedIOBase:
@@ -44,7 +57,7 @@ def write(name: str, config: bytes, layers: Iterable[bytes | Path], root: Path, 
                 member = tarfile.TarInfo(path)
                 member.size = _size(content)
                 with _opened(content) as stream:
-                    tar.addfile(member, stream)
+                    tar.addfile(_aligned(member, tar.offset), stream)
 
         def blob(kind: str, content: bytes | Path) -> dict[str, object]:
             with _opened(content) as stream:
@@ -75,7 +88,7 @@ def pack(tree: Path, name: str, entrypoint: str, architecture: str, root: Path) 
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for child in sorted(tree.iterdir()):
-            tar.add(child, child.name, filter=_anonymous)
+            tar.add(child, child.name, filter=lambda member: _aligned(_anonymous(member), tar.offset))
     layer = packed.getvalue()
     settings = {
         "architecture": architecture,

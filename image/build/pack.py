@@ -176,7 +176,7 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
         # Uncompressed on the disk, so that a node reads it at no cost and unchanged files stay unchanged blocks.
         identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{release} {board.name}")
         # Inlined file tails lie among the inodes, whose addresses shift, so a small change would touch many chunks.
-        options = ("--quiet", "-b4096", "-T0", "-Enoinline_data", f"-U{identity}")
+        options = ("--quiet", "-b4096", "-T0", "-Enoinline_data", f"--chunksize={oci.PIECE}", f"-U{identity}")
         run("mkfs.erofs", *options, scratch / "root.img", scratch / "root")
         tree_start = (scratch / "root.img").stat().st_size
         pack_kernel(release, board, parts, scratch)

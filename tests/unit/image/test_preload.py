@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import random
 import tarfile
 
 from tools import files
@@ -40,3 +41,18 @@ def test_a_saved_image_becomes_an_archive_that_names_only_its_content(script, tm
         image = json.loads(blob(listed))
         assert [blob(part) for part in (image["config"], *image["layers"][:2])] == [CONFIG, b"plain", b"plain"]
         assert [layer["mediaType"].rpartition(".")[2] for layer in image["layers"]] == ["tar", "tar", "tar+gzip"]
+
+
+def test_a_large_file_starts_on_a_piece_of_its_archive_so_that_the_root_stores_it_once(script, tmp_path):
+    oci, noise = script("oci"), random.Random(1)
+    programs = {f"bin/{'n' * length}": noise.randbytes(300_000 + length) for length in (1, 99, 200)}
+    (tmp_path / "tree/bin").mkdir(parents=True)
+    for name, content in (programs | {"a small one": b"x"}).items():
+        (tmp_path / "tree" / name).write_bytes(content)
+
+    archive = tmp_path / oci.pack(tmp_path / "tree", NAME, "/bin/n", "amd64", tmp_path)["archive"]
+
+    assert [archive.read_bytes().index(content) % oci.PIECE for content in programs.values()] == [0, 0, 0]
+    with tarfile.open(archive) as tar:
+        found = {path: stream.read() for layer in script("archives").layers(tar) for path, stream in layer}
+    assert found == {f"/{name}": content for name, content in programs.items()} | {"/a small one": b"x"}

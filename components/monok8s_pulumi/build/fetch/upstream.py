@@ -30,7 +30,7 @@ _NEEDED = {"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-
 _IMAGE = re.compile(r"[a-z0-9.-]+(?:/[a-z0-9][a-z0-9._-]*)*/([a-z0-9][a-z0-9._-]*):\w[\w.-]*", re.ASCII)
 _LABEL = "io.monok8s.upstream"
 # Raise it when the same downloads give another tree.
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class Fetched(NamedTuple):
