@@ -12,31 +12,46 @@ from functools import partial
 from tools import environment, files, places, process
 from tools.console import SetupError, exit_with, say
 from tools.docker import buildhost, emulation, engine
-from tools.programs import clients
+from tools.programs import clients, kubectl
 from tools.pulumi import backend, plugins, stacks
 from tools.testing import lint, servers, suites, testtools
 
 Step = Callable[[], None]
 
 PREVIEW: list[Step] = [partial(plugins.ensure, ["command", "docker"]), clients.ensure_ssh]
-EVERYTHING: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, clients.ensure_kubectl, engine.ensure]
-WITHOUT_PULUMI: list[Step] = [clients.ensure_ssh, clients.ensure_kubectl, engine.ensure]
+UP: list[Step] = [partial(plugins.ensure, ["kubernetes"]), *PREVIEW, engine.ensure]
 NEEDS: dict[str, list[Step]] = {
     "release": [engine.ensure],
     "test": [*PREVIEW, servers.ensure, testtools.ensure],
-    "everything": [*EVERYTHING, testtools.ensure],
-    "test-full": [*EVERYTHING, servers.ensure, testtools.ensure],
+    "everything": [*UP, kubectl.ensure, testtools.ensure],
+    "test-full": [*UP, kubectl.ensure, servers.ensure, testtools.ensure],
 }
+
+
+def _kubectl_for(stack: str) -> Step:
+    config = stacks.unchecked_config(stack)
+    return partial(kubectl.ensure, str(config.get("version", "")), offline=bool(config.get("bundle")))
+
+
+def _kubectl_for_build_env() -> None:
+    # Slow to import, and only this needs them.
+    from monok8s.base.errors import Failure
+    from monok8s_pulumi.standalone import buildenv
+
+    try:
+        kubectl.ensure(buildenv.version(buildenv.read()))
+    except Failure as failure:
+        raise SetupError(f"{failure}.", "Then run it again.") from None
 
 
 def needs_of(stack: str) -> list[Step]:
     """A stack that names a `bundle` runs with no network, and needs Docker only for a lab."""
     config = stacks.unchecked_config(stack)
     if not config.get("bundle"):
-        return EVERYTHING
+        return [*UP, _kubectl_for(stack)]
     has_lab = isinstance(devices := config.get("devices"), dict) and any(map(stacks.is_emulated, devices.values()))
     keep_plugins = partial(plugins.ensure, ["kubernetes", "command", "docker"], keep=True)
-    return [keep_plugins, clients.ensure_ssh, clients.ensure_kubectl, *([engine.ensure] if has_lab else [])]
+    return [keep_plugins, clients.ensure_ssh, _kubectl_for(stack), *([engine.ensure] if has_lab else [])]
 
 
 def set_up(steps: Sequence[Step] = (), *, pulumi: bool = True) -> None:
@@ -70,7 +85,8 @@ def foreground(*command: str, quiet: bool = False) -> int:
 
 def setup(name: str) -> int:
     stackless = bool(os.environ.get(environment.KEYS))
-    set_up(WITHOUT_PULUMI if stackless else needs_of(name), pulumi=not stackless)
+    steps = [clients.ensure_ssh, _kubectl_for_build_env, engine.ensure] if stackless else needs_of(name)
+    set_up(steps, pulumi=not stackless)
     emulation.notice()
     buildhost.notice_loop_devices()
     say("Set up, with no Pulumi. Next: . ./activate" if stackless else "Set up. Next: make up, or . ./activate")
@@ -110,6 +126,14 @@ def up(name: str) -> int:
         _preview_and_ask(name, reason)
     failure = foreground("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", "--stack", name)
     return failure or foreground("monok8s", "kubeconfig", quiet=True)
+
+
+def conformance(name: str, options: list[str]) -> int:
+    set_up()
+    stacks.select(name, stacks.existing())
+    if reason := stacks.why_not_a_lab(name):
+        raise SetupError(f"{reason}. The suite evicts pods and fills nodes.", "Name a lab: make conformance STACK=dev")
+    return up(name) or foreground(sys.executable, "-m", "tools.conformance", name, *options)
 
 
 def down(name: str) -> int:
@@ -155,14 +179,16 @@ def _select_stack() -> str:
 def activate(shell_environment: dict[str, str]) -> int:
     if not places.virtualenv().exists():
         raise SetupError(f"This checkout is not set up in {places.cache()}.", "Run: make setup")
+    trouble = "no stack is selected"
     try:
         if os.environ.get(environment.KEYS):
             environment.select_keys()
         else:
-            _select_stack()
+            name, trouble = _select_stack(), "kubectl may not suit the cluster"
+            _kubectl_for(name)()
     except SetupError as error:
         # Activate anyway: the user needs the tools to fix this.
-        say(f"warning: no stack is selected. {error}")
+        say(f"warning: {trouble}. {error}")
     print(environment.as_shell(shell_environment))
     return 0
 
@@ -202,6 +228,9 @@ def main() -> int:
     for action in ("up", "down"):
         commands.add_parser(action).add_argument("stack")
     commands.add_parser("setup").add_argument("stack", nargs="?", default=stacks.DEFAULT)
+    conforming = commands.add_parser("conformance")
+    conforming.add_argument("stack")
+    conforming.add_argument("options", nargs=argparse.REMAINDER)
     runner = commands.add_parser("run")
     runner.add_argument("needs", choices=NEEDS)
     runner.add_argument("command", nargs=argparse.REMAINDER)
@@ -219,6 +248,7 @@ def main() -> int:
         "lint": lint.check_all,
         "up": lambda: up(arguments.stack),
         "down": lambda: down(arguments.stack),
+        "conformance": lambda: conformance(arguments.stack, arguments.options),
         "run": lambda: run(arguments.needs, arguments.command),
         "suite": lambda: run_suite(arguments.target, arguments.options),
     }

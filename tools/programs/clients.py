@@ -1,4 +1,4 @@
-"""The programs that `activate` puts on the PATH: pulumi, kubectl, and OpenSSH if the machine has none."""
+"""The programs that `activate` puts on the PATH: pulumi, and OpenSSH if the machine has none."""
 
 import re
 import sys
@@ -23,11 +23,6 @@ def _users_pulumi() -> Path | None:
 def ensure_pulumi() -> None:
     real = _users_pulumi() or vendors.install("pulumi") / "pulumi"
     files.write_launcher(places.programs() / "pulumi", Path(sys.executable), "tools.pulumi_wrapper", str(real))
-
-
-def ensure_kubectl() -> None:
-    if conda.pins("kubectl") or not process.users_programs("kubectl"):
-        files.link(places.programs() / "kubectl", vendors.install("kubectl") / "kubectl")
 
 
 def ensure_ssh() -> None:

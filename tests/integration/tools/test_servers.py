@@ -15,7 +15,7 @@ def test_the_api_server_under_test_is_one_that_nodes_run():
 
 
 def test_only_the_targets_that_run_them_fetch_the_servers():
-    assert servers.ensure not in commands.EVERYTHING
+    assert servers.ensure not in commands.UP
     assert {needs for needs, steps in commands.NEEDS.items() if servers.ensure in steps} == {"test", "test-full"}
 
 

@@ -38,7 +38,7 @@ def test_a_missing_tool_is_a_failure_only_in_ci(tmp_path, ci, summary):
 def test_ci_installs_nothing_and_each_test_target_fetches_the_tools():
     assert "apt" not in (places.ROOT / ".ci/run").read_text()
     assert {needs for needs, steps in commands.NEEDS.items() if testtools.ensure not in steps} == {"release"}
-    assert testtools.ensure not in commands.EVERYTHING
+    assert testtools.ensure not in commands.UP
 
 
 @pytest.fixture
