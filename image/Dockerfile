@@ -41,8 +41,14 @@ FROM conda AS kubernetes-from-conda
 ARG KUBERNETES
 RUN python3 /src/conda.py /src/versions.json /out kubernetes "$KUBERNETES"
 
-FROM conda AS go
+FROM conda AS go-on-amd64
 RUN python3 /src/conda.py /src/versions.json /conda go
+
+FROM tools AS go-on-arm64
+COPY image/build/tarball.py image/versions.json /src/
+RUN python3 /src/tarball.py /src/versions.json /conda go-on-arm64
+
+FROM go-on-${BUILDARCH} AS go
 ENV PATH=/conda/go/bin:/conda/bin:$PATH CGO_ENABLED=0 GOTOOLCHAIN=local GOFLAGS=-trimpath \
     GOCACHE=/cache/build GOMODCACHE=/cache/modules
 
@@ -57,12 +63,18 @@ COPY --from=kubernetes-module /out /
 
 FROM kubernetes-module AS kubernetes-from-go
 ARG KUBERNETES
-RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && python3 build.py compile "$KUBERNETES" /out/bin
+ARG ARCHITECTURE
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
+ && GOARCH=$ARCHITECTURE python3 build.py compile "$KUBERNETES" /out/bin
 
 FROM kubernetes-from-${KUBERNETES_FROM} AS kubernetes
 
-# Go gives up on a download at the first fault, so `go list` fetches the modules first.
-FROM go AS etcd
+# Go gives up on a download at the first fault, so the stages from this one fetch their modules with `go list` first.
+FROM go AS go-cross
+ARG ARCHITECTURE
+ENV GOARCH=$ARCHITECTURE
+
+FROM go-cross AS etcd
 ARG ETCD
 COPY image/go/etcd-${ETCD} /module
 RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
@@ -71,15 +83,30 @@ RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
  && go build -ldflags=-s -o /out/etcdctl go.etcd.io/etcd/etcdctl/v3 \
  && go build -ldflags=-s -o /out/etcdutl go.etcd.io/etcd/etcdutl/v3
 
-FROM go AS coredns
+FROM go-cross AS coredns
 COPY image/go/coredns /module
 RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
  && for pause in 2 5 15; do go list -deps . >/dev/null && break; sleep $pause; done \
  && go build -ldflags=-s -o /out/coredns .
 
-FROM tools AS pause
+FROM go-cross AS containerd
+COPY image/go/containerd /module
+RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module \
+ && for pause in 2 5 15; do go list -deps tool >/dev/null && break; sleep $pause; done \
+ && own=github.com/containerd/containerd/v2 \
+ && go build -tags=no_devmapper,no_zfs,no_tracing,urfave_cli_no_docs -o /out/ \
+        -ldflags="-s -X $own/version.Version=$(go list -m -f '{{.Version}}' $own)" tool
+
+# /triplet starts the names of ARCHITECTURE's C compiler and its tools.
+FROM tools AS c-cross
+ARG ARCHITECTURE
+RUN echo "$ARCHITECTURE-linux-gnu" | sed 's/amd64/x86_64/; s/arm64/aarch64/' > /triplet && apt-get update -qq \
+ && apt-get install -qq --no-install-recommends "gcc-$(tr _ - < /triplet)" \
+        $([ "$ARCHITECTURE" = "$(dpkg --print-architecture)" ] || echo "libc6-dev-$ARCHITECTURE-cross") >/dev/null
+
+FROM c-cross AS pause
 COPY image/pause.c /src/
-RUN mkdir /out && gcc -Os -Wall -Werror -static -s -o /out/pause /src/pause.c
+RUN mkdir /out && "$(cat /triplet)-gcc" -Os -Wall -Werror -static -s -o /out/pause /src/pause.c
 
 FROM tools AS libraries
 COPY image/node-requirements.txt /src/
@@ -101,14 +128,11 @@ RUN python3 -m compileall -q --invalidation-mode unchecked-hash -s /out -p / /ou
 FROM ${UBOOT_SOURCE} AS uboot-source
 
 # Static, so that they also run in a pod or in a vendor's recovery system.
-FROM tools AS uboot-tools-build
-ARG ARCHITECTURE
+FROM c-cross AS uboot-tools-build
 RUN --mount=from=uboot-source,source=/additions,target=/mnt \
-    cross=$(echo "$ARCHITECTURE" | sed 's/amd64/x86_64/; s/arm64/aarch64/')-linux-gnu && apt-get update -qq \
- && apt-get install -qq --no-install-recommends bison bzip2 flex make xz-utils "gcc-$(echo "$cross" | tr _ -)" \
-        $([ "$ARCHITECTURE" = "$(dpkg --print-architecture)" ] || echo "libc6-dev-$ARCHITECTURE-cross") >/dev/null \
+    apt-get update -qq && apt-get install -qq --no-install-recommends bison bzip2 flex make xz-utils >/dev/null \
  && mkdir /u-boot /out && cd /u-boot && tar -xf /mnt/u-boot.tar --strip-components=1 --exclude='*/dts/upstream' \
- && make -s tools-only_defconfig && make -s CROSS_COMPILE="$cross-" HOSTLDFLAGS=-static envtools \
+ && make -s tools-only_defconfig && make -s CROSS_COMPILE="$(cat /triplet)-" HOSTLDFLAGS=-static envtools \
  && cp tools/env/fw_printenv /out/ && ln -s fw_printenv /out/fw_setenv && rm -rf /u-boot
 
 FROM scratch AS uboot-tools
@@ -190,6 +214,7 @@ FROM system AS debian-system
 ARG PACKAGES
 RUN --mount=from=debian-repository,source=/repository,target=/mnt \
     --mount=source=image/build/packages.py,target=/packages.py python3 -B /packages.py "$PACKAGES"
+COPY --from=containerd /out /usr/bin/
 
 FROM ${CLUSTER} AS cluster
 

@@ -134,7 +134,7 @@ class Recipe(Record, frozen=True, kw_only=True):
             additions.ensure_overlay(self.image.overlay, additions.overlay_tag(digest))
         if self.image.preload:
             additions.ensure_preload(_normalized(self.image), directory.board.architecture)
-        if origin.is_upstream(self.image.source, directory.board):
+        if origin.is_upstream(self.release.version, self.image.source, directory.board):
             upstream.ensure(self.release.version, directory.board.architecture, _normalized(self.image))
         for archive in self._archives(board).values():
             alpine.ensure(archive, _normalized(self.image).mirror)
@@ -154,7 +154,7 @@ class Recipe(Record, frozen=True, kw_only=True):
         version = self.release.version
         if mistakes := list(origin.check(version, self.image.source, [board])):
             raise ConfigError(mistakes)
-        if origin.is_upstream(self.image.source, board):
+        if origin.is_upstream(version, self.image.source, board):
             return {"CLUSTER": upstream.tag(version, board.architecture, self.image)}
         compiled = {"KUBERNETES_FROM": "go"} if origin.is_compiled(version) else {}
         return {"KUBERNETES": version.bare, "ETCD": minors.up_to(version)[-1].etcd_series} | compiled

@@ -37,7 +37,10 @@ _GROUPS = {
     "lab and media": ["image/boards/lab/*.py", "image/build/medium.py", "image/*.in", *_stages("lab", "medium")],
     # These count by what a release takes from them: its boards' files, and its version's pins.
     "selected": ["image/boards/*", "kernel/fragments/*", "image/versions.json", "image/alpine-versions.json"],
-    "debian": ["image/root/etc/containerd/*", "image/root/etc/init.d/containerd", *_stages("debian-*")],
+    "debian": [
+        *("image/root/etc/containerd/*", "image/root/etc/init.d/containerd", "image/go/containerd/*"),
+        *_stages("containerd", "debian-*"),
+    ],
     "alpine": [
         "image/alpine/*",
         *(f"image/build/{name}.py" for name in ("alpine", "apk", "alpine_check", "glibc")),
@@ -46,9 +49,10 @@ _GROUPS = {
     "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],
     **{f"etcd-{minor.etcd_series}": [f"image/go/etcd-{minor.etcd_series}/*"] for minor in minors.ALL},
     "compiled": ["image/go/kubernetes/*", *_stages("kubernetes-module", "kubernetes-checksums", "kubernetes-from-go")],
+    "go": ["image/build/conda.py", "image/build/tarball.py", *_stages("conda", "go", "go-*")],
     "packages": [
-        *("image/go/*", "image/pause.c", "image/build/conda.py"),
-        *_stages("conda", "kubernetes", "kubernetes-from-conda", "go", "etcd", "coredns", "pause", "cluster-tree"),
+        *("image/go/*", "image/pause.c"),
+        *_stages("kubernetes", "kubernetes-from-conda", "etcd", "coredns", "pause", "cluster-tree"),
     ],
 }
 
@@ -114,14 +118,16 @@ class Source(NamedTuple):
         return _digest(self.common, self.of_board(directory), self.groups["boot"], self.groups["lab and media"])
 
     def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
-        """The digest of what the version selects: Kubernetes, etcd, CoreDNS and CRI-O."""
-        from_upstream = {origin.is_upstream(image.source, board) for board in boards}
+        """The digest of what the version selects: Kubernetes, etcd, CoreDNS and CRI-O, and Go if it is needed."""
+        from_upstream = {origin.is_upstream(version, image.source, board) for board in boards}
+        pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
         pins: list[object] = [upstream.pins(version)] if True in from_upstream else []
+        if False in from_upstream or Flavor(image.flavor) is Flavor.DEBIAN:
+            pins += [pinned["go"], pinned["go-on-arm64"], self.groups["go"]]
         if False in from_upstream:
-            pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
             own = self.groups["compiled"] if origin.is_compiled(version) else pinned["kubernetes"].get(version.bare)
             etcd = (minor := minors.of(version)) and self.groups[f"etcd-{minor.etcd_series}"]
-            pins += [pinned["go"], own, self.groups["packages"], etcd]
+            pins += [own, self.groups["packages"], etcd]
         if Flavor(image.flavor) is Flavor.ALPINE:
             pins.append(sources.alpine_versions(version))
         return _digest(pins)

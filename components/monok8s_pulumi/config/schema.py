@@ -205,8 +205,8 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     source: Annotated[
         Literal["auto", "packages", "upstream"],
         Meta(
-            description="Where [Kubernetes comes from](#where-kubernetes-comes-from). `auto` is `packages` for amd64 "
-            "boards and `upstream` for arm64 ones."
+            description="Where [Kubernetes comes from](#where-kubernetes-comes-from). `auto` is `packages` wherever "
+            "that has the version for a board, and `upstream` for an arm64 board before 1.35."
         ),
     ] = "auto"
     mirror: Annotated[

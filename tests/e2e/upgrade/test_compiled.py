@@ -16,6 +16,8 @@ from support.recorded import released_source
 # With empty caches, each minor is compiled first.
 pytestmark = [pytest.mark.full, pytest.mark.timeout(7200)]
 OLDER, NEWEST = "1.36.8", "1.37.3"
+# The bytes of the root's file system, and of its files.
+SIZES = "df -B1 --output=size,target / | tail -1; du -xsb /"
 
 
 @pytest.fixture
@@ -30,6 +32,9 @@ def test_a_new_cluster_takes_back_a_trial_in_which_etcd_3_7_has_served_and_then_
     assert {f"k8s.io/kubernetes@v{OLDER}", f"k8s.io/api@v0{OLDER[1:]}"} <= locked.keys()
     running = "for name in kube-apiserver kube-scheduler kube-proxy; do stat -L -c%i /proc/$(pgrep -x $name)/exe; done"
     assert len(set(station.ssh("cp1", running).split())) == 1
+    stored, listed = map(int, station.ssh("cp1", SIZES).split()[::2])
+    assert stored < listed - int(station.ssh("cp1", "stat -c%s /usr/local/bin/kubernetes"))
+    assert json.loads(station.run("kubectl", "version", "--output=json"))["clientVersion"]["minor"] == "36"
     start_service(station)
 
     station.set_trial_deadline("cp1", 90)

@@ -1,13 +1,17 @@
 """This checkout takes over a cluster, a state and a backup that a released commit made. The tests run in this order."""
 
+import base64
 import json
 import re
 
 import pytest
 
 from monok8s.base import paths
+from monok8s_pulumi.build.fetch import oci
+from monok8s_pulumi.workstation import boards
 from support.lab.cluster import boot_ids, eventually_runs, rollout, writing
 from support.lab.repository import Repository, api_down, copy_repository
+from support.lab.workload import pod_on
 from support.lab.workstation import ROOT, eventually, lab
 from support.recorded import released_source
 
@@ -43,6 +47,31 @@ def installs(workstation):
 def power_cycle(workstation, device):
     workstation.run("monok8s", "lab", "power-off", device)
     workstation.run("monok8s", "lab", "power-on", device)
+
+
+def start_pod_of_a_new_image(workstation, name):
+    """On cp1, whose containerd of the moment unpacks the image. No registry has it, and no release."""
+    tree = workstation.state / name / "tree"
+    tree.mkdir(parents=True)
+    (tree / name).touch()
+    (tree / "busybox").write_bytes(base64.b64decode(workstation.ssh("cp1", "base64 /usr/bin/busybox")))
+    (tree / "busybox").chmod(0o755)
+    image = oci.pack(tree, name, "/busybox", boards.workstation_architecture(), tree.parent)
+    archive = base64.b64encode((tree.parent / image["archive"]).read_bytes()).decode()
+    workstation.run("monok8s", "ssh", "cp1", "--", "base64 -d | ctr --namespace=k8s.io images import -", stdin=archive)
+    pod = pod_on("cp1", name, "/busybox", "sleep", "inf")
+    pod["spec"]["containers"][0]["image"] = image["contentName"]
+    workstation.run("kubectl", "create", "--filename=-", stdin=json.dumps(pod))
+    assert_pod_runs(workstation, name)
+
+
+def assert_pod_runs(workstation, name):
+    look = ("kubectl", "exec", name, "--", "/busybox", "ls", f"/{name}")
+    eventually(lambda: workstation.attempt(*look).stdout.strip() == f"/{name}", f"the pod {name} runs", 120)
+
+
+def runtime_of(workstation, node):
+    return workstation.ssh(node, "containerd --version").split()[2].removeprefix("v")
 
 
 def test_the_release_forms_a_cluster_and_backs_it_up(workstation, released):
@@ -81,6 +110,8 @@ def test_the_old_slot_takes_back_a_trial_that_has_done_all_but_commit(workstatio
         try:
             eventually(is_paused, "cp1 is about to commit", 3000, interval=2)
             workstation.run("kubectl", "create", "configmap", "in-the-trial")
+            assert runtime_of(workstation, "cp1").startswith("2.")
+            start_pod_of_a_new_image(workstation, "of-the-trial")
             power_cycle(workstation, "cp1")
             up.wait(600)
         finally:
@@ -88,6 +119,10 @@ def test_the_old_slot_takes_back_a_trial_that_has_done_all_but_commit(workstatio
     assert up.returncode and "the trial boot was rolled back" in log.read_text(), log.read_text()
     eventually_runs(workstation, VERSION, cp1="A", w1="A")
     assert workstation.get("configmap", "in-the-trial")
+    assert runtime_of(workstation, "cp1").startswith("1.7.")
+    assert_pod_runs(workstation, "of-the-trial")
+    # The next trial finds containerd 2's record of a sandbox that 1.7 has removed.
+    workstation.run("kubectl", "delete", "pod", "of-the-trial")
     assert boot_ids(workstation)["w1"] == worker_boot
 
 

@@ -52,11 +52,11 @@ def _conda(root: Path) -> Iterator[Pin]:
 def _go(root: Path) -> Iterator[Pin]:
     """The Go modules that are built, without their dependencies."""
     found: dict[str, list[Pin]] = {}
-    for file in sorted(root.glob("image/go/*/go.mod")):
+    for file in sorted([*root.glob("image/go/*/go.mod"), *root.glob("tools/kubectl/go.mod")]):
         text = file.read_text()
         tools = re.findall(r"^(?:tool |\t)([^\s(]+)$", text, re.MULTILINE)
         for name, version, indirect in re.findall(r"^(?:require |\t)(\S+) (v\S+)( // indirect)?$", text, re.MULTILINE):
-            if name in tools or not indirect:
+            if not indirect or any(f"{tool}/".startswith(f"{name}/") for tool in tools):
                 found.setdefault(name, []).append(Pin("go", name, version, str(file.relative_to(root))))
     return (pin for pins in found.values() for pin in _by_minor(pins))
 

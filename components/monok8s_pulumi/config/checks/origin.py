@@ -10,18 +10,25 @@ from monok8s_pulumi.workstation import sources
 
 # From this minor on, `packages` compiles any patch from its Go modules.
 _FIRST_COMPILED = (1, 35)
-
-
-def is_upstream(source: str, board: Board) -> bool:
-    return source == "upstream" or (source == "auto" and board.architecture != "amd64")
-
-
-def all_upstream(source: str, boards: Collection[Board]) -> bool:
-    return all(is_upstream(source, board) for board in boards) if boards else source == "upstream"
+# What a new project starts on: the minor before the newest.
+DEFAULT = minors.ALL[-2].patch
 
 
 def is_compiled(version: Version) -> bool:
     return version.series >= _FIRST_COMPILED
+
+
+def _has_prebuilt(board: Board) -> bool:
+    return board.architecture == "amd64"
+
+
+def is_upstream(version: Version, source: str, board: Board) -> bool:
+    return source == "upstream" or not (is_compiled(version) or _has_prebuilt(board))
+
+
+def all_upstream(source: str, boards: Collection[Board]) -> bool:
+    """Whether no board takes the minors that are not compiled from prebuilt packages, which have few patches."""
+    return source == "upstream" or (bool(boards) and not any(map(_has_prebuilt, boards)))
 
 
 def stops(upstream: bool) -> list[Version]:
@@ -40,11 +47,11 @@ def advice() -> str:
 
 
 def check(version: Version | None, source: str, boards: Collection[Board]) -> Iterator[Mistake]:
-    if source == "packages" and (foreign := sorted({b.name for b in boards if b.architecture != "amd64"})):
-        cause = f"`packages` has no Kubernetes for arm64, which {' and '.join(foreign)} needs"
-        yield Mistake("image.source", cause, "remove it, or set it to upstream")
     if not version:
         return
+    if source == "packages" and (foreign := sorted({b.name for b in boards if is_upstream(version, source, b)})):
+        cause = f"`packages` has no Kubernetes {version.bare} for arm64, which {' and '.join(foreign)} needs"
+        yield Mistake("image.source", cause, "remove it, or set it to upstream")
     supported = _range(minors.ALL[0].series)
     if not minors.of(version):
         fix = f"use a released version of {supported}" if all_upstream(source, boards) else advice()

@@ -112,9 +112,17 @@ def test_the_build_is_told_of_one_source(source, board, expected):
     assert recipe(source=source).root(board).arguments.keys() & {"KUBERNETES", "ETCD", "CLUSTER"} == expected
 
 
-def test_packages_have_no_build_for_arm64():
-    with pytest.raises(Failure, match="no Kubernetes for arm64"):
+def test_packages_have_no_old_minor_for_arm64():
+    with pytest.raises(Failure, match=r"no Kubernetes 1\.34\.3 for arm64"):
         recipe(source="packages").root("mono-gateway")
+
+
+@pytest.mark.parametrize("source", ["auto", "packages"])
+def test_a_current_minor_is_compiled_for_arm64(source):
+    arguments = (
+        Recipe.of(Version(1, 35, 0), ImageConfig(source=source), ["mono-gateway"]).root("mono-gateway").arguments
+    )
+    assert (arguments["KUBERNETES_FROM"], arguments["ARCHITECTURE"], arguments.get("CLUSTER")) == ("go", "arm64", None)
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,8 @@ def append(file, text):
         ("image/installer/init", {"qemu", "mono"}),
         ("image/alpine/etc/crio/crio.conf", {"alpine"}),
         ("image/root/etc/containerd/config.toml", EVERY - {"alpine"}),
+        ("image/go/containerd/go.mod", EVERY - {"alpine"}),
+        ("image/build/conda.py", EVERY),
         ("image/go/etcd-3.5/go.mod", {"older"}),
         ("image/go/etcd-3.7/go.mod", {"compiled"}),
         ("image/go/kubernetes/main.go", {"compiled"}),
@@ -126,7 +128,7 @@ def test_the_boards_of_one_stack_share_an_id_that_covers_each(root):
 def stages_run_for(build):
     """As Docker finds them, from the target back."""
     stages = dict(releaseinputs.stages())
-    values = dict(re.findall(r"(?m)^ARG (\w+)=(\S+)", stages[""])) | build.arguments
+    values = dict(re.findall(r"(?m)^ARG (\w+)=(\S+)", stages[""])) | build.arguments | {"BUILDARCH": "amd64"}
     found, waiting = {}, [build.target, *(need.target for need in build.needs if need.dockerfile == DOCKERFILE)]
     while waiting:
         if (name := waiting.pop()) in stages and name not in found:

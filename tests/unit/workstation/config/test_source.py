@@ -19,7 +19,7 @@ def test_upstream_takes_any_patch(stack, version):
     assert parse_config(raw(stack | {"version": version})).version.bare == version
 
 
-@pytest.mark.parametrize("stack", [{}, ONE_ARM, {"image.source": "packages"}])
+@pytest.mark.parametrize("stack", [{}, ONE_ARM, {"image.source": "packages"}, ONE_ARM | {"image.source": "packages"}])
 @pytest.mark.parametrize("version", ["1.35.0", "1.36.99", "1.37.3"])
 def test_any_patch_of_a_compiled_minor_is_taken(stack, version):
     assert parse_config(raw(stack | {"version": version})).version.bare == version
@@ -31,7 +31,7 @@ def test_any_patch_of_a_compiled_minor_is_taken(stack, version):
         (UPSTREAM | {"version": "1.31.9"}, "version: 1.31.9 is not supported; use a released version of 1.32 to 1.37"),
         (ALL_ARM | {"version": "1.38.0"}, "version: 1.38.0 is not supported"),
         (ONE_ARM | {"version": "1.34.4"}, "or set image.source to upstream"),
-        (ONE_ARM | {"image.source": "packages"}, "image.source: `packages` has no Kubernetes for arm64, which mono-"),
+        (ONE_ARM | {"image.source": "packages"}, "image.source: `packages` has no Kubernetes 1.33.4 for arm64, which"),
         ({"image.mirror": "mirror.example.com"}, "image.mirror: is not an http or https URL"),
         ({"image.mirror": "ftp://example.com"}, "is not an http"),
         ({"image.mirror": "https://example.com:port"}, "is not an http"),

@@ -150,7 +150,11 @@ def test_every_file_of_pins_is_read():
     }
     for pin in listed:
         assert pin.version.removeprefix("v") in (sources.ROOT / pin.file).read_text(), pin
-    assert {pin.name.split("/")[2] for pin in listed if pin.source == "go"} == {
+    assert {pin.name.split("/")[:3][-1] for pin in listed if pin.source == "go"} == {
+        "client-go",
+        "component-base",
+        "kubectl",
+        "containerd",
         "coredns",
         "etcdctl",
         "etcdutl",
