@@ -1,6 +1,6 @@
 # Two Mono Gateways. Copy this to Pulumi.mono.yaml, and follow docs/how-to/install-a-mono-gateway.md.
 config:
-  monok8s:version: "1.34.3"
+  monok8s:version: "1.36.8"
   monok8s:devices:
     cp1:
       role: control-plane

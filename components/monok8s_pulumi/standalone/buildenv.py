@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from monok8s.base.errors import Failure
 from monok8s.base.schema import nearest, quoted
 from monok8s.model.board import Board
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.standalone import layers
 from monok8s_pulumi.standalone.layers import Setting
 from monok8s_pulumi.workstation import sources
@@ -57,7 +58,7 @@ def board(settings: Settings) -> str:
 
 
 def version(settings: Settings) -> str:
-    return value(settings, "KUBE_VERSION") or max(sources.pinned_versions()).bare
+    return value(settings, "KUBE_VERSION") or origin.DEFAULT.bare
 
 
 def image(settings: Settings) -> dict[str, str]:
@@ -77,14 +78,14 @@ def require_device_tree(settings: Settings, built: Board) -> None:
 
 def notices(settings: Settings) -> Iterator[str]:
     """One for each key that does not go into a release."""
-    for key, (_, origin) in settings.items():
+    for key, (_, where) in settings.items():
         if key in _NOT_IN_A_RELEASE:
-            yield f"{origin}: {key} {_NOT_IN_A_RELEASE[key]}"
+            yield f"{where}: {key} {_NOT_IN_A_RELEASE[key]}"
         elif key == "DEVICE_TREE_TARGET":
-            yield f"{origin}: {key} chooses nothing: the device tree is the `kernel.deviceTree` of BOARD"
+            yield f"{where}: {key} chooses nothing: the device tree is the `kernel.deviceTree` of BOARD"
         elif key.startswith("MKS_"):
-            yield f"{origin}: {key} has no effect here; put it in configs/cluster.env.work"
+            yield f"{where}: {key} has no effect here; put it in configs/cluster.env.work"
         elif key not in KEYS:
             guess = nearest(key, KEYS)
             pinned = "image/versions.json and the board's board.json pin every version"
-            yield f"{origin}: {key} is not a key, and has no effect; {f'did you mean {guess}?' if guess else pinned}"
+            yield f"{where}: {key} is not a key, and has no effect; {f'did you mean {guess}?' if guess else pinned}"

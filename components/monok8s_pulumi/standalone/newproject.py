@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from monok8s.base.errors import Failure
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.workstation import sources
 
 # The name is also a part of the lab's containers' names.
@@ -54,7 +55,7 @@ def _files(name: str, in_virtualenv: bool) -> dict[str, str]:
     return {
         "Pulumi.yaml": f'name: "{name}"\ndescription: A monok8s cluster\nruntime:\n  name: python\n{options}',
         "Pulumi.dev.yaml": (
-            f'config:\n  {name}:version: "{max(sources.pinned_versions()).bare}"\n'
+            f'config:\n  {name}:version: "{origin.DEFAULT.bare}"\n'
             f"  {name}:devices:\n    cp1: {{role: control-plane, board: lab}}\n"
         ),
         "__main__.py": (sources.ROOT / "__main__.py").read_text(),

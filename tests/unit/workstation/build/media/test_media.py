@@ -16,6 +16,7 @@ from monok8s.base import documents, units
 from monok8s.base.errors import Failure
 from monok8s.boot.rules import layout
 from monok8s.boot.uboot import scripts as uboot
+from monok8s.model.versions import Version
 from monok8s_pulumi.build.media import medium, recovery, stick
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli import media, release
@@ -23,7 +24,7 @@ from monok8s_pulumi.cli.commands import group
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
-from monok8s_pulumi.workstation import boards, sources
+from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
 from unit.workstation.fakes import KEYS
 
@@ -176,7 +177,7 @@ def test_a_stick_is_shown_and_written_only_once_confirmed(
 
 def test_a_release_has_the_id_that_a_stack_would_give_it():
     recipe, board = release.recipe_of(parsed("release --kube-version= --source= --mirror="))
-    assert (recipe, board) == (Recipe.of(max(sources.pinned_versions()), ImageConfig(), [board]), "mono-gateway")
+    assert (recipe, board) == (Recipe.of(Version(1, 36, 8), ImageConfig(), [board]), "mono-gateway")
 
 
 @pytest.mark.parametrize(
