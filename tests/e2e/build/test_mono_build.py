@@ -1,6 +1,6 @@
 """The Mono Gateway's whole build, and what can be checked on its output without the board.
 
-The kernel and the device tree are the real ones. Programs that print a line stand in for Kubernetes.
+The kernel, the device tree and Kubernetes are the real ones.
 """
 
 import contextlib
@@ -29,16 +29,18 @@ from monok8s.release import images
 from monok8s_pulumi.build import bundles, docker, elf, kernel, recipe
 from monok8s_pulumi.build.boot import uboot as uboot_build
 from monok8s_pulumi.build.media import medium
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.device.ssh import Connection, Host
 from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
-from support.build import mirror
 from support.bundles import output
 from support.lab import qemu
 from support.lab.bootchain import SLOW, STARTING, keeps_firmware, stand_in_release, with_firmware
 from support.lab.workstation import Workstation, eventually
 
-pytestmark = pytest.mark.full
+# With empty caches, a kernel and Kubernetes are compiled first.
+pytestmark = [pytest.mark.full, pytest.mark.timeout(7200)]
 BOARD = "mono-gateway"
 EMMC_SECTORS = 62_160_896
 LOW_RAM = range(0x80000000, 0xFBE00000)
@@ -62,7 +64,8 @@ def folder():
 
 @pytest.fixture(scope="module")
 def bundle(work):
-    return bundles.ensure(stand_in_release(work, BOARD, "1.34.3"), BOARD, KEYS)
+    with contextlib.chdir(work):
+        return bundles.ensure(recipe.Recipe.of(origin.DEFAULT, ImageConfig(), [BOARD]), BOARD, KEYS)
 
 
 @pytest.fixture(scope="module")
@@ -217,12 +220,10 @@ def test_the_u_boot_tools_are_static(folder):
 
 def test_make_release_needs_no_stack_and_no_git(work, bundle, board_itb, tmp_path):
     workstation = Workstation(tmp_path, "unused")
-    with mirror.serving(mirror.stand_ins("1.34.3")) as url:
-        options = (f"BOARD={BOARD}", "SOURCE=upstream", f"MIRROR={url}", f"REVISION={mirror.REVISION}")
-        try:
-            assert bundle.manifest.id in workstation.logged("make", "release", *options)
-        finally:
-            workstation.discard()
+    try:
+        assert bundle.manifest.id in workstation.logged("make", "release")
+    finally:
+        workstation.discard()
     out = workstation.checkout / "out"
     assert (out / "board.itb").read_bytes() == board_itb.read_bytes()
     for name in ("kernel/Image", "kernel/board.dtb", "installer.img", "installer.itb", "uboot-tools/fw_setenv"):
