@@ -20,7 +20,7 @@ FROM ${BUILDER} AS tools
 ENV DEBIAN_FRONTEND=noninteractive GIT_SSL_CAINFO=/etc/workstation-ca.pem CCACHE_DIR=/cache CCACHE_MAXSIZE=5G
 RUN apt-get update -qq \
  && apt-get install -qq --no-install-recommends bc bison ccache cpio device-tree-compiler flex gcc git kmod libc6-dev \
-        libelf-dev libssl-dev make patch python3 xz-utils >/dev/null
+        libelf-dev libssl-dev make pahole patch python3 xz-utils >/dev/null
 
 FROM tools AS linux
 COPY kernel/fetch.py /src/

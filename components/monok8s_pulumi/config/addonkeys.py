@@ -67,6 +67,6 @@ def check(stack: _Section) -> Iterator[Mistake]:
 
 def with_images(stack: _Section) -> _Section:
     """Adds the pod network's images to `image.preload` of a checked configuration."""
-    needed = network.pins if (network := addons.pod_network(stack["cluster"]["cni"])) else ()
+    needed = network.preloaded(stack["version"]) if (network := addons.pod_network(stack["cluster"]["cni"])) else ()
     preload = [*stack["image"]["preload"], *(name for name in needed if name not in stack["image"]["preload"])]
     return {**stack, "image": {**stack["image"], "preload": preload}}

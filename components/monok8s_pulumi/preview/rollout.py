@@ -4,8 +4,12 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 
+from monok8s.addons import registry as addons
+from monok8s.cluster.rules import cni
+from monok8s.model import minors
 from monok8s.model.flavor import Flavor
 from monok8s.model.nodes import Node
+from monok8s.model.release import Contents
 from monok8s.model.resources import UpgradeSpec
 from monok8s.upgrade.rules import rollout, selection
 from monok8s.upgrade.rules.plan import NodeUpgrade, plan
@@ -43,6 +47,19 @@ def _require_same_flavor(moving: Sequence[Node], wanted: Flavor) -> None:
         raise ConfigError([Mistake(_FLAVOR, cause, fix)])
 
 
+def _is_of_3631a2f(inputs: dict[str, str]) -> bool:
+    return not any(key.startswith("board ") for key in inputs)
+
+
+def _require_upgradable_network(nodes: Sequence[Node], target: Recipe) -> None:
+    for node in nodes:
+        if node.release and (network := addons.pod_network(node.labels.get(cni.LABEL, ""))):
+            # 3631a2f gave every minor the images of its oldest.
+            like = minors.ALL[0].patch if _is_of_3631a2f(_built_from(node) or {}) else node.release.version
+            running = Contents(node.release.version, network.preloaded(like))
+            network.require_upgradable(running, Contents(target.release.version, target.image.preload))
+
+
 def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
     """Names the inputs in which the target differs from what the nodes run."""
     inputs = target.inputs
@@ -50,7 +67,7 @@ def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
     for node in moving:
         # A release that does not say what it was built from came from another monok8s.
         before = _built_from(node) or {**inputs, "monok8s": ""}
-        if not any(key.startswith("board ") for key in before):
+        if _is_of_3631a2f(before):
             # 3631a2f counted the built-in boards as part of its own source, and pinned no package.
             before |= {key: digest for key, digest in inputs.items() if key.startswith(("board ", pins.INPUT))}
         causes |= {key for key in {*before, *inputs} if before.get(key) != inputs.get(key)}
@@ -65,6 +82,8 @@ def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: date
         return []
     moving = {hop.node for hop in upgrades}
     _require_same_flavor([node for node in nodes if node.name in moving], Flavor(target.image.flavor))
+    # Also for a node that is left out: its pod network would have to work beside the new one.
+    _require_upgradable_network(nodes, target)
     nodes = selection.seen_by(spec, nodes)
     chosen, skipped = selection.chosen(spec, nodes), selection.skipped(spec, nodes)
     planes = [node.name for node in nodes if node.control_plane]
@@ -81,9 +100,9 @@ def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: date
     if left_out := [
         node.name for node in nodes if node.name not in chosen and node.release not in (None, target.release)
     ]:
-        addons = " kube-proxy and CoreDNS stay as they are until they have moved."
+        waiting = " kube-proxy and CoreDNS stay as they are until they have moved."
         lines.append(
-            f"Left out: {', '.join(left_out)}.{'' if selection.selected_external_stack(spec, nodes) else addons}"
+            f"Left out: {', '.join(left_out)}.{'' if selection.selected_external_stack(spec, nodes) else waiting}"
         )
     if down := [node.name for node in nodes if node.name in chosen - skipped and not node.ready]:
         lines.append(

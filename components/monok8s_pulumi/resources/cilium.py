@@ -45,7 +45,9 @@ class Cilium(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: CiliumArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Cilium", name, None, opts)
-        if lacking := [image for image in cilium.PINS if image not in args.release.recipe.image.preload]:
+        version, held = args.release.recipe.release.version, set(args.release.recipe.image.preload)
+        if not any(set(pin.names) <= held for pin in cilium.PINS):
+            lacking = [image for image in cilium.pin_of(version).names if image not in held]
             raise pulumi.RunError(f"{name}: the release lacks {' and '.join(lacking)}; add them to its `image.preload`")
 
         def add(

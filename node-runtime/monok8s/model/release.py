@@ -1,5 +1,8 @@
 """release.json, in which a root filesystem describes its own release."""
 
+from collections.abc import Collection
+from typing import NamedTuple
+
 from monok8s.base.documents import Document, Record
 from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
@@ -19,6 +22,13 @@ class Image(Record, frozen=True, kw_only=True):
         return self.name.rpartition(":")[2]
 
 
+class Contents(NamedTuple):
+    """What a release holds, also one that is not built yet."""
+
+    kubernetes: Version
+    image_names: Collection[str]
+
+
 class ReleaseInfo(Document, frozen=True, kw_only=True):
     id: str
     board: Board
@@ -30,3 +40,7 @@ class ReleaseInfo(Document, frozen=True, kw_only=True):
     @property
     def version(self) -> Version:
         return ReleaseId.parse(self.id).version
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.version, [image.name for image in self.images.values()])

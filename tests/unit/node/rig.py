@@ -84,6 +84,7 @@ class Rig:
     def __init__(self, monkeypatch, root, depot, key, slot):
         self.depot, self.key, self.home, self.free, self.done = depot, key, slot, DATA_SIZE, []
         self.machine = Machine(NodeConfig(), ReleaseInfo(id=OLD, board=BOARD, images={}), slot, "boot")
+        self.staged_images = {}
         release_file = paths.RELEASE
         move_paths(monkeypatch, root)
         # It names a file in a slot.
@@ -114,7 +115,7 @@ class Rig:
     def _mount(self, program, *arguments):
         if program == "mount":
             assert arguments[-2].name == f"rootfs{self.home.other}"
-            release = ReleaseInfo(id=NEW, board=BOARD, images={})
+            release = ReleaseInfo(id=NEW, board=BOARD, images=self.staged_images)
             files.save(arguments[-1] / paths.RELEASE.relative_to("/"), release)
 
     def publish(self, bundle, manifest=None, key=None):

@@ -75,8 +75,8 @@ def _git(root: Path) -> Iterator[Pin]:
     yield from _by_minor(Pin("git", f"{_GITHUB}/cri-o/cri-o", f"v{one}", file) for one in pinned["cri-o"])
     for addon in addons.ALL:
         if addon.source:
-            repository, tag = addon.source
-            yield Pin("git", f"{_GITHUB}/{repository}", tag, f"node-runtime/monok8s/addons/{addon.name}/rules.py")
+            (repository, tags), file = addon.source, f"node-runtime/monok8s/addons/{addon.name}/rules.py"
+            yield from _by_minor(Pin("git", f"{_GITHUB}/{repository}", tag, file) for tag in tags)
     file = "node-runtime/monok8s/model/minors.py"
     yield from _by_minor(Pin("git", f"{_GITHUB}/kubernetes/kubernetes", str(minor.patch), file) for minor in minors.ALL)
     etcd = sorted({minor.etcd_tag.partition("-")[0] for minor in minors.ALL})

@@ -9,8 +9,11 @@ from monok8s.addons.options import MANAGER
 from monok8s.base import http
 from monok8s.base.errors import Failure
 from monok8s.model.nodeconfig import NodeConfig
-from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.release import Contents, Image, ReleaseInfo
+from monok8s.model.versions import Version
 from monok8s.model.workloads import Object
+
+_BY_SERIES = {pin.version[1:].rpartition(".")[0]: pin for pin in rules.PINS}
 
 
 def _objects(arguments: argparse.Namespace, target: Target) -> list[Object]:
@@ -19,7 +22,10 @@ def _objects(arguments: argparse.Namespace, target: Target) -> list[Object]:
         raise Failure(f"Cilium lives in {rules.NAMESPACE}; leave --namespace out")
     if not endpoint:
         raise Failure("Cilium must be told where nodes reach the API; give --server or a kubeconfig")
-    parts = (make(endpoint, MANAGER, pull=bool(arguments.pull)) for make in (rules.operator, rules.agent))
+    if arguments.cilium_version and not arguments.pull:
+        raise Failure("--cilium-version needs --pull, since a node runs its own release's Cilium; give both or neither")
+    pull = _BY_SERIES.get(arguments.cilium_version, rules.PINS[0]) if arguments.pull else None
+    parts = (make(endpoint, MANAGER, pull=pull) for make in (rules.operator, rules.agent))
     return [rules.config_map(MANAGER), *(manifest for part in parts for manifest in part)]
 
 
@@ -34,11 +40,20 @@ def _node_config(arguments: argparse.Namespace, _: Target) -> list[Object]:
 
 class Cilium(Addon):
     name = "cilium"
-    pins = {image: pin.digest for image, pin in rules.PINS.items()}
-    source = ("cilium/cilium", rules.VERSION)
+    pins = {pin.name(program): digest for pin in rules.PINS for program, digest in pin.digests.items()}
+    source = ("cilium/cilium", tuple(pin.version for pin in rules.PINS))
     on_boot = staticmethod(node.install)
-    objects = {"cilium": (_objects, ("pull",)), "cilium-node-config": (_node_config, ("board", "interface"))}
+    objects = {
+        "cilium": (_objects, ("pull", "cilium_version")),
+        "cilium-node-config": (_node_config, ("board", "interface")),
+    }
     link_prefix = "cilium_"
+
+    def preloaded(self, kubernetes: Version) -> tuple[str, ...]:
+        return rules.pin_of(kubernetes).names
+
+    def require_upgradable(self, running: Contents, target: Contents) -> None:
+        rules.require_no_skip(running, target)
 
     def images(self, config: NodeConfig, release: ReleaseInfo) -> list[Image]:
         found = rules.local_images(release)
@@ -63,4 +78,6 @@ class Cilium(Addon):
 
     def add_options(self, create: argparse.ArgumentParser) -> None:
         text = "for nodes that lack the preloaded images"
-        create.add_argument_group("cilium").add_argument("--pull", action="store_const", const=True, help=text)
+        group = create.add_argument_group("cilium")
+        group.add_argument("--pull", action="store_const", const=True, help=text)
+        group.add_argument("--cilium-version", choices=_BY_SERIES, help="what --pull pulls; default: the oldest")

@@ -1,22 +1,23 @@
-"""Cilium beside kube-proxy: its pin, and its Kubernetes objects.
+"""Cilium beside kube-proxy: its pins, and its Kubernetes objects.
 
 The objects name no version. Each boot points the local tags at its own slot's images, so a new pin reaches a node with
 its upgrade, is checked by the gate, and is undone by a rollback.
 """
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from monok8s.base.errors import Failure
 from monok8s.model import names, workloads
-from monok8s.model.release import Image, ReleaseInfo
+from monok8s.model.release import Contents, Image, ReleaseInfo
+from monok8s.model.versions import Version
 from monok8s.model.workloads import Endpoint
 
 Object = dict[str, Any]
 
-# The last series whose programs load on a kernel without BTF. CONTRIBUTING.md says what to check before it moves.
-VERSION = "v1.18.17"
 NAMESPACE = "kube-system"
 NODE_CONFIG_CRD = "ciliumnodeconfigs.cilium.io"
 HEALTH_PORT = 9879
@@ -25,28 +26,57 @@ _SETTINGS = "/tmp/cilium/config-map"
 _NOT_READY = "node.kubernetes.io/not-ready"
 
 
-class Pin(NamedTuple):
+class Program(NamedTuple):
     repository: str
-    # Of the index, which lists every architecture.
-    digest: str
     local: str
 
+
+AGENT = Program("quay.io/cilium/cilium", "localhost/monok8s/cilium:local")
+OPERATOR = Program("quay.io/cilium/operator-generic", "localhost/monok8s/cilium-operator:local")
+
+
+class Pin(NamedTuple):
+    version: str
+    # The first minor of Kubernetes that gets it.
+    since: tuple[int, int]
+    # Each of an index, which lists every architecture.
+    digests: Mapping[Program, str]
+
+    def name(self, program: Program) -> str:
+        return f"{program.repository}:{self.version}"
+
     @property
-    def name(self) -> str:
-        return f"{self.repository}:{VERSION}"
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(self.name, self.digests))
 
 
-AGENT = Pin(
-    "quay.io/cilium/cilium",
-    "sha256:510ff1e3974c6bdd50919fed77082724f70f7d31f0f4b8d4885d757b95679c4e",
-    "localhost/monok8s/cilium:local",
+# No minor of Cilium may be left out. CONTRIBUTING.md says what to check before adding one.
+PINS = (
+    Pin(
+        "v1.18.17",
+        (1, 32),
+        {
+            AGENT: "sha256:510ff1e3974c6bdd50919fed77082724f70f7d31f0f4b8d4885d757b95679c4e",
+            OPERATOR: "sha256:43f34439c9d847a02632e954aba3ded1293ed0d312dbf4b82ae74bd5659040d3",
+        },
+    ),
+    Pin(
+        "v1.19.11",
+        (1, 35),
+        {
+            AGENT: "sha256:645cc6f3bca651f48255c08aa235581ff39129c158c4d12af5f656e19995ca63",
+            OPERATOR: "sha256:1844dfff32907db51b4dd929c2eea6612225f0fb5ce0394b511187f571c7e394",
+        },
+    ),
+    Pin(
+        "v1.20.5",
+        (1, 36),
+        {
+            AGENT: "sha256:aa72499f075ad729947ea91b026218aceba24f1a8e4534bf36b8368c7c561526",
+            OPERATOR: "sha256:c6e7de6665aa9701db86c4fe46828a75a0d167afe084a9ffb5bce34b2c4fa8c4",
+        },
+    ),
 )
-OPERATOR = Pin(
-    "quay.io/cilium/operator-generic",
-    "sha256:43f34439c9d847a02632e954aba3ded1293ed0d312dbf4b82ae74bd5659040d3",
-    "localhost/monok8s/cilium-operator:local",
-)
-PINS = {pin.name: pin for pin in (AGENT, OPERATOR)}
 
 # Only what differs from the programs' own defaults, or is decided by our nodes.
 CONFIG = {
@@ -73,7 +103,7 @@ CONFIG = {
     "operator-api-serve-addr": f"127.0.0.1:{_OPERATOR_PORT}",
 }
 
-# By API group and verbs: the resources. In cilium.io they lack their prefix.
+# For every pinned version, by API group and verbs: the resources. In cilium.io they lack their prefix.
 _Grants = Mapping[tuple[str, str], str]
 _READ = "get list watch"
 _AGENT_GRANTS: _Grants = {
@@ -88,26 +118,43 @@ _AGENT_GRANTS: _Grants = {
     ("cilium.io", "create get update"): "nodes nodes/status",
 }
 _OPERATOR_GRANTS: _Grants = {
-    ("", _READ): "endpoints namespaces nodes pods services",
+    ("", _READ): "endpoints namespaces nodes pods serviceaccounts services",
     # It restarts CoreDNS's pods if they began before Cilium did.
     ("", "delete"): "pods",
     ("", "patch"): "nodes nodes/status",
     ("", "patch update"): "services/status",
     ("apiextensions.k8s.io", f"{_READ} create update"): "customresourcedefinitions",
+    ("apiextensions.k8s.io", "update"): "customresourcedefinitions/status",
     ("discovery.k8s.io", _READ): "endpointslices",
     ("cilium.io", "*"): "*",
 }
 
 
+def pin_of(kubernetes: Version) -> Pin:
+    return [PINS[0], *(pin for pin in PINS if pin.since <= kubernetes.series)][-1]
+
+
+def _chosen(program: Program, kubernetes: Version, images: Collection[str]) -> str | None:
+    """Which of a release's images it runs. A later monok8s, or the user's own program, may have listed another."""
+    own = [name for name in images if name.rpartition(":")[0] == program.repository]
+    return wanted if (wanted := pin_of(kubernetes).name(program)) in own else next(iter(own), None)
+
+
 def local_images(release: ReleaseInfo) -> list[Image]:
-    """The release's Cilium under the local tags; empty unless it has both images. Its pin may be a later one."""
-    found = []
-    for pin in PINS.values():
-        own = [image for image in release.images.values() if image.name.rpartition(":")[0] == pin.repository]
-        if not own:
-            return []
-        found.append(replace(next((image for image in own if image.name == pin.name), own[0]), name=pin.local))
-    return found
+    """The release's Cilium under the local tags; empty unless it has both images."""
+    by_name = {image.name: image for image in release.images.values()}
+    chosen = {program: _chosen(program, release.version, by_name) for program in (AGENT, OPERATOR)}
+    found = [replace(by_name[name], name=program.local) for program, name in chosen.items() if name]
+    return found if len(found) == len(chosen) else []
+
+
+def require_no_skip(running: Contents, target: Contents) -> None:
+    """Cilium's agents work only beside, and upgrade only from, the minor before their own."""
+    tags = [re.search(r":v?1\.(\d+)\.\d+$", _chosen(AGENT, *contents) or "") for contents in (running, target)]
+    if tags[0] and tags[1] and (new := int(tags[1][1])) > (old := int(tags[0][1])) + 1:
+        between = [pin.since for pin in PINS if pin.version.startswith(f"v1.{old + 1}.")]
+        step = "Kubernetes {}.{}".format(*between[0]) if between else f"a release with Cilium 1.{old + 1}"
+        raise Failure(f"Cilium cannot go from 1.{old} to 1.{new} in one step; first upgrade every node to {step}")
 
 
 def _metadata(name: str, component: str, manager: str, *, namespaced: bool = True) -> Object:
@@ -135,10 +182,10 @@ def _access(name: str, component: str, manager: str, cluster_grants: _Grants, gr
     return workloads.rbac(cluster_wide, _metadata(name, component, manager), _rules(cluster_grants), _rules(grants))
 
 
-def _container(name: str, pin: Pin, command: list[str], endpoint: Endpoint, *, pull: bool) -> Object:
+def _container(name: str, program: Program, command: list[str], endpoint: Endpoint, *, pull: Pin | None) -> Object:
     return {
         "name": name,
-        "image": f"{pin.name}@{pin.digest}" if pull else pin.local,
+        "image": f"{pull.name(program)}@{pull.digests[program]}" if pull else program.local,
         "imagePullPolicy": "IfNotPresent" if pull else "Never",
         "command": command,
         "env": [
@@ -169,7 +216,7 @@ def config_map(manager: str) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": CONFIG}
 
 
-def operator(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Object]:
+def operator(endpoint: Endpoint, manager: str, *, pull: Pin | None = None) -> list[Object]:
     """The operator's objects, with the workload last. It makes Cilium's CRDs, and needs no pod network."""
     command = ["cilium-operator-generic", f"--config-dir={_SETTINGS}"]
     container = _container("cilium-operator", OPERATOR, command, endpoint, pull=pull) | {
@@ -207,7 +254,7 @@ _HOST: dict[str, tuple[str, str, Object]] = {
 }
 
 
-def agent(endpoint: Endpoint, manager: str, *, pull: bool = False) -> list[Object]:
+def agent(endpoint: Endpoint, manager: str, *, pull: Pin | None = None) -> list[Object]:
     """The agent's objects, with the workload last."""
 
     def container(name: str, *command: str) -> Object:

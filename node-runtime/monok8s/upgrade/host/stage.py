@@ -122,6 +122,8 @@ def _load_images(staging: _Staging) -> None:
         if not release:
             raise Failure(f"the root of {staging.request.release} has no {paths.RELEASE}")
         addons.images(staging.machine.config, release)
+        if network := addons.pod_network(staging.machine.config.cni_plugin):
+            network.require_upgradable(staging.machine.release.contents, release.contents)
         runtimes.of(staging.machine.release).load(release, root)
 
 

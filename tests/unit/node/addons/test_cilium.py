@@ -22,19 +22,19 @@ NO_PLUGIN = "container runtime network not ready: NetworkReady=false reason:Netw
 
 
 def test_the_local_tags_are_those_that_the_pods_name_and_stand_for_the_slots_own_pin():
-    earlier = f"{cilium.AGENT.repository}:v1.0.0"
-    tagged = {image.name: image.content_name for image in cilium.local_images(with_images(earlier, *cilium.PINS))}
-    assert tagged == {pin.local: f"content-of-{pin.name}" for pin in cilium.PINS.values()}
+    earlier, own = f"{cilium.AGENT.repository}:v1.0.0", cilium.PINS[0]
+    tagged = {image.name: image.content_name for image in cilium.local_images(with_images(earlier, *own.names))}
+    assert tagged == {program.local: f"content-of-{own.name(program)}" for program in own.digests}
     pods = [make(("h", "1"), "test")[-1]["spec"]["template"]["spec"] for make in (cilium.agent, cilium.operator)]
     containers = [one for pod in pods for one in (*pod.get("initContainers", ()), *pod["containers"])]
     assert {(one["image"], one["imagePullPolicy"]) for one in containers} == {(name, "Never") for name in tagged}
 
 
 def test_a_node_takes_a_release_with_a_later_pin_and_none_without_cilium():
-    Cilium().images(CILIUM, with_images(*(f"{pin.repository}:v9.0.0" for pin in cilium.PINS.values())))
+    Cilium().images(CILIUM, with_images(*(f"{each.repository}:v9.0.0" for each in (cilium.AGENT, cilium.OPERATOR))))
     Cilium().images(NodeConfig(cni_plugin="none"), with_images())
     with pytest.raises(Failure, match=r"has no Cilium.*CNI=cilium"):
-        Cilium().images(CILIUM, with_images(cilium.AGENT.name))
+        Cilium().images(CILIUM, with_images(cilium.PINS[0].name(cilium.AGENT)))
 
 
 @pytest.mark.parametrize(("status", "healthy"), [(200, True), (500, False)])
@@ -74,7 +74,7 @@ def test_every_kernel_asks_for_what_cilium_needs(board):
         "BPF_SYSCALL BPF_JIT CGROUPS CGROUP_BPF CRYPTO_SHA1 CRYPTO_USER_API_HASH GENEVE IP_MULTIPLE_TABLES IP_SET "
         "IP_SET_HASH_IP NETFILTER_XT_MATCH_COMMENT NETFILTER_XT_MATCH_MARK NETFILTER_XT_MATCH_SOCKET NETFILTER_XT_SET "
         "NETFILTER_XT_TARGET_CT NETFILTER_XT_TARGET_MARK NETFILTER_XT_TARGET_TPROXY NET_CLS_ACT NET_CLS_BPF "
-        "NET_SCH_INGRESS PERF_EVENTS SCHEDSTATS VXLAN"
+        "NET_SCH_INGRESS PERF_EVENTS SCHEDSTATS VXLAN BPF_EVENTS DEBUG_INFO_BTF NETFILTER_XT_MATCH_ADDRTYPE"
     )
     lines = b"\n".join(boards.find(board).files.values()).decode().splitlines()
     assert [name for name in needed.split() if not {f"CONFIG_{name}=y", f"CONFIG_{name}=m"} & set(lines)] == []

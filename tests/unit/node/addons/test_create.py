@@ -33,9 +33,10 @@ def test_the_node_config_follows_a_board_that_extends_another():
     assert (config["metadata"]["namespace"], config["spec"]["defaults"]["devices"]) == ("cilium", "eth0")
 
 
-def test_cilium_is_pulled_by_digest_when_asked():
-    agent = created("cilium", "--pull", "--server", "https://127.0.0.1:6443")[-1]["spec"]["template"]["spec"]
-    assert agent["containers"][0]["image"] == f"{cilium.AGENT.name}@{cilium.AGENT.digest}"
+@pytest.mark.parametrize(("more", "pin"), [((), cilium.PINS[0]), (("--cilium-version=1.19",), cilium.PINS[1])])
+def test_cilium_is_pulled_by_digest_when_asked(more, pin):
+    agent = created("cilium", "--pull", *more, "--server", "https://127.0.0.1:6443")[-1]["spec"]["template"]["spec"]
+    assert agent["containers"][0]["image"] == f"{pin.name(cilium.AGENT)}@{pin.digests[cilium.AGENT]}"
 
 
 def test_vpp_gets_its_ports_and_commands():

@@ -14,8 +14,11 @@ def stack(cluster=None, image=None, **device):
 
 
 def test_only_cilium_adds_its_images_to_the_users():
-    image = {"preload": ["example.com/app:1", cilium.AGENT.name]}
-    assert stack({"cni": "Cilium"}, image, board="mono-gateway").image.preload == ("example.com/app:1", *cilium.PINS)
+    image = {"preload": ["example.com/app:1", cilium.PINS[0].name(cilium.AGENT)]}
+    assert stack({"cni": "Cilium"}, image, board="mono-gateway").image.preload == (
+        "example.com/app:1",
+        *cilium.PINS[0].names,
+    )
     assert stack({"cni": "none"}, board="mono-gateway").image.preload == ()
 
 

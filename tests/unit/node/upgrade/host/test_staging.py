@@ -5,17 +5,20 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from monok8s.addons.cilium import rules as cilium
 from monok8s.base import http, paths
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.model import names
 from monok8s.model.flavor import Flavor
+from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.slot import Slot
 from monok8s.upgrade.host import pacing
 from monok8s.upgrade.host import stage as staging
 from monok8s.upgrade.rules.journal import Stage
 from support.bundles import flipped
+from support.releases import with_images
 from unit.node.rig import DATA_SIZE, NEW, OLD, PowerCut
 
 IMAGES = ["kernel.zst", "root.zst"]
@@ -180,3 +183,15 @@ def test_each_piece_is_followed_by_its_profiles_rest(rig, monkeypatch, profile, 
 def test_another_flavor_is_refused_before_anything_is_written(rig, new_bundle):
     rig.publish(new_bundle, replace(new_bundle.manifest, flavor=Flavor.ALPINE))
     assert_refused(rig, "runs debian, and an upgrade to alpine", before_writing=True)
+
+
+def test_a_release_that_skips_a_minor_of_the_nodes_cilium_is_refused(rig, new_bundle):
+    running, rig.staged_images = (with_images(*pin.names).images for pin in cilium.PINS[0:3:2])
+    rig.machine = rig.machine._replace(
+        config=NodeConfig(cni_plugin="cilium"), release=replace(rig.machine.release, images=running)
+    )
+    rig.publish(new_bundle)
+    with pytest.raises(Failure, match=r"Cilium cannot go from 1\.18 to 1\.20"):
+        rig.stage()
+    with pytest.raises(Failure, match="is not staged"):
+        rig.arm()

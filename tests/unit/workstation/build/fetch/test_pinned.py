@@ -13,7 +13,7 @@ from monok8s_pulumi.build.fetch import pinned
 from monok8s_pulumi.workstation import cache, sources
 from support.build import mirror
 
-NAME = cilium.AGENT.name
+NAME = cilium.PINS[0].name(cilium.AGENT)
 PROGRAMS = {"cilium-agent": b"agent", "cilium-dbg": b"tool"}
 
 
@@ -22,7 +22,7 @@ def registry(monkeypatch, tmp_path):
     monkeypatch.setattr(cache, "directory", lambda: tmp_path / "cache")
     content = mirror.Content()
     content.add_image(NAME, {name: mirror.small_image(name, PROGRAMS) for name in ("amd64", "arm64")})
-    index = content.files.pop(f"/v2/cilium/cilium/manifests/{cilium.VERSION}")
+    index = content.files.pop(f"/v2/cilium/cilium/manifests/{cilium.PINS[0].version}")
     monkeypatch.setitem(Cilium.pins, NAME, mirror.digest(index))
     content.index = f"/v2/cilium/cilium/manifests/{mirror.digest(index)}"
     content.files[content.index] = index
