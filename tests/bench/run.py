@@ -9,7 +9,7 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[depth]) for depth in (1, 2)]
 
 # Each is a module here whose `measure(runs, folder)` yields figures.
-BENCHMARKS = ("outage", "deltas", "flash", "memory", "idle", "preview", "builds", "scale", "main_job")
+BENCHMARKS = ("outage", "deltas", "flash", "memory", "idle", "preview", "builds", "programs", "scale", "main_job")
 
 
 def main():

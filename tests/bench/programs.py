@@ -1,0 +1,58 @@
+"""Kubernetes as one program, beside the same version built as its seven separate programs, on one control plane."""
+
+import json
+import time
+
+from bench import lab
+from bench.figures import Figure
+from monok8s_pulumi.config.checks import origin
+from support.lab.workstation import Workstation
+
+_ONE = "    for name in NAMES:\n        (out / name).symlink_to(PROGRAM)\n"
+_SEVEN = """\
+    (out / PROGRAM).unlink()
+    download(version, "list", "-mod=mod", TAGS, "-deps", *(commands := [f"{MODULE}/cmd/{name}" for name in NAMES]))
+    compile_with_progress("seven", "build", *arguments[:2], "-o", f"{out}/", *commands)
+"""
+_DAEMONS = "kubelet|kube-apiserver|kube-controller|kube-scheduler|kube-proxy"
+_SAMPLE = f"for pid in $(pgrep -x '{_DAEMONS}'); do grep -E '^Pss(_Anon)?:' /proc/$pid/smaps_rollup; done"
+_SETTLING, _BETWEEN = 60, 10
+
+
+def _mib(workstation):
+    sizes = [int(line.split()[1]) / 1024 for line in workstation.ssh("cp1", _SAMPLE).splitlines()]
+    assert len(sizes) == 2 * len(_DAEMONS.split("|"))
+    time.sleep(_BETWEEN)
+    return sum(sizes[::2]), sum(sizes[1::2])
+
+
+def _measured(folder, runs, *, separate):
+    workstation = Workstation(folder, "bench")
+    if separate:
+        script = workstation.checkout / "image/go/kubernetes/build.py"
+        assert _ONE in script.read_text()
+        script.write_text(script.read_text().replace(_ONE, _SEVEN))
+    workstation.configure(version=origin.DEFAULT.bare, devices={"w1": None})
+    workstation.make("down")
+    try:
+        workstation.make("up")
+        time.sleep(_SETTLING)
+        whole, anonymous = zip(*(_mib(workstation) for _ in range(runs)), strict=True)
+        root = json.loads(workstation.ssh("cp1", f"cat {lab.DEPOT}/v*/manifest.json"))["root"]
+        store = int(workstation.ssh("cp1", "du -xsb /var/lib/containerd").split()[0])
+    finally:
+        workstation.discard()
+    return [root["fileSize"] / 1e6], [root["size"] / 1e6], [store / 1e6], whole, anonymous
+
+
+def measure(runs, folder):
+    one, seven = (_measured(folder / str(separate), runs, separate=separate) for separate in (False, True))
+    rows = (
+        ("The compressed root", "MB"),
+        ("The root in its slot", "MB"),
+        ("containerd's store on the data partition", "MB"),
+        ("Kubernetes' five daemons on an idle control plane", "MiB"),
+        ("  of that, anonymous", "MiB"),
+    )
+    for (name, unit), ours, theirs in zip(rows, one, seven, strict=True):
+        yield Figure(name, unit, ours, "seven programs", theirs)
