@@ -99,6 +99,8 @@ class OwnEngine:
             containerd.unlink(missing_ok=True)
         directories = [f"--data-root={self.data}", f"--exec-root={self.runtime}/exec", f"--pidfile={pid_file}"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_")}
+        # If the last engine crashed, only its log says why.
+        log.replace(log.with_suffix(".previous.log"))
         with log.open("w") as output:
             return subprocess.Popen(
                 ["dockerd", *directories, f"--host={self.host}", *NETWORK_FLAGS],

@@ -97,5 +97,7 @@ def test_pid_files_from_before_a_restart_do_not_stop_a_start(tmp_path, program):
 def test_an_engine_that_dies_shows_its_log(tmp_path, program):
     program("first/docker", "exit 1")
     program("first/dockerd", "echo no cgroups; exit 1")
+    files.write(tmp_path / "run/dockerd.log", "panic")
     with pytest.raises(SetupError, match="no cgroups"):
         engine.OwnEngine(tmp_path / "data", tmp_path / "run").start()
+    assert (tmp_path / "run/dockerd.previous.log").read_text() == "panic"
