@@ -10,6 +10,7 @@ from pathlib import Path
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.model.flavor import Flavor
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation import cache
 from tools.conformance import images
@@ -25,6 +26,8 @@ def conform(stack: Stack, options: list[str], scratch: Path) -> int:
     release = nodes[0].release()
     if release.flavor is not Flavor.DEBIAN:
         raise Failure("the suite's images are loaded into containerd; use a stack with no image.flavor")
+    if len(nodes) < 2 or not origin.is_compiled(release.version):
+        raise Failure("the suite needs two nodes on Kubernetes 1.35 or later; set `devices` and `version` so")
     builds = Builds(release.version)
     suite = builds.suite(scratch)
     names = images.needed(run(suite / "e2e.test", "--list-images").split())
