@@ -14,7 +14,7 @@ COPY --from=compiled /out/suite /suite
 # The stand-ins share this layer. sh is bash, which hands on a variable with a dash in its name, as Alpine's sh does.
 FROM ${BUILDER} AS base
 RUN apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        bind9-dnsutils busybox curl iproute2 netbase netcat-openbsd nginx procps socat >/dev/null \
+        bind9-dnsutils busybox curl iproute2 netbase netcat-openbsd nginx passwd procps socat >/dev/null \
  && rm -rf /var/lib/apt/lists/* && ln -sf bash /bin/sh
 CMD ["sh"]
 
