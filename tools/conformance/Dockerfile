@@ -11,15 +11,18 @@ RUN --mount=type=cache,id=monok8s-go,target=/cache cd /module && python3 compile
 FROM scratch AS suite
 COPY --from=compiled /out/suite /suite
 
-# The stand-ins share this layer. sh is bash, which hands on a variable with a dash in its name, as Alpine's sh does.
+# The stand-ins share this layer.
 FROM ${BUILDER} AS base
 RUN apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
         bind9-dnsutils busybox curl iproute2 netbase netcat-openbsd nginx passwd procps socat >/dev/null \
- && rm -rf /var/lib/apt/lists/* && ln -sf bash /bin/sh
+ && rm -rf /var/lib/apt/lists/*
 CMD ["sh"]
 
+# Tests expect BusyBox's words from /bin/sh. From `sh` they expect variables with a dash in their names, which Debian's
+# BusyBox drops and bash hands on.
 FROM base AS busybox
-RUN busybox --install -s /usr/local/bin && rm /usr/local/bin/sh
+RUN busybox --install -s /usr/local/bin && ln -sf /bin/bash /usr/local/bin/sh \
+ && ln -sf busybox /bin/sh && ln -s busybox /bin/sysctl
 
 FROM base AS nginx
 RUN printf 'server { listen 80; listen [::]:80; root /usr/share/nginx/html; }\n' > /etc/nginx/sites-enabled/default
