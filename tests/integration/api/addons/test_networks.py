@@ -50,7 +50,7 @@ def admit_pod(cluster, workload):
     cluster.create(manifests.manifest("v1", "Pod", metadata["name"], metadata["namespace"], spec=template["spec"]))
 
 
-@pytest.mark.parametrize("pull", [False, True])
+@pytest.mark.parametrize("pull", [None, cilium.PINS[-1]], ids=["preloaded", "pulled"])
 def test_ciliums_objects_and_pods_are_accepted(cluster, pull):
     cluster.create(cilium.config_map("test"))
     for make in (cilium.operator, cilium.agent):

@@ -186,7 +186,7 @@ def test_a_release_has_the_id_that_a_stack_would_give_it():
         ("--kube-version=1.34", "KUBE_VERSION.*three parts"),
         ("--kube-version=1.20.1", "KUBE_VERSION.*not supported"),
         ("--board=mono", "BOARD.*mono-gateway"),
-        ("--source=packages", "SOURCE.*no Kubernetes for arm64"),
+        ("--source=packages --kube-version=1.34.3", "SOURCE.*no Kubernetes 1.34.3 for arm64"),
         ("--mirror=ftp://a", "MIRROR.*not an http"),
     ],
 )
