@@ -22,18 +22,13 @@ def needs_compiled(cluster_version: str) -> bool:
     return bool(match and int(match[1]) >= compiled_version()[0] - 1)
 
 
-def _compiled() -> Path:
-    return places.cache() / "tools" / f"kubectl-{golang.fingerprint(MODULE)}"
-
-
-def _compile() -> Path:
+def _compile(binary: Path) -> None:
     minor, patch = compiled_version()
     stamps = {"gitVersion": f"v1.{minor}.{patch}", "gitMajor": "1", "gitMinor": str(minor), "gitCommit": ""}
     holders = ("k8s.io/component-base/version", "k8s.io/client-go/pkg/version")
     variables = {f"{holder}.{name}": value for holder in holders for name, value in stamps.items()}
     title = "Building kubectl (once; about 2 minutes on two cores)"
-    golang.build(MODULE, _compiled(), variables, title, "Check that Go's module proxy can be reached.")
-    return _compiled()
+    golang.build(MODULE, binary, variables, title, "Check that Go's module proxy can be reached.")
 
 
 def ensure(cluster_version: str = "", *, offline: bool = False) -> None:
@@ -42,7 +37,10 @@ def ensure(cluster_version: str = "", *, offline: bool = False) -> None:
         return
     if not needs_compiled(cluster_version):
         files.link(link, vendors.install("kubectl") / "kubectl")
-    elif offline and link.exists() and not _compiled().exists():
+        return
+    binary = places.cache() / "tools" / f"kubectl-{golang.fingerprint(MODULE)}"
+    if offline and link.exists() and not binary.exists():
         say(f"warning: kubectl is too old for {cluster_version}. With a network, remove {link} and set up again.")
     else:
-        files.link(link, _compile())
+        _compile(binary)
+        files.link(link, binary)
