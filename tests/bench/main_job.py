@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 from bench.figures import Figure
@@ -15,17 +16,21 @@ from support.lab.workstation import Workstation, eventually
 
 NEEDS_EMPTY_CACHES = True
 ENGINE = "monok8s-bench"
-BUILD_NEXT = (
-    "from monok8s.model.versions import Version; from monok8s_pulumi.config import ImageConfig;"
-    "from monok8s_pulumi.build import bundles, recipe;"
-    "bundles.ensure_image(recipe.Recipe.of(Version(1, 34, 3), ImageConfig()).root('lab'))"
-)
+FIRST, NEXT = "1.36.8", "1.37.3"
+UP = ("pulumi", "up", "--yes", "--non-interactive")
 
 
-def timed(action):
-    start = time.monotonic()
-    action()
-    return time.monotonic() - start
+def watched(workstation, *command):
+    """The seconds that it takes, and the longest that it prints nothing but Pulumi's dots."""
+    times, lines = [time.monotonic()], []
+    with workstation.start(*command) as process:
+        for line in process.stdout:
+            print(line, end="", file=sys.stderr)
+            lines.append(line)
+            times += [time.monotonic()] * (not line.startswith("@ "))
+    assert process.returncode == 0, f"{command} failed:\n{''.join(lines[-80:])}"
+    times.append(time.monotonic())
+    return times[-1] - times[0], max(later - earlier for earlier, later in pairwise(times))
 
 
 def kubeadm_init_seconds(workstation):
@@ -63,19 +68,17 @@ def empty_caches(folder):
 
 
 def measure(_, folder):
-    """Once, since empty caches take a quarter of an hour to fill."""
+    """Once, since empty caches take most of an hour to fill."""
     with empty_caches(folder) as variables:
-        workstation = Workstation(folder, "bench", **variables)
-
-        def figure(name, action):
-            return Figure(name, "s", [timed(action)], "kubeadm init", [kubeadm_init_seconds(workstation)])
-
-        try:
-            yield figure("make up, with empty caches", lambda: workstation.make("up"))
-            workstation.make("down")
-            yield figure("make up, with the release built", lambda: workstation.make("up"))
-            workstation.run("python", "-c", BUILD_NEXT)
-            workstation.run("pulumi", "config", "set", "version", "1.34.3")
-            yield figure("1.33.4 to 1.34.3, with both built", workstation.up)
-        finally:
-            workstation.discard()
+        for caches in ("empty caches", "the release built"):
+            workstation = Workstation(folder, "bench", **variables)
+            try:
+                for version, command in ((FIRST, ("make", "up", "STACK=bench")), (NEXT, UP)):
+                    workstation.configure(version=version)
+                    seconds, silence = watched(workstation, *command)
+                    workstation.activate()
+                    name = f"{' '.join(command[:2])} on {version}, with {caches}"
+                    yield Figure(name, "s", [seconds], "kubeadm init", [kubeadm_init_seconds(workstation)])
+                    yield Figure("  its longest silence", "s", [silence])
+            finally:
+                workstation.make("down")
