@@ -11,6 +11,7 @@ from monok8s.addons import registry as addons
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid, child_path
 from monok8s.cluster.rules import tokens
+from monok8s.config.sections.controlplane import ControlPlane
 from monok8s.kube import kubeconfig
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.mistakes import Mistake
@@ -115,8 +116,8 @@ def check(
         return
     yield from _secrets(stack, raw)
     cluster = stack["cluster"] or {}
-    for key in THEIRS:
-        if cluster.get(key) not in (None, defaults[key]):
+    for key in (*THEIRS, *ControlPlane.keys):
+        if cluster.get(key) not in (None, [], defaults[key]):
             fix = "use join.endpoint" if key == "endpoint" else "remove it, since the workers need not be told"
             yield Mistake(f"cluster.{key}", "is for the cluster in `join` to decide", fix)
     if addon := addons.pod_network(cluster.get("cni") or ""):

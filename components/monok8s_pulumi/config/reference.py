@@ -17,6 +17,7 @@ _PREFIXES: dict[type, str] = {
     schema.StackConfig: "",
     schema.DeviceConfig: "devices.NAME.",
     schema.ClusterConfig: "cluster.",
+    schema.HostConfig: "cluster.host.",
     joining.JoinConfig: "join.",
     schema.ImageConfig: "image.",
     schema.UpgradeConfig: "upgrade.",

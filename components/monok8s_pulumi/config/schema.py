@@ -37,6 +37,44 @@ _Address = Annotated[str, rule(network.host_address)]
 _PublicKey = Annotated[str, rule(sshkeys.authorized_key), Meta(max_length=4096)]
 _Package = Annotated[str, rule(software.package)]
 _ImageName = Annotated[str, rule(software.image)]
+_SearchDomains = Annotated[tuple[str, ...], read_by_node("searchDomains", "list, up to 6")]
+_Registries = Annotated[dict[str, Any], read_by_node("registries", "map")]
+_Proxy = Annotated[dict[str, Any], read_by_node("proxy", "map")]
+
+
+def _of_program(key: str, program: str) -> Meta:
+    text = f"[`extraArgs` and `files`](control-plane-settings.md) for {program}."
+    return Meta(description=text, extra=read_by_node(key, "map").extra)
+
+
+class HostConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """Each field goes to the nodes as it is, for the section that has the key `host.FIELD`."""
+
+    sysctls: Annotated[
+        dict[str, str],
+        read_by_node("host.sysctls", "map"),
+        Meta(description="[The kernel's parameters](host-settings.md#sysctls), as in `{vm.max_map_count: 262144}`."),
+    ] = msgspec.field(default_factory=dict)
+    kernel_modules: Annotated[
+        tuple[str, ...],
+        read_by_node("host.kernelModules", "list, up to 64"),
+        Meta(description="[Modules to load](host-settings.md#kernel-modules)."),
+    ] = ()
+    ca_certificates: Annotated[
+        tuple[Any, ...],
+        read_by_node("host.caCertificates", "list, up to 32"),
+        Meta(description="[More CAs to trust](host-settings.md#ca-certificates)."),
+    ] = ()
+    files: Annotated[
+        dict[str, Any],
+        read_by_node("host.files", "map"),
+        Meta(description="[Files in `/etc`](host-settings.md#files)."),
+    ] = msgspec.field(default_factory=dict)
+    services: Annotated[
+        dict[str, Any],
+        read_by_node("host.services", "map"),
+        Meta(description="[Programs to keep running](host-settings.md#services)."),
+    ] = msgspec.field(default_factory=dict)
 
 
 class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -82,6 +120,12 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         _Overlay,
         Meta(description="[Fields for its kubelet](node-settings.md#kubelet), over `cluster.kubelet`."),
     ] = msgspec.field(default_factory=dict)
+    host: Annotated[HostConfig, Meta(description="Merged over `cluster.host`.")] = HostConfig()
+    registries: Annotated[_Registries, Meta(description="Merged over `cluster.registries`.")] = msgspec.field(
+        default_factory=dict
+    )
+    proxy: Annotated[_Proxy, Meta(description="Merged over `cluster.proxy`.")] = msgspec.field(default_factory=dict)
+    search_domains: Annotated[_SearchDomains, Meta(description="In place of `cluster.searchDomains`.")] = ()
     wipe: Annotated[
         str,
         rule(values.fingerprint),
@@ -99,16 +143,6 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 class BackupConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     every: Annotated[str, rule(schedule.interval), Meta(description="As in `6h`, from `1m` to `999h`.")] = "24h"
     keep: Annotated[int, Meta(ge=0, le=100, description="How many scheduled ones stay. With 0 none is taken.")] = 7
-
-
-class HostConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """Each field goes to the nodes as it is, for the section that has the key `host.FIELD`."""
-
-    sysctls: Annotated[
-        dict[str, str],
-        read_by_node("host.sysctls", "map"),
-        Meta(description="The kernel's parameters, as in `{vm.max_map_count: 262144}`. They need no reboot."),
-    ] = msgspec.field(default_factory=dict)
 
 
 class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -179,6 +213,30 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(description="A [DNS cache](node-settings.md#localdns) on every node."),
     ] = msgspec.field(default=None, name="localDNS")
     host: Annotated[HostConfig, Meta(description="The operating system's settings, on every node.")] = HostConfig()
+    registries: Annotated[
+        _Registries, Meta(description="[Mirrors and CAs](host-settings.md#registries), by registry.")
+    ] = msgspec.field(default_factory=dict)
+    proxy: Annotated[_Proxy, Meta(description="An [HTTP proxy](host-settings.md#proxy) for image pulls.")] = (
+        msgspec.field(default_factory=dict)
+    )
+    search_domains: Annotated[
+        _SearchDomains, Meta(description="The [search domains](host-settings.md#search-domains) of nodes and pods.")
+    ] = ()
+    cert_sans: Annotated[
+        tuple[str, ...],
+        read_by_node("certSANs", "list, up to 32"),
+        Meta(description="More names and addresses for [the API server's certificate](control-plane-settings.md)."),
+    ] = msgspec.field(default=(), name="certSANs")
+    api_server: Annotated[dict[str, Any], _of_program("apiServer", "the API server")] = msgspec.field(
+        default_factory=dict
+    )
+    controller_manager: Annotated[dict[str, Any], _of_program("controllerManager", "the controller manager")] = (
+        msgspec.field(default_factory=dict)
+    )
+    scheduler: Annotated[dict[str, Any], _of_program("scheduler", "the scheduler")] = msgspec.field(
+        default_factory=dict
+    )
+    etcd: Annotated[dict[str, Any], _of_program("etcd", "etcd")] = msgspec.field(default_factory=dict)
     backups: Annotated[
         BackupConfig,
         Meta(

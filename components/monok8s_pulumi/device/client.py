@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from monok8s.base import documents, paths
+from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.etcd.rules.quorum import Member
@@ -147,6 +148,11 @@ class NodeClient:
 
     def remove_etcd_member(self, member: Host) -> None:
         self.ssh.run("ctl", "etcd", "remove", request=(member.name, member.address), relay=True)
+
+    def defragment_etcd(self) -> None:
+        if not self.protocol:
+            raise Failure(f"{self.name} runs an older release, which cannot do that; run `etcdctl defrag` there")
+        self.ssh.run("ctl", "etcd", "defrag", relay=True)
 
     @cached_property
     def etcd(self) -> Etcd:

@@ -16,6 +16,9 @@ from monok8s_pulumi.device.client import NodeClient
 
 log = logging.getLogger(__name__)
 _SETTLE_TIME = 900
+_SETTINGS_OF_PROTOCOL_0 = {
+    *("kubelet", "localDNS", "credentialProviders", "credentialProviderDir", "credentialProviderSecrets"),
+}
 _REPLACE = (
     'cat >"$1.new" && [ "$(wc -c <"$1.new")" -eq "$2" ] && chmod 644 "$1.new" && sync && mv "$1.new" "$1" && sync'
 )
@@ -36,9 +39,9 @@ def _replace_file(node: NodeClient, file: Path, content: bytes) -> None:
 
 def _apply_on_protocol_0(node: NodeClient, update: Update) -> None:
     if update.settings:
-        if update.settings.host:
+        if unknown := sorted(update.settings.public.keys() - _SETTINGS_OF_PROTOCOL_0):
             raise Failure(
-                f"{node.name} runs an older release, which would ignore `cluster.host`; run `pulumi up` again once "
+                f"{node.name} runs an older release, which would ignore `{unknown[0]}`; run `pulumi up` again once "
                 "the rollout has reached it"
             )
         order = Order(settings=update.settings, stamp=update.stamp or 0)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from monok8s.config.rules.settings import SECRET_KEYS
 from monok8s.kube.api import Api
 from monok8s_pulumi.device import diagnostics
 from monok8s_pulumi.device.client import NodeClient
@@ -57,16 +58,16 @@ def of_configuration(stack: Stack, redactor: Redactor) -> dict[str, Any]:
     return {key: "[secret]" if entries[key].get("secret") else value for key, value in values.items()}
 
 
-def _provider_secrets(document: Any) -> Iterator[bytes | str]:
+def _of_settings(document: Any) -> Iterator[bytes | str]:
     for key, value in document.items() if isinstance(document, dict) else ():
-        yield from _texts(value) if key == "credentialProviderSecrets" else _provider_secrets(value)
+        yield from _texts(value) if key in SECRET_KEYS else _of_settings(value)
 
 
 def of_device(client: NodeClient, redactor: Redactor) -> None:
     for content in diagnostics.secret_files(client):
         redactor.learn_from(content)
         with suppress(ValueError):
-            for secret in _provider_secrets(json.loads(content)):
+            for secret in _of_settings(json.loads(content)):
                 redactor.learn(secret)
 
 

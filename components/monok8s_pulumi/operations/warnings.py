@@ -131,7 +131,7 @@ def _of_etcd(seen: Overview) -> _Found:
             yield "etcd", f"the etcd member {name} {state}"
         if member.database_bytes >= FULL_DATABASE * etcd.quota_bytes:
             used = f"{size(member.database_bytes)} of its quota of {size(etcd.quota_bytes)}"
-            yield "etcd-quota", f"etcd's database on {name} has {used}; delete objects, and defragment it"
+            yield "etcd-quota", f"etcd's database on {name} has {used}; delete objects, and run `monok8s etcd defrag`"
 
 
 def last_backup(seen: Overview) -> tuple[datetime, str] | None:

@@ -7,12 +7,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
+from monok8s.config.rules import featuregates
 from monok8s.kube.api import Object
 from monok8s.model import minors
 from monok8s.model.versions import Version
 
 _METRIC = "apiserver_requested_deprecated_apis{"
 _EDIT = "with `kubectl --namespace=kube-system edit configmap {}`"
+_OF_THE_STACK = "if it is from the stack's extraArgs, with a `pulumi up` before you raise `version`"
 
 
 class _Argument(Record, frozen=True):
@@ -74,12 +76,6 @@ def _gates(gates: Mapping[str, bool], minor: minors.KubernetesMinor, program: st
             yield f"{_name(minor)} locks the feature gate {gate}, which is set to {str(value).lower()} for {program}"
 
 
-def _gates_of_flag(text: str) -> dict[str, bool]:
-    """Reads `--feature-gates`, where a name may start with `kube:` and a value is one of Go's booleans."""
-    pairs = (pair.partition("=") for pair in text.split(","))
-    return {name.split(":")[-1].strip(): value.strip().lower() in ("1", "t", "true") for name, _, value in pairs}
-
-
 def _of_kubeadm(cluster: _Configuration, minor: minors.KubernetesMinor) -> Iterator[str]:
     programs = {
         "kube-apiserver": cluster.api_server,
@@ -92,7 +88,7 @@ def _of_kubeadm(cluster: _Configuration, minor: minors.KubernetesMinor) -> Itera
             if f"--{argument.name}" in minor.removed_flags.get(name, "").split():
                 yield f"{_name(minor)} removes the flag --{argument.name}, which is set for {name}"
             elif argument.name == "feature-gates" and name != "etcd":
-                yield from _gates(_gates_of_flag(argument.value), minor, name)
+                yield from _gates(featuregates.of_flag(argument.value), minor, name)
     for gate in cluster.feature_gates or ():
         if gate in minor.removed_kubeadm_gates.split():
             yield f"{_name(minor)} removes the feature gate {gate}, which is set for kubeadm"
@@ -104,6 +100,6 @@ def settings(kubeadm: Object, kube_proxy: Object, source: Version, target: Versi
     for minor in minors.up_to(target):
         if minor.series > source.series:
             for cause in _of_kubeadm(cluster, minor):
-                yield f"{cause}. Remove it {_EDIT.format('kubeadm-config')}"
+                yield f"{cause}. Remove it {_EDIT.format('kubeadm-config')}, or {_OF_THE_STACK}"
             for cause in _gates(proxy.feature_gates or {}, minor, "kube-proxy"):
                 yield f"{cause}. Remove it {_EDIT.format('kube-proxy')}"

@@ -55,6 +55,8 @@ ADMIN_CONF = KUBERNETES / "admin.conf"
 KUBELET_CONF = KUBERNETES / "kubelet.conf"
 # Here, so that a rollback takes it back together with the files that the migrations changed.
 MIGRATIONS_DONE = KUBERNETES / "monok8s-migrations.json"
+# What a trial of the control plane's settings has replaced.
+SETTINGS_UNDO = KUBERNETES / "monok8s-undo.json"
 KUBELET = Path("/var/lib/kubelet")
 KUBELET_CLIENT = KUBELET / "pki/kubelet-client-current.pem"
 KUBELET_SERVER = KUBELET / "pki/kubelet.crt"

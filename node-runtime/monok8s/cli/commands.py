@@ -68,7 +68,7 @@ def add_to(commands: shell.Commands) -> None:
     text = "print this node's disk space, wear, heat, certificates, etcd members and backups as JSON"
     add("report", text, lambda _: shell.answer(report.current()))
     add("status", "print this device's state as JSON", lambda _: shell.answer(status.current()))
-    nodespec.add_tasks(commands.add_parser("settings", help="show or change the kubelet's settings and LocalDNS"))
+    nodespec.add_tasks(commands.add_parser("settings", help="show or change the node settings"))
     text = "check that this device is what its board promises"
     check = add("check", text, lambda arguments: init.print_findings(checkup.examine(Machine.this()), arguments))
     check.add_argument("--json", action="store_true", help="print JSON")

@@ -5,7 +5,7 @@ import sys
 
 from monok8s.cli import shell
 from monok8s.cluster import kubeadm, leave, restore, safety_copy, virtualip
-from monok8s.etcd import backups
+from monok8s.etcd import backups, defrag
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import Contents
 from monok8s.init import reset
@@ -21,6 +21,8 @@ def _invite(arguments: Arguments) -> None:
 def _etcd(arguments: Arguments) -> None:
     if arguments.task == "remove":
         etcd.remove(*shell.request(tuple[str, str]))
+    elif arguments.task == "defrag":
+        defrag.run(Machine.this().config.name)
     else:
         shell.answer(etcd.members())
 
@@ -61,7 +63,7 @@ def add_to(commands: shell.Commands) -> None:
 
     add("virtual-ip", "for OpenRC: run keepalived", lambda _: virtualip.serve(Machine.this()))
     add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
-    add("etcd", "for the stack: list or remove etcd's members", _etcd, "members", "remove")
+    add("etcd", "list or remove etcd's members, or defragment this one", _etcd, "members", "remove", "defrag")
     tasks = ("list", "send", "send-own-data", "facts", "stage", "before-restore")
     add("backup", "for the stack: move snapshots of etcd", _backup, *tasks)
     add("leave", "for the stack: take this node out of its cluster", _leave, "retire", "rescue", "abandon")

@@ -11,6 +11,7 @@ from monok8s.base import documents
 from monok8s.cli import shell
 from monok8s.config import localdns, nodespec, sections
 from monok8s.config.rules.spec import Update
+from monok8s.config.sections import services
 from monok8s.init import repair
 from monok8s.system.machine import Machine
 
@@ -26,7 +27,8 @@ def _apply(arguments: argparse.Namespace) -> None:
     machine, piped = Machine.this(), arguments.file == "-"
     with sys.stdin.buffer if piped else Path(arguments.file).open("rb") as stream:
         data = stream.read(documents.MAX_YAML + 1)
-    settings = sections.parse(data, "standard input" if piped else arguments.file, machine.release.version)
+    what = "standard input" if piped else arguments.file
+    settings = sections.parse(data, what, machine.release.version, Path(arguments.file).parent)
     _try(machine, Update(settings=settings))
 
 
@@ -49,8 +51,11 @@ def add_tasks(command: argparse.ArgumentParser) -> None:
         ("show", "print the settings, without their secrets", _show),
         ("put", "for the stack: try the parts of the spec on standard input", _put),
         ("coredns", "for OpenRC: become LocalDNS", lambda _: localdns.become_coredns()),
+        ("service", "for OpenRC: become a service of host.services", lambda given: services.become(given.name)),
     ):
         task = tasks.add_parser(name, help=text, description=text)
         task.set_defaults(action=action)
         if name == "apply":
             task.add_argument("file", metavar="FILE", help="- for standard input")
+        elif name == "service":
+            task.add_argument("name", metavar="NAME")

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import yaml
 from msgspec.structs import replace
@@ -229,6 +230,34 @@ def _with_cluster(machine: Machine, cluster: Object) -> list[Object]:
     return [kubeadm.init_configuration(machine.config, machine.release), cluster]
 
 
+def configuration_of_node(machine: Machine) -> Object:
+    """The cluster's configuration, with the versions that this node runs."""
+    return kubeadm.with_release(live_configuration(), machine.release, etcd.manifest_tag())
+
+
+def upload_configuration(machine: Machine, cluster: Object) -> None:
+    with _config_flag(_with_cluster(machine, cluster)) as config:
+        _kubeadm("init", "phase", "upload-config", "kubeadm", config)
+
+
+def manifests(machine: Machine, cluster: Object) -> dict[str, Object]:
+    """The static pods that kubeadm would write, by name."""
+    with tempfile.TemporaryDirectory(dir=paths.RUN) as scratch, _config_flag(_with_cluster(machine, cluster)) as config:
+        for phase in (("control-plane", "all"), ("etcd", "local")):
+            run("env", f"KUBEADM_INIT_DRYRUN_DIR={scratch}", "kubeadm", "init", "phase", *phase, "--dry-run", config)
+        return {file.stem: yaml.safe_load(file.read_bytes()) for file in Path(scratch).rglob("*.yaml")}
+
+
+def serving_certificate(machine: Machine, cluster: Object) -> dict[str, str]:
+    """A new key and certificate for the API server, by file name. They are not put in place."""
+    with tempfile.TemporaryDirectory(dir=paths.RUN) as scratch:
+        for name in ("ca.crt", "ca.key"):
+            Path(scratch, name).symlink_to(paths.PKI / name)
+        with _config_flag(_with_cluster(machine, cluster | {"certificatesDir": scratch})) as config:
+            run("kubeadm", "init", "phase", "certs", "apiserver", config)
+        return {name: Path(scratch, name).read_text() for name in ("apiserver.key", "apiserver.crt")}
+
+
 def write_etcd_manifest(machine: Machine, cluster: Object) -> None:
     # kubeadm writes that of a new cluster with this member alone.
     members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}
@@ -254,9 +283,7 @@ def finish_upgrade(machine: Machine) -> None:
     if current.kubeadm_release == release.id:
         return
     if machine.config.is_control_plane:
-        cluster = kubeadm.with_release(live_configuration(), release, etcd.manifest_tag())
-        with _config_flag(_with_cluster(machine, cluster)) as config:
-            _kubeadm("init", "phase", "upload-config", "kubeadm", config)
+        upload_configuration(machine, configuration_of_node(machine))
     if not current.kubeadm_release.startswith(f"{release.version}+"):
         command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
         _kubeadm_as_node(machine, "upgrade", *command, f"--skip-phases={_SKIPPED_IN_UPGRADE}")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from monok8s.base.schema import Fault, Rule
 from monok8s.config.rules.settings import Object, changes
-from monok8s.config.rules.spec import NodeSpec
+from monok8s.config.rules.spec import NodeSpec, at
 from monok8s.config.rules.vitals import Watch
 from monok8s.model.versions import Version
 from monok8s.system.machine import Machine
@@ -19,12 +19,6 @@ class Cost(Enum):
     SERVICE_RESTART = " (restarts {})"
     STATIC_POD_RESTART = " (restarts the static pod {})"
     REBOOT = " (reboots the node)"
-
-
-def _at(values: Any, key: str) -> Any:
-    for part in key.split("."):
-        values = (values or {}).get(part)
-    return values
 
 
 class Section:
@@ -49,7 +43,7 @@ class Section:
 
     def differs(self, before: NodeSpec, after: NodeSpec) -> bool:
         old, new = before.values, after.values
-        return any(_at(old, key) != _at(new, key) for key in (*self.keys, *self.follows))
+        return any(at(old, key) != at(new, key) for key in (*self.keys, *self.follows))
 
     def validate(self, spec: NodeSpec, version: Version) -> Iterable[Fault]:
         """Finds the mistakes that the rule of one key cannot."""
@@ -57,7 +51,7 @@ class Section:
 
     def describe(self, before: Object, after: Object) -> list[str]:
         """Gives a line for each of its values that differs between two of `NodeSpec.public`."""
-        lines = (line for key in self.keys for line in changes(_at(before, key), _at(after, key), key))
+        lines = (line for key in self.keys for line in changes(at(before, key), at(after, key), key))
         return [line + self.cost.value.format(self.restarts) for line in lines]
 
     def watches(self, before: NodeSpec, after: NodeSpec) -> Watch:

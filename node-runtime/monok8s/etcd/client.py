@@ -16,7 +16,7 @@ from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import CommandFailure, run, succeeds
 from monok8s.base.retry import wait
 from monok8s.etcd.rules.backups import API_SERVER_PROCESS, ETCD_PROCESS
-from monok8s.etcd.rules.database import CONFIGURATION_KEY
+from monok8s.etcd.rules.database import CONFIGURATION_KEY, DEFAULT_QUOTA
 from monok8s.etcd.rules.pacing import Fsyncs, fsyncs_in
 from monok8s.etcd.rules.quorum import Member, require_removable, voters
 from monok8s.kube.rules import staticpod
@@ -120,40 +120,49 @@ def size() -> int:
     return total
 
 
-def _etcdctl(*arguments: str | Path, timeout: float, at: str = "127.0.0.1") -> str:
+def etcdctl(*arguments: str | Path, timeout: float, at: str = "127.0.0.1") -> str:
     client = paths.PKI / "etcd/healthcheck-client"
     access = (f"--cacert={paths.PKI / 'etcd/ca.crt'}", f"--cert={client}.crt", f"--key={client}.key")
     return run("etcdctl", *arguments, f"--endpoints=https://{at}:2379", *access, timeout=timeout)
 
 
 def listed(at: str = "127.0.0.1") -> list[dict[str, Any]]:
-    return list(json.loads(_etcdctl("member", "list", "--write-out=json", timeout=30, at=at))["members"])
+    return list(json.loads(etcdctl("member", "list", "--write-out=json", timeout=30, at=at))["members"])
 
 
 def holds_cluster(at: str = "127.0.0.1") -> bool:
     """Whether etcd holds a Kubernetes cluster. Fails if the member at that address has no quorum."""
-    return bool(_etcdctl("get", CONFIGURATION_KEY, "--keys-only", timeout=30, at=at).strip())
+    return bool(etcdctl("get", CONFIGURATION_KEY, "--keys-only", timeout=30, at=at).strip())
 
 
 def member_count() -> int:
     return len(listed())
 
 
+def status(at: str = "127.0.0.1") -> dict[str, Any]:
+    answer = etcdctl("endpoint", "status", "--write-out=json", "--command-timeout=3s", timeout=30, at=at)
+    return dict(json.loads(answer)[0]["Status"])
+
+
+def quota() -> int:
+    given = flags().get("quota-backend-bytes", "")
+    return (int(given) if given.isdecimal() else 0) or DEFAULT_QUOTA
+
+
 def _with_status(entry: dict[str, Any]) -> Member:
-    address, status = urlsplit(entry["peerURLs"][0]).hostname or "", {}
+    address, said = urlsplit(entry["peerURLs"][0]).hostname or "", {}
     with suppress(Failure):
-        answer = _etcdctl("endpoint", "status", "--write-out=json", "--command-timeout=3s", timeout=30, at=address)
-        status = json.loads(answer)[0]["Status"]
+        said = status(address)
     return Member(
         name=entry.get("name", ""),
         id=f"{entry['ID']:x}",
         address=address,
         # The address may now belong to a member of another cluster.
-        healthy=status.get("header", {}).get("member_id") == entry["ID"] and not status.get("errors"),
-        leader=status.get("leader") == entry["ID"],
+        healthy=said.get("header", {}).get("member_id") == entry["ID"] and not said.get("errors"),
+        leader=said.get("leader") == entry["ID"],
         learner=entry.get("isLearner", False),
-        version=status.get("version", ""),
-        database_bytes=status.get("dbSize", 0),
+        version=said.get("version", ""),
+        database_bytes=said.get("dbSize", 0),
     )
 
 
@@ -168,14 +177,14 @@ def members() -> list[Member]:
 
 
 def remove_by_id(member: str, at: str = "127.0.0.1") -> None:
-    _etcdctl("member", "remove", member, timeout=60, at=at)
+    etcdctl("member", "remove", member, timeout=60, at=at)
 
 
 def add(name: str, url: str, at: str) -> None:
     def added() -> None:
         # The answer to an earlier try may have been lost.
         if not any(url in member["peerURLs"] for member in listed(at)):
-            _etcdctl("member", "add", name, f"--peer-urls={url}", timeout=60, at=at)
+            etcdctl("member", "add", name, f"--peer-urls={url}", timeout=60, at=at)
 
     # etcd refuses until its members have been connected for five seconds.
     wait(added, 20, interval=1, quiet=True)
@@ -200,4 +209,4 @@ def snapshot(file: Path) -> None:
             "its etcd is empty, so no snapshot is taken; "
             "restore the cluster as docs/how-to/back-up-and-restore.md describes"
         )
-    _etcdctl("snapshot", "save", file, timeout=600)
+    etcdctl("snapshot", "save", file, timeout=600)

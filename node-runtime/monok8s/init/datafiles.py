@@ -16,6 +16,7 @@ from monok8s.cluster import kubelet_recovery
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order
+from monok8s.config.sections import controlplane
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init.rules import integrity
 from monok8s.install import seed
@@ -171,6 +172,7 @@ def _own() -> list[DataFile]:
         DataFile(paths.ROUTES, document(Routes), rebuild=_remove),
         DataFile(paths.CONTROL_PLANES, document(kubelet_recovery.ControlPlanes), rebuild=_remove),
         DataFile(nodespec.HISTORY, document(History), rebuild=_remove),
+        DataFile(paths.SETTINGS_UNDO, document(controlplane.Change), rebuild=_remove),
         DataFile(paths.SAVED_TIME, integrity.matching(rb"[0-9]{10}\n"), rebuild=_remove),
     ]
 
@@ -207,6 +209,8 @@ def unchecked() -> dict[Path, str]:
         **dict.fromkeys(markers, "only its presence counts"),
         **dict.fromkeys(of_kubeadm, "kubeadm writes it anew for each run"),
         **{Path("/var/lib") / name: "the step `runtime` says what to do if it cannot start" for name in of_runtime},
+        paths.KUBERNETES / "files": "the repair of drift compares them with the node settings",
+        paths.PKI / "etcd/files": "the repair of drift compares them with the node settings",
         paths.CNI_PLUGINS: "our plugins are in the root, and a pod network installs its own at each start",
         paths.KNOWN_NODES: "the release repository ignores a damaged one, and writes it again",
         paths.PAUSE_AT: "it is ignored unless it names a step",

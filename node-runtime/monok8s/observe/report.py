@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +17,7 @@ from monok8s.etcd import backups
 from monok8s.etcd import client as etcd
 from monok8s.hardware import sensors
 from monok8s.hardware.rules.sensors import Wear
-from monok8s.observe.rules.report import DEFAULT_ETCD_QUOTA, Backups, DataRepair, Etcd, Report, Space
+from monok8s.observe.rules.report import Backups, DataRepair, Etcd, Report, Space
 from monok8s.system import sysfs
 from monok8s.system.machine import own_config, own_release
 from monok8s.system.rules import cmdline
@@ -62,8 +61,7 @@ def _wear() -> Wear | None:
 
 
 def _etcd() -> Etcd:
-    quota = re.search(r"--quota-backend-bytes=([1-9][0-9]*)", etcd.MANIFEST.read_text())
-    return Etcd(members=tuple(etcd.members()), quota_bytes=int(quota[1]) if quota else DEFAULT_ETCD_QUOTA)
+    return Etcd(members=tuple(etcd.members()), quota_bytes=etcd.quota())
 
 
 def _backups() -> Backups:

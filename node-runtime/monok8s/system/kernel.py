@@ -30,17 +30,25 @@ def _read(files: list[Path], parse: Callable[[bytes], Iterator[T]], faults: list
             faults.append(f"{file} is not in force from where {failure}; correct it in image.overlay")
 
 
+def is_loaded(module: str) -> bool:
+    return (paths.SYS / "module" / module.replace("-", "_")).exists()
+
+
+def load_module(board: Board, name: str, *options: str) -> str | None:
+    """Loads a module, or says why it is not loaded."""
+    if board.shared_kernel:
+        return None if is_loaded(name) else f"the module {name} is not loaded, since {_HOSTS_KERNEL}"
+    try:
+        run("modprobe", *options, name, timeout=30)
+    except Failure as failure:
+        return f"the module {name} is not loaded: {failure}; correct its name, or build it"
+    return None
+
+
 def load_modules(board: Board) -> None:
     faults: list[str] = []
     for name in dict.fromkeys(_read(_files("modules-load.d"), sysctl.modules, faults)):
-        if board.shared_kernel:
-            if not (paths.SYS / "module" / name.replace("-", "_")).exists():
-                faults.append(f"the module {name} is not loaded, since {_HOSTS_KERNEL}")
-            continue
-        try:
-            run("modprobe", name, timeout=30)
-        except Failure as failure:
-            faults.append(f"the module {name} is not loaded: {failure}; correct its name, or build it")
+        faults += filter(None, [load_module(board, name)])
     notices.replace("modules", faults)
 
 
@@ -64,7 +72,7 @@ def _is_stand_in(file: Path) -> bool:
 def unsettable(board: Board, path: str) -> str | None:
     """Returns why this node must not write a sysctl, if there is a reason."""
     if not (file := paths.SYSCTL / path).is_file():
-        return "the kernel has no such setting; correct its name, or list its module in modules-load.d"
+        return "the kernel has no such setting; correct its name, or list its module in host.kernelModules"
     if board.shared_kernel and not (sysctl.is_namespaced(path) or _is_stand_in(file)):
         return _HOSTS_KERNEL
     return None

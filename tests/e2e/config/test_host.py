@@ -1,93 +1,133 @@
-"""What a node's own system gives its pods: limits, time to stop, and what the overlay has set."""
+"""Files, services, search domains, registries and the proxy, on running nodes."""
 
+import base64
 import json
-from ipaddress import IPv4Interface
-from pathlib import Path
+import re
 
 import pytest
 
-from support.build.authority import authority
-from support.lab.cluster import apply, eventually_runs
-from support.lab.formed import VERSION
-from support.lab.overlays import lay_over
-from support.lab.workstation import IMAGE, eventually, is_ready
+from support.build import mirror
+from support.lab import registry
+from support.lab.cluster import apply, boot_ids, eventually_runs, system_pods
+from support.lab.workstation import eventually, is_ready
 
 pytestmark = pytest.mark.full
-NOTES = "/var/lib/shutdown-notes"
-# It needs ten seconds, and then looks whether etcd still listens.
-SLOW = """
-import signal, socket, time
-def note(line):
-    print(line, file=open("/notes/all", "a"), flush=True)
-signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-signal.sigwait({signal.SIGTERM})
-note("signalled")
-time.sleep(10)
-socket.create_connection(("127.0.0.1", 2379))
-note("finished")
-"""
+PASSWORD, PROXY_PASSWORD = 'it\'s "$ecret" #1', "pr0xyword:@/ 2"
+WORKER = {"role": "worker", "board": "lab"}
+WORDS = "$(reboot) 'a b'"
+ECHO = '#!/bin/sh\necho "$1 $GREETING $(cat /etc/motd)" > /run/said\nexec sleep inf\n'
 
 
-def host_sysctls():
-    names = ("fs/inotify/max_user_instances", "fs/aio-max-nr", "kernel/pid_max", "vm/max_map_count")
-    return {name: Path("/proc/sys", name).read_text() for name in names}
+def said(cluster):
+    return cluster.ssh("w1", "cat /run/said; grep search /etc/resolv.conf").splitlines()
 
 
-def test_a_daemon_sets_pod_has_its_limits_and_its_grace_at_a_reboot(lone_cluster):
-    cluster = lone_cluster
-    container = {"name": "slow", "image": IMAGE, "command": ["python3", "-c", SLOW]}
-    container["volumeMounts"] = [{"name": "notes", "mountPath": "/notes"}]
-    container["lifecycle"] = {"preStop": {"exec": {"command": ["busybox", "sh", "-c", "echo hook >> /notes/all"]}}}
-    pod = {"hostNetwork": True, "terminationGracePeriodSeconds": 60, "containers": [container]}
-    pod["volumes"] = [{"name": "notes", "hostPath": {"path": NOTES, "type": "DirectoryOrCreate"}}]
-    labels = {"app": "slow"}
-    spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
-    apply(cluster, {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "slow"}, "spec": spec})
-    eventually(lambda: any(map(is_ready, cluster.get("pods").get("items", []))), "the pod runs", 120)
-
-    # The node starts from Linux's own limit, and not from the engine's.
-    assert cluster.ssh("cp1", "grep 'open files' /proc/1/limits").split()[3] == "1024"
-    limits = cluster.run("kubectl", "exec", "daemonset/slow", "--", "busybox", "grep", "open files", "/proc/1/limits")
-    soft, hard = map(int, limits.split()[3:5])
-    assert soft == hard > 4096
-    assert cluster.ssh("cp1", "cat /proc/sys/fs/inotify/max_user_instances") == "8192"
-    status = cluster.nodes()["cp1"]["status"]
-    capacity, allocatable = (int(status[key]["memory"].removesuffix("Ki")) for key in ("capacity", "allocatable"))
-    assert capacity - allocatable == (384 + 100) << 10
-    assert not cluster.device_status("cp1").get("notInForce")
-
-    cluster.logged("monok8s", "reboot", "cp1")
-    log = cluster.ssh("cp1", "cat /var/log/monok8s/previous/shutdown.log")
-    assert cluster.ssh("cp1", f"cat {NOTES}/all").split() == ["hook", "signalled", "finished"], log
-    assert "the pods have stopped" in log and "warning" not in log
+def containers(cluster):
+    return {each["containerID"] for pod in system_pods(cluster) for each in pod["status"]["containerStatuses"]}
 
 
-def test_a_slot_has_no_address_of_the_engines(lone_cluster):
-    def addresses():
-        links = json.loads(cluster.at_console("cp1", "ip -json -4 address show dev eth0") or "[]")
-        return [f"{found['local']}/{found['prefixlen']}" for link in links for found in link["addr_info"]]
-
-    cluster = lone_cluster
-    (engines,) = map(IPv4Interface, addresses())
-    other = f"{engines.network[200]}/{engines.network.prefixlen}"
-    cluster.ssh("cp1", f"cd /opt/monok8s/config; touch bootstrap.hold; echo MKS_MGMT_ADDRESS={other} >> cluster.env")
-    cluster.run("monok8s", "lab", "power-off", "cp1")
-    cluster.run("monok8s", "lab", "power-on", "cp1")
-    eventually(lambda: other in addresses(), "it has its configured address", 120)
-    assert addresses() == [other]
-
-
-def test_the_overlays_sysctls_and_ca_take_effect_and_the_host_is_left_alone(lone_cluster):
-    cluster, before = lone_cluster, host_sysctls()
-    sysctls = "net.ipv4.tcp_keepalive_time = 601\nfs.inotify.max_user_instances = 9001\nvm.max_map_count = 262145\n"
-    overlay = {"etc/sysctl.d/90-x.conf": sysctls, "etc/modules-load.d/x.conf": "no_such_module\n"}
-    lay_over(cluster, overlay | {"usr/local/share/ca-certificates/x.crt": authority("our own CA")})
+def test_the_hosts_settings_need_no_reboot_survive_one_and_an_upgrade_and_are_undone(cluster):
+    state = "cat /etc/motd /etc/issue /etc/resolv.conf; ls /etc/init.d; pgrep -c -x sleep; true"
+    before, booted = cluster.ssh("w1", state), boot_ids(cluster)
+    (cluster.checkout / "echo.sh").write_text(ECHO)
+    service = {"command": ["/etc/own/echo", WORDS], "env": {"GREETING": "hello"}, "restartOn": ["/etc/motd"]}
+    own = {"files": {"/etc/own/echo": {"path": "./echo.sh", "mode": "0755"}}, "services": {"echo": service}}
+    host = {"files": {"/etc/motd": {"content": "one\n"}, "/etc/issue": {"content": "ours\n"}}}
+    cluster.configure(cluster={"host": host, "searchDomains": ["site.test"]}, devices={"w1": WORKER | {"host": own}})
+    preview = cluster.preview()
+    assert re.search(r"w1: host.services.echo.command: unset to .* \(starts the service echo\)", preview)
+    assert 'cp1: searchDomains: unset to ["site.test"]' in preview and "cp1: host.services" not in preview
     cluster.up()
-    eventually_runs(cluster, f"v{VERSION}", cp1="B")
-    found = cluster.ssh("cp1", "sysctl -n net.ipv4.tcp_keepalive_time fs.inotify.max_user_instances")
-    assert (found.split(), host_sysctls()) == (["601", "9001"], before)
-    trusted = "import ssl; print(ssl.create_default_context().get_ca_certs())"
-    assert "our own CA" in cluster.run("monok8s", "ssh", "cp1", "--", "python3", "-", stdin=trusted)
-    status = cluster.run("monok8s", "status")
-    assert "the sysctl vm.max_map_count is not set, since a lab device" in status
-    assert "the module no_such_module is not loaded" in status
+    assert said(cluster) == [f"{WORDS} hello one", "search site.test"]
+    assert cluster.ssh("cp1", "cat /etc/issue") == "ours"
+    assert (boot_ids(cluster), cluster.changes()) == (booted, {})
+    assert str(cluster.checkout / "echo.sh") not in cluster.run("pulumi", "stack", "export", "--show-secrets")
+
+    host["files"]["/etc/motd"] = {"content": "two\n"}
+    cluster.configure(cluster={"host": host})
+    assert "w1: host.services.echo: /etc/motd changes (restarts the service echo)" in cluster.up()
+    wanted = [f"{WORDS} hello two", "search site.test"]
+    assert said(cluster) == wanted
+    cluster.ssh("w1", "rm /run/said /etc/issue; rc-service host-echo stop")
+    eventually(lambda: cluster.at_console("w1", "cat /run/said /etc/issue").endswith("two\nours"), "it is repaired", 90)
+
+    broken = {"services": {"bad": {"command": ["/usr/bin/sleep", "--nonsense"]}}}
+    refused = cluster.attempt("monok8s", "ssh", "w1", "--", "ctl settings apply -", stdin=json.dumps({"host": broken}))
+    assert re.search(r"rolled back, since the service bad exits.*sleep --help", refused.stderr)
+    assert said(cluster) == wanted
+
+    cluster.configure(version="1.34.3")
+    cluster.up()
+    eventually_runs(cluster, "v1.34.3", cp1="B", w1="B")
+    assert said(cluster) == wanted
+
+    cluster.configure(cluster={"host": None, "searchDomains": None}, devices={"w1": WORKER})
+    assert "(stops the service echo)" in cluster.up()
+    assert cluster.ssh("w1", state) == before
+
+
+def pulls(cluster, name, image):
+    """Returns why the pod's image is not pulled, or nothing once the pod runs."""
+    container = {"name": name, "image": image, "imagePullPolicy": "Always", "command": ["/busybox", "sleep", "inf"]}
+    spec = {"nodeName": "w1", "terminationGracePeriodSeconds": 0, "containers": [container]}
+    apply(cluster, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+
+    def outcome():
+        pod = cluster.get("pod", name)
+        waiting = pod["status"].get("containerStatuses", [{}])[0].get("state", {}).get("waiting", {})
+        return [""] if is_ready(pod) else [waiting["message"]] if "message" in waiting else None
+
+    return eventually(outcome, "the pull has ended", 120)[0]
+
+
+def set_login(cluster, path, user, password):
+    cluster.run("pulumi", "config", "set", "--secret", "--path", f"{path}.username", stdin=user)
+    cluster.run("pulumi", "config", "set", "--secret", "--path", f"{path}.password", stdin=password)
+
+
+def test_images_come_through_a_mirror_with_a_ca_and_a_password_and_through_a_proxy(cluster, tmp_path):
+    bridge, far = cluster.ssh("w1", "echo $SSH_CLIENT").split()[0], registry.BEHIND_PROXY
+    busybox = base64.b64decode(cluster.ssh("w1", "busybox base64 /usr/bin/busybox"))
+    running = containers(cluster)
+    with (
+        registry.serving(bridge, "puller", PASSWORD, tmp_path) as server,
+        registry.proxy_to(server, "proxied", PROXY_PASSWORD) as proxy,
+    ):
+        for path in ("cache/team/tool:1", "team/other:1"):
+            server.content.add_image(f"r/{path}", {"amd64": mirror.small_image("amd64", {"busybox": busybox})})
+        (cluster.checkout / "ca.pem").write_text(server.certificate)
+        known = {"origin.invalid": {"mirrors": [f"https://{server.name}/cache"]}, server.name: {"ca": "./ca.pem"}}
+        cluster.configure(devices={"w1": WORKER | {"registries": known}})
+        assert "(restarts the container runtime, and no pod)" in cluster.up()
+        assert "no basic auth credentials" in pulls(cluster, "refused", f"{server.name}/team/other:1")
+
+        for name in (server.name, far):
+            set_login(cluster, f'registryCredentials["{name}"]', "puller", PASSWORD)
+        set_login(cluster, "proxyCredentials", "proxied", PROXY_PASSWORD)
+        cluster.configure(cluster={"proxy": {"https": proxy, "noProxy": [bridge]}})
+        cluster.up()
+        assert pulls(cluster, "mirrored", "origin.invalid/team/tool:1") == ""
+        assert "unknown authority" in pulls(cluster, "untrusted", f"{far}/team/other:1")
+        cluster.configure(cluster={"host": {"caCertificates": ["./ca.pem"]}})
+        cluster.up()
+        assert pulls(cluster, "proxied", f"{far}/team/other:1") == ""
+        assert containers(cluster) == running
+        assert "PROXY" not in cluster.run("kubectl", "exec", "proxied", "--", "/busybox", "env")
+
+        shown = [cluster.run("pulumi", "stack", "export"), cluster.stack_file.read_text()]
+        shown.append(cluster.ssh("w1", "ctl status; ctl settings show; cat /var/log/monok8s/*.log; ps axww"))
+        shown.append(cluster.run("kubectl", "get", "events", "--output=yaml"))
+        assert [text for text in (*shown, *cluster.transcript) if "$ecret" in text or "pr0xyword" in text] == []
+
+        cluster.run("kubectl", "delete", "pods", "--all")
+        cluster.run("monok8s", "reboot", "w1")
+        assert pulls(cluster, "mirrored", "origin.invalid/team/tool:1") == ""
+        assert pulls(cluster, "proxied", f"{far}/team/other:1") == ""
+
+        for key in ("registryCredentials", "proxyCredentials"):
+            cluster.run("pulumi", "config", "rm", key)
+        cluster.configure(cluster={"proxy": None, "host": None}, devices={"w1": WORKER})
+        cluster.up()
+        assert "lookup far.invalid" in pulls(cluster, "direct", f"{far}/team/other:1")
+        assert "unknown authority" in pulls(cluster, "unknown", f"{server.name}/team/other:1")
+    assert cluster.ssh("w1", "grep -rlE '[$]ecret|pr0xyword' /etc /run/monok8s /var/lib/monok8s /data/copies; :") == ""

@@ -1,9 +1,11 @@
-"""A read-only registry behind TLS and a password, for a node to pull from."""
+"""A read-only registry behind TLS and a password, for a node to pull from, and a proxy that leads to it alone."""
 
 import base64
 import datetime
 import ipaddress
 import json
+import select
+import socket
 import ssl
 import threading
 from contextlib import contextmanager
@@ -15,22 +17,30 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from support.build import mirror
 
+# Only the proxy knows where that is.
+BEHIND_PROXY = "far.invalid"
 
-def _certificate(address, file):
+
+def certificate(address, file):
     """Self-signed. The file gets its key too."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "registry")])
+    names = [x509.IPAddress(ipaddress.ip_address(address)), x509.DNSName(BEHIND_PROXY)]
     day = datetime.timedelta(days=1)
-    certificate = (
+    pem = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
         .public_bytes(serialization.Encoding.PEM)
     )
     plain = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    file.write_bytes(certificate + key.private_bytes(*plain))
-    return certificate.decode()
+    file.write_bytes(pem + key.private_bytes(*plain))
+    return pem.decode()
+
+
+def _basic(user, password):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -61,11 +71,38 @@ def serving(address, user, password, folder):
     """Yields the server, with its `name`, its `certificate`, and its `content` to fill."""
     with ThreadingHTTPServer((address, 0), _Handler) as server:
         server.name, server.content = f"{address}:{server.server_port}", mirror.Content()
-        server.authorization = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-        server.certificate = _certificate(address, folder / "registry.pem")
+        server.authorization = _basic(user, password)
+        server.certificate = certificate(address, folder / "registry.pem")
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(folder / "registry.pem")
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
+        server.shutdown()
+
+
+class _Tunnel(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_CONNECT(self):
+        if self.headers["Proxy-Authorization"] != self.server.authorization or self.path != f"{BEHIND_PROXY}:443":
+            self.send_error(407)
+            return
+        with socket.create_connection(self.server.registry) as far:
+            self.send_response(200)
+            self.end_headers()
+            other = {far: self.connection, self.connection: far}
+            while (ready := select.select(list(other), [], [], 30)[0]) and (data := ready[0].recv(1 << 16)):
+                other[ready[0]].sendall(data)
+
+
+@contextmanager
+def proxy_to(registry, user, password):
+    """Yields the proxy's URL."""
+    address = registry.server_address[0]
+    with ThreadingHTTPServer((address, 0), _Tunnel) as server:
+        server.registry, server.authorization = registry.server_address, _basic(user, password)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://{address}:{server.server_port}"
         server.shutdown()

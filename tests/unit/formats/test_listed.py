@@ -12,6 +12,7 @@ NEVER_STORED = {
     "monok8s/config/localdns.py",
     "monok8s/config/nodespec.py",
     "monok8s/config/rules/spec.py",
+    "monok8s/config/sections/services.py",
     "monok8s/hardware/rules/checkup.py",
     "monok8s/observe/rules/report.py",
     "monok8s/observe/status.py",

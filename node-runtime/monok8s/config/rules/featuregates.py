@@ -37,3 +37,9 @@ def faults(gates: Mapping[str, bool], version: Version) -> Iterator[Fault]:
             yield Fault(place, f"is unknown to the kubelet of {version}, which would exit", _fix(name, version))
         elif table[name] not in (None, value):
             yield Fault(place, f"is locked to {str(table[name]).lower()} in {version}", "remove it")
+
+
+def of_flag(text: str) -> dict[str, bool]:
+    """Reads `--feature-gates`, where a name may start with `kube:` and a value is one of Go's booleans."""
+    pairs = (pair.partition("=") for pair in text.split(","))
+    return {name.split(":")[-1].strip(): value.strip().lower() in ("1", "t", "true") for name, _, value in pairs}

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import UNSET, UnsetType
 
 from monok8s.base import schema
 from monok8s.base.documents import Document, Record
 from monok8s.base.schema import Fault, Invalid, list_of, map_of, matching, record, text
-from monok8s.config.rules import localdns
+from monok8s.config.rules import localdns, userfiles
 from monok8s.config.rules.localdns import LocalDNS
 
 Object = dict[str, Any]
@@ -22,6 +22,7 @@ MAX_PROVIDERS = 16
 MAX_SECRET = 16 * 1024
 # Kept from pods, for the kernel, the runtime, the kubelet and `ctl`.
 RESERVED = {"cpu": "50m", "memory": "384Mi", "pid": "1000"}
+SECRET_KEYS = ("credentialProviderSecrets", "registryCredentials", "proxyCredentials")
 _KUBELET_API = "kubelet.config.k8s.io"
 
 
@@ -40,8 +41,19 @@ class Settings(Document, frozen=True, kw_only=True):
     credential_provider_dir: str = PROVIDER_DIR
     credential_provider_secrets: Secrets = {}
     local_dns: LocalDNS | None = msgspec.field(default=None, name="localDNS")
-    # By section. Unset is not encoded, which keeps the requests in a stack's state as they are.
-    host: Object | msgspec.UnsetType = msgspec.UNSET
+    # Each has the form that its section's rule gives it. Unset is not encoded, which keeps the requests in a stack's
+    # state as they are.
+    host: Object | UnsetType = UNSET
+    search_domains: tuple[str, ...] | UnsetType = UNSET
+    registries: Object | UnsetType = UNSET
+    registry_credentials: Secrets | UnsetType = UNSET
+    proxy: Object | UnsetType = UNSET
+    proxy_credentials: dict[str, str] | UnsetType = UNSET
+    cert_sans: tuple[str, ...] | UnsetType = msgspec.field(default=UNSET, name="certSANs")
+    api_server: Object | UnsetType = UNSET
+    controller_manager: Object | UnsetType = UNSET
+    scheduler: Object | UnsetType = UNSET
+    etcd: Object | UnsetType = UNSET
 
     @property
     def digest(self) -> str:
@@ -51,14 +63,24 @@ class Settings(Document, frozen=True, kw_only=True):
 
     @property
     def public(self) -> Object:
-        """The settings as a file would give them, without the secrets' values."""
-        hidden = {name: dict.fromkeys(found, "[secret]") for name, found in self.credential_provider_secrets.items()}
-        return dict(given(replace(self, credential_provider_secrets=hidden)))
+        """The settings as a file would give them, without the values of secrets and the content of files."""
+        values = userfiles.summarized(given(self))
+        return values | {key: _hidden(values[key]) for key in SECRET_KEYS if key in values}
+
+    @property
+    def secrets(self) -> list[str]:
+        logins = [*(self.registry_credentials or {}).values(), self.proxy_credentials or {}]
+        variables = [value for values in self.credential_provider_secrets.values() for value in values.values()]
+        return [*variables, *(login["password"] for login in logins if "password" in login)]
 
     def masked(self, said: str) -> str:
-        for secret in (value for values in self.credential_provider_secrets.values() for value in values.values()):
-            said = said.replace(secret, "[secret]")
+        for value in self.secrets:
+            said = said.replace(value, "[secret]")
         return said
+
+
+def _hidden(value: object) -> object:
+    return {key: _hidden(item) for key, item in value.items()} if isinstance(value, dict) else "[secret]"
 
 
 class Order(Document, frozen=True, kw_only=True):
@@ -100,7 +122,7 @@ def given(value: Any) -> Any:
     if not isinstance(value, msgspec.Struct):
         return value
     fields = ((field, getattr(value, field.name)) for field in msgspec.structs.fields(value))
-    found = {field.encode_name: given(item) for field, item in fields if item not in (field.default, {})}
+    found = {field.encode_name: given(item) for field, item in fields if item not in (field.default, {}, ())}
     return found or (True if isinstance(value, LocalDNS) else {})
 
 
@@ -137,14 +159,14 @@ _provider_name = matching(r"[A-Za-z0-9][\w.+-]{0,99}", "a program's file name", 
 _pairs = list_of(record({"name": _variable, "value": text}, "name"))
 
 
-def _environment(value: object) -> dict[str, str]:
+def environment(value: object) -> dict[str, str]:
     """Reads a map, or the list that the kubelet's own file has."""
     if isinstance(value, list):
         return {pair["name"]: pair.get("value", "") for pair in _pairs(value)}
     return dict(map_of(text, _variable)(value))
 
 
-def _secret(value: object) -> str:
+def secret(value: object) -> str:
     if not isinstance(value, str):
         raise Invalid("is not text", "put it in quotes")
     if not 0 < len(value) <= MAX_SECRET or not value.translate(dict.fromkeys(b"\t\r\n")).isprintable():
@@ -160,9 +182,9 @@ PROVIDER_FIELDS = {
     "defaultCacheDuration": schema.duration,
     "apiVersion": schema.one_of(*(f"credentialprovider.kubelet.k8s.io/{v}" for v in ("v1", "v1beta1", "v1alpha1"))),
     "args": list_of(text),
-    "env": _environment,
+    "env": environment,
 }
-secrets = map_of(map_of(_secret, _variable), _provider_name)
+secrets = map_of(map_of(secret, _variable), _provider_name)
 
 
 def providers(value: object) -> list[Object]:

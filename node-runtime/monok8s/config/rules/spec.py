@@ -1,13 +1,24 @@
 """The node's spec: all that can change on a running node, as one document."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from monok8s.base.documents import Document, Record
+from monok8s.base.errors import Failure
 from monok8s.config.rules.changes import Profile
 from monok8s.config.rules.settings import Object, Settings, given
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+
+def at(values: Any, key: str) -> Any:
+    """The value of a key such as `host.files`, or None."""
+    for part in key.split("."):
+        values = (values or {}).get(part)
+    return values
 
 
 class ReleaseKey(Record, frozen=True, kw_only=True):
@@ -27,6 +38,12 @@ class NodeSpec(Record, frozen=True, kw_only=True):
     def values(self) -> Object:
         """What differs from the defaults, by the keys that sections own."""
         return {**given(self.settings), **given(self.profile), "releaseKey": self.release_key.public}
+
+    def get(self, key: str, kind: type[T], default: D) -> T | D:
+        try:
+            return default if (value := at(self.values, key)) is None else msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            raise Failure(f"the setting {key} cannot be read ({error}); apply the settings again") from None
 
     @property
     def public(self) -> Object:

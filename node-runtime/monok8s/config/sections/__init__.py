@@ -1,9 +1,13 @@
 """The sections of the node's spec, one file for each subject."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 import msgspec
 
 from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
+from monok8s.config import userfiles
 from monok8s.config.rules.settings import Object, Settings
 from monok8s.config.rules.spec import NodeSpec
 from monok8s.config.section import Section
@@ -11,10 +15,15 @@ from monok8s.config.sections import (
     access,
     backups,
     console,
+    controlplane,
+    hostfiles,
     kubelet,
     labels,
     localdns,
+    modules,
+    pulls,
     resolver,
+    services,
     sysctls,
     timesync,
     trust,
@@ -25,10 +34,15 @@ from monok8s.model.versions import Version
 SECTIONS: tuple[Section, ...] = (
     console.ConsolePassword(),
     timesync.TimeServers(),
+    hostfiles.HostFiles(),
+    modules.KernelModules(),
     sysctls.Sysctls(),
     localdns.DNSCache(),
     resolver.NameServers(),
+    pulls.Pulls(),
+    services.Services(),
     kubelet.Kubelet(),
+    controlplane.ControlPlane(),
     labels.Labels(),
     access.AuthorizedKeys(),
     backups.BackupSchedule(),
@@ -51,16 +65,19 @@ def _rules(parent: str) -> dict[str, schema.Rule]:
     return {name: rule for (above, _, name), rule in keys if rule and above == parent}
 
 
-def parse(data: bytes, what: str, version: Version) -> Settings:
-    """Reads a settings file that a user wrote."""
+def faults(settings: Settings, version: Version) -> Iterable[schema.Fault]:
+    return [fault for section in SECTIONS for fault in section.validate(NodeSpec(settings=settings), version)]
+
+
+def parse(data: bytes, what: str, version: Version, directory: Path = Path()) -> Settings:
+    """Reads a settings file that a user wrote. The paths in it start at `directory`."""
     if (document := documents.from_yaml(data, what)) is None:
         raise Failure(f"{what} is empty; write {{}} in it to remove every setting")
     fields = {"format": schema.whole(documents.FORMAT, documents.FORMAT), **_rules(""), "host": _host}
     try:
-        settings = msgspec.convert(schema.record(fields)(document), Settings)
-        spec = NodeSpec(settings=settings)
-        if faults := [fault for section in SECTIONS for fault in section.validate(spec, version)]:
-            raise schema.Faults(faults)
+        settings = msgspec.convert(userfiles.inlined(schema.record(fields)(document), directory), Settings)
+        if found := faults(settings, version):
+            raise schema.Faults(found)
     except schema.Faults as mistakes:
         raise Failure(f"{what} has mistakes:\n{mistakes}") from None
     return settings

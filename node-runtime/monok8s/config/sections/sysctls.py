@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from monok8s.base import documents, files, paths, schema
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
-from monok8s.config.rules.spec import NodeSpec
+from monok8s.config.rules.spec import NodeSpec, at
 from monok8s.config.rules.vitals import Watch
 from monok8s.config.section import Section
 from monok8s.system import kernel, sysfs
@@ -48,9 +48,7 @@ _read = schema.map_of(_value, _name)
 
 def _wanted(spec: NodeSpec) -> dict[str, str]:
     """The values by path. They are read again, since a stored file may hold anything."""
-    return {
-        sysctl.path_of(name): value for name, value in _read(spec.values.get("host", {}).get("sysctls", {})).items()
-    }
+    return {sysctl.path_of(name): value for name, value in _read(at(spec.values, "host.sysctls") or {}).items()}
 
 
 def _written() -> dict[str, _Written]:
@@ -105,7 +103,9 @@ class Sysctls(Section):
         return Watch.KUBELET | Watch.NODE_DNS | Watch.POD_DNS
 
     def check(self, machine: Machine, spec: NodeSpec) -> None:
-        _require({path: _obstacle(machine, path) for path in _wanted(spec)})
+        # A module that is loaded in the same trial may bring more.
+        if all(map(kernel.is_loaded, spec.get("host.kernelModules", list[str], []))):
+            _require({path: _obstacle(machine, path) for path in _wanted(spec)})
 
     def apply(self, machine: Machine, spec: NodeSpec, before: NodeSpec) -> None:
         _restore(machine, wanted := _wanted(spec))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from monok8s.etcd.rules.bolt import Bolt, Damaged
 
 # Every cluster that kubeadm formed has it.
+DEFAULT_QUOTA = 2 << 30
 CONFIGURATION_KEY = "/registry/configmaps/kube-system/kubeadm-config"
 _PROTOBUF = b"k8s\0"
 _VARINT, _BYTES = 0, 2

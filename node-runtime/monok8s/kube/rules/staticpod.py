@@ -19,10 +19,11 @@ def flags(pod: Object) -> dict[str, str]:
     return found
 
 
-def with_flags(pod: Object, values: Mapping[str, str]) -> Object:
+def with_flags(pod: Object, values: Mapping[str, str | None]) -> Object:
+    """Sets the flags, and removes those whose value is None."""
     first, *others = pod["spec"]["containers"]
     kept = [word for word in first["command"] if str(word).partition("=")[0].removeprefix("--") not in values]
-    command = [*kept, *(f"--{name}={value}" for name, value in values.items())]
+    command = [*kept, *(f"--{name}={value}" for name, value in values.items() if value is not None)]
     return pod | {"spec": pod["spec"] | {"containers": [first | {"command": command}, *others]}}
 
 

@@ -5,10 +5,9 @@ from datetime import datetime
 from monok8s.base.documents import Document, Record
 from monok8s.cluster.rules.certificates import Certificate
 from monok8s.etcd.rules.backups import Schedule, Snapshot
+from monok8s.etcd.rules.database import DEFAULT_QUOTA
 from monok8s.etcd.rules.quorum import Member
 from monok8s.hardware.rules.sensors import Temperature, Wear
-
-DEFAULT_ETCD_QUOTA = 2 << 30
 
 
 class Space(Record, frozen=True, kw_only=True):
@@ -30,7 +29,7 @@ class DataRepair(Record, frozen=True, kw_only=True):
 
 class Etcd(Record, frozen=True, kw_only=True):
     members: tuple[Member, ...]
-    quota_bytes: int = DEFAULT_ETCD_QUOTA
+    quota_bytes: int = DEFAULT_QUOTA
 
 
 class Backups(Record, frozen=True, kw_only=True):

@@ -9,17 +9,21 @@ from types import SimpleNamespace
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.config import localdns, nodespec, poddns, rendering, vitals
-from monok8s.config.sections import SECTIONS, labels, resolver
+from monok8s.config.sections import SECTIONS, labels, modules, resolver
+from monok8s.config.sections import services as host_services
 from monok8s.model import clusterenv
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
 from monok8s.model.slot import Slot
-from monok8s.system import services
+from monok8s.runtime import containerd
+from monok8s.system import kernel, services
 from monok8s.system.machine import Machine, own_config
+from unit.node.config.fake_control_plane import ControlPlane
 from unit.node.rig import BOARD, NEW, move_paths
 
 MACHINE = Machine(NodeConfig(), ReleaseInfo(id=NEW, board=BOARD, images={}), Slot.A, "boot")
 OWN_KEY = "ssh-ed25519 c3RhY2s= stack"
+BUNDLE = "etc/ssl/certs/ca-certificates.crt"
 KERNEL = {"net/core/somaxconn": "4096", "net/ipv4/tcp_rmem": "4096\t131072\t6291456", "vm/max_map_count": "65530"}
 
 
@@ -35,9 +39,17 @@ class Node:
                 if isinstance(path, Path):
                     monkeypatch.setattr(module, name, root / path.relative_to("/"))
         monkeypatch.setattr(files.os, "fsync", lambda _: None)
-        monkeypatch.setattr(services, "restart", lambda _: self._start_kubelet())
-        monkeypatch.setattr(services, "start", lambda _: self._start_chrony())
-        monkeypatch.setattr(services, "stop", lambda _: setattr(self, "chrony", None))
+        # Each start, by the service's name.
+        self.started, self.running, self.exiting = [], set(), set()
+        monkeypatch.setattr(services, "restart", self._restart)
+        monkeypatch.setattr(services, "start", self._start)
+        monkeypatch.setattr(services, "stop", self._stop)
+        monkeypatch.setattr(services, "is_started", self.running.__contains__)
+        monkeypatch.setattr(containerd, "start", lambda: None)
+        monkeypatch.setattr(host_services, "_process", lambda name: f"host-{name}" in self.running - self.exiting)
+        monkeypatch.setattr(kernel, "run", lambda *words, timeout: self._modprobe(*words[1:]))
+        monkeypatch.setattr(modules, "succeeds", lambda *words: self._modprobe(*words[1:]))
+        self.control_plane = ControlPlane(monkeypatch)
         monkeypatch.setattr(rendering, "kubelet_is_started", lambda: bool(self.started_with))
         monkeypatch.setattr(poddns, "follow", lambda _, text: setattr(self, "pods_resolv_conf", text))
         monkeypatch.setattr(labels, "run", self._get_node)
@@ -45,7 +57,8 @@ class Node:
         monkeypatch.setattr(vitals, "_kubelet_answers", self._kubelet_answers)
         monkeypatch.setattr(vitals, "view", lambda _: None)
         monkeypatch.setattr(vitals.dns, "answers", lambda server, *_: server in self.answering)
-        monkeypatch.setattr(vitals, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self._sleep))
+        for module in (vitals, host_services):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, sleep=self._sleep))
         files.write(paths.CLUSTER_ENV, clusterenv.render(MACHINE.config), 0o600)
         files.write(paths.AUTHORIZED_KEYS, f"{OWN_KEY}\n", 0o600)
         files.write(paths.RELEASE_KEY, "ssh-ed25519 b2xk\n")
@@ -59,8 +72,31 @@ class Node:
     def _start_kubelet(self):
         self.started_with.append(json.loads(self.drop_in.read_text()))
 
-    def _start_chrony(self):
-        self.chrony = self.chrony or paths.CHRONY_CONF.read_text()
+    def _start(self, name):
+        if name == "kubelet":
+            self._start_kubelet()
+        elif name == "chrony":
+            self.chrony = self.chrony or paths.CHRONY_CONF.read_text()
+        elif name not in self.running:
+            self.running.add(name)
+            self.started.append(name)
+
+    def _stop(self, name):
+        self.running.discard(name)
+        self.chrony = None if name == "chrony" else self.chrony
+
+    def _restart(self, name):
+        self._stop(name)
+        self._start(name)
+
+    def _modprobe(self, *words):
+        if words[-1] != "nfs":
+            raise Failure(f"modprobe: FATAL: Module {words[-1]} not found")
+        if words[0] == "--remove":
+            shutil.rmtree(paths.SYS / "module/nfs", ignore_errors=True)
+        elif words[0] != "--dry-run":
+            (paths.SYS / "module/nfs").mkdir(parents=True)
+        return True
 
     def _get_node(self, *_, timeout):
         self.api_reads += 1
@@ -89,8 +125,10 @@ class Node:
         return self.started_with[-1]
 
     def boot(self):
-        for directory in (paths.RUN, self.root / "etc"):
-            shutil.rmtree(directory, ignore_errors=True)
+        for gone in {paths.RUN, paths.SYS / "module", *self.root.glob("etc/*")} - {paths.KUBERNETES}:
+            shutil.rmtree(gone) if gone.is_dir() else gone.unlink(missing_ok=True)
+        self.running.clear()
+        files.write(self.root / BUNDLE, "the release's CAs\n")
         files.write(paths.SHADOW, "root:*:20000:0:99999:7:::\n", 0o600)
         for name, value in KERNEL.items():
             files.write(paths.SYSCTL / name, f"{value}\n")
@@ -98,6 +136,7 @@ class Node:
         machine = MACHINE._replace(config=own_config())
         resolver.set_resolver(machine)
         nodespec.bring_up(machine)
+        self._start("containerd")
         self._start_kubelet()
         paths.BOOTSTRAPPED.touch()
         # As the supervisor does once the node is up.

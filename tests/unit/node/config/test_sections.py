@@ -56,6 +56,36 @@ CASES = {
         lambda _: holds(paths.SYSCTL / "vm/max_map_count", "262144"),
         lambda _: (paths.SYSCTL / "vm/max_map_count").write_text("1\n"),
     ),
+    "host.files": Case(
+        Update(settings=Settings(host={"files": {"/etc/motd": {"content": "hello\n"}}})),
+        'host.files["/etc/motd"]: unset to "6 bytes, sha256 5891b5"',
+        lambda node: holds(node.root / "etc/motd", "hello"),
+        lambda node: (node.root / "etc/motd").chmod(0o666),
+    ),
+    "host.kernelModules": Case(
+        Update(settings=Settings(host={"kernelModules": ["nfs"]})),
+        'host.kernelModules: unset to ["nfs"]',
+        lambda _: (paths.SYS / "module/nfs").exists(),
+        lambda _: (paths.SYS / "module/nfs").rmdir(),
+    ),
+    "host.services": Case(
+        Update(settings=Settings(host={"services": {"a": {"command": ["/bin/sleep"]}}})),
+        'host.services.a.command: unset to ["/bin/sleep"] (starts the service a)',
+        lambda node: "host-a" in node.running,
+        lambda node: node.running.remove("host-a"),
+    ),
+    "registries": Case(
+        Update(settings=Settings(registries={"docker.io": {"mirrors": ["https://m.test"]}})),
+        'registries["docker.io"].mirrors: unset to ["https://m.test"] (restarts the container runtime, and no pod)',
+        lambda node: holds(node.root / "etc/containerd/certs.d/docker.io/hosts.toml", "m.test"),
+        lambda node: (node.root / "etc/containerd/certs.d/docker.io/hosts.toml").unlink(),
+    ),
+    "certSANs": Case(
+        Update(settings=Settings(scheduler={"extraArgs": {"v": "4"}})),
+        'scheduler.extraArgs.v: unset to "4" (restarts the static pod kube-scheduler, and the kubelet)',
+        lambda node: node.control_plane.flags("kube-scheduler").get("v") == "4",
+        lambda node: node.control_plane.edit("kube-scheduler", {"v": "5"}),
+    ),
     "localDNS": Case(
         Update(settings=Settings(local_dns=LocalDNS())),
         "localDNS: unset to true (restarts LocalDNS and the kubelet)",

@@ -29,6 +29,7 @@ from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.changes import Profile
 from monok8s.config.rules.settings import History, Order, Settings
+from monok8s.config.sections import controlplane
 from monok8s.config.rules.spec import NodeSpec, Update
 from monok8s.config.sections import console
 from monok8s.config.sections.access import AuthorizedKeys
@@ -159,6 +160,7 @@ class Node:
             paths.BACKUP_SCHEDULE: Schedule(),
             nodespec.STORED: Order(settings=Settings(kubelet={"maxPods": 50})),
             nodespec.HISTORY: History(),
+            paths.SETTINGS_UNDO: controlplane.Change(tried={}, files={}),
             paths.ROUTES: Routes(via={"10.244.1.0/24": "192.0.2.11"}),
             paths.CONTROL_PLANES: kubelet_recovery.ControlPlanes(addresses=("192.0.2.10",)),
         }.items():

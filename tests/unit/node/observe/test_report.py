@@ -57,7 +57,7 @@ def test_a_repair_under_an_unset_clock_has_no_time():
 
 
 def test_a_control_plane_tells_its_quota_and_snapshots(monkeypatch):
-    files.write(etcd.MANIFEST, "    - --quota-backend-bytes=4096\n")
+    files.write(etcd.MANIFEST, "spec: {containers: [{command: [etcd, --quota-backend-bytes=4096]}]}")
     files.write(paths.BACKUPS / "20260101T000000Z-scheduled-v1.34.0.db", "x")
     monkeypatch.setattr(etcd, "members", lambda: [Member(name="cp1", id="1", address="127.0.0.1")])
     found = report.current()
@@ -68,7 +68,7 @@ def test_a_control_plane_tells_its_quota_and_snapshots(monkeypatch):
 def test_the_virtual_ip_is_named_where_an_interface_has_it(monkeypatch, host, held):
     if not shutil.which("ip"):
         pytest.skip("needs iproute2")
-    files.write(etcd.MANIFEST, "")
+    files.write(etcd.MANIFEST, "spec: {containers: [{}]}")
     monkeypatch.setattr(etcd, "members", list)
     files.write(paths.CLUSTER_ENV, f"MKS_VIRTUAL_IP={host}\n")
     found = report.current()
@@ -80,7 +80,7 @@ def test_a_part_that_cannot_be_read_costs_no_other(monkeypatch):
         raise Failure("its etcd member does not answer")
 
     monkeypatch.setattr(etcd, "members", members)
-    files.write(etcd.MANIFEST, "")
+    files.write(etcd.MANIFEST, "spec: {containers: [{}]}")
     files.write(paths.BACKUP_SCHEDULE, "junk")
     put(paths.SYS / "class/block/mmcblk0/device", life_time="junk")
     found = report.current()

@@ -62,6 +62,18 @@ def test_defaults():
     )
 
 
+OF_ANY_NODE = {
+    "host": {
+        "sysctls": {"vm.max_map_count": "262144"},
+        "kernelModules": ["nfs"],
+        "caCertificates": [],
+        "files": {"/etc/motd": {"content": "hello"}},
+        "services": {"iscsid": {"command": ["/usr/sbin/iscsid", "-f"]}},
+    },
+    "registries": {"docker.io": {"mirrors": ["https://example.com"]}},
+    "proxy": {"http": "http://example.com:3128"},
+    "searchDomains": ["example.com"],
+}
 FULL = {
     "devices.w1": {
         "role": "worker",
@@ -77,6 +89,7 @@ FULL = {
         "generation": 2,
         "kubelet": {"maxPods": 30},
         "vpp": {"ports": [], "commands": ["show version"], "image": "example.com/vpp:1"},
+        **OF_ANY_NODE,
     },
     "cluster": {
         "name": "home",
@@ -95,7 +108,9 @@ FULL = {
         "credentialProviders": [],
         "credentialProviderDir": "/usr/bin",
         "localDNS": None,
-        "host": {"sysctls": {"vm.max_map_count": "262144"}},
+        "certSANs": ["k8s.example.com"],
+        **{key: {"extraArgs": {"v": "2"}} for key in ("apiServer", "controllerManager", "scheduler", "etcd")},
+        **OF_ANY_NODE,
     },
     "image": {
         "flavor": "debian",

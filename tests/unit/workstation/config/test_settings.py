@@ -6,11 +6,12 @@ from monok8s.config.rules import featuregates, kubeletfields, localdns, settings
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.model import minors
 from monok8s_pulumi.config import parse_config
-from monok8s_pulumi.config.nodesettings import SECRETS, read_secrets
+from monok8s_pulumi.config.nodesettings import read_secrets
 from monok8s_pulumi.resources.nodesettings import settings_of
 from monok8s_pulumi.workstation import sources
 from unit.workstation.config.test_parse import raw, refusal
 
+SECRETS = "credentialProviderSecrets"
 PROVIDER = {"name": "login", "matchImages": ["*.example.com:5000/team"]}
 
 
@@ -136,7 +137,7 @@ def test_a_grace_that_no_shutdown_waits_for_is_refused():
 @pytest.mark.parametrize("text", ['{"login": {"PASSWORD": "007"}}', "login:\r\n  PASSWORD: 007\r\n"])
 def test_secrets_are_an_object_or_yaml(text):
     parse_config(raw({"cluster.credentialProviders": [PROVIDER], SECRETS: text}), secret=[SECRETS])
-    assert read_secrets(text) == {"login": {"PASSWORD": "007"}}
+    assert read_secrets(SECRETS, text) == {"login": {"PASSWORD": "007"}}
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_a_node_of_3631a2f_gets_each_part_its_own_way_and_the_key_last(sent):
 
 
 def test_host_settings_are_refused_for_a_node_that_would_ignore_them(sent):
-    with pytest.raises(Failure, match=r"w1 runs an older release, which would ignore `cluster\.host`"):
+    with pytest.raises(Failure, match=r"w1 runs an older release, which would ignore `host`"):
         sent(0, Update(settings=Settings(host={"sysctls": {"vm.swappiness": "1"}})))
 
 
