@@ -19,11 +19,6 @@ from tools.console import say
 
 # Ginkgo runs the Serial tests afterwards, one at a time. Most of the others only wait.
 _GINKGO = ("--label-filter=Conformance", "--procs=8", "--timeout=6h", "--silence-skips", "--fail-on-empty")
-# They set imagePullPolicy: Always, and a lab node can reach no registry.
-_NEED_A_REGISTRY = (
-    "should succeed with pod and pull policy of Always",
-    "should allow server and client pods to establish an mTLS connection",
-)
 
 
 def conform(stack: Stack, options: list[str], scratch: Path) -> int:
@@ -43,10 +38,8 @@ def conform(stack: Stack, options: list[str], scratch: Path) -> int:
     results.mkdir(parents=True, exist_ok=True)
     to_suite = (f"--kubeconfig={cache.kubeconfig(stack.name)}", f"--kubectl-path={suite / 'kubectl'}")
     report = (f"--output-dir={results}", "--junit-report=junit.xml")
-    ginkgo = (*_GINKGO, *report, *(f"--skip={test}" for test in _NEED_A_REGISTRY), *options)
+    ginkgo = (*_GINKGO, *report, *options)
     status = subprocess.call([suite / "ginkgo", *ginkgo, suite / "e2e.test", "--", *to_suite])
-    for test in _NEED_A_REGISTRY:
-        say(f"skipped   {test}: it pulls from a registry")
     for name, source in chosen.items():
         say(f"{'real    ' if source == name else 'stand-in'}  {name}")
     say(f"Kubernetes {release.version} {'FAILED' if status else 'passed'}. The report is {results / 'junit.xml'}")

@@ -19,6 +19,13 @@ STAGES |= dict.fromkeys(("glibc-dns-testing", "jessie-dnsutils"), "base")
 _OF_THE_RELEASE = ("etcd", "pause")
 _CTR = ("ctr", "--namespace=k8s.io", "images")
 _TRANSFER_TIME = 1800
+# Both last until the node's next boot.
+_SERVE = """set -e
+cat >/run/conformance-registry.py
+mkdir -p /etc/containerd/certs.d/_default
+echo '[host."http://127.0.0.1:7499"]' >/etc/containerd/certs.d/_default/hosts.toml
+setsid python3 /run/conformance-registry.py 7499 </dev/null >/dev/null 2>&1 &
+"""
 
 
 def _short(name: str) -> str:
@@ -59,3 +66,4 @@ def load(chosen: Mapping[str, str], own: Mapping[str, Image], nodes: Sequence[No
             for name, source in chosen.items():
                 if source != name:
                     node.ssh.run(*_CTR, "tag", "--force", source, name)
+            node.ssh.run("sh", "-c", _SERVE, then=[Path(__file__).with_name("registry.py").read_bytes()])
