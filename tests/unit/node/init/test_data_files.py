@@ -29,9 +29,8 @@ from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.changes import Profile
 from monok8s.config.rules.settings import History, Order, Settings
-from monok8s.config.sections import controlplane
 from monok8s.config.rules.spec import NodeSpec, Update
-from monok8s.config.sections import console
+from monok8s.config.sections import console, controlplane
 from monok8s.config.sections.access import AuthorizedKeys
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
