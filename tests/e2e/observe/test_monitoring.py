@@ -20,7 +20,7 @@ from support.lab.cluster import apply
 from support.lab.workstation import ROOT, eventually, is_ready
 
 pytestmark = pytest.mark.full
-LOOK, ACKNOWLEDGE = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/how-to/monitor.md").read_text(), re.DOTALL)
+LOOK, ACKNOWLEDGE, _ = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/how-to/monitor.md").read_text(), re.DOTALL)
 PROVIDER_SECRET, STORED_SECRET = "plums and 7 pears/today", "correct-horse-battery"
 # Killing a container unmounts its filesystems. EXT4_IOC_SHUTDOWN first drops whatever the journal has not yet written.
 STOP_WRITING = """
