@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from support.lab import oidc
 from support.lab.client import in_use
 from support.lab.cluster import boot_ids, eventually_runs
 from support.lab.workstation import ROOT, eventually
@@ -117,6 +118,20 @@ def test_a_bad_flag_is_refused_or_rolled_back_also_by_a_power_cut(lone_cluster):
         assert "cp1: the settings were rolled back, since their trial was cut short" in up.communicate()[0]
     assert cluster.ssh("cp1", MANIFESTS) == before
     eventually_runs(cluster, "v1.33.4", cp1="A")
+
+
+def test_a_user_logs_in_with_oidc(lone_cluster, tmp_path):
+    cluster = lone_cluster
+    with oidc.issuing(cluster.ssh("cp1", "echo $SSH_CLIENT").split()[0], tmp_path) as issuer:
+        cluster.configure(cluster={"apiServer": from_how_to(cluster, "log-in-with-oidc.md")})
+        file = cluster.checkout / "authentication.yaml"
+        given = yaml.safe_load(file.read_text())
+        given["jwt"][0]["issuer"] |= {"url": issuer.url, "certificateAuthority": issuer.certificate}
+        file.write_text(yaml.safe_dump(given))
+        cluster.up()
+        cluster.run("kubectl", "config", "set-credentials", "zoe", f"--token={issuer.token('zoe', 'admins')}")
+        whoami = ("kubectl", "--user=zoe", "auth", "whoami")
+        assert "oidc:admins" in eventually(lambda: cluster.attempt(*whoami).stdout, "the token is taken", 60)
 
 
 def fill(cluster):
