@@ -26,10 +26,11 @@ SECRET_KEYS = {
     "registryCredentials": "A `username` and a `password` for each [registry](host-settings.md#registries).",
     "proxyCredentials": "A `username` and a `password` for the [proxy](host-settings.md#proxy).",
 }
-_SECRET_PATHS = {
-    "credentialProviderSecrets": "credentialProviderSecrets.PROVIDER.VARIABLE",
-    "registryCredentials": """'registryCredentials["REGISTRY"].password'""",
-    "proxyCredentials": "proxyCredentials.password",
+_SET_WITH = {
+    "credentialProviderSecrets": "--path credentialProviderSecrets.PROVIDER.VARIABLE",
+    # A path cannot hold the colon before a port.
+    "registryCredentials": "registryCredentials < FILE",
+    "proxyCredentials": "--path proxyCredentials.password",
 }
 _OF_ANY_NODE = ("host", "registries", "proxy", "searchDomains")
 
@@ -56,7 +57,7 @@ def read_secrets(key: str, text: str) -> Object:
         try:
             given = documents.from_yaml(text.encode(), "the value", typed=False)
         except Failure:
-            raise schema.Invalid("is not YAML or JSON", "set each with `pulumi config set --secret --path`") from None
+            raise schema.Invalid("is not YAML or JSON", f"run `pulumi config set --secret {_SET_WITH[key]}`") from None
     return dict(_rule(key)(given)) if given else {}
 
 
@@ -124,6 +125,6 @@ def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[s
     yield from dict.fromkeys(_of_nodes(stack, sections))
     for key in (key for key in SECRET_KEYS if key in raw):
         if secret is not None and key not in secret:
-            fix = f"remove it, and run `pulumi config set --secret --path {_SECRET_PATHS[key]}`"
+            fix = f"remove it, and run `pulumi config set --secret {_SET_WITH[key]}`"
             yield Mistake(key, "is not marked secret, so the stack's file holds it in the clear", fix)
         yield from _of_secrets(key, raw[key], sections)

@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from support.build import mirror
 from support.lab import registry
@@ -80,11 +81,6 @@ def pulls(cluster, name, image):
     return eventually(outcome, "the pull has ended", 120)[0]
 
 
-def set_login(cluster, path, user, password):
-    cluster.run("pulumi", "config", "set", "--secret", "--path", f"{path}.username", stdin=user)
-    cluster.run("pulumi", "config", "set", "--secret", "--path", f"{path}.password", stdin=password)
-
-
 def test_images_come_through_a_mirror_with_a_ca_and_a_password_and_through_a_proxy(cluster, tmp_path):
     bridge, far = cluster.ssh("w1", "echo $SSH_CLIENT").split()[0], registry.BEHIND_PROXY
     busybox = base64.b64decode(cluster.ssh("w1", "busybox base64 /usr/bin/busybox"))
@@ -101,9 +97,14 @@ def test_images_come_through_a_mirror_with_a_ca_and_a_password_and_through_a_pro
         assert "(restarts the container runtime, and no pod)" in cluster.up()
         assert "no basic auth credentials" in pulls(cluster, "refused", f"{server.name}/team/other:1")
 
-        for name in (server.name, far):
-            set_login(cluster, f'registryCredentials["{name}"]', "puller", PASSWORD)
-        set_login(cluster, "proxyCredentials", "proxied", PROXY_PASSWORD)
+        set_secret, clean = ("pulumi", "config", "set", "--secret"), cluster.stack_file.read_text()
+        cluster.run(*set_secret, "--path", f'registryCredentials["{server.name}"].password', stdin=PASSWORD)
+        assert "ends a project's name at the colon" in cluster.logged("pulumi", "preview", fails=True)
+        cluster.stack_file.write_text(clean)
+        logins = {name: {"username": "puller", "password": PASSWORD} for name in (server.name, far)}
+        cluster.run(*set_secret, "registryCredentials", stdin=yaml.safe_dump(logins))
+        for key, value in (("username", "proxied"), ("password", PROXY_PASSWORD)):
+            cluster.run(*set_secret, "--path", f"proxyCredentials.{key}", stdin=value)
         cluster.configure(cluster={"proxy": {"https": proxy, "noProxy": [bridge]}})
         cluster.up()
         assert pulls(cluster, "mirrored", "origin.invalid/team/tool:1") == ""

@@ -1,5 +1,6 @@
 """Finds settings that are in the stack's file, but that Pulumi never hands to the program as its own."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -53,11 +54,18 @@ def outside_config(file: Path) -> Iterator[Mistake]:
             yield Mistake(quoted(name), cause, "indent it under `config:`, or remove it")
 
 
+def _is_ours(key: str) -> bool:
+    return key in fields_of(StackConfig) or key in SECRET_KEYS
+
+
 def of_another_project(names: Iterable[str], project: str) -> Iterator[Mistake]:
     for name in sorted(names):
         prefix, _, key = name.partition(":")
-        is_ours = key in fields_of(StackConfig) or key in SECRET_KEYS
-        if is_ours and prefix != project and nearest(prefix, [project, _DOCUMENTED], likeness=0.85):
+        if "[" in prefix and _is_ours(head := re.split(r"[.\[]", prefix)[0]):
+            cause = "has no effect, since `pulumi config set --path` ends a project's name at the colon"
+            way = f"run `pulumi config set --secret {head} < FILE`" if head in SECRET_KEYS else f"edit {head} there"
+            yield Mistake(quoted(name), cause, f"remove it from the stack's file, and {way}")
+        elif _is_ours(key) and prefix != project and nearest(prefix, [project, _DOCUMENTED], likeness=0.85):
             yield Mistake(
                 quoted(name), f"has no effect, since this project is named {project}", f"write {project}:{key}"
             )

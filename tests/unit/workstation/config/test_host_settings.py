@@ -5,6 +5,7 @@ import json
 import pytest
 
 from monok8s_pulumi.config import ConfigError, parse_config
+from monok8s_pulumi.config.checks import stray
 from monok8s_pulumi.resources.nodesettings import settings_of
 
 LOGIN = {"username": "u", "password": "hunter2"}
@@ -115,3 +116,11 @@ def test_a_devices_keys_go_over_the_clusters_and_only_a_control_plane_gets_flags
     assert (plane.cert_sans, plane.api_server) == (("k8s.test",), {"extraArgs": {"v": "2"}})
     assert worker.host == {"files": {"/etc/motd": TEXT, "/etc/issue": {"content": "all"}}, "sysctls": {"vm.a": "1"}}
     assert (list(worker.public), worker.search_domains) == (["host", "searchDomains"], ("b.test",))
+
+
+def test_a_path_that_pulumi_has_split_at_a_registrys_port_is_not_ignored():
+    names = ['registryCredentials["r.test:5000"]', 'cluster.registries["r.test:5000"]', 'other["a:b"]']
+    assert [found.fix for found in stray.of_another_project(names, "monok8s")] == [
+        "remove it from the stack's file, and edit cluster there",
+        "remove it from the stack's file, and run `pulumi config set --secret registryCredentials < FILE`",
+    ]
