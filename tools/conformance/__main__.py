@@ -19,6 +19,8 @@ from tools.console import say
 
 # Ginkgo runs the Serial tests afterwards, one at a time. Most of the others only wait.
 _GINKGO = ("--label-filter=Conformance", "--procs=8", "--timeout=6h", "--silence-skips", "--fail-on-empty")
+# It expects the image kitten to say in /etc/os-release that it is Alpine, which the stand-in is not.
+_NEEDS_REAL_KITTEN = "should succeed with pod and pull policy of Always"
 
 
 def conform(stack: Stack, options: list[str], scratch: Path) -> int:
@@ -38,8 +40,11 @@ def conform(stack: Stack, options: list[str], scratch: Path) -> int:
     results.mkdir(parents=True, exist_ok=True)
     to_suite = (f"--kubeconfig={cache.kubeconfig(stack.name)}", f"--kubectl-path={suite / 'kubectl'}")
     report = (f"--output-dir={results}", "--junit-report=junit.xml")
-    ginkgo = (*_GINKGO, *report, *options)
+    skipped = {_NEEDS_REAL_KITTEN for name, source in chosen.items() if "/kitten:" in name and source != name}
+    ginkgo = (*_GINKGO, *report, *(f"--skip={test}" for test in skipped), *options)
     status = subprocess.call([suite / "ginkgo", *ginkgo, suite / "e2e.test", "--", *to_suite])
+    for test in skipped:
+        say(f"skipped   {test}: it needs the real image kitten")
     for name, source in chosen.items():
         say(f"{'real    ' if source == name else 'stand-in'}  {name}")
     say(f"Kubernetes {release.version} {'FAILED' if status else 'passed'}. The report is {results / 'junit.xml'}")
