@@ -144,9 +144,9 @@ def test_it_stays_out_of_a_cluster_that_is_empty_or_has_removed_its_node(start):
 def test_no_snapshot_of_an_empty_etcd_is_kept(start, monkeypatch):
     members = start(1, empty=True)
     monkeypatch.setattr(etcd, "unready", lambda: None)
-    real = etcd._etcdctl
+    real = etcd.etcdctl
     monkeypatch.setattr(
-        etcd, "_etcdctl", lambda *words, **rest: real(*words, **rest | {"at": members.addresses["cp1"]})
+        etcd, "etcdctl", lambda *words, **rest: real(*words, **rest | {"at": members.addresses["cp1"]})
     )
     with pytest.raises(Failure, match="its etcd is empty"):
         backups.take(members.machine, "scheduled")
