@@ -65,7 +65,7 @@ class Members:
             wait(lambda name=name: self.ctl(name, "get", "key"), 120, quiet=True)
 
     def ctl(self, name, *arguments):
-        return etcd._etcdctl(*arguments, timeout=60, at=self.addresses[name])
+        return etcd.etcdctl(*arguments, timeout=60, at=self.addresses[name])
 
     def stop(self, *names):
         for name in names or list(self.running):
