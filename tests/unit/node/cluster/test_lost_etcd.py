@@ -145,9 +145,7 @@ def test_no_snapshot_of_an_empty_etcd_is_kept(start, monkeypatch):
     members = start(1, empty=True)
     monkeypatch.setattr(etcd, "unready", lambda: None)
     real = etcd.etcdctl
-    monkeypatch.setattr(
-        etcd, "etcdctl", lambda *words, **rest: real(*words, **rest | {"at": members.addresses["cp1"]})
-    )
+    monkeypatch.setattr(etcd, "etcdctl", lambda *words, **rest: real(*words, **rest | {"at": members.addresses["cp1"]}))
     with pytest.raises(Failure, match="its etcd is empty"):
         backups.take(members.machine, "scheduled")
     assert backups.listed() == []
