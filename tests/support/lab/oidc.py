@@ -2,8 +2,6 @@
 
 import base64
 import json
-import ssl
-import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -44,10 +42,5 @@ class _Issuer(ThreadingHTTPServer):
 def issuing(address, directory):
     with _Issuer((address, 0), _Handler) as server:
         server.url, server.key = f"https://{address}:{server.server_port}", rsa.generate_private_key(65537, 2048)
-        server.certificate = registry.certificate(address, directory / "issuer.pem")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(directory / "issuer.pem")
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+        with registry.over_tls(server, directory / "issuer.pem"):
+            yield server

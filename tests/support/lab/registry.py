@@ -39,6 +39,22 @@ def certificate(address, file):
     return pem.decode()
 
 
+@contextmanager
+def _running(server):
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield
+    server.shutdown()
+
+
+def over_tls(server, file):
+    """Gives the server a `certificate`, and returns the context in which it runs."""
+    server.certificate = certificate(server.server_address[0], file)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    return _running(server)
+
+
 def _basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
@@ -72,13 +88,8 @@ def serving(address, user, password, folder):
     with ThreadingHTTPServer((address, 0), _Handler) as server:
         server.name, server.content = f"{address}:{server.server_port}", mirror.Content()
         server.authorization = _basic(user, password)
-        server.certificate = certificate(address, folder / "registry.pem")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(folder / "registry.pem")
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+        with over_tls(server, folder / "registry.pem"):
+            yield server
 
 
 class _Tunnel(BaseHTTPRequestHandler):
@@ -103,6 +114,5 @@ def proxy_to(registry, user, password):
     address = registry.server_address[0]
     with ThreadingHTTPServer((address, 0), _Tunnel) as server:
         server.registry, server.authorization = registry.server_address, _basic(user, password)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://{address}:{server.server_port}"
-        server.shutdown()
+        with _running(server):
+            yield f"http://{address}:{server.server_port}"
