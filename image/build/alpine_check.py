@@ -19,7 +19,7 @@ PROGRAMS = (
     *("timeout", "umount", "zstd"),
     *("keepalived", "openssl"),
 )
-APPLETS = ("getty", "init", "killall5", "login", "poweroff", "reboot")
+APPLETS = ("getty", "init", "login", "poweroff", "reboot")
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
 
 
