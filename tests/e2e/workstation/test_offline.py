@@ -10,7 +10,7 @@ import pytest
 
 from monok8s_pulumi.workstation import cache
 from support.bundles import PATH
-from support.lab.cluster import assert_cluster_runs, boot_ids, eventually_runs
+from support.lab.cluster import eventually_runs, boot_ids, eventually_runs
 from support.lab.workstation import Workstation, eventually
 
 ENGINE = "monok8s-test-offline"
@@ -127,7 +127,7 @@ def test_the_second_file_needs_its_version(workstation):
 def test_it_is_upgraded_from_the_second(workstation):
     workstation.configure(version="1.34.3")
     assert "1. cp1: v1.33.4+" in workstation.up()
-    assert_cluster_runs(workstation, "v1.34.3", cp1="B")
+    eventually_runs(workstation, "v1.34.3", cp1="B")
 
 
 def test_an_export_asks_the_cluster_and_going_online_would_only_build(workstation):
