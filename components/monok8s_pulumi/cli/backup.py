@@ -8,7 +8,7 @@ from monok8s.base.units import MIB
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
 from monok8s_pulumi.device import backupfile
 from monok8s_pulumi.operations import backup as backups
-from monok8s_pulumi.operations import defrag, restore
+from monok8s_pulumi.operations import etcd, restore
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation.table import aligned
 
@@ -48,5 +48,8 @@ def add_to(top: Commands) -> None:
     rebuild.add_argument("--snapshot", type=Path, metavar="FILE", help="from `etcdctl snapshot save`")
     rebuild.add_argument("--pki", type=Path, metavar="DIR", help="a copy of /etc/kubernetes/pki")
     rebuild.add_argument("--replace", action="store_true", help="erase the cluster that the control planes hold")
-    etcd = group(top.add_parser("etcd", help="look after the cluster's database"))
-    add(etcd, "defrag", "give back its unused space, and clear the alarm of a full one", lambda s, _: defrag.run(s))
+    tasks = group(top.add_parser("etcd", help="look after the cluster's database"))
+    text = "give back its unused space, and clear the alarm of a full one"
+    add(tasks, "defrag", text, lambda stack, _: etcd.defragment(stack))
+    encrypt = add(tasks, "encrypt", "encrypt its Secrets", lambda stack, a: etcd.encrypt(stack, rotate=a.rotate))
+    encrypt.add_argument("--rotate", action="store_true", help="with a new key")

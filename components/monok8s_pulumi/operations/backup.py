@@ -10,8 +10,7 @@ from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import backupfile, controlplanes
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.device.client import NodeClient
-from monok8s_pulumi.device.ssh import Host
-from monok8s_pulumi.operations import restoreplan
+from monok8s_pulumi.operations import etcd, restoreplan
 from monok8s_pulumi.operations.restoreplan import Plan
 from monok8s_pulumi.operations.stack import Stack
 
@@ -22,19 +21,13 @@ _OTHER_WAYS = (
 )
 
 
-def _hosts(stack: Stack) -> list[Host]:
-    if not (hosts := [device.host for device in stack.control_planes]):
-        raise Failure(f"the stack {stack.name} has no control plane, and so no etcd to back up")
-    return hosts
-
-
 def _holders(stack: Stack) -> list[NodeClient]:
-    return controlplanes.holders(stack.keys, _hosts(stack))
+    return controlplanes.holders(stack.keys, etcd.hosts(stack))
 
 
 def stored(stack: Stack) -> list[tuple[NodeClient, Snapshot]]:
     """Lists the snapshots, also on nodes that hold no cluster, as after a restore that was cut short."""
-    said = controlplanes.statuses(clients := [NodeClient(stack.keys, host) for host in _hosts(stack)])
+    said = controlplanes.statuses(clients := [NodeClient(stack.keys, host) for host in etcd.hosts(stack)])
     faults = [str(status) for status in said.values() if isinstance(status, Failure)]
     if len(faults) == len(said):
         raise Failure("; ".join(faults))

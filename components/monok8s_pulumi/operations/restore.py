@@ -20,7 +20,7 @@ from monok8s.model import crds
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.journal import Stage
-from monok8s_pulumi.device import controlplanes
+from monok8s_pulumi.device import controlplanes, encryption
 from monok8s_pulumi.device.backupfile import Backup
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.kube import removednodes
@@ -207,6 +207,11 @@ class _Restore:
                 faults.append(str(failure))
         return faults
 
+    def encrypt_secrets(self) -> None:
+        """The snapshot may be from before they were encrypted, and the stack would see nothing to change."""
+        if any(node.status().plain_secrets for node in self._nodes()):
+            log.info("%s", encryption.ensure(self._nodes()))
+
     def resume_upgrades(self) -> None:
         api = Api.of_kubeconfig(self._admin)
         for manifest, manager in self._stack.objects():
@@ -225,6 +230,7 @@ def rebuild(stack: Stack, backup: Backup, *, replacing: bool) -> None:
     restore.repair_objects(plan)
     log.info("joining the other devices")
     faults = restore.bring_in_devices(plan.backup.pki["ca.crt"])
+    restore.encrypt_secrets()
     restore.resume_upgrades()
     if faults:
         raise Failure(

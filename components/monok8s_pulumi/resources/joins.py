@@ -3,6 +3,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pulumi
+from pulumi_command import local
 
 from monok8s.base.errors import Failure
 from monok8s.config import sections
@@ -14,7 +15,7 @@ from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.outputs import call
 from monok8s_pulumi.resources.rollout import Rollout
 from monok8s_pulumi.resources.step import step
-from monok8s_pulumi.steps.requests import ExternalJoinRequest, JoinRequest, ProfileRequest
+from monok8s_pulumi.steps.requests import EncryptionRequest, ExternalJoinRequest, JoinRequest, ProfileRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class Joins(pulumi.ComponentResource):
         lone = sum(config.role == "control-plane" for config in fleet.configs.values()) == 1
         # etcd takes one new member at a time.
         last_plane: pulumi.Resource = args.rollout
-        profiles = []
+        steps = []
         for device, config in fleet.configs.items():
             child = f"{name}-{device}-{config.generation}"
             joined: pulumi.Resource = args.rollout
@@ -50,8 +51,17 @@ class Joins(pulumi.ComponentResource):
                 joined = self._join(child, args, device, args.rollout)
             elif not lone:
                 joined = last_plane = self._join(child, args, device, last_plane)
-            profiles.append(self._keep_profile(f"{name}-{device}-profile", args, device, joined))
-        args.rollout.verify_after(profiles)
+            steps.append(self._keep_profile(f"{name}-{device}-profile", args, device, joined))
+        args.rollout.verify_after([each.stdout for each in steps])
+        if not fleet.join:
+            request = call(
+                EncryptionRequest,
+                keys=args.keys.value,
+                control_planes=fleet.control_planes,
+                rollout=args.rollout.result,
+            )
+            # It restarts API servers, which every other step here needs.
+            step(f"{name}-encryption", "encryption", request, self, after=steps, sees_last_result=True)
         self.register_outputs({})
 
     def _join(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Resource:
@@ -64,7 +74,7 @@ class Joins(pulumi.ComponentResource):
         )
         return step(name, "join", request, self, after=[after], once=True)
 
-    def _keep_profile(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Output[str]:
+    def _keep_profile(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> local.Command:
         own = args.fleet.devices[device]
         release = call(
             lambda new, old: "" if new == old else args.rollout.release, new=own.profile, old=own.flashed_profile
@@ -80,7 +90,7 @@ class Joins(pulumi.ComponentResource):
         )
         if pulumi.runtime.is_dry_run():
             _: pulumi.Output[None] = request.apply(self._preview)
-        return step(name, "profile", request, self, after=[after], secret_result=True, sees_last_result=True).stdout
+        return step(name, "profile", request, self, after=[after], secret_result=True, sees_last_result=True)
 
     async def _preview(self, request: ProfileRequest) -> None:
         """Says what will change. A node that should be as it was flashed is not asked."""

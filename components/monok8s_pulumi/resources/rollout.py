@@ -124,6 +124,7 @@ class Rollout(pulumi.ComponentResource):
     def __init__(self, name: str, args: RolloutArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Rollout", name, None, opts)
         self._survey: Survey | None = None
+        self.result = pulumi.Output.from_input("")
         if (join := args.fleet.join) and join.kubeconfig is None:
             pulumi.log.warn(_CANNOT_UPGRADE, self)
             self._warned: pulumi.Output[None] = args.keys.value.apply(lambda _: warn_of_flashes(args.fleet, (), self))
@@ -210,6 +211,7 @@ class Rollout(pulumi.ComponentResource):
             unfinished_follows=outputs.call(unfinished, plan, findings),
         )
         followed = step(f"{name}-follow", "follow", following, self, after=[upgrade])
+        self.result = followed.stdout
         self.release = result(followed, Followed).apply(self._show_notice)
 
     def _show_notice(self, followed: Followed) -> str:

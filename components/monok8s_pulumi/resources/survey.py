@@ -22,6 +22,10 @@ from monok8s_pulumi.steps.requests import Flashed, MembersRequest
 from monok8s_pulumi.workstation.keys import StackKeys
 
 _WORKLOADS = {"monok8s-agent": "daemonsets", "monok8s-controller": "deployments"}
+_ENCRYPTS = (
+    "once all are upgraded, Secrets will be encrypted at rest, unless you encrypt them yourself (restarts the static "
+    "pod kube-apiserver twice, on one node at a time)"
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,14 @@ class Survey:
     def _warn(self, message: str) -> None:
         pulumi.log.warn(message, self.parent)
 
+    @property
+    def _planes(self) -> list[str]:
+        return [name for name, config in self.fleet.configs.items() if config.role == "control-plane"]
+
+    def _tell_of_encryption(self, planes: list[DeviceStatus]) -> None:
+        if any(status.member and (status.plain_secrets or not status.protocol) for status in planes):
+            pulumi.log.info(f"{', '.join(self._planes)}: {_ENCRYPTS}", self.parent)
+
     def _read_cluster(self, inputs: _Inputs) -> tuple[list[Node] | None, str]:
         """Returns the Nodes, or None if the API is unavailable, and the time of the last repair."""
         try:
@@ -115,8 +127,9 @@ class Survey:
         reported = await asyncio.to_thread(repair.statuses, inputs.keys, inputs.devices, nodes or ())
         answers = {name: status for name, status in reported.items() if isinstance(status, DeviceStatus)}
         lost = {name: status.etcd_lost for name, status in answers.items() if status.etcd_lost}
-        if lost and len(lost) == sum(config.role == "control-plane" for config in self.fleet.configs.values()):
+        if lost and len(lost) == len(self._planes):
             raise pulumi.RunError("\n".join(f"{name}: {message}" for name, message in lost.items()))
+        self._tell_of_encryption([answers[name] for name in self._planes if name in answers])
         repairs = []
         for device in inputs.devices:
             if (name := device.host.name) in reported and (problem := _problem(device, reported[name], nodes)):

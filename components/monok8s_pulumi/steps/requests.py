@@ -126,6 +126,13 @@ class TrustRequest(Document, frozen=True, kw_only=True):
     devices: tuple[Flashed, ...]
 
 
+class EncryptionRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    control_planes: tuple[Flashed, ...]
+    # The rollout's result, which makes the step run again whenever a node has been upgraded.
+    rollout: str = ""
+
+
 class ProfileRequest(Document, frozen=True, kw_only=True):
     keys: StackKeys
     device: Flashed

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from monok8s_pulumi.steps import (
+    encryption,
     external,
     flash,
     follow,
@@ -39,5 +40,6 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "join-worker": external.join_worker,
     "objects": external.install_objects,
     "profile": profile.apply,
+    "encryption": encryption.apply,
     "settings": settings.apply,
 }

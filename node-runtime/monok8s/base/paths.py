@@ -50,6 +50,7 @@ REPOSITORY = Path("/var/lib/monok8s-depot")
 BACKUPS = Path("/var/lib/monok8s-backups")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
+ENCRYPTION = PKI / "monok8s-encryption.yaml"
 MANIFESTS = KUBERNETES / "manifests"
 ADMIN_CONF = KUBERNETES / "admin.conf"
 KUBELET_CONF = KUBERNETES / "kubelet.conf"
@@ -60,6 +61,7 @@ SETTINGS_UNDO = KUBERNETES / "monok8s-undo.json"
 KUBELET = Path("/var/lib/kubelet")
 KUBELET_CLIENT = KUBELET / "pki/kubelet-client-current.pem"
 KUBELET_SERVER = KUBELET / "pki/kubelet.crt"
+KUBELET_SIGNED_SERVER = KUBELET / "pki/kubelet-server-current.pem"
 ETCD = Path("/var/lib/etcd")
 CNI_CONFIG = Path("/etc/cni/net.d/10-monok8s.conflist")
 CNI_PLUGINS = Path("/opt/cni/bin")
@@ -76,6 +78,8 @@ CONTROL_GATE = RUN / "control-gate"
 FAILURE_COUNT = RUN / "failure-count"
 LAST_FAILURE = RUN / "last-failure"
 UPGRADE_LOCK = RUN / "hop.lock"
+# The API server has not been started since its EncryptionConfiguration changed.
+ENCRYPTION_UNLOADED = RUN / "encryption-unloaded"
 BACKUP_LOCK = RUN / "backup.lock"
 # What a step is waiting for, for as long as it does.
 WAITING = RUN / "waiting"

@@ -1,14 +1,17 @@
 """The commands with which a stack changes its fleet, and backs its cluster up."""
 
 import argparse
+import signal
 import sys
 
 from monok8s.cli import shell
 from monok8s.cluster import kubeadm, leave, restore, safety_copy, virtualip
+from monok8s.config import encryption
 from monok8s.etcd import backups, defrag
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import Contents
-from monok8s.init import reset
+from monok8s.etcd.rules.encryption import Keyring
+from monok8s.init import repair, reset
 from monok8s.system.machine import Machine
 
 Arguments = argparse.Namespace
@@ -25,6 +28,26 @@ def _etcd(arguments: Arguments) -> None:
         defrag.run(Machine.this().config.name)
     else:
         shell.answer(etcd.members())
+
+
+def _encryption(arguments: Arguments) -> None:
+    # A restart of the API server goes on to its end when the workstation has gone.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    match arguments.task:
+        case "show":
+            shell.answer(encryption.with_cluster(encryption.state()))
+        case "store":
+            encryption.store(shell.request(Keyring))
+            # The file gets its second copy at once.
+            repair.run()
+        case "announce":
+            encryption.announce(Machine.this())
+        case "load":
+            encryption.load(Machine.this())
+        case "rewrite":
+            encryption.rewrite()
+        case "clear":
+            encryption.clear(Machine.this())
 
 
 def _backup(arguments: Arguments) -> None:
@@ -64,6 +87,8 @@ def add_to(commands: shell.Commands) -> None:
     add("virtual-ip", "for OpenRC: run keepalived", lambda _: virtualip.serve(Machine.this()))
     add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
     add("etcd", "list or remove etcd's members, or defragment this one", _etcd, "members", "remove", "defrag")
+    steps = ("show", "store", "announce", "load", "rewrite", "clear")
+    add("encryption", "for the stack: change the key of the Secrets", _encryption, *steps)
     tasks = ("list", "send", "send-own-data", "facts", "stage", "before-restore")
     add("backup", "for the stack: move snapshots of etcd", _backup, *tasks)
     add("leave", "for the stack: take this node out of its cluster", _leave, "retire", "rescue", "abandon")

@@ -18,6 +18,7 @@ from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run, run_logged, succeeds
 from monok8s.base.retry import attempts, wait
+from monok8s.cluster import encryptionkey
 from monok8s.cluster.rules import kubeadm
 from monok8s.cluster.rules.membership import Enrolment, Membership
 from monok8s.etcd import client as etcd
@@ -120,12 +121,12 @@ def _clear_attempt(machine: Machine, attempt: Membership) -> None:
     shutil.rmtree(paths.ETCD, ignore_errors=True)
 
 
-def _begin(machine: Machine, *, joined: bool = False) -> None:
+def _begin(machine: Machine, *, joined: bool = False, foreign: bool = False) -> None:
     # An earlier attempt was cut short. A cluster that it formed was never handed to anyone.
     if attempt := membership():
         _clear_attempt(machine, attempt)
-    config = machine.config
-    files.save(paths.MEMBERSHIP, Membership(role=config.cluster_role, node_name=config.name, joined=joined))
+    role, name = machine.config.cluster_role, machine.config.name
+    files.save(paths.MEMBERSHIP, Membership(role=role, node_name=name, joined=joined, foreign=foreign))
     paths.MANIFESTS.mkdir(exist_ok=True)
 
 
@@ -149,8 +150,10 @@ def _forbid_new_cluster() -> None:
 
 def init(machine: Machine) -> None:
     _begin(machine)
-    with _config_flag(kubeadm.init_documents(machine.config, machine.release)) as config:
+    encryptionkey.create()
+    with _config_flag(kubeadm.new_cluster_documents(machine.config, machine.release)) as config:
         _kubeadm("init", config, "--skip-token-print", "--skip-phases=show-join-command")
+    wait(encryptionkey.publish, 60, quiet=True)
     _forbid_new_cluster()
     _record(kubeadm_release=machine.release.id, addons_release=machine.release.id)
 
@@ -185,10 +188,15 @@ def init_from_data(
 
 def join(machine: Machine, enrolment: Enrolment) -> None:
     for _ in attempts(_SAME_NAME_TIMEOUT, interval=10):
-        _begin(machine, joined=machine.config.is_control_plane)
+        _begin(machine, joined=machine.config.is_control_plane, foreign=enrolment.untainted)
         controlplane_files.place(enrolment.extras)
         try:
             with _config_flag(kubeadm.join_documents(machine.config, machine.release, enrolment)) as config:
+                if machine.config.is_control_plane and not enrolment.certificate_key:
+                    # No stack has brought the key of the Secrets, and the API server does not start without it.
+                    for phase in ("download-certs", "kubeconfig"):
+                        _kubeadm("join", "phase", "control-plane-prepare", phase, config)
+                    wait(encryptionkey.fetch, 60)
                 _kubeadm("join", config)
             break
         except CommandFailure as failure:

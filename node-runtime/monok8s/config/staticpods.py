@@ -7,12 +7,15 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import yaml
+
 from monok8s.base import errors, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, succeeds
 from monok8s.base.retry import attempts, wait
 from monok8s.cluster import apiserver, virtualip
-from monok8s.config.rules.controlplane import last_words
+from monok8s.config.rules.controlplane import in_force, last_words
+from monok8s.config.rules.settings import Object
 from monok8s.etcd import client as etcd
 from monok8s.runtime import runtimes
 from monok8s.system import services
@@ -22,6 +25,16 @@ from monok8s.upgrade.host import components
 log = logging.getLogger(__name__)
 _PATIENCE = 240
 _SERVER = "kube-apiserver"
+
+
+def manifest(program: str) -> Object:
+    file = paths.MANIFESTS / f"{program}.yaml"
+    try:
+        pod: Object = yaml.safe_load(file.read_bytes())
+        in_force(pod)
+    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        raise Failure(f"{file} is not a pod's manifest; correct it") from None
+    return pod
 
 
 def require_flags(machine: Machine, program: str, flags: dict[str, str]) -> None:

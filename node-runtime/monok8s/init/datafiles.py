@@ -17,6 +17,7 @@ from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order
 from monok8s.config.sections import controlplane
+from monok8s.etcd.rules import encryption
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.init.rules import integrity
 from monok8s.install import seed
@@ -168,6 +169,14 @@ def _own() -> list[DataFile]:
             mode=secret,
             only_at_boot=True,
         ),
+        DataFile(
+            paths.ENCRYPTION,
+            encryption.is_intact,
+            copied=True,
+            fix="copy it from another control plane, or run `monok8s restore`",
+            mode=secret,
+            only_at_boot=True,
+        ),
         DataFile(paths.CNI_CONFIG, integrity.yaml_with("plugins"), True, _remove),
         DataFile(paths.ROUTES, document(Routes), rebuild=_remove),
         DataFile(paths.CONTROL_PLANES, document(kubelet_recovery.ControlPlanes), rebuild=_remove),
@@ -193,6 +202,7 @@ def _of_kubernetes() -> list[DataFile]:
     return [
         *(DataFile(path, check, fix=_REINSTALL_OR_RESTORE) for path, check in checks.items()),
         *(DataFile(path, integrity.pem, rebuild=_remove_serving_pair, only_at_boot=True) for path in serving),
+        DataFile(paths.KUBELET_SIGNED_SERVER, integrity.pem, rebuild=_remove, only_at_boot=True),
     ]
 
 

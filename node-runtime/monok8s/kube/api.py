@@ -198,7 +198,7 @@ class Api:
     def items(self, listing: Listing) -> Iterator[Object]:
         return (item for page in self.pages(listing) for item in page["items"] or ())
 
-    def _patch(self, path: str, patch: Object) -> Object:
+    def patch(self, path: str, patch: Object) -> Object:
         return self._ask("PATCH", path, patch, "merge-patch+json")
 
     def read(self, path: str, **query: str) -> Object:
@@ -251,14 +251,14 @@ class Api:
 
     def _cordon(self, name: str, mark: str, value: str | None) -> Object:
         patch = {"metadata": {"annotations": {mark: value}}, "spec": {"unschedulable": value is not None}}
-        return self._patch(NODES.of(name), patch)
+        return self.patch(NODES.of(name), patch)
 
     def set_cordon(self, name: str, *, cordoned: bool) -> Object:
         return self._cordon(name, names.CORDON_ANNOTATION, "true" if cordoned else None)
 
     def cordon_for_good(self, name: str) -> None:
         """Without our mark, so that the controller leaves it."""
-        self._patch(NODES.of(name), {"spec": {"unschedulable": True}})
+        self.patch(NODES.of(name), {"spec": {"unschedulable": True}})
 
     def begin_drain(self, name: str, boot_id: str) -> None:
         self._cordon(name, names.DRAIN_ANNOTATION, boot_id)
@@ -268,7 +268,7 @@ class Api:
 
     def _set_taints(self, node: Object, taints: list[Object]) -> Object:
         unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
-        return self._patch(NODES.of(node["metadata"]["name"]), {"metadata": unchanged, "spec": {"taints": taints}})
+        return self.patch(NODES.of(node["metadata"]["name"]), {"metadata": unchanged, "spec": {"taints": taints}})
 
     def change_taints(self, name: str, dropped: list[Object], added: list[Object]) -> None:
         """Others' taints stay. A conflict, if the Node has changed meanwhile."""
@@ -315,7 +315,7 @@ class Api:
         """A conflict, if it is no longer as it was read."""
         if earlier:
             unchanged = {"resourceVersion": earlier["metadata"]["resourceVersion"]}
-            self._patch(self._leases.of(name), {"metadata": unchanged, "spec": spec})
+            self.patch(self._leases.of(name), {"metadata": unchanged, "spec": spec})
         else:
             self._ask("POST", self._leases.path, {"metadata": {"name": name}, "spec": spec})
 
@@ -356,7 +356,7 @@ class Api:
         return self._ask("PUT", self._configs.of(manifest["metadata"]["name"]), manifest)
 
     def set_node_config_status(self, node: str, status: ConfigStatus) -> None:
-        self._patch(f"{self._configs.of(node)}/status", {"status": status})
+        self.patch(f"{self._configs.of(node)}/status", {"status": status})
 
     def upgrades(self) -> list[Upgrade]:
         return [as_upgrade(found) for found in self.items(UPGRADES)]
@@ -366,11 +366,11 @@ class Api:
         return as_upgrade(found) if found else None
 
     def annotate_upgrade(self, name: str, key: str, value: str) -> None:
-        self._patch(self._upgrades.of(name), {"metadata": {"annotations": {key: value}}})
+        self.patch(self._upgrades.of(name), {"metadata": {"annotations": {key: value}}})
 
     def set_upgrade_status(self, upgrade: Metadata, status: UpgradeStatus) -> Object:
         path = f"{_OURS}/namespaces/{upgrade.namespace}/{crds.UPGRADE[1]}/{upgrade.name}/status"
-        return self._patch(path, {"metadata": {"resourceVersion": upgrade.resource_version}, "status": status})
+        return self.patch(path, {"metadata": {"resourceVersion": upgrade.resource_version}, "status": status})
 
     def all_progress(self) -> dict[str, Progress]:
         return {found["metadata"]["name"]: as_progress(found) for found in self.items(self.progresses)}
@@ -382,13 +382,13 @@ class Api:
     def set_progress_spec(self, spec: ProgressSpec, resource_version: str) -> Object:
         """A conflict, if it is no longer as it was read. That also stops a controller that has lost its lease."""
         patch = {"metadata": {"resourceVersion": resource_version}, "spec": spec}
-        return self._patch(self.progresses.of(spec.node_name), patch)
+        return self.patch(self.progresses.of(spec.node_name), patch)
 
     def set_retry_nonce(self, node: str, nonce: str) -> None:
-        self._patch(self.progresses.of(node), {"spec": {"retryNonce": nonce}})
+        self.patch(self.progresses.of(node), {"spec": {"retryNonce": nonce}})
 
     def set_progress_status(self, node: str, status: ProgressStatus) -> Object:
-        return self._patch(f"{self.progresses.of(node)}/status", {"status": status})
+        return self.patch(f"{self.progresses.of(node)}/status", {"status": status})
 
     def delete_progress(self, node: str) -> None:
         self._ask("DELETE", self.progresses.of(node))

@@ -10,7 +10,7 @@ from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
 from monok8s.cluster import etcd_recovery
 from monok8s.cluster.rules.membership import Membership
-from monok8s.config import nodespec
+from monok8s.config import encryption, nodespec
 from monok8s.config.rules.settings import SettingsStatus
 from monok8s.hardware import serial
 from monok8s.init import repair
@@ -50,6 +50,8 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     retired: bool = False
     # Of a control plane whose etcd has no data: the cause and the fix.
     etcd_lost: str = ""
+    # Of a control plane: etcd may hold Secrets in the clear, or under a key that is being replaced.
+    plain_secrets: bool = False
     hop: Journal | None = None
     # None from an installer.
     settings: SettingsStatus | None = None
@@ -102,6 +104,7 @@ def current() -> DeviceStatus:
     with disks.opened(paths.DISK) as disk:
         install = find_install(disk.read_record)
     member, attempted = _membership()
+    secrets = _unless_damaged(encryption.state)
     return DeviceStatus(
         protocol=PROTOCOL,
         serial=_serial(release),
@@ -117,6 +120,7 @@ def current() -> DeviceStatus:
         chore_faults={file.name: sysfs.read(file) for file in paths.TASK_FAULTS.glob("[!.]*")},
         retired=paths.RETIRED.exists(),
         etcd_lost=_unless_damaged(etcd_recovery.fault) or "",
+        plain_secrets=bool(secrets and not (secrets.finished or secrets.is_users)),
         hop=_unless_damaged(journal.read),
         settings=_settings(),
         damage=tuple(repair.warnings()),

@@ -10,7 +10,7 @@ import pytest
 
 from monok8s_pulumi.workstation import cache
 from support.bundles import PATH
-from support.lab.cluster import eventually_runs, boot_ids, eventually_runs
+from support.lab.cluster import boot_ids, eventually_runs
 from support.lab.workstation import Workstation, eventually
 
 ENGINE = "monok8s-test-offline"

@@ -3,8 +3,9 @@
 import shlex
 from typing import Any
 
-from monok8s.cluster.rules import cni
+from monok8s.cluster.rules import cni, restore
 from monok8s.cluster.rules.membership import Enrolment
+from monok8s.etcd.rules import encryption
 from monok8s.model import minors, names
 from monok8s.model.flavor import Flavor
 from monok8s.model.nodeconfig import NodeConfig
@@ -115,6 +116,12 @@ def init_documents(config: NodeConfig, release: ReleaseInfo) -> list[Object]:
         proxy["nodePortAddresses"] = list(config.kube_proxy_node_port_addresses)
     cluster = with_release(cluster, release, release.images["etcd"].tag)
     return [init_configuration(config, release), cluster, kubelet, proxy]
+
+
+def new_cluster_documents(config: NodeConfig, release: ReleaseInfo) -> list[Object]:
+    """With the defaults that a restore must not add, since its Secrets and pods were made without them."""
+    own, cluster, kubelet, proxy = init_documents(config, release)
+    return [own, restore.with_encryption(cluster, encryption.FILE), kubelet | {"seccompDefault": True}, proxy]
 
 
 def join_documents(config: NodeConfig, release: ReleaseInfo, enrolment: Enrolment) -> list[Object]:

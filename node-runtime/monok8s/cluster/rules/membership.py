@@ -17,6 +17,8 @@ class Membership(Document, frozen=True, kw_only=True):
     node_name: str = ""
     # Of a control plane that joins, and so may have become a member of someone's etcd.
     joined: bool = False
+    # The cluster that it joined had no monok8s controller.
+    foreign: bool = False
     # Neither the API server's version nor the kubelet's says whether kubeadm has finished here.
     kubeadm_release: str = ""
     addons_release: str = ""

@@ -68,8 +68,12 @@ def needed_files(cluster: Object) -> Iterator[str]:
         yield from (path for path in named if any(map(PurePosixPath(path).is_relative_to, sources)))
 
 
+def encryption_flag(cluster: Object) -> str | None:
+    return {each["name"]: each["value"] for each in _arguments(cluster.get("apiServer") or {})}.get(ENCRYPTION_FLAG)
+
+
 def with_encryption(cluster: Object, path: str) -> Object:
-    """Adds the encryption flag that was typed into the manifest, so that upgrades keep it from now on."""
+    """Adds the API server's flag for that EncryptionConfiguration, in place of any other."""
     server = cluster.get("apiServer") or {}
     arguments = _arguments(server)
     if path in [staticpod.on_host(a["value"], _mounts(server)) for a in arguments if a["name"] == ENCRYPTION_FLAG]:

@@ -62,7 +62,7 @@ def _require_usable(key: str, flag: str, value: str) -> None:
         raise Invalid("is monok8s's own", "remove it")
     if flag.startswith("encryption-provider-config"):
         cause = "could not be rolled back once Secrets are encrypted with it"
-        raise Invalid(cause, "set it in the ConfigMap kube-system/kubeadm-config")
+        raise Invalid(cause, "remove it, and see docs/explanation/encryption.md")
     if flag == "audit-log-path" and value != "-":
         raise Invalid("is a file that would be lost with its container", 'write "-", for the log of the pod')
     if lacking := [entry for entry in _KEPT.get(flag, ()) if entry not in value.split(",")]:

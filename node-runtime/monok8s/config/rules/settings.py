@@ -215,9 +215,9 @@ def _reservation(kubelet: Mapping[str, Any]) -> Object:
     return {"systemReserved": {name: amount for name, amount in RESERVED.items() if name not in reserved}}
 
 
-def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any]) -> str:
+def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any], *, has_approver: bool = False) -> str:
     """The file that the kubelet merges over the configuration `of_cluster`."""
-    baseline = {
+    baseline: Object = {
         "apiVersion": f"{_KUBELET_API}/v1beta1",
         "kind": "KubeletConfiguration",
         "rotateCertificates": True,
@@ -227,7 +227,8 @@ def kubelet_drop_in(settings: Settings, of_cluster: Mapping[str, Any]) -> str:
         "resolvConf": "/etc/resolv.conf",
     }
     dns = {"clusterDNS": [localdns.FOR_PODS]} if settings.local_dns else {}
-    return _as_file(merged(baseline | dns | _reservation(merged(of_cluster, settings.kubelet)), settings.kubelet))
+    baseline |= dns | ({"serverTLSBootstrap": True} if has_approver else {})
+    return _as_file(merged(baseline | _reservation(merged(of_cluster, settings.kubelet)), settings.kubelet))
 
 
 def provider_config(settings: Settings) -> str:

@@ -56,13 +56,7 @@ def _manifest_path(key: str) -> str:
 
 
 def _manifest(key: str) -> Object:
-    file = _on_node(_manifest_path(key))
-    try:
-        pod: Object = yaml.safe_load(file.read_bytes())
-        rules.in_force(pod)
-    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-        raise Failure(f"{file} is not a pod's manifest; correct it") from None
-    return pod
+    return staticpods.manifest(PROGRAMS[key])
 
 
 def _is_empty(wanted: dict[str, Program]) -> bool:

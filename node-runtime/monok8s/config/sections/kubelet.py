@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from monok8s.base import documents, files, schema
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Fault
+from monok8s.cluster import kubeadm
 from monok8s.config import rendering, vitals
 from monok8s.config.rendering import File
 from monok8s.config.rules import featuregates, kubeletfields
@@ -18,13 +20,25 @@ from monok8s.config.rules.settings import Settings
 from monok8s.config.rules.spec import NodeSpec
 from monok8s.config.rules.vitals import Watch
 from monok8s.config.section import Cost, Section
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s.model.nodes import EXTERNAL_LABEL
 from monok8s.model.versions import Version
 from monok8s.system import services
 from monok8s.system.machine import Machine
 
 
-def _files(settings: Settings) -> list[File]:
-    drop_in = rules.kubelet_drop_in(settings, rendering.cluster_configuration())
+def _has_approver(config: NodeConfig) -> bool:
+    """Whether a monok8s controller is there to approve the kubelet's serving certificate."""
+    with suppress(Failure):
+        if (membership := kubeadm.membership()) and membership.foreign:
+            return False
+    return config.enable_node_control and EXTERNAL_LABEL not in config.node_labels
+
+
+def _files(machine: Machine, settings: Settings) -> list[File]:
+    drop_in = rules.kubelet_drop_in(
+        settings, rendering.cluster_configuration(), has_approver=_has_approver(machine.config)
+    )
     own = File(rendering.DROP_INS / "50-monok8s.conf", drop_in)
     read = [path for path in sorted(rendering.DROP_INS.glob("*")) if path.suffix == ".conf" or path.is_dir()]
     providers = rules.provider_config(settings) if settings.credential_providers else None
@@ -88,13 +102,13 @@ class Kubelet(Section):
     def apply(self, machine: Machine, spec: NodeSpec, before: NodeSpec) -> None:
         if spec.settings.local_dns and not rendering.HANDED_OUT.exists():
             files.write(rendering.HANDED_OUT, documents.encode(spec.settings.local_dns))
-        changed = [file.put() for file in _files(spec.settings)]
+        changed = [file.put() for file in _files(machine, spec.settings)]
         new_flags = before.settings.credential_provider_dir != spec.settings.credential_provider_dir
         if (any(changed) or new_flags) and rendering.kubelet_is_started():
             services.restart("kubelet")
 
     def drift(self, machine: Machine, spec: NodeSpec) -> Iterable[str | None]:
-        return map(File.drift, _files(spec.settings))
+        return map(File.drift, _files(machine, spec.settings))
 
     def remove(self, machine: Machine) -> None:
         shutil.rmtree(rendering.DROP_INS, ignore_errors=True)
