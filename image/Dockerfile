@@ -239,7 +239,7 @@ FROM scratch AS alpine-base
 COPY --from=alpine-unpacked /out /
 RUN --mount=from=tools,source=/etc/workstation-ca.pem,target=/mnt/ca.pem \
     SSL_CERT_FILE=/mnt/ca.pem apk add --no-cache --no-progress --upgrade \
-        ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables keepalived \
+        age ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables keepalived \
         kmod nftables openrc openssh-keygen openssh-server openssl procps-ng python3 skopeo util-linux zstd \
  && python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*
 COPY --from=uboot-tools-image / /usr/bin/

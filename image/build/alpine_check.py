@@ -17,7 +17,7 @@ PROGRAMS = (
     *("chronyc", "cp", "dmsetup", "ethtool", "fw_printenv", "fw_setenv", "ip", "iptables", "losetup", "modprobe"),
     *("mount", "nft", "nsenter", "pgrep", "pidwait", "pkill", "rc-service", "ssh-keygen"),
     *("timeout", "umount", "zstd"),
-    *("keepalived", "openssl"),
+    *("age", "keepalived", "openssl"),
 )
 APPLETS = ("getty", "init", "login", "poweroff", "reboot")
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"

@@ -40,7 +40,7 @@ def add_to(top: Commands) -> None:
     backup = add(top, "backup", "write a snapshot of etcd and the cluster's keys to a file, encrypted", _backup)
     backup.add_argument("file", nargs="?", type=Path, metavar="FILE", help="default: STACK-TIME.backup")
     choice = backup.add_mutually_exclusive_group()
-    choice.add_argument("--list", action="store_true", help="list the snapshots that the control planes keep")
+    choice.add_argument("--list", action="store_true", help="list the snapshots that the nodes keep")
     choice.add_argument("--from", dest="stored", default="", metavar="SNAPSHOT", help="one of those, not a new one")
     choice.add_argument("--survivor", action="store_true", help="the data of a member that has lost its quorum")
     rebuild = add(top, "restore", "rebuild the cluster from a backup", _restore)

@@ -11,10 +11,10 @@ from monok8s.addons import registry as addons
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid, child_path
 from monok8s.cluster.rules import tokens
-from monok8s.config.sections.controlplane import ControlPlane
 from monok8s.kube import kubeconfig
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.mistakes import Mistake
+from monok8s_pulumi.config.nodesettings import OF_A_CONTROL_PLANE
 from monok8s_pulumi.config.rules import network
 
 TOKEN, KUBECONFIG = "joinToken", "joinKubeconfig"
@@ -116,7 +116,7 @@ def check(
         return
     yield from _secrets(stack, raw)
     cluster = stack["cluster"] or {}
-    for key in (*THEIRS, *ControlPlane.keys):
+    for key in (*THEIRS, *OF_A_CONTROL_PLANE):
         if cluster.get(key) not in (None, [], defaults[key]):
             fix = "use join.endpoint" if key == "endpoint" else "remove it, since the workers need not be told"
             yield Mistake(f"cluster.{key}", "is for the cluster in `join` to decide", fix)

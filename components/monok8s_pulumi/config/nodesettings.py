@@ -25,14 +25,17 @@ SECRET_KEYS = {
     "by provider.",
     "registryCredentials": "A `username` and a `password` for each [registry](host-settings.md#registries).",
     "proxyCredentials": "A `username` and a `password` for the [proxy](host-settings.md#proxy).",
+    "backupCredentials": "An `accessKeyId` and a `secretAccessKey` for `cluster.backupStorage`.",
 }
 _SET_WITH = {
     "credentialProviderSecrets": "--path credentialProviderSecrets.PROVIDER.VARIABLE",
     # A path cannot hold the colon before a port.
     "registryCredentials": "registryCredentials < FILE",
     "proxyCredentials": "--path proxyCredentials.password",
+    "backupCredentials": "--path backupCredentials.secretAccessKey",
 }
 _OF_ANY_NODE = ("host", "registries", "proxy", "searchDomains")
+OF_A_CONTROL_PLANE = (*ControlPlane.keys, "kubeProxy", "backupStorage")
 
 
 def _rule(key: str) -> schema.Rule:
@@ -69,7 +72,7 @@ def _set(values: Mapping[str, Any], keys: Iterable[str]) -> Object:
 
 def of_node(cluster: Mapping[str, Any], device: Mapping[str, Any]) -> Object:
     """The settings of a device's host and control plane, with the content of the files that they name."""
-    keys = (*_OF_ANY_NODE, *(ControlPlane.keys if device.get("role") == "control-plane" else ()))
+    keys = (*_OF_ANY_NODE, *(OF_A_CONTROL_PLANE if device.get("role") == "control-plane" else ()))
     # Each is read before the merge, which could otherwise give one file both a path and a content.
     own = settings.merged(*(userfiles.inlined(_set(values, keys), Path()) for values in (cluster, device)))
     return userfiles.inlined(own, Path())
@@ -113,6 +116,17 @@ def _of_secrets(key: str, text: str, sections: Mapping[str, Any]) -> Iterator[Mi
         yield Mistake(key, "is of no use without a proxy", "set cluster.proxy, or remove it")
 
 
+def _of_cluster(cluster: Mapping[str, Any], *, has_login: bool) -> Iterator[Mistake]:
+    if cluster.get("backupStorage") and not has_login:
+        fix = f"run `pulumi config set --secret {_SET_WITH['backupCredentials']}`, and likewise for accessKeyId"
+        yield Mistake("backupCredentials", "is missing, which cluster.backupStorage needs", fix)
+    if cluster.get("backupStorage") == {} and has_login:
+        yield Mistake("backupCredentials", "is of no use without storage", "set cluster.backupStorage, or remove it")
+    if (cluster.get("kubeProxy") or {}).get("enabled") is False and cluster.get("cni") not in (None, "none"):
+        fix = "remove it, unless `cluster.cni` is none and your pod network does kube-proxy's work"
+        yield Mistake("cluster.kubeProxy.enabled", f"would leave Services dead with `cni: {cluster['cni']}`", fix)
+
+
 def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[str] | None) -> Iterator[Mistake]:
     """Finds mistakes between keys. It skips each value that is None, whose own mistake is already reported."""
     devices = {child_path("devices", name): device or {} for name, device in (stack["devices"] or {}).items()}
@@ -123,6 +137,7 @@ def check(stack: Mapping[str, Any], raw: Mapping[str, str], secret: Collection[s
                 f"{path}.kubelet", kubeletfields.unusable(section.get("kubelet") or {}, stack["version"])
             )
     yield from dict.fromkeys(_of_nodes(stack, sections))
+    yield from _of_cluster(sections["cluster"], has_login="backupCredentials" in raw)
     for key in (key for key in SECRET_KEYS if key in raw):
         if secret is not None and key not in secret:
             fix = f"remove it, and run `pulumi config set --secret {_SET_WITH[key]}`"

@@ -237,6 +237,16 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         default_factory=dict
     )
     etcd: Annotated[dict[str, Any], _of_program("etcd", "etcd")] = msgspec.field(default_factory=dict)
+    kube_proxy: Annotated[
+        dict[str, Any],
+        read_by_node("kubeProxy", "map"),
+        Meta(description="[Whether kube-proxy runs, and its `mode`](control-plane-settings.md#kube-proxy)."),
+    ] = msgspec.field(default_factory=dict)
+    backup_storage: Annotated[
+        dict[str, Any],
+        read_by_node("backupStorage", "map"),
+        Meta(description="The `url` and `region` of [a bucket](../how-to/back-up-and-restore.md#use-s3)."),
+    ] = msgspec.field(default_factory=dict)
     backups: Annotated[
         BackupConfig,
         Meta(

@@ -1,4 +1,4 @@
-"""A backup, format 1: a tar archive of a snapshot of etcd and the control plane's files, encrypted with age."""
+"""A backup file: the archive of a snapshot and its keys, encrypted with age."""
 
 import hashlib
 import io
@@ -15,9 +15,8 @@ from cryptography.hazmat.primitives import serialization
 from msgspec.structs import replace
 
 from monok8s.base import documents, files
-from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.etcd.rules import bolt, controlplane_files
+from monok8s.etcd.rules import archive, bolt, controlplane_files
 from monok8s.etcd.rules.backups import PKI_FILES, Contents
 from monok8s.etcd.rules.controlplane_files import Extras, File
 from monok8s_pulumi.workstation import authorizedkeys
@@ -26,14 +25,8 @@ from monok8s_pulumi.workstation.keys import StackKeys
 # etcd's own limit.
 MAX_SIZE = 8 << 30
 _MAX_PEM = 64 * 1024
-_MARK, _SNAPSHOT = "monok8s-backup.json", "snapshot.db"
 _AGE = b"age-encryption.org/v1\n"
 _BOLT_MAGIC = bolt.MAGIC.to_bytes(4, "little")
-
-
-class _Mark(Document, frozen=True, kw_only=True):
-    # Without its files, which are members of the archive. None from 3631a2f.
-    extras: Extras | None = None
 
 
 class Backup(NamedTuple):
@@ -60,23 +53,15 @@ def received(stream: bytes) -> Backup:
 
 
 def sealed(backup: Backup, public_keys: Iterable[str]) -> bytes:
-    archive = io.BytesIO()
-    mark = _Mark(extras=backup.extras and replace(backup.extras, files={}))
-    members = {_MARK: File(content=documents.encode(mark)), _SNAPSHOT: File(content=backup.snapshot)}
-    members |= {f"pki/{name}": File(content=pem) for name, pem in backup.pki.items()}
-    members |= {f"files{path}": file for path, file in (backup.extras or Extras()).files.items()}
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, file in members.items():
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(file.content), file.mode
-            tar.addfile(member, io.BytesIO(file.content))
+    plain = io.BytesIO()
+    archive.write(plain, io.BytesIO(backup.snapshot), len(backup.snapshot), backup.pki, backup.extras)
     recipients = []
     for line in map(authorizedkeys.parse, public_keys):
         if line and line.may_read_backups:
             # age takes Ed25519 and RSA keys only.
             with suppress(pyrage.RecipientError):
                 recipients.append(pyrage.ssh.Recipient.from_str(line.key))
-    return bytes(pyrage.encrypt(archive.getvalue(), recipients))
+    return bytes(pyrage.encrypt(plain.getvalue(), recipients))
 
 
 def opened(data: bytes, keys: StackKeys, what: str) -> Backup:
@@ -95,10 +80,10 @@ def opened(data: bytes, keys: StackKeys, what: str) -> Backup:
                 for member in tar
                 if member.isfile() and (stream := tar.extractfile(member))
             }
-        extras = documents.decode(members[_MARK].content, _Mark, what).extras
+        extras = documents.decode(members[archive.MARK].content, archive.Mark, what).extras
         added = {name.removeprefix("files"): file for name, file in members.items() if name.startswith("files/")}
         pki = {name: members[f"pki/{name}"].content for name in PKI_FILES if f"pki/{name}" in members}
-        return Backup(members[_SNAPSHOT].content, pki, extras and replace(extras, files=added))
+        return Backup(members[archive.SNAPSHOT].content, pki, extras and replace(extras, files=added))
     except (tarfile.TarError, KeyError):
         raise Failure(f"{what} is encrypted for this stack, but is not from `monok8s backup`") from None
 
@@ -132,6 +117,13 @@ def _require_pair(directory: Path, pki: dict[str, bytes], public: str) -> None:
         raise Failure(f"{directory / public} or its key is not plain PEM; copy both from /etc/kubernetes/pki") from None
     if key != named:
         raise Failure(f"{directory / private} is not the key of {public}; copy both from the same control plane")
+
+
+def has_key_of(backup: Backup, authority: str) -> bool:
+    with suppress(KeyError, ValueError, TypeError, UnsupportedAlgorithm):
+        key = serialization.load_pem_private_key(backup.pki["ca.key"], None).public_key()
+        return any(key == each.public_key() for each in x509.load_pem_x509_certificates(authority.encode()))
+    return False
 
 
 def _extras_in(top: Path, on_node: str) -> Extras:

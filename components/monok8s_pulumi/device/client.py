@@ -9,6 +9,7 @@ from monok8s.base import documents, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable
 from monok8s.cluster.rules.membership import Enrolment
+from monok8s.etcd.rules import copies
 from monok8s.etcd.rules.quorum import Member
 from monok8s.install.rules import install
 from monok8s.model import clusterenv, names
@@ -153,6 +154,10 @@ class NodeClient:
         if not self.protocol:
             raise Failure(f"{self.name} runs an older release, which cannot do that; run `etcdctl defrag` there")
         self.ssh.run("ctl", "etcd", "defrag", relay=True)
+
+    def snapshot_copy(self, name: str) -> bytes:
+        """Reads the backup file that a worker keeps of that snapshot."""
+        return self.ssh.read((paths.BACKUPS / name).with_suffix(copies.SUFFIX))
 
     @cached_property
     def etcd(self) -> Etcd:

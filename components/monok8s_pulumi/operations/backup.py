@@ -4,8 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s.etcd.rules.backups import Snapshot
+from monok8s.kube import kubeconfig
 from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.device import backupfile, controlplanes
 from monok8s_pulumi.device.backupfile import Backup
@@ -13,6 +15,7 @@ from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations import etcd, restoreplan
 from monok8s_pulumi.operations.restoreplan import Plan
 from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.steps.requests import MembersRequest
 
 log = logging.getLogger(__name__)
 _OTHER_WAYS = (
@@ -26,16 +29,32 @@ def _holders(stack: Stack) -> list[NodeClient]:
 
 
 def stored(stack: Stack) -> list[tuple[NodeClient, Snapshot]]:
-    """Lists the snapshots, also on nodes that hold no cluster, as after a restore that was cut short."""
-    said = controlplanes.statuses(clients := [NodeClient(stack.keys, host) for host in etcd.hosts(stack)])
-    faults = [str(status) for status in said.values() if isinstance(status, Failure)]
-    if len(faults) == len(said):
-        raise Failure("; ".join(faults))
-    for fault in faults:
+    """Lists the snapshots and the workers' copies, also on nodes that hold no cluster, as in an unfinished restore."""
+    planes = {host.name for host in etcd.hosts(stack)}
+    said = controlplanes.statuses(clients := [stack.client(name) for name in stack.devices])
+    found: list[tuple[NodeClient, Snapshot]] = []
+    for node in clients:
+        if isinstance(status := said[node.name], DeviceStatus) and status.release:
+            own = node.etcd.snapshots() if node.name in planes else filter(None, [status.snapshot_copy])
+            found += [(node, each) for each in own]
+    faults = {name: str(status) for name, status in said.items() if isinstance(status, Failure)}
+    if not found and planes <= faults.keys():
+        raise Failure("; ".join(faults.values()))
+    for fault in faults.values():
         log.warning("warning: %s", fault)
-    nodes = [each for each in clients if isinstance(status := said[each.name], DeviceStatus) and status.release]
-    found = [(node, each) for node in nodes for each in node.etcd.snapshots()]
     return sorted(found, key=lambda pair: pair[1].taken)
+
+
+def _take_copy(stack: Stack, worker: NodeClient, name: str, file: Path) -> Backup:
+    """Anyone can encrypt for the stack, so the copy must prove with the CA's key that a control plane made it."""
+    what = f"the copy on {worker.name}"
+    backup = backupfile.opened(content := worker.snapshot_copy(name), worker.keys, what)
+    for request in stack.requests("members", MembersRequest)[:1]:
+        if not backupfile.has_key_of(backup, kubeconfig.parse(request.kubeconfig).authority):
+            raise Failure(f"{what} lacks the key of the stack's CA, so it is of another cluster or forged")
+    restoreplan.examine(backup)
+    files.write_chunks(file, [content], 0o600)
+    return backup
 
 
 def _examined(node: NodeClient, backup: Backup) -> Plan:
@@ -72,12 +91,16 @@ def write(stack: Stack, file: Path, name: str = "", *, survivor: bool = False) -
     """Writes the stored snapshot of that name, or a new one. Returns it, with the node that gave it."""
     if file.exists() or file.is_symlink():
         raise Failure(f"{file} exists, and may be an earlier backup; choose another name")
+    keepers = [node for node, each in stored(stack) if each.name == name] if name else []
+    planes = [node for node in keepers if node.host in etcd.hosts(stack)]
+    if keepers and not planes:
+        return keepers[0], _take_copy(stack, keepers[0], name, file)
     if survivor:
         node, plan = _fetch(_holders(stack), lambda node: node.etcd.own_data(), latest=True)
-    elif sources := [node for node, each in stored(stack) if each.name == name] if name else _holders(stack):
+    elif sources := planes if name else _holders(stack):
         node, plan = _fetch(sources, lambda node: node.etcd.fetch(name), latest=bool(name))
     else:
-        raise Failure(f"no control plane has the snapshot {name[:100]!r}; see `monok8s backup --list`")
+        raise Failure(f"no node has the snapshot {name[:100]!r}; see `monok8s backup --list`")
     backupfile.write(file, plan.backup, node.keys, node.authorized_keys())
     for path in plan.extras.too_large:
         log.warning("warning: %s on %s is too large for a backup; keep a copy of it yourself", path, node.name)

@@ -87,6 +87,7 @@ class NodeSettings(pulumi.ComponentResource):
             credential_provider_secrets=secrets[_PROVIDERS],
             registry_credentials=secrets["registryCredentials"] or msgspec.UNSET,
             proxy_credentials=(wanted.proxy and secrets["proxyCredentials"]) or msgspec.UNSET,
+            backup_credentials=(wanted.backup_storage and secrets["backupCredentials"]) or msgspec.UNSET,
         )
         request = SettingsRequest(keys=keys, host=device.host, order=Order(settings=settings))
         if not settings.digest:
@@ -105,7 +106,7 @@ class NodeSettings(pulumi.ComponentResource):
             return has.stamp
         secret = " or ".join(key for key in SECRET_KEYS if key in settings.public)
         lines = sections.describe(has.given, settings.public) or [
-            has.fault or f"new values of {secret} (restarts the kubelet or the container runtime)"
+            has.fault or f"new values of {secret} (may restart the kubelet or the container runtime)"
         ]
         pulumi.log.info("\n".join(f"{node.name}: {line}" for line in lines), self)
         return has.stamp + 1

@@ -75,6 +75,13 @@ def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
         write_chunks(path, [data], mode)
 
 
+def remove(path: Path) -> None:
+    """Removes a file for good, if it is there."""
+    if path.exists():
+        path.unlink()
+        sync_directory(path.parent)
+
+
 def save(path: Path, document: documents.Document, mode: int = 0o644) -> None:
     write(path, documents.encode(document), mode)
 

@@ -48,6 +48,8 @@ LAST_MEMBER = UPGRADE_DIRECTORY / "last-member"
 NEW_ETCD_MINOR = UPGRADE_DIRECTORY / "new-etcd-minor"
 REPOSITORY = Path("/var/lib/monok8s-depot")
 BACKUPS = Path("/var/lib/monok8s-backups")
+# The latest snapshot, encrypted. The release repository serves it.
+SEALED = Path("/var/lib/monok8s-sealed")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
 ENCRYPTION = PKI / "monok8s-encryption.yaml"
@@ -58,6 +60,7 @@ KUBELET_CONF = KUBERNETES / "kubelet.conf"
 MIGRATIONS_DONE = KUBERNETES / "monok8s-migrations.json"
 # What a trial of the control plane's settings has replaced.
 SETTINGS_UNDO = KUBERNETES / "monok8s-undo.json"
+KUBE_PROXY_UNDO = KUBERNETES / "monok8s-kube-proxy-undo.json"
 KUBELET = Path("/var/lib/kubelet")
 KUBELET_CLIENT = KUBELET / "pki/kubelet-client-current.pem"
 KUBELET_SERVER = KUBELET / "pki/kubelet.crt"

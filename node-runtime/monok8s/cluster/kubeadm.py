@@ -266,6 +266,12 @@ def serving_certificate(machine: Machine, cluster: Object) -> dict[str, str]:
         return {name: Path(scratch, name).read_text() for name in ("apiserver.key", "apiserver.crt")}
 
 
+def install_kube_proxy(machine: Machine, configuration: Object) -> None:
+    default = kubeadm.init_documents(machine.config, machine.release)[-1]
+    with _config_flag([*_with_cluster(machine, configuration_of_node(machine)), default | configuration]) as config:
+        _kubeadm("init", "phase", "addon", "kube-proxy", config)
+
+
 def write_etcd_manifest(machine: Machine, cluster: Object) -> None:
     # kubeadm writes that of a new cluster with this member alone.
     members = {name: value for name, value in etcd.flags().items() if name == "initial-cluster"}

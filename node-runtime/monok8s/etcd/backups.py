@@ -164,9 +164,9 @@ def _send(snapshot: BufferedReader, stored: ControlPlaneFiles | None, out: IO[by
         shutil.copyfileobj(snapshot, out)
 
 
-def _stored_files(file: Path) -> ControlPlaneFiles | None:
+def stored_files(snapshot: Path) -> ControlPlaneFiles | None:
     with suppress(Failure):
-        return files.load(file, ControlPlaneFiles)
+        return files.load(snapshot.with_suffix(".json"), ControlPlaneFiles)
     return None
 
 
@@ -177,7 +177,7 @@ def send(name: str, out: IO[bytes]) -> None:
         _send(_temporary_snapshot(etcd.snapshot), controlplane_files.current(), out)
     elif name in [snapshot.name for snapshot in listed()]:
         file = paths.BACKUPS / name
-        _send(file.open("rb"), _stored_files(file.with_suffix(".json")), out)
+        _send(file.open("rb"), stored_files(file), out)
     else:
         raise Failure(f"there is no snapshot {name[:100]!r}; see `monok8s backup --list`")
 
@@ -198,7 +198,7 @@ def revision(database: Path) -> int | None:
 
 def facts() -> Facts:
     stored = [controlplane_files.current()]
-    for found in map(_stored_files, sorted(paths.BACKUPS.glob("*.json"), reverse=True)):
+    for found in map(stored_files, sorted(paths.BACKUPS.glob("*.json"), reverse=True)):
         if found and found not in stored:
             stored.append(found)
     # After an interrupted restore, the erased cluster's revision is in its last snapshot.

@@ -13,6 +13,7 @@ from monok8s.base import documents, envfile, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
 from monok8s.cluster import kubelet_recovery
+from monok8s.cluster.kubeproxy import KubeProxy
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.settings import History, Order
@@ -182,6 +183,7 @@ def _own() -> list[DataFile]:
         DataFile(paths.CONTROL_PLANES, document(kubelet_recovery.ControlPlanes), rebuild=_remove),
         DataFile(nodespec.HISTORY, document(History), rebuild=_remove),
         DataFile(paths.SETTINGS_UNDO, document(controlplane.Change), rebuild=_remove),
+        DataFile(paths.KUBE_PROXY_UNDO, document(KubeProxy), rebuild=_remove),
         DataFile(paths.SAVED_TIME, integrity.matching(rb"[0-9]{10}\n"), rebuild=_remove),
     ]
 
@@ -232,6 +234,7 @@ def unchecked() -> dict[Path, str]:
         paths.UPGRADE_DIRECTORY: "a trial that cannot use it is rolled back and checked, and staging clears it",
         paths.RESTORE: "it is checked as it is staged, and each restore stages it anew",
         paths.BACKUPS: "a snapshot is checked before it is restored",
+        paths.SEALED: "a backup is checked as it is opened, and the next snapshot replaces it",
         paths.REPOSITORY: "a bundle is checked by its signature and hashes before it is used",
         localdns.PROGRAMS: "a program is compared with its checksum, and unpacked again",
         paths.ETCD: "etcd checks its own data, and status shows a member that is down",

@@ -6,13 +6,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.cluster import etcd_recovery, kubelet_recovery, renewal
+from monok8s.config import nodespec
+from monok8s.config.rules.spec import NodeSpec
+from monok8s.config.sections import backupstorage
 from monok8s.etcd import backups
 from monok8s.init import repair
+from monok8s.release import snapshotcopy
 from monok8s.system import logrotation
 from monok8s.system.machine import Machine
 from monok8s.upgrade.host import journal
@@ -75,8 +80,18 @@ def _renew_certificates() -> None:
         renewal.renew(Machine.this())
 
 
-def _forever() -> NoReturn:
-    tasks = [
+def _copy_snapshot(keeper: snapshotcopy.Keeper) -> None:
+    machine = Machine.this()
+    (snapshotcopy.offer if machine.config.is_control_plane else keeper.fetch)(machine)
+
+
+def _upload_snapshot() -> None:
+    if (state := nodespec.running()) and not state.trying:
+        backupstorage.upload(Machine.this(), NodeSpec(settings=state.in_force))
+
+
+def _local_tasks() -> list[Task]:
+    return [
         Task("logs", _MINUTE, logrotation.rotate),
         Task("data", _MINUTE, repair.run),
         Task("certificates", _HOUR, _renew_certificates, _once_up),
@@ -85,6 +100,16 @@ def _forever() -> NoReturn:
         Task("etcd", _MINUTE, lambda: etcd_recovery.tend(Machine.this()), _once_up),
         Task("backups", _MINUTE, lambda: backups.tend(Machine.this()), _once_up),
     ]
+
+
+def _transfers() -> list[Task]:
+    return [
+        Task("backup-copy", _MINUTE, partial(_copy_snapshot, snapshotcopy.Keeper()), _once_up),
+        Task("backup-upload", _MINUTE, _upload_snapshot, _once_up),
+    ]
+
+
+def _forever(tasks: list[Task]) -> NoReturn:
     while True:
         for task in tasks:
             with suppress(OSError):
@@ -93,4 +118,6 @@ def _forever() -> NoReturn:
 
 
 def begin() -> None:
-    threading.Thread(target=_forever, name="periodic", daemon=True).start()
+    # A slow link must not hold the others up.
+    for tasks in (_local_tasks(), _transfers()):
+        threading.Thread(target=_forever, args=(tasks,), name="periodic", daemon=True).start()

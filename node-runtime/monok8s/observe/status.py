@@ -12,6 +12,8 @@ from monok8s.cluster import etcd_recovery
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import encryption, nodespec
 from monok8s.config.rules.settings import SettingsStatus
+from monok8s.etcd import sealed
+from monok8s.etcd.rules.backups import Snapshot
 from monok8s.hardware import serial
 from monok8s.init import repair
 from monok8s.install.rules.install import Install, find_install
@@ -52,6 +54,8 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     etcd_lost: str = ""
     # Of a control plane: etcd may hold Secrets in the clear, or under a key that is being replaced.
     plain_secrets: bool = False
+    # Of a worker: the control plane's snapshot of which it keeps a copy.
+    snapshot_copy: Snapshot | None = None
     hop: Journal | None = None
     # None from an installer.
     settings: SettingsStatus | None = None
@@ -121,6 +125,7 @@ def current() -> DeviceStatus:
         retired=paths.RETIRED.exists(),
         etcd_lost=_unless_damaged(etcd_recovery.fault) or "",
         plain_secrets=bool(secrets and not (secrets.finished or secrets.is_users)),
+        snapshot_copy=_unless_damaged(sealed.held),
         hop=_unless_damaged(journal.read),
         settings=_settings(),
         damage=tuple(repair.warnings()),

@@ -23,6 +23,7 @@ from typing import Any, BinaryIO
 
 from monok8s.base import documents, http, paths
 from monok8s.base.process import run
+from monok8s.etcd.rules import copies
 from monok8s.model import names
 from monok8s.release import access as repository_access
 from monok8s.release.access import Listing
@@ -130,13 +131,17 @@ class _Handler(BaseHTTPRequestHandler):
         client = self._client()
         return None if client.is_stack else self.server.nodes.refusal(client)
 
+    def _file(self, path: str) -> Path:
+        directory, _, name = path[1:].partition("/")
+        return paths.SEALED / name if directory == copies.PLACE else self.server.root / path[1:]
+
     def do_GET(self) -> None:
         path = re.sub("/+", "/", self.path.partition("?")[0])
         # The controller has no certificate, and may run outside the cluster. A catalog holds only names.
         is_catalog = path == f"/{names.CATALOG}"
         if not is_catalog and (refusal := self._refusal()):
             self.send_error(*refusal)
-        elif (is_catalog or _BUNDLE_FILE.fullmatch(path)) and (file := self.server.root / path[1:]).is_file():
+        elif (is_catalog or _BUNDLE_FILE.fullmatch(path)) and (file := self._file(path)).is_file():
             with file.open("rb") as stream:
                 self._send(stream)
         else:

@@ -22,7 +22,7 @@ MAX_PROVIDERS = 16
 MAX_SECRET = 16 * 1024
 # Kept from pods, for the kernel, the runtime, the kubelet and `ctl`.
 RESERVED = {"cpu": "50m", "memory": "384Mi", "pid": "1000"}
-SECRET_KEYS = ("credentialProviderSecrets", "registryCredentials", "proxyCredentials")
+SECRET_KEYS = ("credentialProviderSecrets", "registryCredentials", "proxyCredentials", "backupCredentials")
 _KUBELET_API = "kubelet.config.k8s.io"
 
 
@@ -54,6 +54,9 @@ class Settings(Document, frozen=True, kw_only=True):
     controller_manager: Object | UnsetType = UNSET
     scheduler: Object | UnsetType = UNSET
     etcd: Object | UnsetType = UNSET
+    kube_proxy: Object | UnsetType = UNSET
+    backup_storage: Object | UnsetType = UNSET
+    backup_credentials: dict[str, str] | UnsetType = UNSET
 
     @property
     def digest(self) -> str:
@@ -69,9 +72,16 @@ class Settings(Document, frozen=True, kw_only=True):
 
     @property
     def secrets(self) -> list[str]:
-        logins = [*(self.registry_credentials or {}).values(), self.proxy_credentials or {}]
+        logins = [
+            *(self.registry_credentials or {}).values(),
+            self.proxy_credentials or {},
+            self.backup_credentials or {},
+        ]
         variables = [value for values in self.credential_provider_secrets.values() for value in values.values()]
-        return [*variables, *(login["password"] for login in logins if "password" in login)]
+        return [
+            *variables,
+            *(login[key] for login in logins for key in ("password", "secretAccessKey") if key in login),
+        ]
 
     def masked(self, said: str) -> str:
         for value in self.secrets:

@@ -193,9 +193,7 @@ class ControlPlane(Section):
             wait(partial(_upload, machine, wanted), 60, interval=2)
 
     def store(self, machine: Machine, spec: NodeSpec) -> None:
-        if paths.SETTINGS_UNDO.exists():
-            paths.SETTINGS_UNDO.unlink()
-            files.sync_directory(paths.SETTINGS_UNDO.parent)
+        files.remove(paths.SETTINGS_UNDO)
 
     def drift(self, machine: Machine, spec: NodeSpec) -> list[str]:
         wanted = rules.programs(spec)
