@@ -22,6 +22,7 @@ from monok8s_pulumi.cli import (
 from monok8s_pulumi.cli.commands import Arguments, add, group
 from monok8s_pulumi.operations import keys, rollout
 from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.standalone.keyring import Keyring
 from monok8s_pulumi.steps.table import STEPS
 from monok8s_pulumi.workstation import cache
 
@@ -61,6 +62,13 @@ def _remove_lab(stack: Stack, _: Arguments) -> None:
     cache.kubeconfig(stack.name).unlink(missing_ok=True)
 
 
+def _rotate(stack: Stack, _: argparse.Namespace) -> None:
+    if isinstance(stack, Keyring):
+        keys.replace_file(stack, stack.file, keys.rotate(stack))
+    else:
+        keys.configure(stack, keys.rotate(stack))
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="monok8s", description="Looks after the devices of a monok8s stack.")
 
@@ -90,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     ):
         command.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: standard input or output")
 
-    add(key_commands, "rotate", "make a new key to sign releases with", lambda stack, _: keys.rotate(stack))
+    add(key_commands, "rotate", "replace the SSH keys and the key that signs releases", _rotate)
     standalone.add_to(top, key_commands)
 
     lab = group(top.add_parser("lab", help="stand in for a hand on a lab device"))
@@ -98,6 +106,9 @@ def _parser() -> argparse.ArgumentParser:
     on = add(lab, "power-on", "switch it on", lambda stack, a: stack.lab.power_on(a.name, installer=a.installer))
     on.add_argument("name")
     on.add_argument("--installer", action="store_true", help="start the installer instead of the disk")
+    disk = add(lab, "add-disk", "plug a blank disk in", lambda stack, a: stack.lab.add_disk(a.name, a.serial))
+    disk.add_argument("name")
+    disk.add_argument("serial")
     add(lab, "remove", "delete the lab and its disks, whatever the state knows of them", _remove_lab)
 
     step = top.add_parser("step", help="for Pulumi: run one step of the stack")

@@ -26,7 +26,8 @@ _SET = {
     TOKEN: f"`pulumi config set --secret {TOKEN}`",
     KUBECONFIG: f"`kubectl config view --minify --flatten | pulumi config set --secret {KUBECONFIG}`",
 }
-THEIRS = ("name", "endpoint", "podSubnet", "serviceSubnet", "domain", "scheduleOnControlPlanes", "virtualIP")
+THEIRS: tuple[str, ...] = ("name", "endpoint", "domain", "scheduleOnControlPlanes", "virtualIP")
+THEIRS += ("podSubnet", "serviceSubnet", "podSubnet6", "serviceSubnet6")
 
 
 def _ca_hash(text: str) -> str:

@@ -34,7 +34,7 @@ _SET_WITH = {
     "proxyCredentials": "--path proxyCredentials.password",
     "backupCredentials": "--path backupCredentials.secretAccessKey",
 }
-_OF_ANY_NODE = ("host", "registries", "proxy", "searchDomains")
+_OF_ANY_NODE = ("host", "registries", "proxy", "searchDomains", "links", "volumes")
 OF_A_CONTROL_PLANE = (*ControlPlane.keys, "kubeProxy", "backupStorage")
 
 
@@ -80,7 +80,10 @@ def of_node(cluster: Mapping[str, Any], device: Mapping[str, Any]) -> Object:
 
 def _is_read(values: Mapping[str, Any]) -> bool:
     """False if one of the keys has a mistake."""
-    return None not in (*(values.get(key) for key in _OF_ANY_NODE), *(values.get("host") or {}).values())
+    return bool(values) and None not in (
+        *(values.get(key, {}) for key in _OF_ANY_NODE),
+        *(values.get("host") or {}).values(),
+    )
 
 
 def _of_nodes(stack: Mapping[str, Any], sections: Mapping[str, Any]) -> Iterator[Mistake]:

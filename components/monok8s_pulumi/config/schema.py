@@ -99,6 +99,22 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     interface: Annotated[
         str, rule(values.interface), Meta(description="The interface that gets `address`. Empty means the board's.")
     ] = ""
+    address6: Annotated[
+        str,
+        rule(network.device_address6),
+        Meta(description="Its [IPv6 address](network-settings.md#ipv6) with prefix length, as in `fd00::10/64`."),
+    ] = ""
+    gateway6: Annotated[str, rule(network.gateway6), Meta(description="The default route for IPv6.")] = ""
+    links: Annotated[
+        dict[str, Any],
+        read_by_node("links", "map"),
+        Meta(description="[More addresses, routes, VLANs, bonds and bridges](network-settings.md#links), by link."),
+    ] = msgspec.field(default_factory=dict)
+    volumes: Annotated[
+        dict[str, Any],
+        read_by_node("volumes", "map"),
+        Meta(description="[More disks](host-settings.md#volumes), by the name of their directory in `/var/mnt`."),
+    ] = msgspec.field(default_factory=dict)
     disk: Annotated[str, rule(values.disk), Meta(description="The disk to flash. It can only be the board's.")] = ""
     serial: Annotated[
         str,
@@ -170,6 +186,14 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     service_subnet: Annotated[
         str, rule(network.service_subnet), Meta(description="Services' addresses, /12 to /28.")
     ] = "10.96.0.0/12"
+    pod_subnet6: Annotated[
+        str,
+        rule(network.pod_subnet6),
+        Meta(description="Pods' [IPv6 addresses](network-settings.md#ipv6), /48 to /64. Each device takes a /64."),
+    ] = ""
+    service_subnet6: Annotated[
+        str, rule(network.service_subnet6), Meta(description="Services' IPv6 addresses, /108 to /124.")
+    ] = ""
     domain: Annotated[str, rule(network.domain), Meta(description="The DNS domain of Services.")] = "cluster.local"
     cni: Annotated[
         Literal["bridge", "cilium", "none"],

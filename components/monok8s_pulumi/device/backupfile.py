@@ -68,7 +68,8 @@ def opened(data: bytes, keys: StackKeys, what: str) -> Backup:
     if not data.startswith(_AGE):
         raise Failure(f"{what} is not from `monok8s backup`; give a plain snapshot with --snapshot and --pki")
     try:
-        plain = pyrage.decrypt(data, [pyrage.ssh.Identity.from_buffer(keys.access.private.encode())])
+        private = (each.access.private.encode() for each in (keys, *keys.former))
+        plain = pyrage.decrypt(data, list(map(pyrage.ssh.Identity.from_buffer, private)))
     except (pyrage.DecryptError, OSError) as error:
         if "No matching keys" in str(error):
             raise Failure(f"{what} was made with other keys; `monok8s keys import` those of its stack") from None

@@ -140,6 +140,10 @@ class NodeClient:
         """Has it form, join or restore a cluster. A lost connection is tried again."""
         once_reachable(lambda: self.ssh.run("ctl", "enrol", request=enrolment, relay=True), timeout=_ENROL_TIME)
 
+    def use_endpoint(self, endpoint: str, virtual_ip: str, *, only_prepare: bool = False) -> None:
+        options = (f"--virtual-ip={virtual_ip}", *["--prepare"] * only_prepare)
+        self.ssh.run("ctl", "endpoint", endpoint, *options, relay=True)
+
     def update_node(self) -> None:
         """Has it write its release and labels to its Node, as a boot does."""
         self.ssh.run("ctl", "init", "reach-cluster,node")

@@ -1,6 +1,8 @@
 """Changes a node's spec. A node of 3631a2f has a separate way for each part, and only this module knows them."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
 from monok8s.base import paths
@@ -60,6 +62,23 @@ def apply(node: NodeClient, update: Update) -> None:
         node.ssh.run("ctl", "settings", "put", request=update, relay=True)
     else:
         _apply_on_protocol_0(node, update)
+
+
+def apply_confirmed(node: NodeClient, update: Update, then: NodeClient) -> None:
+    """Applies a change of the network, and tells the node that it can still be reached, as `then`."""
+    with ThreadPoolExecutor(1) as pool:
+        trial = pool.submit(apply, node, update)
+        while not wait([trial], timeout=1).done:
+            with suppress(Failure):
+                # Two logins, since the first may have begun before the change.
+                then.ssh.read(paths.UNCONFIRMED)
+                then.ssh.run("ctl", "settings", "confirm")
+        trial.result()
+
+
+def rolled_back(name: str, status: DeviceStatus) -> str:
+    cause = (status.settings and status.settings.history.taken_back) or "the connection was lost"
+    return f"{name}: the settings were rolled back, since {cause}; run `pulumi up` again"
 
 
 def trust(node: NodeClient) -> None:

@@ -5,6 +5,7 @@ Everything is found by name and label, never through the state, so a lab outlive
 
 import io
 import json
+import re
 import socket
 import sys
 import tarfile
@@ -190,6 +191,14 @@ class Lab(NamedTuple):
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.addfile(member, io.BytesIO(content))
         docker.call("cp", "-", f"{self._require(device)}:/medium", stdin=archive.getvalue())
+
+    def add_disk(self, device: str, serial: str) -> None:
+        """Plugs a blank disk in, unless it has one of that serial. The device finds it when it next starts."""
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,19}", serial):
+            raise Failure("a lab disk's serial has up to 20 letters, digits and hyphens; choose another")
+        container, file = self._require(device), f"/disk/{serial}.disk"
+        options = ("--rm", "--network=none", _NO_SELINUX, f"--volume={container}:/disk", "--entrypoint=touch")
+        docker.call("run", *options, self.devices()[device]["Image"], file)
 
     def _read(self, device: str, path: str) -> str | None:
         try:

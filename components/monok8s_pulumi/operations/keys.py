@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from monok8s.base import documents, files
 from monok8s.base.errors import Failure
+from monok8s_pulumi.device import nodespec, sshkeys
+from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation.keys import MAX_SIZE, StackKeys, parse
 
@@ -35,10 +37,14 @@ def export(stack: Stack, file: str) -> None:
     log.info("wrote %s. Whoever holds it is root on every device: keep it safe, and away from the state", path)
 
 
+def _ssh_keys(keys: StackKeys) -> tuple[str, bytes, bytes]:
+    return keys.stack_id, keys.access_seed, keys.host_seed
+
+
 def import_(stack: Stack, file: str) -> None:
     with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
         keys = parse(stream.read(MAX_SIZE + 1), "standard input" if file == "-" else file)
-    if stack.devices and replace(stack.keys, release_seed=keys.release_seed) != keys:
+    if stack.devices and _ssh_keys(stack.keys) not in map(_ssh_keys, (keys, *keys.former)):
         raise Failure(
             f"the stack {stack.name} has flashed {', '.join(stack.devices)} with other keys, and would be locked out "
             "of them; import into a new stack"
@@ -47,7 +53,32 @@ def import_(stack: Stack, file: str) -> None:
     log.info("the keys of %s are in the stack's configuration, encrypted; run `pulumi up`", keys.stack_id)
 
 
-def rotate(stack: Stack) -> None:
-    keys = replace(stack.keys, release_seed=StackKeys.generate().release_seed)
+def _can_replace_ssh_keys(stack: Stack) -> bool:
+    """A device that missed the change could not be reached for the upgrade that it needs."""
+    nodes = [sshkeys.reach(stack.client(name)) for name in stack.devices]
+    if old := [node.name for node in nodes if not node.protocol]:
+        log.warning("warning: %s runs an older release, so the SSH keys stay; upgrade it, and run this again", old[0])
+    return not old
+
+
+def rotate(stack: Stack) -> StackKeys:
+    """Makes the new keys. Nothing has them yet."""
+    if _can_replace_ssh_keys(stack):
+        return stack.keys.rotated()
+    return replace(stack.keys, release_seed=StackKeys.generate().release_seed)
+
+
+def configure(stack: Stack, keys: StackKeys) -> None:
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
-    log.info("a new release key is in the stack's configuration. Run `pulumi up`, and then export the keys again")
+    log.info("new keys are in the stack's configuration. Run `pulumi up`, and then export the keys again")
+
+
+def replace_file(stack: Stack, file: Path, keys: StackKeys) -> None:
+    """For a fleet with no stack. The file comes first, and also opens each device that still has the earlier keys."""
+    hosts = [device.host for device in stack.devices.values()]
+    files.write(file, documents.encode(keys) + b"\n", 0o600)
+    for node in (NodeClient(keys, host) for host in hosts):
+        if keys.access_seed != stack.keys.access_seed:
+            sshkeys.replace_on(node)
+        nodespec.trust(node)
+    log.info("%s has new keys; back it up again", file)

@@ -13,10 +13,11 @@ from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable, wait
 from monok8s.cluster.rules import kubeadm
-from monok8s.config.rules.changes import with_profile
+from monok8s.config.rules.changes import with_management, with_profile
 from monok8s.etcd.rules.backups import ControlPlaneFiles
 from monok8s.kube.api import Api
 from monok8s.model import crds
+from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.versions import ReleaseId
 from monok8s.observe.status import DeviceStatus
 from monok8s.upgrade.rules.journal import Stage
@@ -41,13 +42,27 @@ from monok8s_pulumi.workstation import cache
 log = logging.getLogger(__name__)
 
 
+def _as_moved(stack: Stack, node: NodeConfig) -> NodeConfig:
+    if access := stack.access(device := stack.devices[node.name]):
+        node = with_management(node, access.management)
+    if moved := stack.endpoint(device):
+        node = replace(node, api_server_endpoint=moved.endpoint, virtual_ip=moved.virtual_ip * node.is_control_plane)
+    return node
+
+
 def _orders(stack: Stack) -> dict[str, FlashOrder]:
     """For the present release and keys. An update that failed leaves devices in the state that are listed no more."""
     orders = sorted(stack.requests("flash", FlashOrder), key=lambda order: (order.node.name, order.generation))
     listed = json.loads(stack.setting("devices") or "null")
     recipes = [request.recipe for request in stack.requests("bundle", BundleRequest)]
     return {
-        order.node.name: replace(order, recipe=(recipes or [order.recipe])[0], keys=stack.keys, reinstalls=False)
+        order.node.name: replace(
+            order,
+            recipe=(recipes or [order.recipe])[0],
+            keys=stack.keys,
+            node=_as_moved(stack, order.node),
+            reinstalls=False,
+        )
         for order in orders
         if listed is None or order.node.name in listed
     }

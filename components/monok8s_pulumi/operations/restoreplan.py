@@ -79,8 +79,8 @@ class Plan(NamedTuple):
             )
         for key, field, own in (
             ("domain", "dnsDomain", node.cluster_domain),
-            ("podSubnet", "podSubnet", node.pod_subnet),
-            ("serviceSubnet", "serviceSubnet", node.service_subnet),
+            ("podSubnet", "podSubnet", ",".join(node.pod_subnets)),
+            ("serviceSubnet", "serviceSubnet", ",".join(node.service_subnets)),
         ):
             if (theirs := cluster.get("networking", {}).get(field)) and theirs != own:
                 raise Failure(f"the snapshot's cluster.{key} is {theirs}, not {own}; restore it into a stack with that")

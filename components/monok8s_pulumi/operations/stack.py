@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
@@ -15,7 +17,7 @@ from monok8s_pulumi.device import controlplanes, credential
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.lab.lab import Lab
 from monok8s_pulumi.steps.external import external_name
-from monok8s_pulumi.steps.requests import Flashed, LabRequest
+from monok8s_pulumi.steps.requests import Access, Endpoint, Flashed, LabRequest
 from monok8s_pulumi.workstation import project, sources
 from monok8s_pulumi.workstation.keptkeys import KeptKeys
 from monok8s_pulumi.workstation.keys import StackKeys
@@ -137,7 +139,22 @@ class Stack:
     def devices(self) -> dict[str, Flashed]:
         # An update that failed leaves an earlier generation in the state too, after the later one.
         flashed = (documents.decode(text, Flashed, "the state") for text in reversed(self.results("flash")))
-        return {device.host.name: device for device in sorted(flashed, key=lambda device: device.host.name)}
+        return {
+            device.host.name: self._moved(device) for device in sorted(flashed, key=lambda device: device.host.name)
+        }
+
+    def access(self, device: Flashed) -> Access | None:
+        """How the device has been reached since its flash, if the state knows."""
+        found = (documents.decode(text, Access, "the state") for text in self.results("access"))
+        return next((each for each in found if each.install == device.install), None)
+
+    def endpoint(self, device: Flashed) -> Endpoint | None:
+        found = (documents.decode(text, Endpoint, "the state") for text in self.results("endpoint"))
+        return next((each for each in found if device.install in each.installs), None)
+
+    def _moved(self, device: Flashed) -> Flashed:
+        access, endpoint = self.access(device), self.endpoint(device)
+        return replace(access.of(device) if access else device, endpoint=(endpoint or device).endpoint)
 
     @property
     def control_planes(self) -> list[Flashed]:

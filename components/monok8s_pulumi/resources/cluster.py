@@ -9,6 +9,7 @@ from monok8s.base import files
 from monok8s.base.errors import Failure
 from monok8s_pulumi.device import controlplanes, credential
 from monok8s_pulumi.device.ssh import Host
+from monok8s_pulumi.resources import endpoint as endpoints
 from monok8s_pulumi.resources import outputs
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.join import Join
@@ -23,6 +24,11 @@ from monok8s_pulumi.workstation.keys import StackKeys
 class ClusterArgs:
     fleet: Fleet
     keys: Keys
+
+
+def _cache(kubeconfig: str) -> None:
+    if not pulumi.runtime.is_dry_run():
+        files.write(cache.kubeconfig(pulumi.get_stack()), kubeconfig + "\n", 0o600)
 
 
 class Cluster(pulumi.ComponentResource):
@@ -58,12 +64,16 @@ class Cluster(pulumi.ComponentResource):
             name, "cluster", request, self, after=[args.fleet], once=True, secret_result=True, sees_last_result=True
         )
         self.endpoint = args.fleet.endpoint
+        is_reachable = endpoints.keep(f"{name}-endpoint", args.fleet, args.keys.value, self, formed)
         self.kubeconfig = pulumi.Output.secret(
-            outputs.call(self._current_kubeconfig, args, formed.stdout, self.endpoint)
+            outputs.call(self._current_kubeconfig, args, formed.stdout, self.endpoint, wait_for=[is_reachable])
         )
 
     def _current_kubeconfig(self, args: ClusterArgs, original: str, endpoint: str) -> pulumi.Input[str]:
         if not credential.is_stale(original, endpoint, datetime.now(UTC)):
+            # The cluster may have come back to its first endpoint.
+            if (cached := cache.kubeconfig(pulumi.get_stack())).exists() and endpoint not in cached.read_text():
+                _cache(original)
             return original
         return outputs.call(self._renewed, args.keys.value, args.fleet.plane_hosts, original, endpoint)
 
@@ -73,8 +83,7 @@ class Cluster(pulumi.ComponentResource):
         except Failure as failure:
             pulumi.log.warn(f"the kubeconfig cannot be renewed, since {failure}", self)
             return original
-        if not pulumi.runtime.is_dry_run():
-            files.write(cache.kubeconfig(pulumi.get_stack()), renewed + "\n", 0o600)
+        _cache(renewed)
         return renewed
 
     def _join(self, name: str, args: ClusterArgs, join: Join) -> None:

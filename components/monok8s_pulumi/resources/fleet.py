@@ -17,7 +17,7 @@ from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig
 from monok8s_pulumi.config.checks import fixed
 from monok8s_pulumi.config.rules import console
 from monok8s_pulumi.device.ssh import Host
-from monok8s_pulumi.resources import lab
+from monok8s_pulumi.resources import access, lab
 from monok8s_pulumi.resources.join import Join
 from monok8s_pulumi.resources.keys import Keys
 from monok8s_pulumi.resources.outputs import as_run_error, call
@@ -66,6 +66,8 @@ def _node_config(args: DeviceArgs, address: str, control_planes: list[str], pass
         cni_plugin=cluster.cni,
         pod_subnet=cluster.pod_subnet,
         service_subnet=cluster.service_subnet,
+        pod_subnet6=cluster.pod_subnet6,
+        service_subnet6=cluster.service_subnet6,
         api_server_endpoint="" if args.guest else cluster.shared_endpoint or f"{control_planes[0]}:{names.API_PORT}",
         virtual_ip=cluster.held_address if device.role == "control-plane" else "",
         allow_scheduling_on_control_plane=cluster.schedule_on_control_planes,
@@ -77,10 +79,16 @@ def _node_config(args: DeviceArgs, address: str, control_planes: list[str], pass
             management_iface=device.interface,
             management_cidr=address,
             management_gateway=device.gateway,
+            management_cidr6=device.address6,
+            management_gateway6=device.gateway6,
             dns_nameservers=cluster.dns,
             ntp_servers=cluster.ntp,
         ),
     )
+
+
+def _at(node: NodeConfig, address: str) -> NodeConfig:
+    return replace(node, network=replace(node.network, management_cidr=address))
 
 
 def _refuse_other_keys(flashed: Flashed, imported: StackKeys | None) -> None:
@@ -98,6 +106,7 @@ class Device(pulumi.ComponentResource):
     profile: pulumi.Output[Profile]
     """What can change without a flash."""
     flashed_profile: pulumi.Output[Profile]
+    flashed_node: pulumi.Output[NodeConfig]
 
     def __init__(self, name: str, args: DeviceArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Device", name, None, opts)
@@ -115,13 +124,19 @@ class Device(pulumi.ComponentResource):
         order = pulumi.Output.all(*ordered).apply(self._order)
         # The generation is in the name because a replacement would be given the ignored, old request.
         flash = step(f"{name}-flash-{args.config.generation}", "flash", order, self, after=[args.release], once=True)
-        self.flashed = result(flash, Flashed)
+        flashed = result(flash, Flashed)
         was = flash.stdin.apply(lambda text: documents.decode(str(text), FlashedWith, "the state of a flash"))
         backups = Schedule(every=args.cluster.backups.every, keep=args.cluster.backups.keep)
         self.flashed_profile = was.apply(lambda old: profile_of(old.node, old.authorized_keys, Schedule()))
         self.profile = node.apply(lambda new: profile_of(new, args.cluster.authorized_keys, backups))
-        call(self._refuse_changes, flashed=self.flashed, was=was, node=node)
-        call(_refuse_other_keys, flashed=self.flashed, imported=args.keys.imported)
+        self.flashed_node = was.apply(lambda old: old.node)
+        # A lab device's container keeps the address that it was made with.
+        node = node.apply(lambda new: _at(new, args.config.address or new.network.management_cidr))
+        accepted = [
+            call(self._refuse_changes, flashed=flashed, was=was, node=node),
+            call(_refuse_other_keys, flashed=flashed, imported=args.keys.imported),
+        ]
+        self.flashed = access.keep(f"{name}-access", args.keys.value, flashed, was, node, self, accepted)
         self.register_outputs({})
 
     def _order(self, values: list[Any]) -> FlashOrder:
@@ -144,13 +159,12 @@ class Device(pulumi.ComponentResource):
         )
 
     def _refuse_changes(self, flashed: Flashed, was: FlashedWith, node: NodeConfig) -> None:
-        # A lab device's address is that of its container.
-        address = self._args.config.address or node.network.management_cidr
-        node = replace(node, network=replace(node.network, management_cidr=address))
         boards = (flashed.board, self._board.name)
         with as_run_error():
             cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
-            if mistakes := list(fixed.changed(was.node, node, boards, in_lab=bool(self._board.emulator))):
+            if mistakes := list(
+                fixed.changed(fixed.moved(was.node, node), node, boards, in_lab=bool(self._board.emulator))
+            ):
                 raise ConfigError(mistakes)
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import pulumi
 
@@ -21,6 +21,7 @@ from monok8s_pulumi.steps import health, removal, repair
 from monok8s_pulumi.steps.requests import Flashed, MembersRequest
 from monok8s_pulumi.workstation.keys import StackKeys
 
+T = TypeVar("T")
 _WORKLOADS = {"monok8s-agent": "daemonsets", "monok8s-controller": "deployments"}
 _ENCRYPTS = (
     "once all are upgraded, Secrets will be encrypted at rest, unless you encrypt them yourself (restarts the static "
@@ -44,7 +45,7 @@ class _Inputs:
     devices: list[Flashed]
 
 
-async def known(outputs: Iterable[pulumi.Output[Flashed]]) -> list[Flashed]:
+async def known(outputs: Iterable[pulumi.Output[T]]) -> list[T]:
     """The values that are known, which leaves out the devices that a preview has yet to flash."""
     return [value for output in outputs if await output.is_known() and (value := await output.future())]
 

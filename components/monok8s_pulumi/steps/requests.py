@@ -3,9 +3,10 @@
 from typing import Any
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from monok8s.base.documents import Document, Record
-from monok8s.config.rules.changes import Profile
+from monok8s.config.rules.changes import Management, Profile
 from monok8s.model.nodeconfig import NodeConfig, Role
 from monok8s.model.policy import Selector
 from monok8s_pulumi.build.recipe import Recipe
@@ -84,6 +85,7 @@ class FlashedWith(Record, frozen=True, kw_only=True):
 
     node: NodeConfig
     authorized_keys: tuple[str, ...]
+    keys: StackKeys
 
 
 class Flashed(Record, frozen=True, kw_only=True):
@@ -101,6 +103,39 @@ class Flashed(Record, frozen=True, kw_only=True):
     cni: str | UnsetType = UNSET
     # Set if the disk already held it, maybe with other labels and the like than the flash would have given it.
     taken_back: bool | UnsetType = UNSET
+
+
+class Access(Record, frozen=True, kw_only=True):
+    """How one install of a device is reached today."""
+
+    install: str
+    management: Management
+    # The stack's public key.
+    key: str
+
+    def of(self, device: Flashed) -> Flashed:
+        return replace(device, host=replace(device.host, address=self.management.address.partition("/")[0]))
+
+
+class AccessRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    device: Flashed
+    as_flashed: Access
+    wanted: Access
+
+
+class Endpoint(Record, frozen=True, kw_only=True):
+    endpoint: str
+    virtual_ip: str
+    # Those that have it. A later one has what it was flashed with.
+    installs: tuple[str, ...]
+
+
+class EndpointRequest(Document, frozen=True, kw_only=True):
+    keys: StackKeys
+    devices: tuple[Flashed, ...]
+    wanted: Endpoint
+    is_as_flashed: bool
 
 
 class ClusterRequest(Document, frozen=True, kw_only=True):

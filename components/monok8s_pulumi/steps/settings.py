@@ -32,16 +32,19 @@ def receipt(name: str, digest: str) -> str:
 
 
 def _put(node: NodeClient, order: Order) -> None:
-    nodespec.settled(node)
+    has = nodespec.settled(node).settings or SettingsStatus()
+    update = Update(settings=order.settings, stamp=order.stamp)
     try:
-        nodespec.apply(node, Update(settings=order.settings, stamp=order.stamp))
+        if has.given.get("links") != order.settings.public.get("links"):
+            nodespec.apply_confirmed(node, update, node)
+        else:
+            nodespec.apply(node, update)
     except Unreachable:
         # Not tried again, since the settings may be what has cut the node off.
         log.info("%s became unreachable during the trial", node.name)
-        after = nodespec.settled(node).settings or SettingsStatus()
-        if after.digest != order.settings.digest:
-            cause = after.history.taken_back or "the connection was lost"
-            raise Failure(f"{node.name}: the settings were rolled back, since {cause}; run `pulumi up` again") from None
+        after = nodespec.settled(node)
+        if (after.settings or SettingsStatus()).digest != order.settings.digest:
+            raise Failure(nodespec.rolled_back(node.name, after)) from None
 
 
 def apply(request: SettingsRequest) -> str:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from monok8s_pulumi.steps import (
+    access,
     encryption,
+    endpoint,
     external,
     flash,
     follow,
@@ -30,7 +32,9 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "lab-remove-network": prepare.lab_remove_network,
     "lab-remove-device": prepare.lab_remove_device,
     "flash": flash.flash,
+    "access": access.apply,
     "cluster": membership.cluster,
+    "endpoint": endpoint.apply,
     "members": repair.members,
     "trust": trust.spread,
     "depot": repository.fill,

@@ -10,13 +10,14 @@ from typing import Annotated, NamedTuple, Self
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import replace
 
 from monok8s.base import documents, files, schema
-from monok8s.base.documents import Document
+from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
 
-MAX_SIZE = 16 * 1024
+MAX_SIZE = 64 * 1024
 _Seed = Annotated[bytes, Meta(min_length=32, max_length=32)]
 
 
@@ -33,17 +34,32 @@ class KeyPair(NamedTuple):
         return cls(private.decode(), public.decode())
 
 
+class Earlier(Record, frozen=True, kw_only=True):
+    access_seed: _Seed
+    host_seed: _Seed
+
+
 class StackKeys(Document, frozen=True, kw_only=True):
     stack_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     access_seed: _Seed
     release_seed: _Seed
     # Every host key derives from this, so adding a device changes no stored secret.
     host_seed: _Seed
+    # What rotations have replaced, the latest first. Backups of those days need it.
+    earlier: tuple[Earlier, ...] | UnsetType = UNSET
 
     @classmethod
     def generate(cls) -> Self:
         access, release, host = (secrets.token_bytes(32) for _ in range(3))
         return cls(stack_id=secrets.token_hex(8), access_seed=access, release_seed=release, host_seed=host)
+
+    def rotated(self) -> Self:
+        earlier = (Earlier(access_seed=self.access_seed, host_seed=self.host_seed), *(self.earlier or ()))
+        return replace(self.generate(), stack_id=self.stack_id, earlier=earlier)
+
+    @property
+    def former(self) -> list[Self]:
+        return [replace(self, access_seed=each.access_seed, host_seed=each.host_seed) for each in self.earlier or ()]
 
     @property
     def access(self) -> KeyPair:

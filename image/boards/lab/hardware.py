@@ -14,6 +14,8 @@ from pathlib import Path
 DISK_FILE = Path("/disk/disk.img")
 DISK_SIZE = 24 << 30
 DISK = Path("/dev/labdisk")
+# Each by its serial.
+MORE_DISKS = Path("/dev/labdisks")
 # The kubelet sets these for the whole kernel unless they already hold what it wants.
 KUBELET_SYSCTLS = {
     "vm/overcommit_memory": "1",
@@ -46,15 +48,16 @@ def fake_file(path: str, content: str) -> None:
     mount("--bind", fake, path)
 
 
-def _make_disk_node(loop: str) -> None:
+def _make_node(loop: str, node: Path) -> None:
     major, minor = Path("/sys/class/block", loop, "dev").read_text().split(":")
-    DISK.unlink(missing_ok=True)
-    os.mknod(DISK, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
+    node.parent.mkdir(exist_ok=True)
+    node.unlink(missing_ok=True)
+    os.mknod(node, stat.S_IFBLK | 0o600, os.makedev(int(major), int(minor)))
 
 
-def _attach_disk() -> str:
-    """Attaches the disk to a loop device, which frees itself when the container ends. Returns the device's name."""
-    backing = os.open(DISK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
+def _attach(file: Path, node: Path) -> str:
+    """Attaches a disk to a loop device, which frees itself when the container ends. Returns the device's name."""
+    backing = os.open(file, os.O_RDWR | os.O_CREAT, 0o600)
     # The loop device keeps this lock, so the last boot's filesystems are gone before this boot mounts them.
     fcntl.flock(backing, fcntl.LOCK_EX)
     if not os.fstat(backing).st_size:
@@ -66,8 +69,8 @@ def _attach_disk() -> str:
     with control.open("rb") as free_devices:
         while True:
             loop = f"loop{fcntl.ioctl(free_devices, _LOOP_CTL_GET_FREE)}"
-            _make_disk_node(loop)
-            descriptor = os.open(DISK, os.O_RDWR)
+            _make_node(loop, node)
+            descriptor = os.open(node, os.O_RDWR)
             try:
                 fcntl.ioctl(descriptor, _LOOP_CONFIGURE, settings)
                 break
@@ -142,7 +145,9 @@ def power_on() -> str:
     fake_file("/proc/sys/kernel/random/boot_id", str(uuid.uuid4()))
     Path("/dev/kmsg").symlink_to("/dev/null")
     subprocess.run(["ip", "route", "flush", "exact", "0.0.0.0/0"], check=True)
-    return _attach_disk()
+    for file in sorted(DISK_FILE.parent.glob("*.disk")):
+        _attach(file, MORE_DISKS / file.stem)
+    return _attach(DISK_FILE, DISK)
 
 
 def enter(root: Path) -> None:

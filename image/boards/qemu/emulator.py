@@ -36,9 +36,10 @@ def board(architecture: str, *, kvm: bool) -> list[str]:
     ]
 
 
-def disk(name: str, source: str) -> list[str]:
+def disk(name: str, source: str, serial: str = "") -> list[str]:
     """The arguments for one disk. Disks are numbered in argument order. A flush reaches the host's disk."""
-    return ["-drive", f"if=none,id={name},cache=writeback,{source}", "-device", f"virtio-blk-pci,drive={name}"]
+    device = f"virtio-blk-pci,drive={name}" + f",serial={serial}" * bool(serial)
+    return ["-drive", f"if=none,id={name},cache=writeback,{source}", "-device", device]
 
 
 def usb_stick(architecture: str, file: str) -> list[str]:

@@ -51,13 +51,16 @@ def main(architecture: str, address: str) -> int:
     RUNNING_KEY.unlink(missing_ok=True)
     mac = wiring.connect(IPv4Interface(address))
     DISK.touch()
-    if not DISK.stat().st_size:
-        os.truncate(DISK, DISK_SIZE)
+    more = sorted(DISK.parent.glob("*.disk"))
+    for file in (DISK, *more):
+        if not file.stat().st_size:
+            os.truncate(file, DISK_SIZE)
     accelerated = kvm.works(architecture)
     print(f"qemu: {architecture} {'with KVM' if accelerated else 'by emulation, as no working KVM runs it here'}")
     command = [
         *emulator.board(architecture, kvm=accelerated),
         *emulator.disk("disk", f"format=raw,file={DISK}"),
+        *(word for file in more for word in emulator.disk(f"x{file.stem}", f"format=raw,file={file}", file.stem)),
         *emulator.network(f"tap,ifname={wiring.TAP},script=no,downscript=no", mac),
         # A reset ends the container, and the engine starts it again.
         "-no-reboot",

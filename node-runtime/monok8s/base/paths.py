@@ -50,6 +50,7 @@ REPOSITORY = Path("/var/lib/monok8s-depot")
 BACKUPS = Path("/var/lib/monok8s-backups")
 # The latest snapshot, encrypted. The release repository serves it.
 SEALED = Path("/var/lib/monok8s-sealed")
+VOLUMES = Path("/var/mnt")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
 ENCRYPTION = PKI / "monok8s-encryption.yaml"
@@ -83,6 +84,8 @@ LAST_FAILURE = RUN / "last-failure"
 UPGRADE_LOCK = RUN / "hop.lock"
 # The API server has not been started since its EncryptionConfiguration changed.
 ENCRYPTION_UNLOADED = RUN / "encryption-unloaded"
+# A change of the network waits for a workstation.
+UNCONFIRMED = RUN / "unconfirmed"
 BACKUP_LOCK = RUN / "backup.lock"
 # What a step is waiting for, for as long as it does.
 WAITING = RUN / "waiting"
@@ -109,5 +112,6 @@ ROOT = Path("/")
 SYS = Path("/sys")
 SYSCTL = Path("/proc/sys")
 CMDLINE = Path("/proc/cmdline")
+DEV = Path("/dev")
 DISK = Path("/dev/monok8s/disk")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")

@@ -9,10 +9,11 @@ import yaml
 
 from monok8s.base import documents
 from monok8s.cli import shell
-from monok8s.config import localdns, nodespec, sections
+from monok8s.config import confirmation, localdns, nodespec, sections
 from monok8s.config.rules.spec import Update
 from monok8s.config.sections import services
 from monok8s.init import repair
+from monok8s.install import seed
 from monok8s.system.machine import Machine
 
 
@@ -38,6 +39,8 @@ def _put(_: argparse.Namespace) -> None:
         # The new authorized_keys keeps the first line of the old one.
         repair.run()
     _try(machine, update)
+    if new := update.management:
+        seed.change(address=new.address, gateway=new.gateway, interface=new.interface)
 
 
 def _show(_: argparse.Namespace) -> None:
@@ -49,6 +52,7 @@ def add_tasks(command: argparse.ArgumentParser) -> None:
     for name, text, action in (
         ("apply", "try the settings of a YAML file, and keep them if the node stays well", _apply),
         ("show", "print the settings, without their secrets", _show),
+        ("confirm", "keep a change of the network; run it from a new login", lambda _: confirmation.give()),
         ("put", "for the stack: try the parts of the spec on standard input", _put),
         ("coredns", "for OpenRC: become LocalDNS", lambda _: localdns.become_coredns()),
         ("service", "for OpenRC: become a service of host.services", lambda given: services.become(given.name)),

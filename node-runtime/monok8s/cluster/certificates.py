@@ -5,10 +5,12 @@ import hashlib
 import re
 import secrets
 import ssl
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
 
 from monok8s.base import files, paths
@@ -23,6 +25,7 @@ _LEAVES = (
     *("etcd/server", "etcd/peer", "etcd/healthcheck-client"),
 )
 _KUBECONFIGS = ("admin.conf", "super-admin.conf", "controller-manager.conf", "scheduler.conf")
+_YEAR = 365
 _EMBEDDED = re.compile(rb"(?<=client-certificate-data: )\S+")
 _BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n?", re.DOTALL)
 
@@ -60,10 +63,26 @@ def _period(days: int) -> list[str]:
     return ["-not_before", f"{start:%Y%m%d%H%M%SZ}", "-days", str(days)]
 
 
-def signed_again(pem: bytes, authority: str, days: int) -> bytes:
+def signed_again(pem: bytes, authority: str, days: int, *options: str) -> bytes:
     """Signs a certificate with the same key, names and usages, valid from now."""
-    signer = ("-CA", file_of(authority), "-CAkey", paths.PKI / f"{authority}.key")
+    signer: tuple[str | Path, ...] = ("-CA", file_of(authority), "-CAkey", paths.PKI / f"{authority}.key", *options)
     return run("openssl", "x509", *signer, "-set_serial", str(secrets.randbits(63)), *_period(days), stdin=pem).encode()
+
+
+def names_in(name: str) -> list[str]:
+    listed = run("openssl", "x509", "-noout", "-ext", "subjectAltName", "-in", file_of(name))
+    addresses = (str(ip_address(text)) for text in re.findall(r"IP Address:([^,\s]+)", listed))
+    return [*re.findall(r"DNS:([^,\s]+)", listed), *addresses]
+
+
+def add_names(name: str, added: list[str]) -> None:
+    """Signs a certificate of the cluster's CA again, unless it has these host names and addresses."""
+    if (wanted := list(dict.fromkeys([*(present := names_in(name)), *added]))) == list(dict.fromkeys(present)):
+        return
+    entries = (f"{'IP' if re.fullmatch('[0-9.]+|.*:.*', each) else 'DNS'}:{each}" for each in wanted)
+    with tempfile.NamedTemporaryFile("w", dir=paths.RUN) as extensions:
+        print("subjectAltName =", ", ".join(entries), file=extensions, flush=True)
+        put(file_of(name), signed_again(pem_in(file_of(name)), "ca", _YEAR, "-extfile", extensions.name))
 
 
 def of_file(name: str, file: Path) -> Certificate | None:

@@ -51,6 +51,16 @@ def _reconcile(endpoint: str) -> None:
         _apply(manifests)
 
 
+def follow_endpoint(endpoint: str) -> None:
+    """Changes it in those of our pods that cannot use the Service. A stack changes its own."""
+    selector = f"--selector={workloads.PART_OF}=monok8s,{workloads.MANAGED_BY}!=pulumi"
+    live = json.loads(kubectl.as_admin("get", "daemonsets,deployments", "--all-namespaces", selector, "--output=json"))
+    host, _, port = endpoint.rpartition(":")
+    for found in (found for found in live["items"] if "KUBERNETES_SERVICE_HOST" in json.dumps(found["spec"])):
+        named = (f"{found['kind']}/{found['metadata']['name']}", f"--namespace={found['metadata']['namespace']}")
+        kubectl.as_admin("set", "env", *named, f"KUBERNETES_SERVICE_HOST={host}", f"KUBERNETES_SERVICE_PORT={port}")
+
+
 def apply(machine: Machine) -> None:
     config = machine.config
     if config.is_control_plane and config.init_control_plane and config.enable_node_control:

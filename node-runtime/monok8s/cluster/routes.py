@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 from typing import Self
 
+from msgspec import UNSET, UnsetType
+
 from monok8s.base import documents
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
@@ -29,13 +31,17 @@ class RouteTable(Document, frozen=True, kw_only=True):
 
     # Each node's pod range and address, either of which may be empty.
     nodes: dict[str, tuple[str, str]] = {}
+    # Likewise for IPv6. Unset without it, so that an agent of an earlier release finds the text that it expects.
+    nodes6: dict[str, tuple[str, str]] | UnsetType = UNSET
 
     @classmethod
     def of(cls, nodes: Iterable[Node]) -> Self:
-        return cls(nodes={node.name: (node.pod_range, node.address) for node in nodes})
+        listed = list(nodes)
+        six = {node.name: (node.pod_range6, node.address6) for node in listed if node.pod_range6}
+        return cls(nodes={node.name: (node.pod_range, node.address) for node in listed}, nodes6=six or UNSET)
 
     def routes_of(self, own: str) -> Routes:
-        others = (entry for name, entry in self.nodes.items() if name != own)
+        others = (entry for table in (self.nodes, self.nodes6 or {}) for name, entry in table.items() if name != own)
         return Routes(via={pods: address for pods, address in others if pods and address})
 
 

@@ -27,7 +27,6 @@ from monok8s.etcd.rules.encryption import Key, Keyring, State
 from monok8s.kube.api import Api, Listing
 from monok8s.kube.rules import staticpod
 from monok8s.system.machine import Machine
-from monok8s.upgrade.host import journal
 
 log = logging.getLogger(__name__)
 _SERVER = "kube-apiserver"
@@ -51,12 +50,9 @@ def with_cluster(own: State) -> State:
 
 @contextmanager
 def _alone() -> Iterator[State]:
-    """A rollback, of an upgrade or of settings, would put earlier files back and keep what etcd has been given."""
-    with files.locked(paths.UPGRADE_LOCK), files.locked(nodespec.LOCK):
-        if (upgrade := journal.read()) and upgrade.is_open:
-            raise Failure(f"the node is being upgraded to {upgrade.release}; run this again once that has ended")
-        if paths.SETTINGS_UNDO.exists() or not paths.BOOTSTRAPPED.exists():
-            raise Failure("the node is starting, or rolling its settings back; run this again once that has ended")
+    with nodespec.undisturbed():
+        if not paths.BOOTSTRAPPED.exists():
+            raise Failure("the node has not finished its boot; see `monok8s status`")
         if (own := state()).is_users:
             raise Failure("its API server has an EncryptionConfiguration of yours, which monok8s leaves alone")
         yield own
@@ -65,6 +61,7 @@ def _alone() -> Iterator[State]:
 def store(keyring: Keyring) -> None:
     with _alone() as own:
         if not (own.keyring and own.keyring.covers(keyring)):
+            log.info("storing the keys, to %s Secrets", "encrypt" if keyring.writes else "read")
             paths.ENCRYPTION_UNLOADED.touch()
         files.write(paths.ENCRYPTION, keyring.text(), 0o600)
 
@@ -76,6 +73,7 @@ def announce(machine: Machine) -> None:
         encryptionkey.publish()
         cluster = kubeadm.live_configuration()
         if (changed := restore.with_encryption(cluster, rules.FILE)) != cluster:
+            log.info("adding the keys to kubeadm-config")
             kubeadm.upload_configuration(machine, changed)
 
     with _alone():

@@ -7,6 +7,7 @@ from monok8s.base import paths
 from monok8s.cluster.rules import kubeadm
 from monok8s.config import nodespec, rendering
 from monok8s.config.rules.settings import Settings
+from monok8s.config.sections import management
 from monok8s.system.machine import Machine
 
 
@@ -22,7 +23,8 @@ def _forget_other_policies(in_force: Settings) -> None:
 
 
 def become_kubelet(machine: Machine) -> NoReturn:
-    written = kubeadm.kubelet_flags((paths.KUBELET / "kubeadm-flags.env").read_text(), machine.release)
+    stored = (paths.KUBELET / "kubeadm-flags.env").read_text()
+    written = kubeadm.kubelet_flags(kubeadm.with_node_ip(stored, management.in_force(machine).config), machine.release)
     in_force = (nodespec.running() or nodespec.Running()).in_force
     rendering.DROP_INS.mkdir(parents=True, exist_ok=True)
     flags = [

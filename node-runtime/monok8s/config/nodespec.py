@@ -18,8 +18,8 @@ from msgspec.structs import replace
 from monok8s.base import documents, errors, files, paths
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.config import rendering, vitals
-from monok8s.config.rules.changes import profile_of, with_profile
+from monok8s.config import confirmation, rendering, vitals
+from monok8s.config.rules.changes import management_of, profile_of, with_management, with_profile
 from monok8s.config.rules.settings import History, Order, Repair, Settings, SettingsStatus
 from monok8s.config.rules.spec import NodeSpec, Update
 from monok8s.config.rules.vitals import Watch
@@ -86,7 +86,8 @@ def _reread(machine: Machine) -> Machine:
 
 
 def _spec(machine: Machine, settings: Settings) -> NodeSpec:
-    spec = NodeSpec(settings=settings, profile=profile_of(machine.config, (), Schedule()))
+    config = machine.config
+    spec = NodeSpec(settings=settings, profile=profile_of(config, (), Schedule()), management=management_of(config))
     for section in SECTIONS:
         # A damaged file is for `ctl repair` to report.
         with suppress(Failure, OSError):
@@ -133,8 +134,19 @@ def _refuse(watch: Watch) -> None:
         raise Failure("the kubelet has not been started, so nothing can be tried; see `ctl status`")
 
 
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """For a change under /etc/kubernetes that no rollback may undo, whether of an upgrade or of settings."""
+    with files.locked(paths.UPGRADE_LOCK), files.locked(LOCK):
+        if (upgrade := journal.read()) and upgrade.is_open:
+            raise Failure(f"the node is being upgraded to {upgrade.release}; run this again once that has ended")
+        if paths.SETTINGS_UNDO.exists():
+            raise Failure("the node is rolling its settings back; run this again once that has ended")
+        yield
+
+
 def _configured(machine: Machine, spec: NodeSpec) -> Machine:
-    return machine._replace(config=with_profile(machine.config, spec.profile))
+    return machine._replace(config=with_management(with_profile(machine.config, spec.profile), spec.management))
 
 
 def _try(machine: Machine, state: Running, before: NodeSpec, spec: NodeSpec, watched: dict[Section, Watch]) -> None:
@@ -152,6 +164,8 @@ def _try(machine: Machine, state: Running, before: NodeSpec, spec: NodeSpec, wat
         for section, own in watched.items():
             mark, needed = servicelog.mark("kubelet"), healthy.only(own)
             section.apply(new, spec, before)
+            if Watch.WORKSTATION in own:
+                confirmation.require()
             if needed.working:
                 vitals.require(new, spec.settings, needed, mark, vitals.STEADY if needed.kubelet else 0)
         for section in watched:

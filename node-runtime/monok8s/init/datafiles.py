@@ -235,6 +235,7 @@ def unchecked() -> dict[Path, str]:
         paths.RESTORE: "it is checked as it is staged, and each restore stages it anew",
         paths.BACKUPS: "a snapshot is checked before it is restored",
         paths.SEALED: "a backup is checked as it is opened, and the next snapshot replaces it",
+        paths.VOLUMES: "it holds only mount points",
         paths.REPOSITORY: "a bundle is checked by its signature and hashes before it is used",
         localdns.PROGRAMS: "a program is compared with its checksum, and unpacked again",
         paths.ETCD: "etcd checks its own data, and status shows a member that is down",

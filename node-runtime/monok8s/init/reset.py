@@ -92,7 +92,8 @@ def _clear_network(machine: Machine) -> None:
     pod_network.set_routes(Routes())
     for addon in addons.ALL:
         addon.remove()
-    succeeds("ip", "route", "delete", machine.config.service_subnet, "dev", machine.interface)
+    for subnet in machine.config.service_subnets:
+        succeeds("ip", "route", "delete", subnet, "dev", machine.interface)
 
 
 def run_reset(machine: Machine, *, erase_etcd: bool, abandon: bool = False) -> None:

@@ -1,6 +1,5 @@
 """Flashes a disk: partitions it, writes slot A and the node's configuration, and makes it bootable."""
 
-import hashlib
 import logging
 import os
 import re
@@ -21,6 +20,7 @@ from monok8s.model import clusterenv
 from monok8s.model.board import Board
 from monok8s.model.slot import Slot
 from monok8s.release import images
+from monok8s.system.disks import examine
 
 log = logging.getLogger(__name__)
 DATA_FORMAT = "1"
@@ -44,13 +44,10 @@ def survey(path: Path) -> install.Survey:
             disk.read(disk.size - MIB, MIB),
         ]
         found = install.find_install(disk.read_record)
-    signatures = run("wipefs", "--no-act", "--noheadings", "--output", "OFFSET,TYPE,UUID", path).strip()
-    # Erased flash reads as all zeros or all ones.
-    holds_data = bool(signatures) or any(sample.strip(b"\0") and sample.strip(b"\xff") for sample in samples)
+    holds_data, fingerprint = examine(path, samples)
     if layout.is_rescue_only(samples[0]):
         found, holds_data = None, False
-    fingerprint = hashlib.sha256(b"".join([*samples, signatures.encode()])).hexdigest()
-    return install.Survey(install=found, holds_data=holds_data, fingerprint=f"disk-{fingerprint[:12]}")
+    return install.Survey(install=found, holds_data=holds_data, fingerprint=fingerprint)
 
 
 def _make_filesystem(path: Path, partition: layout.Partition, content: Path, *features: str) -> None:

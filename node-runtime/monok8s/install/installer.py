@@ -20,7 +20,7 @@ from monok8s.install.rules.discovery import Answer, fingerprint
 from monok8s.install.rules.install import Claim, FlashRequest, Seed, Verdict, find_install, judge
 from monok8s.model import names
 from monok8s.model.board import Board
-from monok8s.system import network, sysfs
+from monok8s.system import dhcp, network, sysfs
 from monok8s.system.children import Children
 from monok8s.system.rules import cmdline
 
@@ -29,13 +29,6 @@ SEED = Path("/seed.json")
 FLASH_LOCK = paths.RUN / "flash.lock"
 _TICK = 0.5
 _RETRY_NETWORK = 10
-_LEASE_SCRIPT = """#!/bin/sh
-case $1 in deconfig | bound) ip -4 address flush dev "$interface" ;; esac
-case $1 in bound | renew)
-    ip address replace "$ip/${mask:-24}" broadcast + dev "$interface"
-    [ -z "$router" ] || ip route replace default via "${router%% *}" dev "$interface" ;;
-esac
-"""
 
 
 def _bring_up(interface: str, seed: Seed | None, children: Children) -> None:
@@ -47,9 +40,7 @@ def _bring_up(interface: str, seed: Seed | None, children: Children) -> None:
         if seed.gateway:
             run("ip", "route", "replace", "default", "via", seed.gateway, "dev", interface)
     else:
-        files.write(script := paths.RUN / "lease", _LEASE_SCRIPT, 0o755)
-        # Without -n it asks for ever.
-        children.keep_running("busybox", "udhcpc", "-f", "-i", interface, "-s", str(script), "-T", "3", "-A", "5")
+        children.keep_running(*dhcp.client(interface))
 
 
 def own_board() -> Board:

@@ -1,6 +1,6 @@
 """A node's configuration: the spec of a MonoKSConfig, which cluster.env spells as MKS_ keys."""
 
-from ipaddress import IPv4Interface
+from ipaddress import IPv4Interface, IPv6Address, IPv6Interface
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta, field
@@ -21,6 +21,11 @@ _OCTET = r"(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IP = rf"({_OCTET}\.){{3}}{_OCTET}"
 _CIDR = rf"^{_IP}/(3[0-2]|[12]?[0-9])$"
 _OPTIONAL_IP = rf"^({_IP})?$"
+_GROUP = "[0-9a-fA-F]{1,4}"
+_IP6 = rf"({_GROUP}(:{_GROUP}){{7}}|({_GROUP}(:{_GROUP}){{0,6}})?::({_GROUP}(:{_GROUP}){{0,6}})?)"
+_OPTIONAL_CIDR6 = rf"^({_IP6}/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?$"
+# Unique local, and the same in every cluster. A node's IPv4 address fills its last 32 bits.
+_DERIVED6 = IPv6Address("fd6d:6b38:7300::")
 
 
 class Network(Record, frozen=True, kw_only=True):
@@ -30,6 +35,11 @@ class Network(Record, frozen=True, kw_only=True):
         default="10.0.0.10/24", name="managementCIDR"
     )
     management_gateway: Annotated[str, _key("MGMT_GATEWAY", "The gateway's address, if any.", _OPTIONAL_IP)] = ""
+    management_cidr6: Annotated[
+        str,
+        _key("MGMT_ADDRESS6", "Its IPv6 address, such as fd00::10/64; empty for a private one.", _OPTIONAL_CIDR6),
+    ] = field(default="", name="managementCIDR6")
+    management_gateway6: Annotated[str, _key("MGMT_GATEWAY6", "The IPv6 gateway, if any.", rf"^({_IP6})?$")] = ""
     dns_nameservers: Annotated[tuple[str, ...], _key("DNS_NAMESERVERS", "Resolvers; empty for the gateway.")] = ()
     dns_search_domains: Annotated[tuple[str, ...], _key("DNS_SEARCH_DOMAINS", "Search domains.")] = ()
     ntp_servers: Annotated[
@@ -60,6 +70,12 @@ class NodeConfig(Record, frozen=True, kw_only=True):
     service_subnet: Annotated[str, _key("SERVICE_SUBNET", "Services' addresses, such as 10.96.0.0/12.", _CIDR)] = (
         "10.96.0.0/12"
     )
+    pod_subnet6: Annotated[
+        str, _key("POD_SUBNET6", "Pods' IPv6 addresses, such as fd00:10:244::/56; empty for none.", _OPTIONAL_CIDR6)
+    ] = ""
+    service_subnet6: Annotated[
+        str, _key("SERVICE_SUBNET6", "Services' IPv6 addresses, such as fd00:10:96::/112.", _OPTIONAL_CIDR6)
+    ] = ""
     api_server_advertise_address: Annotated[
         str, _key("APISERVER_ADVERTISE_ADDRESS", "The node's IP; empty for the management address.", _OPTIONAL_IP)
     ] = ""
@@ -134,6 +150,30 @@ class NodeConfig(Record, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         return self.api_server_advertise_address or str(IPv4Interface(self.network.management_cidr).ip)
+
+    @property
+    def cidr6(self) -> str:
+        """The management port's IPv6 address. Empty if it has none."""
+        if self.network.management_cidr6 or not self.pod_subnet6:
+            return self.network.management_cidr6
+        return f"{_DERIVED6 + int(IPv4Interface(self.network.management_cidr).ip)}/64"
+
+    @property
+    def node_ip(self) -> str:
+        """As the kubelet's flag takes it."""
+        return f"{self.address},{IPv6Interface(self.cidr6).ip}" if self.pod_subnet6 else self.address
+
+    @property
+    def pod_subnets(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.pod_subnet, self.pod_subnet6)))
+
+    @property
+    def service_subnets(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.service_subnet, self.service_subnet6)))
+
+    @property
+    def subnets(self) -> tuple[str, ...]:
+        return (*self.pod_subnets, *self.service_subnets)
 
     @property
     def endpoint(self) -> str:

@@ -48,6 +48,9 @@ class Node(Record, frozen=True, kw_only=True):
     # Every IP address that the kubelet reports.
     addresses: tuple[str, ...] = ()
     pod_range: str = ""
+    # Both are empty unless the cluster has IPv6 as its second family.
+    pod_range6: str = ""
+    address6: str = ""
 
     @classmethod
     def of(cls, node: Object) -> Self:
@@ -74,6 +77,8 @@ class Node(Record, frozen=True, kw_only=True):
             address=addresses[0] if addresses else "",
             addresses=tuple(entry["address"] for entry in status.get("addresses", []) if entry["type"].endswith("IP")),
             pod_range=spec.get("podCIDR", ""),
+            pod_range6=next((subnet for subnet in spec.get("podCIDRs", [])[1:] if ":" in subnet), ""),
+            address6=next((address for address in addresses[1:] if ":" in address), ""),
         )
 
     @property

@@ -6,9 +6,9 @@ import socket
 import struct
 from pathlib import Path
 
-from monok8s.base import files
+from monok8s.base import files, paths
 from monok8s.base.errors import Failure
-from monok8s.base.process import run
+from monok8s.base.process import run, succeeds
 from monok8s.system.machine import Machine
 from monok8s.system.rules import network
 
@@ -48,9 +48,45 @@ def require_local_address(machine: Machine) -> None:
         )
 
 
+def enable_ipv6(interface: str) -> None:
+    """A container's engine turns it off."""
+    for name in ("default", "lo", interface):
+        (paths.SYSCTL / "net/ipv6/conf" / name / "disable_ipv6").write_text("0")
+
+
 def set_address(machine: Machine) -> None:
-    settings, interface = machine.config.network, machine.interface
-    bring_up(interface, settings.management_cidr, settings.management_gateway)
+    config, interface = machine.config, machine.interface
+    bring_up(interface, config.network.management_cidr, config.network.management_gateway)
+    if config.cidr6:
+        enable_ipv6(interface)
+        # The kubelet refuses an address that is still being checked for duplicates.
+        run("ip", "address", "replace", config.cidr6, "dev", interface, "nodad")
+        if gateway := config.network.management_gateway6:
+            run("ip", "-6", "route", "replace", "default", "via", gateway, "dev", interface)
     # With no default route, a packet to a Service would be refused before kube-proxy's rules saw it.
-    if not network.awaits_cluster_settings(machine.config):
-        run("ip", "route", "replace", machine.config.service_subnet, "dev", interface)
+    for subnet in () if network.awaits_cluster_settings(config) else config.service_subnets:
+        run("ip", "route", "replace", subnet, "dev", interface)
+
+
+def answers(interface: str, address: str) -> bool:
+    """Whether another machine on the link has that IPv4 address."""
+    run("ip", "link", "set", "dev", interface, "up")
+    # In this mode it needs no address of its own, and fails on an answer.
+    return not succeeds("busybox", "arping", "-q", "-D", "-c", "4", "-w", "4", "-I", interface, address)
+
+
+def move(old: Machine, new: Machine) -> None:
+    """Changes the management address, gateway and port. What the old ones had may be gone already."""
+    if gateway := old.config.network.management_gateway:
+        succeeds("ip", "route", "delete", "default", "via", gateway, "dev", old.interface)
+    pairs = (
+        (old.config.network.management_cidr, new.config.network.management_cidr),
+        (old.config.cidr6, new.config.cidr6),
+    )
+    for before, after in pairs:
+        if before and (before, old.interface) != (after, new.interface):
+            succeeds("ip", "address", "delete", before, "dev", old.interface)
+    set_address(new)
+    set_hostname(new)
+    # The neighbours may still know the address by another port.
+    succeeds("busybox", "arping", "-q", "-U", "-c", "1", "-w", "1", "-I", new.interface, new.config.address)

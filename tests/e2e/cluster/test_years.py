@@ -179,7 +179,7 @@ def test_a_node_whose_certificate_is_still_to_come_waits_and_says_so(cluster):
 
 def test_after_a_rotation_the_nodes_trust_the_new_key_alone(cluster):
     old = cluster.ssh("w1", "cat /opt/monok8s/config/release.pub")
-    runbook.follow(cluster, "how-to/change-the-fleet.md", "Rotate the release key")
+    runbook.follow(cluster, "how-to/change-the-fleet.md", "Rotate the keys")
     (new,) = {cluster.ssh(node, "cat /opt/monok8s/config/release.pub") for node in ("cp1", "w1")}
     assert new != old and len(new.splitlines()) == 1
     check = "ssh-keygen -Y verify -f /tmp/s -I r -n release@monok8s.io -s manifest.json.sig <manifest.json"

@@ -11,6 +11,7 @@ from monok8s_pulumi.build.fetch import oci
 from monok8s_pulumi.workstation import boards
 from support.lab.cluster import boot_ids, eventually_runs, rollout, writing
 from support.lab.repository import Repository, api_down, copy_repository
+from support.lab.restores import ETCDCTL, MARK_B_BAD, power_cycle
 from support.lab.workload import pod_on
 from support.lab.workstation import ROOT, eventually, lab
 from support.recorded import released_source
@@ -18,15 +19,6 @@ from support.recorded import released_source
 pytestmark = pytest.mark.full
 RELEASED, VERSION = "3631a2f", "v1.33.4"
 ONLY_CP1 = {"matchLabels": {"kubernetes.io/hostname": "cp1"}}
-# What a slot does when it fails its check.
-MARK_BAD = """
-from monok8s.boot import disk
-from monok8s.base import paths
-from monok8s.boot.rules import bootstate
-from monok8s.model.slot import Slot
-with disk.opened(paths.DISK) as opened:
-    opened.write_record(bootstate.BAD[Slot.B], bootstate.bad_mark(Slot.B))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +34,6 @@ def workstation(tmp_path_factory, released):
 def installs(workstation):
     """Each flash makes a new one."""
     return {name: workstation.device_status(name)["install"] for name in ("cp1", "w1")}
-
-
-def power_cycle(workstation, device):
-    workstation.run("monok8s", "lab", "power-off", device)
-    workstation.run("monok8s", "lab", "power-on", device)
 
 
 def start_pod_of_a_new_image(workstation, name):
@@ -160,6 +147,9 @@ def test_the_old_backup_is_restored(workstation, released):
     workstation.up()
     eventually_runs(workstation, VERSION, cp1="B", w1="B")
     assert workstation.get("secret", "backed-up")["data"] == {"a": "Yg=="}
+    assert "k8s:enc:secretbox" in workstation.ssh(
+        "cp1", f"{ETCDCTL} get /registry/secrets/default/backed-up | grep -ao k8s:.*box"
+    )
     # The snapshot's OSUpgrade names the old release, which no node may begin to stage.
     assert [workstation.device_status(name)["hop"] for name in ("cp1", "w1")] == [None, last_upgrade]
     # The snapshot says that the Nodes run the old release.
@@ -172,7 +162,7 @@ def test_a_node_that_falls_back_after_its_commit_works_and_fetches_even_from_a_w
     workstation.up()
     copy_repository(workstation, "cp1", "w1")
     before = boot_ids(workstation)["cp1"]
-    workstation.run("monok8s", "ssh", "cp1", "--", "python3", "-", stdin=MARK_BAD)
+    workstation.run("monok8s", "ssh", "cp1", "--", "python3", "-", stdin=MARK_B_BAD)
     power_cycle(workstation, "cp1")
     eventually(lambda: boot_ids(workstation).get("cp1", before) != before, "cp1 is back")
     eventually_runs(workstation, VERSION, cp1="A", w1="B")

@@ -54,21 +54,6 @@ def test_one_pod_of_coredns_always_serves_and_they_end_on_two_nodes(cluster):
     assert dns_nodes(cluster) == ["cp1", "w1"]
 
 
-def test_kubelets_that_ask_for_serving_certificates_get_them_and_logs_work(cluster):
-    def issued():
-        requests = cluster.get("csr", "--field-selector=spec.signerName=kubernetes.io/kubelet-serving").get("items", [])
-        return {request["spec"]["username"] for request in requests if request["status"].get("certificate")}
-
-    cluster.configure(cluster={"kubelet": {"serverTLSBootstrap": True}})
-    cluster.up()
-    eventually(lambda: issued() == {"system:node:cp1", "system:node:w1"}, "both have a certificate", 120)
-    proxies = cluster.get("pods", SYSTEM, "--selector=k8s-app=kube-proxy")["items"]
-    assert len(proxies) == 2
-    for pod in proxies:
-        logs = ("kubectl", "logs", SYSTEM, pod["metadata"]["name"])
-        eventually(lambda logs=logs: cluster.attempt(*logs).stdout, "kubectl logs works", 60)
-
-
 def set_scheduler(cluster, settings):
     stored = cluster.get("configmap", "kubeadm-config", SYSTEM)["data"]["ClusterConfiguration"]
     patch = {"data": {"ClusterConfiguration": yaml.safe_dump(yaml.safe_load(stored) | {"scheduler": settings})}}

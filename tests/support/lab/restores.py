@@ -7,11 +7,21 @@ import secrets
 
 import yaml
 
+from monok8s.etcd.rules import encryption
 from support.lab.workstation import eventually
 
 ETCDCTL = "cd /etc/kubernetes && etcdctl --cacert=pki/etcd/ca.crt --cert=pki/etcd/server.crt --key=pki/etcd/server.key"
 _KEY = "/etc/kubernetes/pki/encryption.yaml"
 _API_SERVER = "/etc/kubernetes/manifests/kube-apiserver.yaml"
+# What a slot does when it fails its check.
+MARK_B_BAD = """
+from monok8s.boot import disk
+from monok8s.base import paths
+from monok8s.boot.rules import bootstate
+from monok8s.model.slot import Slot
+with disk.opened(paths.DISK) as opened:
+    opened.write_record(bootstate.BAD[Slot.B], bootstate.bad_mark(Slot.B))
+"""
 
 
 def power_cycle(workstation, *devices):
@@ -37,15 +47,14 @@ def written(workstation):
 
 
 def encrypt_a_secret(workstation, *planes):
-    """The key is on the control planes alone, and only their manifests name it."""
+    """With a key of the user's own, in front of the cluster's. Only the manifests name its file."""
     key = {"name": "key1", "secret": base64.b64encode(secrets.token_bytes(32)).decode()}
-    entry = {"resources": ["secrets"], "providers": [{"aescbc": {"keys": [key]}}, {"identity": {}}]}
-    head = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
-    flag = f"--encryption-provider-config={_KEY}"
-    edit = f"sed 's|^    - kube-apiserver$|&\\n    - {flag}|' {_API_SERVER} >/etc/kubernetes/.edited"
+    own = yaml.safe_load(workstation.ssh(planes[0], f"cat {encryption.FILE}"))
+    own["resources"][0]["providers"].insert(0, {"aescbc": {"keys": [key]}})
+    edit = f"sed 's|={encryption.FILE}|={_KEY}|' {_API_SERVER} >/etc/kubernetes/.edited"
     for plane in planes:
         line = f"cat >{_KEY} && {edit} && mv /etc/kubernetes/.edited {_API_SERVER}"
-        workstation.run("monok8s", "ssh", plane, "--", line, stdin=yaml.safe_dump(head | {"resources": [entry]}))
+        workstation.run("monok8s", "ssh", plane, "--", line, stdin=yaml.safe_dump(own))
     eventually(lambda: all(encrypts(workstation, plane) for plane in planes), "each API server has the key")
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "kept"}, "stringData": {"word": "precious"}}
     apply = ("kubectl", "apply", "--filename=-", "--request-timeout=10s")
@@ -65,3 +74,9 @@ def plain_copy(workstation, folder="."):
     """snapshot.db and pki/, as from any kubeadm cluster."""
     save = f"{ETCDCTL} snapshot save /tmp/snapshot.db >&2 && tar -c pki -C /tmp snapshot.db"
     workstation.run("sh", "-c", 'monok8s ssh cp1 -- "$0" | tar -x -C "$1"', save, str(folder))
+
+
+def holds(workstation, plane, word):
+    """Whether the word is in a file of etcd, or in a new snapshot."""
+    save = f"{ETCDCTL} snapshot save /tmp/new.db >/dev/null 2>&1"
+    return bool(workstation.ssh(plane, f"{save} && {{ grep -rlaF {word} /var/lib/etcd /tmp/new.db; rm /tmp/new.db; }}"))

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
 from monok8s.base.schema import child_path
 from monok8s_pulumi.config import addonkeys
-from monok8s_pulumi.config.checks import endpoint, origin, overlay
+from monok8s_pulumi.config.checks import endpoint, networks, origin, overlay
 from monok8s_pulumi.config.checks.upgrade import check_upgrade
 from monok8s_pulumi.config.mistakes import ConfigError, Mistake
 from monok8s_pulumi.config.reader import Section
@@ -34,6 +34,7 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
         yield from endpoint.check(cluster, devices)
         yield from _overlaps(cluster, devices)
         yield from _room_for_pods(cluster, len(devices))
+    yield from networks.check(cluster, devices)
     yield from _shared_board_names(devices)
     yield from _origin(stack, devices)
     yield from _image(stack["image"] or {})
@@ -153,8 +154,8 @@ def _lab_network(lab: _Devices) -> Iterator[Mistake]:
     if not private:
         return
     # Blame the odd one out, not all the others.
-    networks = [address.network for address in private.values()]
-    network = max(networks, key=networks.count)
+    subnets = [address.network for address in private.values()]
+    network = max(subnets, key=subnets.count)
     witness = next(path for path, address in private.items() if address.network == network)
     for path, address in private.items():
         if address.network != network:
@@ -176,8 +177,8 @@ def _one_link(devices: _Devices) -> Iterator[Mistake]:
     addresses = _addresses(devices)
     if not addresses:
         return
-    networks = [address.network for address in addresses.values()]
-    commonest = max(networks, key=networks.count)
+    subnets = [address.network for address in addresses.values()]
+    commonest = max(subnets, key=subnets.count)
     accepted: dict[str, IPv4Interface] = {}
     # Those of the commonest network come first, so that the odd one out is blamed.
     for path, address in sorted(addresses.items(), key=lambda item: item[1].network != commonest):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from monok8s.base.schema import child_path
+from monok8s.config.rules.changes import management_of, with_management
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi.config.mistakes import Mistake
 
 _NEW_CLUSTER = "set it back. Another value needs a new cluster: see docs/how-to/change-the-fleet.md"
-_RESTORE = "set it back, or move the cluster with a backup: see docs/how-to/back-up-and-restore.md"
+_LATER = "set it to that until the stack has the device, and change it with the next `pulumi up`"
 
 
 def _of_cluster(node: NodeConfig) -> dict[str, str]:
@@ -15,6 +18,8 @@ def _of_cluster(node: NodeConfig) -> dict[str, str]:
         "name": node.cluster_name,
         "podSubnet": node.pod_subnet,
         "serviceSubnet": node.service_subnet,
+        "podSubnet6": node.pod_subnet6,
+        "serviceSubnet6": node.service_subnet6,
         "domain": node.cluster_domain,
         "endpoint": node.api_server_endpoint,
     }
@@ -27,16 +32,30 @@ def _of_device(node: NodeConfig, board: str) -> dict[str, str]:
         "board": board,
         "address": network.management_cidr,
         "gateway": network.management_gateway,
+        "address6": network.management_cidr6,
+        "gateway6": network.management_gateway6,
         "interface": network.management_iface,
     }
 
 
 def _way(path: str, key: str, *, in_lab: bool) -> str:
+    if key in ("gateway", "interface"):
+        return _LATER
     if key not in ("board", "address"):
         return f"set it back, or raise {path}.generation too, which reinstalls the device"
     if in_lab:
         return "set it back, or remove the device, run `pulumi up`, and add it again"
     return f"set it back, or raise {path}.generation too and start the device into the installer, which erases it"
+
+
+def moved(was: NodeConfig, now: NodeConfig) -> NodeConfig:
+    """`was`, with those values of `now` that a stack can change on a running device."""
+    management = management_of(now)
+    if was.is_control_plane:
+        management = replace(management, address=was.network.management_cidr)
+    # An external worker has none until it joins, and a stack cannot move between clusters.
+    endpoint = was.api_server_endpoint and (now.api_server_endpoint or was.api_server_endpoint)
+    return replace(with_management(was, management), api_server_endpoint=endpoint, virtual_ip=now.virtual_ip)
 
 
 def changed(was: NodeConfig, now: NodeConfig, boards: tuple[str, str], *, in_lab: bool) -> Iterator[Mistake]:
@@ -49,6 +68,6 @@ def changed(was: NodeConfig, now: NodeConfig, boards: tuple[str, str], *, in_lab
         yield Mistake(f"{path}.{key}", cause(before[key]), _way(path, key, in_lab=in_lab))
     before, after = _of_cluster(was), _of_cluster(now)
     for key in (key for key in before if before[key] != after[key]):
-        yield Mistake(f"cluster.{key}", cause(before[key]), _RESTORE if key == "endpoint" else _NEW_CLUSTER)
+        yield Mistake(f"cluster.{key}", cause(before[key]), _LATER if key == "endpoint" else _NEW_CLUSTER)
     if was.is_control_plane and now.is_control_plane and was.virtual_ip != now.virtual_ip:
-        yield Mistake("cluster.virtualIP", cause(was.virtual_ip), _RESTORE)
+        yield Mistake("cluster.virtualIP", cause(was.virtual_ip), _LATER)

@@ -1,7 +1,7 @@
 """Rules for addresses, subnets and host names. Each returns the normal spelling or raises Invalid."""
 
 import re
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 from urllib.parse import urlsplit
 
 from monok8s.base.schema import Invalid, quoted
@@ -13,6 +13,7 @@ _RESERVED = {
     IPv4Network("224.0.0.0/4"): "multicast",
     IPv4Network("240.0.0.0/4"): "reserved",
 }
+_GLOBAL, _UNIQUE_LOCAL = IPv6Network("2000::/3"), IPv6Network("fc00::/7")
 _API_PORT = "6443"
 
 
@@ -65,6 +66,45 @@ def pod_subnet(text: str) -> str:
 
 def service_subnet(text: str) -> str:
     return _subnet(text, example="10.96.0.0/12", prefixes=range(12, 29))
+
+
+def _ipv6(text: str, *, example: str, prefixes: range) -> IPv6Interface:
+    try:
+        address = IPv6Interface(text.replace("%", " "))
+    except ValueError:
+        address = None
+    if not address or "/" not in text or "." in text:
+        raise Invalid(f"{quoted(text)} is not an IPv6 address with a prefix length", f"write it as in {example}")
+    if address.network.prefixlen not in prefixes:
+        raise Invalid(f"the prefix length of {address} is out of range", f"use /{prefixes[0]} to /{prefixes[-1]}")
+    if address.ip not in _GLOBAL and address.ip not in _UNIQUE_LOCAL:
+        raise Invalid(f"{address} is neither global nor unique local", f"use a range in {_GLOBAL} or {_UNIQUE_LOCAL}")
+    return address
+
+
+def _subnet6(text: str, *, example: str, prefixes: range) -> str:
+    if (address := _ipv6(text, example=example, prefixes=prefixes)).ip != address.network.network_address:
+        raise Invalid(f"{address} is not the start of a subnet", f"write {address.network}")
+    return str(address.network)
+
+
+def device_address6(text: str) -> str:
+    return str(_ipv6(text, example="fd00::10/64", prefixes=range(16, 128)))
+
+
+def gateway6(text: str) -> str:
+    try:
+        return str(IPv6Address(text.replace("%", " ").replace(".", " ")))
+    except ValueError:
+        raise Invalid(f"{quoted(text)} is not an IPv6 address", "write one address, as in fe80::1") from None
+
+
+def pod_subnet6(text: str) -> str:
+    return _subnet6(text, example="fd00:10:244::/56", prefixes=range(48, 65))
+
+
+def service_subnet6(text: str) -> str:
+    return _subnet6(text, example="fd00:10:96::/112", prefixes=range(108, 125))
 
 
 def server(text: str) -> str:

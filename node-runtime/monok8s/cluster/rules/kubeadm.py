@@ -1,5 +1,6 @@
 """Builds kubeadm's configuration and the kubelet's flags."""
 
+import re
 import shlex
 from typing import Any
 
@@ -50,7 +51,7 @@ def cri_socket(config: NodeConfig, release: ReleaseInfo) -> str:
 def _registration(config: NodeConfig, release: ReleaseInfo, *, untainted: bool = False) -> Object:
     until_up = [] if config.is_control_plane or untainted else [_taint(f"{names.BOOTSTRAP_TAINT}:NoSchedule")]
     labels = _labels_flag(config, release)
-    flags = {"hostname-override": config.name, "node-ip": config.address, "node-labels": labels}
+    flags = {"hostname-override": config.name, "node-ip": config.node_ip, "node-labels": labels}
     return {
         "name": config.name,
         "criSocket": cri_socket(config, release),
@@ -97,8 +98,8 @@ def init_documents(config: NodeConfig, release: ReleaseInfo) -> list[Object]:
         "controlPlaneEndpoint": config.endpoint,
         "apiServer": {"certSANs": [config.address, *filter(None, [config.virtual_ip]), *config.subject_alt_names]},
         "networking": {
-            "podSubnet": config.pod_subnet,
-            "serviceSubnet": config.service_subnet,
+            "podSubnet": ",".join(config.pod_subnets),
+            "serviceSubnet": ",".join(config.service_subnets),
             "dnsDomain": config.cluster_domain,
         },
     }
@@ -137,6 +138,10 @@ def join_documents(config: NodeConfig, release: ReleaseInfo, enrolment: Enrolmen
         key = enrolment.certificate_key or config.control_plane_cert_key
         join["controlPlane"] = {"localAPIEndpoint": local, "certificateKey": key}
     return [join]
+
+
+def with_node_ip(flags: str, config: NodeConfig) -> str:
+    return re.sub(r"--node-ip=[0-9a-f.:,]+", f"--node-ip={config.node_ip}", flags)
 
 
 def with_labels(flags: list[str], config: NodeConfig, release: ReleaseInfo) -> list[str]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from monok8s.base.documents import Document
+from monok8s.base.documents import Document, Record
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.model import names
 from monok8s.model.nodeconfig import NodeConfig
@@ -18,6 +18,23 @@ class Profile(Document, frozen=True, kw_only=True):
     # Beside the stack's own.
     authorized_keys: tuple[str, ...] = ()
     backups: Schedule = Schedule()
+
+
+class Management(Record, frozen=True, kw_only=True):
+    # With its prefix length.
+    address: str = ""
+    gateway: str = ""
+    interface: str = ""
+
+
+def management_of(config: NodeConfig) -> Management:
+    own = config.network
+    return Management(address=own.management_cidr, gateway=own.management_gateway, interface=own.management_iface)
+
+
+def with_management(config: NodeConfig, new: Management) -> NodeConfig:
+    values = {"management_cidr": new.address, "management_gateway": new.gateway, "management_iface": new.interface}
+    return replace(config, network=replace(config.network, **values))
 
 
 def _is_ours(label: str) -> bool:

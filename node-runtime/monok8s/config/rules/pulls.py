@@ -145,7 +145,7 @@ def crio_files(known: Mapping[str, Registry], given: Mapping[str, Login]) -> dic
 def proxy_exports(given: Proxy, own: Login | None, config: NodeConfig) -> str:
     """The runtime's variables, as OpenRC's shell reads them. Go leaves out loopback by itself."""
     user = f"{quote(own.username, safe='')}:{quote(own.password, safe='')}@" if own else ""
-    inside = (config.pod_subnet, config.service_subnet, ".svc", f".{config.cluster_domain}")
+    inside = (*config.subnets, ".svc", f".{config.cluster_domain}")
     variables = {
         "HTTP_PROXY": given.http.replace("://", f"://{user}"),
         # Nearly every pull is over TLS, and would go past a proxy that was given as `http` alone.

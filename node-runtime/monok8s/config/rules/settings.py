@@ -54,6 +54,8 @@ class Settings(Document, frozen=True, kw_only=True):
     controller_manager: Object | UnsetType = UNSET
     scheduler: Object | UnsetType = UNSET
     etcd: Object | UnsetType = UNSET
+    links: Object | UnsetType = UNSET
+    volumes: Object | UnsetType = UNSET
     kube_proxy: Object | UnsetType = UNSET
     backup_storage: Object | UnsetType = UNSET
     backup_credentials: dict[str, str] | UnsetType = UNSET

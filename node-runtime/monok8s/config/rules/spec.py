@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
-from monok8s.config.rules.changes import Profile
+from monok8s.config.rules.changes import Management, Profile
 from monok8s.config.rules.settings import Object, Settings, given
 
 T = TypeVar("T")
@@ -32,12 +32,14 @@ class NodeSpec(Record, frozen=True, kw_only=True):
 
     settings: Settings = Settings()
     profile: Profile = Profile()
+    management: Management = Management()
     release_key: ReleaseKey = ReleaseKey()
 
     @property
     def values(self) -> Object:
         """What differs from the defaults, by the keys that sections own."""
-        return {**given(self.settings), **given(self.profile), "releaseKey": self.release_key.public}
+        parts: Object = given(self.settings) | given(self.profile) | given(self.management)
+        return parts | {"releaseKey": self.release_key.public}
 
     def get(self, key: str, kind: type[T], default: D) -> T | D:
         try:
@@ -57,6 +59,7 @@ class Update(Document, frozen=True, kw_only=True):
 
     settings: Settings | None = None
     profile: Profile | None = None
+    management: Management | None = None
     release_key: ReleaseKey | None = None
     # The new `Order.stamp`.
     stamp: int | None = None
@@ -67,7 +70,7 @@ class Update(Document, frozen=True, kw_only=True):
     @property
     def keys(self) -> set[str]:
         """The top-level keys of `NodeSpec.values` that it sets."""
-        parts = [part for part in (self.settings, self.profile) if part]
+        parts = [part for part in (self.settings, self.profile, self.management) if part]
         keys = {field.encode_name for part in parts for field in msgspec.structs.fields(part)}
         return keys | ({"releaseKey"} if self.release_key else set())
 

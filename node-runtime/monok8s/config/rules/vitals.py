@@ -15,6 +15,9 @@ class Watch(Flag):
     KUBELET = auto()
     NODE_DNS = auto()
     POD_DNS = auto()
+    # Someone logs in anew.
+    WORKSTATION = auto()
+    NETWORK = KUBELET | NODE_DNS | POD_DNS | WORKSTATION
 
 
 class ClusterView(NamedTuple):

@@ -21,7 +21,9 @@ from monok8s.config.sections import (
     kubelet,
     kubeproxy,
     labels,
+    links,
     localdns,
+    management,
     modules,
     pulls,
     resolver,
@@ -29,6 +31,7 @@ from monok8s.config.sections import (
     sysctls,
     timesync,
     trust,
+    volumes,
 )
 from monok8s.model.versions import Version
 
@@ -38,10 +41,13 @@ SECTIONS: tuple[Section, ...] = (
     timesync.TimeServers(),
     hostfiles.HostFiles(),
     modules.KernelModules(),
+    management.ManagementAddress(),
+    links.NetworkLinks(),
     sysctls.Sysctls(),
     localdns.DNSCache(),
     resolver.NameServers(),
     pulls.Pulls(),
+    volumes.Volumes(),
     services.Services(),
     kubelet.Kubelet(),
     controlplane.ControlPlane(),

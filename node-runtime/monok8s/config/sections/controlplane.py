@@ -3,10 +3,8 @@
 These are on the data partition, so what a trial replaces is saved first, for a boot to put back.
 """
 
-import re
 from collections.abc import Iterator
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 
 import yaml
@@ -14,10 +12,9 @@ import yaml
 from monok8s.base import files, paths
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
-from monok8s.base.process import run
 from monok8s.base.retry import wait
 from monok8s.base.schema import Fault
-from monok8s.cluster import kubeadm
+from monok8s.cluster import certificates, kubeadm
 from monok8s.config import staticpods
 from monok8s.config.rendering import File
 from monok8s.config.rules import componentflags, settings
@@ -69,13 +66,12 @@ def _differences(key: str, wanted: Program) -> list[str]:
 
 
 def _own_names(machine: Machine) -> tuple[str, ...]:
-    return (machine.config.address, machine.config.virtual_ip, *machine.config.subject_alt_names)
+    config = machine.config
+    return (config.address, config.virtual_ip, config.endpoint.rpartition(":")[0], *config.subject_alt_names)
 
 
 def _certificate(machine: Machine, cluster: Object, old: rules.Marker, wanted: Program) -> Files:
-    listed = run("openssl", "x509", "-noout", "-ext", "subjectAltName", "-in", paths.PKI / "apiserver.crt")
-    present = [*re.findall(r"DNS:([^,\s]+)", listed), *map(ip_address, re.findall(r"IP Address:([^,\s]+)", listed))]
-    names = rules.certificate_names(list(map(str, present)), old, wanted, _own_names(machine))
+    names = rules.certificate_names(certificates.names_in("apiserver"), old, wanted, _own_names(machine))
     made = kubeadm.serving_certificate(machine, cluster | {"apiServer": {"certSANs": names}})
     return {f"/etc/kubernetes/pki/{name}": content for name, content in made.items()}
 

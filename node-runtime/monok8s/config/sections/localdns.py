@@ -47,7 +47,7 @@ def examine(machine: Machine, settings: LocalDNS, programs: Path) -> str:
 
 class DNSCache(Section):
     keys = {"localDNS": rules.read}
-    follows = ("dns",)
+    follows = ("dns", "address", "gateway")
     cost, restarts = Cost.SERVICE_RESTART, "LocalDNS and the kubelet"
 
     def watches(self, before: NodeSpec, after: NodeSpec) -> Watch:

@@ -37,7 +37,7 @@ def set_resolver(machine: Machine) -> None:
 
 class NameServers(Section):
     keys = {"dns": None, "searchDomains": schema.list_of(_domain, 6)}
-    follows = ("localDNS",)
+    follows = ("localDNS", "address", "gateway")
 
     def watches(self, before: NodeSpec, after: NodeSpec) -> Watch:
         # LocalDNS can be turned off whether or not the node's own servers answer.

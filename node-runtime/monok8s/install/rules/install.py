@@ -21,6 +21,13 @@ class Seed(Document, frozen=True, kw_only=True):
     interface: str = ""
 
 
+class NewKeys(Document, frozen=True, kw_only=True):
+    authorized_key: str
+    host_key: str
+    # The stack's earlier public keys.
+    dropped: tuple[str, ...] = ()
+
+
 class Identity(Record, frozen=True, kw_only=True):
     stack: str
     device: str

@@ -28,7 +28,8 @@ def hosts(config: NodeConfig) -> str:
     return f"127.0.0.1 localhost\n::1 localhost\n{config.address} {own}\n"
 
 
-def bridge_cni(pod_range: str, mtu: int) -> dict[str, Any]:
+def bridge_cni(pod_range: str, mtu: int, pod_range6: str = "") -> dict[str, Any]:
+    ranges = [[{"subnet": subnet}] for subnet in (pod_range, pod_range6) if subnet]
     bridge = {
         "type": "bridge",
         "bridge": BRIDGE,
@@ -38,7 +39,7 @@ def bridge_cni(pod_range: str, mtu: int) -> dict[str, Any]:
         # The plugin would also rewrite what goes to other nodes' pods, so the node has a rule of its own.
         "ipMasq": False,
         # Leases are kept under /run, because no pod outlives a boot.
-        "ipam": {"type": "host-local", "ranges": [[{"subnet": pod_range}]], "dataDir": "/run/cni/networks"},
+        "ipam": {"type": "host-local", "ranges": ranges, "dataDir": "/run/cni/networks"},
     }
     ports = {"type": "portmap", "capabilities": {"portMappings": True}}
     return {"cniVersion": "1.0.0", "name": "monok8s", "plugins": [bridge, ports]}

@@ -1,0 +1,37 @@
+"""Gives a device the stack's present SSH keys, in place of any earlier ones."""
+
+import itertools
+import logging
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from monok8s.base.retry import once_reachable, retry
+from monok8s.install.rules.install import NewKeys
+from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.device.ssh import Stranger
+
+log = logging.getLogger(__name__)
+# How many rotations a device may have missed.
+_DEPTH = 3
+
+
+def reach(node: NodeClient) -> NodeClient:
+    """With whichever keys it takes. An interrupted change may have left it a key of each set."""
+    sets = [node.keys, *node.keys.former[:_DEPTH]]
+    for host, access in itertools.product(sets, sets):
+        mixed = NodeClient(replace(node.keys, access_seed=access.access_seed, host_seed=host.host_seed), node.host)
+        with suppress(Stranger):
+            mixed.status()
+            return mixed
+    raise Stranger(f"{node.name} at {node.host.address} takes neither this stack's SSH keys nor its earlier ones")
+
+
+def replace_on(node: NodeClient) -> None:
+    keys, old = node.keys, once_reachable(lambda: reach(node), timeout=60)
+    old.ssh.run("ctl", "keys", "allow", request=keys.access.public)
+    dropped = tuple(former.access.public for former in keys.former)
+    request = NewKeys(authorized_key=keys.access.public, host_key=keys.host(node.name).private, dropped=dropped)
+    NodeClient(replace(keys, host_seed=old.keys.host_seed), node.host).ssh.run("ctl", "keys", "switch", request=request)
+    retry(lambda: once_reachable(node.status, timeout=60), Stranger, timeout=10)
+    log.info("%s has the new SSH keys", node.name)
