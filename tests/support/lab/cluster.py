@@ -15,9 +15,10 @@ def system_pods(workstation):
     return workstation.get("pods", "--namespace=kube-system").get("items", [])
 
 
-def expected_system_pods(names):
+def expected_system_pods(nodes):
     """CoreDNS twice, kube-proxy on each node, and four static pods on each control plane."""
-    return 2 + len(names) + 4 * sum(name.startswith("cp") for name in names)
+    labels = (node["metadata"]["labels"] for node in nodes.values())
+    return 2 + len(nodes) + 4 * sum("node-role.kubernetes.io/control-plane" in each for each in labels)
 
 
 def assert_cluster_runs(workstation, version, **slots):

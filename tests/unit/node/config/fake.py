@@ -19,6 +19,7 @@ from monok8s.runtime import containerd
 from monok8s.system import kernel, services
 from monok8s.system.machine import Machine, own_config
 from unit.node.config.fake_control_plane import ControlPlane
+from unit.node.config.fake_host import Host
 from unit.node.rig import BOARD, NEW, move_paths
 
 MACHINE = Machine(NodeConfig(), ReleaseInfo(id=NEW, board=BOARD, images={}), Slot.A, "boot")
@@ -50,6 +51,7 @@ class Node:
         monkeypatch.setattr(kernel, "run", lambda *words, timeout: self._modprobe(*words[1:]))
         monkeypatch.setattr(modules, "succeeds", lambda *words: self._modprobe(*words[1:]))
         self.control_plane = ControlPlane(monkeypatch)
+        self.host = Host(monkeypatch)
         monkeypatch.setattr(rendering, "kubelet_is_started", lambda: bool(self.started_with))
         monkeypatch.setattr(poddns, "follow", lambda _, text: setattr(self, "pods_resolv_conf", text))
         monkeypatch.setattr(labels, "run", self._get_node)
@@ -128,6 +130,7 @@ class Node:
         for gone in {paths.RUN, paths.SYS / "module", *self.root.glob("etc/*")} - {paths.KUBERNETES}:
             shutil.rmtree(gone) if gone.is_dir() else gone.unlink(missing_ok=True)
         self.running.clear()
+        self.host.boot()
         files.write(self.root / BUNDLE, "the release's CAs\n")
         files.write(paths.SHADOW, "root:*:20000:0:99999:7:::\n", 0o600)
         for name, value in KERNEL.items():

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from monok8s.base import documents, files, paths
 from monok8s.base.errors import Failure
 from monok8s.config import localdns, nodespec, rendering, vitals
-from monok8s.config.rules.changes import Profile
+from monok8s.config.rules.changes import Profile, management_of
 from monok8s.config.rules.localdns import FOR_NODE, LocalDNS
 from monok8s.config.rules.settings import Settings
 from monok8s.config.rules.spec import NodeSpec, ReleaseKey, Update
@@ -23,6 +23,8 @@ from unit.node.rig import NEW, PowerCut
 
 HASH = "$6$salt$" + "a" * 86
 KEY = "ssh-ed25519 bmV3"
+LOGIN = {"accessKeyId": "id", "secretAccessKey": "secret"}
+MANAGEMENT = management_of(MACHINE.config)
 
 
 def holds(file, text):
@@ -33,7 +35,7 @@ class Case(NamedTuple):
     update: Update
     preview: str
     is_in_force: Callable[[Node], bool]
-    # None where the stored form is itself what is in force.
+    # None where nothing can drift, or nothing repairs it.
     disturb: Callable[[Node], object] | None = None
 
 
@@ -85,6 +87,33 @@ CASES = {
         'scheduler.extraArgs.v: unset to "4" (restarts the static pod kube-scheduler, and the kubelet)',
         lambda node: node.control_plane.flags("kube-scheduler").get("v") == "4",
         lambda node: node.control_plane.edit("kube-scheduler", {"v": "5"}),
+    ),
+    "address": Case(
+        Update(management=replace(MANAGEMENT, gateway="10.0.0.1")),
+        'gateway: unset to "10.0.0.1"',
+        lambda node: node.host.management.gateway == "10.0.0.1",
+    ),
+    "links": Case(
+        Update(settings=Settings(links={"eth0": {"mtu": 1400}})),
+        "links.eth0.mtu: unset to 1400",
+        lambda node: node.host.mtu == 1400,
+        lambda node: setattr(node.host, "mtu", 1500),
+    ),
+    "volumes": Case(
+        Update(settings=Settings(volumes={"media": {"disk": "S1"}})),
+        'volumes.media.disk: unset to "S1" (formats a blank disk, and mounts it at /var/mnt/media)',
+        lambda node: node.host.mounted == {"media"},
+        lambda node: node.host.mounted.clear(),
+    ),
+    "kubeProxy": Case(
+        Update(settings=Settings(kube_proxy={"mode": "nftables"})),
+        'kubeProxy.mode: unset to "nftables" (restarts kube-proxy on every node)',
+        lambda node: node.host.proxy.mode == "nftables",
+    ),
+    "backupStorage": Case(
+        Update(settings=Settings(backup_storage={"url": "https://s3.test/b"}, backup_credentials=LOGIN)),
+        'backupStorage.url: unset to "https://s3.test/b"',
+        lambda _: bool(nodespec.running().in_force.backup_storage),
     ),
     "localDNS": Case(
         Update(settings=Settings(local_dns=LocalDNS())),
@@ -163,7 +192,9 @@ def end_trial_with(monkeypatch, error):
 
 @every_section
 def test_a_change_is_previewed_applied_and_kept_through_a_boot(node, case):
-    assert describe(NodeSpec().public, case.update.over(NodeSpec()).public) == [case.preview]
+    before = NodeSpec(management=MANAGEMENT)
+    lines = describe(before.public, case.update.over(before).public)
+    assert [line for line in lines if not line.startswith("backupCredentials")] == [case.preview]
     assert not case.is_in_force(node)
     nodespec.apply(MACHINE, case.update)
     assert case.is_in_force(node)
@@ -179,7 +210,7 @@ def test_a_change_is_previewed_applied_and_kept_through_a_boot(node, case):
 def test_a_change_is_undone_by_the_earlier_spec(node, case):
     nodespec.apply(MACHINE, case.update)
     old_key = ReleaseKey(public="ssh-ed25519 b2xk")
-    nodespec.apply(MACHINE, Update(settings=Settings(), profile=Profile(), release_key=old_key))
+    nodespec.apply(MACHINE, Update(settings=Settings(), profile=Profile(), management=MANAGEMENT, release_key=old_key))
     assert (case.is_in_force(node), nodespec.status(MACHINE).drift) == (False, ())
     assert (node.metadata["labels"], paths.AUTHORIZED_KEYS.read_text()) == ({"by-hand": "1"}, f"{OWN_KEY}\n")
 
@@ -201,14 +232,14 @@ def test_what_was_only_tried_does_not_survive(node, case, then, monkeypatch):
     end_trial_with(monkeypatch, PowerCut())
     with pytest.raises(PowerCut):
         nodespec.apply(MACHINE, case.update)
-    assert case.is_in_force(node) == bool(case.disturb)
+    assert case.is_in_force(node) == next(each.has_trial for each in SECTIONS if CASES[each.name] is case)
     then(node)
     status = nodespec.status(MACHINE)
     assert (case.is_in_force(node), status.spec, status.trying) == (False, before, False)
     assert "cut short" in status.history.taken_back
 
 
-@pytest.mark.parametrize("name", [section.name for section in SECTIONS if section.has_trial])
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.disturb])
 def test_drift_is_reported_and_repaired(node, name):
     nodespec.apply(MACHINE, CASES[name].update)
     CASES[name].disturb(node)
