@@ -10,7 +10,7 @@ from pathlib import Path
 # What the services and `ctl` run by these paths.
 PATHS = (
     *("/usr/bin/busybox", "/usr/bin/mount", "/usr/bin/python3"),
-    *("/usr/sbin/chronyd", "/usr/sbin/openrc", "/usr/sbin/openrc-run", "/usr/sbin/sshd"),
+    *("/usr/sbin/chronyd", "/usr/sbin/killall5", "/usr/sbin/openrc", "/usr/sbin/openrc-run", "/usr/sbin/sshd"),
 )
 # What they, kubeadm and the kubelet look for on the PATH. The applets of busybox lack options that they use.
 PROGRAMS = (

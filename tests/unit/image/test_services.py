@@ -49,7 +49,7 @@ def test_containers_inherit_as_many_open_files_as_can_be_had(service, tmp_path):
 def test_a_shutdown_stops_pods_before_etcd_and_limits_every_wait(tmp_path, command):
     for folder in ("bin", "run/monok8s", "var"):
         (tmp_path / folder).mkdir(parents=True)
-    for name in ("busybox", "ctl", "mount", "mv", "openrc", "pidwait", "pkill", "sync", "timeout"):
+    for name in ("busybox", "ctl", "killall5", "mount", "mv", "openrc", "pidwait", "pkill", "sync", "timeout"):
         (tmp_path / "bin" / name).write_text(f'#!/bin/sh\necho {name} "$@" >> {tmp_path}/calls\n')
         (tmp_path / "bin" / name).chmod(0o755)
     for marker in ("clock-checked", "rebooting", "powering-off"):
@@ -60,10 +60,11 @@ def test_a_shutdown_stops_pods_before_etcd_and_limits_every_wait(tmp_path, comma
     for script in (IMAGE / "root/usr/sbin" / command, LIBRARY / "shutdown"):
         text = re.sub(r"(?m)^export PATH=.*", "", script.read_text()).replace("/usr/bin/", "")
         text = re.sub(r"(?=/(run|var)/)", str(tmp_path), text)
+        assert not re.search(r"\bkill\b", text), "the shell's own kill has no stand-in, and would reach this machine"
         subprocess.run(["/bin/sh", "-c", text], env={"PATH": str(tmp_path / "bin")}, capture_output=True)
     calls = (tmp_path / "calls").read_text().splitlines()
     assert (calls[0], calls[-1]) == (f"busybox {command} -n", f"busybox {command} -nf")
     assert int(re.fullmatch(r"timeout -s KILL (\d+) ctl stop-pods", calls[1])[1]) > shutdown.MAX_SECONDS
-    assert "pkill -TERM -x etcd" in calls[2:]
+    assert 2 < calls.index("pkill -TERM -x etcd") < calls.index("killall5 -15") < calls.index("killall5 -9")
     assert {call.split()[0] for call in calls if re.search("sync|mount|openrc|pidwait", call)} == {"timeout"}
     assert sum(call.endswith("-nf") for call in calls) == 1
