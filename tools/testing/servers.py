@@ -6,7 +6,7 @@ from tools.programs import conda
 
 _PACKAGES = {"etcd": "etcd", "kube-apiserver": "kubernetes-server", "kube-controller-manager": "kubernetes-server"}
 # OpenSSH's pins include an OpenSSL that is as new as a node's, and so can re-sign a certificate.
-_PACKAGES |= {"docker": "docker-cli", "kubeadm": "kubernetes-node", "openssl": "openssh"}
+_PACKAGES |= {"docker": "docker-cli", "kubeadm": "kubernetes-node", "minio": "minio-server", "openssl": "openssh"}
 
 
 def are_pinned() -> bool:

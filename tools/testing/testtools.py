@@ -13,6 +13,7 @@ from tools.programs import debian, vendors
 
 # Each program's package in Debian and Ubuntu.
 PACKAGES = {
+    "age": "age",
     "busybox": "busybox",
     "containerd": "containerd",
     "cpio": "cpio",

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from ipaddress import IPv4Interface
 from pathlib import Path
+from typing import TypeVar
 
 from monok8s.base import documents, files
 from monok8s.base.documents import Document
@@ -22,6 +23,7 @@ from monok8s_pulumi.steps.requests import Flashed
 from monok8s_pulumi.workstation import cache
 from monok8s_pulumi.workstation.keys import StackKeys, read
 
+T = TypeVar("T")
 VARIABLE = "MONOK8S_KEYS"
 # The steps, and the installers of every release, give their advice in a stack's words.
 _REWORDED = {
@@ -68,6 +70,9 @@ class Keyring(Stack):
         return documents.encode(self.keys).decode() if key == "keys" else ""
 
     def results(self, step: str) -> list[str]:
+        return []
+
+    def requests(self, step: str, kind: type[T]) -> list[T]:
         return []
 
     @property

@@ -260,7 +260,7 @@ def fields_of(struct: type) -> Mapping[str, Field]:
     assert isinstance(info, inspect.StructType)
     for field in info.fields:
         default = field.default_factory() if callable(field.default_factory) else field.default
-        plain = None if field.required else msgspec.to_builtins(default)
+        plain = None if default is msgspec.NODEFAULT else msgspec.to_builtins(default)
         fields[field.encode_name] = Field(shape_of(field.type), field.required, plain)
     return fields
 

@@ -12,6 +12,8 @@ NEVER_STORED = {
     "monok8s/config/localdns.py",
     "monok8s/config/nodespec.py",
     "monok8s/config/rules/spec.py",
+    "monok8s/config/sections/links.py",
+    "monok8s/config/sections/management.py",
     "monok8s/config/sections/services.py",
     "monok8s/hardware/rules/checkup.py",
     "monok8s/observe/rules/report.py",

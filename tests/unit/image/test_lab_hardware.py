@@ -21,7 +21,7 @@ def test_a_lab_device_starts_from_linuxs_limits_and_not_from_the_engines(monkeyp
         subprocess=SimpleNamespace(run=lambda *_, **__: None),
         fake_file=faked.__setitem__,
         _delegate_cgroups=lambda: None,
-        _attach_disk=lambda: "loop0",
+        _attach=lambda *_: "loop0",
     )
     monkeypatch.setattr(resource, "getrlimit", lambda _: (ENGINES_LIMIT, ENGINES_LIMIT))
     monkeypatch.setattr(resource, "setrlimit", limits.__setitem__)

@@ -10,7 +10,7 @@ from monok8s.model.nodeconfig import NodeConfig
 from monok8s_pulumi.config.mistakes import Mistake
 
 _NEW_CLUSTER = "set it back. Another value needs a new cluster: see docs/how-to/change-the-fleet.md"
-_LATER = "set it to that until the stack has the device, and change it with the next `pulumi up`"
+_LATER = "set it back. A stack can change it only on a device that it already has"
 
 
 def _of_cluster(node: NodeConfig) -> dict[str, str]:

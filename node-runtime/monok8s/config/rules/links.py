@@ -10,7 +10,7 @@ from monok8s.base.documents import Record
 from monok8s.base.schema import Fault, Invalid
 
 DHCP = "dhcp"
-_RESERVED = re.compile(r"lo|all|default|localdns|cni\d+|(veth|kube-|cilium_|lxc).*")
+_RESERVED = re.compile(r"lo|all|default|localdns|cni\d+|(veth|kube-).*")
 _BOND_MODES = ("active-backup", "802.3ad", "balance-rr", "balance-xor", "balance-tlb", "balance-alb", "broadcast")
 
 

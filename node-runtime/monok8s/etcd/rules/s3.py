@@ -23,7 +23,7 @@ class Credentials(Record, frozen=True, kw_only=True):
 
 # No character of it needs quoting in a request.
 _URL = r"https?://[A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,4}|:[1-5][0-9]{4}|:6[0-4][0-9]{3})?(/[\w-][\w.-]*)*/?"
-storage = schema.record(
+_storage = schema.record(
     {
         "url": schema.matching(_URL, "a bucket's URL with no login", "https://s3.example.com/bucket/directory"),
         "region": schema.matching(r"[\w-]{1,40}", "a region's name", "eu-west-1"),
@@ -38,6 +38,10 @@ credentials = schema.record(
     "accessKeyId",
     "secretAccessKey",
 )
+
+
+def storage(value: object) -> dict[str, str]:
+    return {} if value == {} else dict(_storage(value))
 
 
 def signed_put(url: str, sha256: str, region: str, login: Credentials, now: datetime) -> dict[str, str]:

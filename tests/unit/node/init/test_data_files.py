@@ -25,6 +25,7 @@ from monok8s.boot.rules import bootstate, layout
 from monok8s.cli import fleet
 from monok8s.cli import nodespec as nodespec_command
 from monok8s.cluster import kubelet_recovery, leave
+from monok8s.cluster.kubeproxy import KubeProxy
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import localdns, nodespec
 from monok8s.config.rules.changes import Profile
@@ -33,6 +34,7 @@ from monok8s.config.rules.spec import NodeSpec, Update
 from monok8s.config.sections import console, controlplane
 from monok8s.config.sections.access import AuthorizedKeys
 from monok8s.etcd.rules.backups import Schedule
+from monok8s.etcd.rules.encryption import Key, Keyring
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
 from monok8s.init.rules import integrity
 from monok8s.install import flash, seed
@@ -160,11 +162,13 @@ class Node:
             nodespec.STORED: Order(settings=Settings(kubelet={"maxPods": 50})),
             nodespec.HISTORY: History(),
             paths.SETTINGS_UNDO: controlplane.Change(tried={}, files={}),
+            paths.KUBE_PROXY_UNDO: KubeProxy(),
             paths.ROUTES: Routes(via={"10.244.1.0/24": "192.0.2.11"}),
             paths.CONTROL_PLANES: kubelet_recovery.ControlPlanes(addresses=("192.0.2.10",)),
         }.items():
             files.save(path, document)
         files.write(paths.CNI_CONFIG, json.dumps(bridge_cni("10.244.0.0/24", 1500)))
+        files.write(paths.ENCRYPTION, Keyring(writes=Key(number=1, secret="c2VjcmV0" * 5)).text(), 0o600)
         files.write(paths.SAVED_TIME, "1800000000\n")
         for file in datafiles._of_kubernetes():
             files.write(file.path, of_kubernetes(file.path))

@@ -65,10 +65,18 @@ def test_one_that_they_cannot(devices, keys, mistake):
         ({"cluster_role": "worker"}, {"devices.monok8s.role": "raise devices.monok8s.generation"}),
         ({"network": Network(management_cidr="10.0.0.2/24")}, {"devices.monok8s.address": "into the installer"}),
         ({"pod_subnet": "10.1.0.0/16"}, {"cluster.podSubnet": "needs a new cluster"}),
-        ({"api_server_endpoint": "a:1"}, {"cluster.endpoint": "with a backup"}),
+        ({"api_server_endpoint": "a:1"}, {"cluster.endpoint": "set it back"}),
     ],
 )
 def test_a_change_that_cannot_be_made_in_place_is_told_its_way(change, told):
     found = list(fixed.changed(NodeConfig(), replace(NodeConfig(), **change), ("b", "b"), in_lab=False))
     assert [mistake.path for mistake in found] == list(told)
     assert all(told[mistake.path] in mistake.fix for mistake in found)
+
+
+@pytest.mark.parametrize(("role", "refused"), [("worker", []), ("control-plane", ["devices.monok8s.address"])])
+def test_a_stack_changes_the_endpoint_and_the_network_but_not_a_control_planes_address(role, refused):
+    was = NodeConfig(cluster_role=role, api_server_endpoint="a:1")
+    network = Network(management_cidr="10.0.0.2/24", management_gateway="10.0.0.1", management_iface="eth1")
+    now = replace(was, api_server_endpoint="b:1", virtual_ip="10.0.0.9", network=network)
+    assert [mistake.path for mistake in fixed.changed(fixed.moved(was, now), now, ("b", "b"), in_lab=False)] == refused

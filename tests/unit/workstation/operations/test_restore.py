@@ -180,7 +180,8 @@ class Planes:
     def fetch(self, *, stored="", survivor=False):
         """As `monok8s backup` does."""
         devices = {n: SimpleNamespace(host=Host(name=n, address="127.0.0.1"), role="control-plane") for n in self.names}
-        self.stack = SimpleNamespace(name="dev", keys=KEYS, control_planes=devices.values())
+        self.stack = SimpleNamespace(name="dev", keys=KEYS, devices=devices, control_planes=devices.values())
+        self.stack.client = lambda name: NodeClient(KEYS, devices[name].host)
         file = self.root / "fetched"
         file.unlink(missing_ok=True)
         command.write(self.stack, file, stored, survivor=survivor)

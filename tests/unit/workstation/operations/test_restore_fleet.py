@@ -36,6 +36,8 @@ def rebuild(fake, monkeypatch):
             results=lambda _: ["made"],
             setting=lambda _: "",
             objects=list,
+            access=lambda _: None,
+            endpoint=lambda _: None,
         )
         restore.rebuild(stack, backup, replacing=replacing)
         assert all(device.status.bootstrapped and device.ca == ca for device in fake.devices.values())
