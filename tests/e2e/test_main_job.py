@@ -120,7 +120,7 @@ def test_a_release_whose_init_fails_is_rolled_back(workstation):
 def test_a_new_version_previews_builds_and_the_rollout_alone(workstation):
     workstation.run("pulumi", "config", "set", "version", "1.34.3")
     touched = ["release-builder", "release-lab-root", "release-lab-bundle"]
-    touched += ["rollout-depot", "rollout-upgrade", "rollout-follow"]
+    touched += ["rollout-depot", "rollout-upgrade", "rollout-follow", "join-encryption"]
     assert workstation.changes() == dict.fromkeys(touched, "update")
     plan = workstation.preview()
     assert alarms(plan) == []

@@ -139,7 +139,7 @@ def test_a_closed_window_holds_the_rollout_until_it_opens(cluster):
     boots = boot_ids(cluster)
     cluster.configure(upgrade={"paused": True})
     assert re.search(r"warning: the rollout is paused.*cp1, w1", cluster.up())
-    assert cluster.changes() == {"rollout-follow": "update"}
+    assert cluster.changes() == {"rollout-follow": "update", "join-encryption": "update"}
 
     opening = datetime.now(ZoneInfo("Asia/Kolkata")) + timedelta(seconds=100)
     hours = f"{opening:%H:%M}-{opening + timedelta(hours=1):%H:%M}"

@@ -32,9 +32,8 @@ def test_a_new_version_leaves_flash_and_bootstrap_alone(stack):
     stack.configure(version="1.34.3")
     run = stack.run("preview")
     builds = ("release-builder", "release-lab-root", "release-lab-bundle")
-    assert changes(run) == {
-        name: ["update"] for name in (*builds, "rollout-depot", "rollout-upgrade", "rollout-follow")
-    }
+    steps = ("rollout-depot", "rollout-upgrade", "rollout-follow", "join-encryption")
+    assert changes(run) == {name: ["update"] for name in (*builds, *steps)}
     assert "1. cp1: v1.33.4+" in run.text
     assert "2. w1: v1.33.4+" in run.text
 
@@ -83,6 +82,8 @@ def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
     assert changes(stack.run("preview")) == {
         "fleet-w1-flash-2": ["create"],
         "join-w1-2": ["create"],
+        "fleet-w1-access": ["update"],
+        "cluster-endpoint": ["update"],
         "rollout-members": ["update"],
         "rollout-trust": ["update"],
         "join-w1-profile": ["update"],

@@ -37,8 +37,8 @@ CHILDREN = {
         "monok8s:index:Device fleet-w1",
         "monok8s:index:Device fleet-w2",
     ],
-    "fleet-cp1": [f"{COMMAND} fleet-cp1-flash-1"],
-    "cluster": [f"{COMMAND} cluster"],
+    "fleet-cp1": [f"{COMMAND} fleet-cp1-flash-1", f"{COMMAND} fleet-cp1-access"],
+    "cluster": [f"{COMMAND} cluster", f"{COMMAND} cluster-endpoint"],
     "objects": [
         "pulumi:providers:kubernetes objects",
         f"{CRD} objects-monoksconfigs.monok8s.io",
@@ -68,6 +68,7 @@ CHILDREN = {
         f"{COMMAND} rollout-follow",
     ],
     "join": [
+        f"{COMMAND} join-encryption",
         f"{COMMAND} join-w1-1",
         f"{COMMAND} join-w2-1",
         *(f"{COMMAND} join-{name}-profile" for name in ("cp1", "w1", "w2")),

@@ -19,7 +19,7 @@ def test_every_input_that_holds_a_key_or_the_kubeconfig_is_secret(config):
                 assert value == values.secret(values.reveal(value)), f"{key} of {resource.name}"
                 holders.add(resource.step or resource.name)
     expected = {"bundle", "flash", "cluster", "objects", "members", "depot", "follow", "join", "settings"}
-    assert holders == expected | {"trust", "profile", "stack-id"} | config.keys()
+    assert holders == expected | {"trust", "profile", "stack-id", "access", "endpoint", "encryption"} | config.keys()
 
 
 def test_the_keys_and_the_kubeconfig_are_secret_results():

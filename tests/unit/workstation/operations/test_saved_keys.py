@@ -118,7 +118,7 @@ BAD = {
     "half-utf-16": (SAVED.encode("utf-16")[:-1], "cannot be read"),
     "short-seed": (SAVED.replace(SEED, SEED[4:]).encode(), "hostSeed"),
     "newer": (b'{"format": 2}', "use a newer monok8s"),
-    "too-large": (SAVED.encode() + b" " * MAX_SIZE, "larger than 16 KiB"),
+    "too-large": (SAVED.encode() + b" " * MAX_SIZE, "larger than 64 KiB"),
 }
 
 
