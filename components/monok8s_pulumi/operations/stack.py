@@ -135,7 +135,7 @@ class Stack:
                 first = controlplanes.renewed_kubeconfig(self.keys, [plane.host for plane in planes], first, endpoint)
         return first + "\n"
 
-    @property
+    @cached_property
     def devices(self) -> dict[str, Flashed]:
         # An update that failed leaves an earlier generation in the state too, after the later one.
         flashed = (documents.decode(text, Flashed, "the state") for text in reversed(self.results("flash")))
@@ -143,14 +143,22 @@ class Stack:
             device.host.name: self._moved(device) for device in sorted(flashed, key=lambda device: device.host.name)
         }
 
+    @cached_property
+    def _accesses(self) -> dict[str, Access]:
+        found = (documents.decode(text, Access, "the state") for text in self.results("access"))
+        return {each.install: each for each in found}
+
+    @cached_property
+    def _endpoints(self) -> dict[str, Endpoint]:
+        found = (documents.decode(text, Endpoint, "the state") for text in self.results("endpoint"))
+        return {install: each for each in found for install in each.installs}
+
     def access(self, device: Flashed) -> Access | None:
         """How the device has been reached since its flash, if the state knows."""
-        found = (documents.decode(text, Access, "the state") for text in self.results("access"))
-        return next((each for each in found if each.install == device.install), None)
+        return self._accesses.get(device.install)
 
     def endpoint(self, device: Flashed) -> Endpoint | None:
-        found = (documents.decode(text, Endpoint, "the state") for text in self.results("endpoint"))
-        return next((each for each in found if device.install in each.installs), None)
+        return self._endpoints.get(device.install)
 
     def _moved(self, device: Flashed) -> Flashed:
         access, endpoint = self.access(device), self.endpoint(device)

@@ -73,6 +73,8 @@ def _of_device(device: Device, now: datetime) -> _Found:
         yield device.problem.kind, device.problem.message
     if not device.status:
         return
+    if device.status.plain_secrets:
+        yield "encryption", "its etcd may hold Secrets in the clear or under an old key; run `monok8s etcd encrypt`"
     for task, fault in sorted(device.status.chore_faults.items()):
         yield "chore", f"its periodic task `{task}` fails: {' '.join(fault.split())}"
     yield from (("damage", said) for said in device.status.damage)

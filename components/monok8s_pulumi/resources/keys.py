@@ -40,4 +40,10 @@ class Keys(pulumi.ComponentResource):
         self.value = result(made, StackKeys)
         kept = self.value.apply(lambda keys: KeepKeysRequest(keys=keys, stack=stack))
         step(f"{name}-copy", "stack-id", kept, self, undo="keep-keys")
+        if pulumi.runtime.is_dry_run():
+            self._told: pulumi.Output[None] = self.imported.apply(self._tell_of_rotation)
         self.register_outputs({})
+
+    async def _tell_of_rotation(self, imported: StackKeys | None) -> None:
+        if imported and imported.earlier and not await self.value.is_known():
+            pulumi.log.info("each device that has earlier SSH keys gets the new ones (reloads sshd)", self)

@@ -37,6 +37,10 @@ def wanted(config: NodeConfig, endpoint: str, virtual_ip: str) -> NodeConfig:
     return new
 
 
+def _is_member() -> bool:
+    return bool((membership := kubeadm.membership()) and membership.formed)
+
+
 def _names(config: NodeConfig) -> list[str]:
     return list(dict.fromkeys(filter(None, (config.endpoint.rpartition(":")[0], config.virtual_ip))))
 
@@ -54,7 +58,7 @@ def _refusal(host: str, port: int, name: str) -> str | None:
 
 def prepare(machine: Machine, new: NodeConfig) -> None:
     """Adds the names to a control plane's certificate. Its API server reads that again with no restart."""
-    if not kubeadm.membership():
+    if not _is_member():
         return
     is_held = new.virtual_ip not in ("", machine.config.virtual_ip) and network.answers(
         machine.interface, new.virtual_ip
@@ -127,7 +131,7 @@ def use(machine: Machine, new: NodeConfig) -> None:
     """Every control plane must be prepared. cluster.env gets the endpoint last, so one that has it is done."""
     if (machine.config.endpoint, machine.config.virtual_ip) == (new.endpoint, new.virtual_ip):
         return
-    if not kubeadm.membership():
+    if not _is_member():
         change_cluster_env(clusterenv.differences(machine.config, new))
         return
     with nodespec.undisturbed():

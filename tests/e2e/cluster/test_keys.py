@@ -47,7 +47,9 @@ def test_after_a_rotation_the_old_keys_are_refused_and_an_earlier_backup_restore
     keep_secret(cluster)
     cluster.run("monok8s", "backup", "earlier.backup")
     booted, old = boot_ids(cluster), keys.parse(cluster.run("monok8s", "keys", "export").encode(), "it")
-    runbook.follow(cluster, "how-to/change-the-fleet.md", "Rotate the keys")
+    assert "gets the new ones (reloads sshd)" in runbook.follow(
+        cluster, "how-to/change-the-fleet.md", "Rotate the keys"
+    )
     new = keys.parse(cluster.run("monok8s", "keys", "export").encode(), "it")
     for name, node in cluster.nodes().items():
         host = Host(name=name, address=node["status"]["addresses"][0]["address"])
