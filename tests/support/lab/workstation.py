@@ -123,7 +123,8 @@ class Workstation:
     def kill_up_at(self, text):
         """Runs `pulumi up` until it prints the text, and ends it as a lost workstation would."""
         with self.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", start_new_session=True) as up:
-            assert any(text in line for line in up.stdout)
+            lines = []
+            assert any(lines.append(line) or text in line for line in up.stdout), "".join(lines[-60:])
             # Plugins have process groups of their own.
             for stat in Path("/proc").glob("[0-9]*/stat"):
                 with contextlib.suppress(OSError):
