@@ -79,9 +79,7 @@ def test_the_cluster_comes_back_from_the_workers_copy(cluster):
 
     eventually(copied, "w1 has a copy of a later snapshot", 400, interval=5)
     assert cluster.ssh("w1", "head -qn1 /var/lib/monok8s-backups/*") == "age-encryption.org/v1"
-    cluster.run("monok8s", "lab", "power-off", "cp1")
-    cluster.beside_disk("cp1", "flock", "/disk/disk.img", "truncate", "-s0", "/disk/disk.img")
-    cluster.run("monok8s", "lab", "power-on", "cp1")
+    restores.blank(cluster, "cp1")
     (name,) = restores.snapshots(cluster, "scheduled")
     cluster.logged("monok8s", "backup", "--from", name, "copy.backup")
     cluster.logged("monok8s", "restore", "copy.backup")

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -93,14 +92,7 @@ def test_the_fallback_slot_reads_and_encrypts_them(workstation):
 
 def test_a_restore_onto_blank_disks_reads_them(workstation):
     workstation.run("monok8s", "backup", "encrypted.backup")
-
-    def blank(plane):
-        workstation.run("monok8s", "lab", "power-off", plane)
-        workstation.beside_disk(plane, "flock", "/disk/disk.img", "truncate", "-s0", "/disk/disk.img")
-        workstation.run("monok8s", "lab", "power-on", plane)
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(blank, PLANES))
+    restores.blank(workstation, *PLANES)
     workstation.logged("monok8s", "restore", "encrypted.backup")
     assert_all_are_read(workstation)
     assert_none_is_stored(workstation)

@@ -30,6 +30,16 @@ def power_cycle(workstation, *devices):
             workstation.run("monok8s", "lab", power, device)
 
 
+def blank(workstation, *devices):
+    """As if each had got a new disk. Returns once their installers answer."""
+    for device in devices:
+        workstation.run("monok8s", "lab", "power-off", device)
+        workstation.beside_disk(device, "flock", "/disk/disk.img", "truncate", "-s0", "/disk/disk.img")
+        workstation.run("monok8s", "lab", "power-on", device)
+    listens = "grep -q ':0016 0*:0000 0A' /proc/net/tcp && echo yes"
+    eventually(lambda: all(workstation.at_console(device, listens) for device in devices), "the installers answer")
+
+
 def snapshots(workstation, cause):
     """Oldest first."""
     return re.findall(rf"\S+-{cause}-\S+", workstation.run("monok8s", "backup", "--list"))
