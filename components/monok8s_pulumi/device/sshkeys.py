@@ -32,6 +32,7 @@ def replace_on(node: NodeClient) -> None:
     old.ssh.run("ctl", "keys", "allow", request=keys.access.public)
     dropped = tuple(former.access.public for former in keys.former)
     request = NewKeys(authorized_key=keys.access.public, host_key=keys.host(node.name).private, dropped=dropped)
-    NodeClient(replace(keys, host_seed=old.keys.host_seed), node.host).ssh.run("ctl", "keys", "switch", request=request)
+    with_new_key = NodeClient(replace(keys, host_seed=old.keys.host_seed), node.host)
+    with_new_key.ssh.run("ctl", "keys", "switch", request=request, relay=True)
     retry(lambda: once_reachable(node.status, timeout=60), Stranger, timeout=10)
     log.info("%s has the new SSH keys", node.name)

@@ -13,6 +13,7 @@ from monok8s.base import documents, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.install.rules.install import Seed
+from monok8s.system.machine import own_release
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def read() -> Seed | None:
 
 def change(**values: str) -> None:
     """Writes over the file in place. The partition has no journal, and its directory also holds the boot script."""
-    if not (old := read()) or (new := replace(old, **values)) == old:
+    if not own_release().board.has_bootloader or not (old := read()) or (new := replace(old, **values)) == old:
         return
     with _mounted("rw,noatime") as file, file.open("r+b") as stream:
         stream.write(documents.encode(new).ljust(file.stat().st_size))
