@@ -1,7 +1,7 @@
 """Two control planes from cluster.env files share the key of their Secrets, and get new keys."""
 
+import json
 import os
-import re
 
 import pytest
 
@@ -42,7 +42,8 @@ def test_a_control_plane_that_joins_with_a_certificate_key_reads_the_secrets(mac
     assert VIRTUAL in str(agent["spec"])
     machine.run("kubectl", "create", "secret", "generic", "kept", "--from-literal=word=a")
     machine.run("monok8s", "join-token")
-    key = re.search(r"(?m)^[0-9a-f]{64}$", machine.ssh("cp1", "kubeadm init phase upload-certs --upload-certs"))[0]
+    # kubeadm by itself would need a default route.
+    key = json.loads(machine.ssh("cp1", "ctl invite --control-plane"))["certificateKey"]
     joining = {"CLUSTER_ROLE": "control-plane", "INIT_CONTROL_PLANE": "false", "CONTROL_PLANE_CERT_KEY": key}
     flash(machine, HOSTNAME="cp2", MGMT_ADDRESS=f"{SECOND}/24", VIRTUAL_IP=VIRTUAL, **joining)
     assert word(machine, SECOND) == "YQ=="
