@@ -197,6 +197,11 @@ def test_what_a_node_waits_for_has_failed_at_or_has_left(fleet):
     assert "Warning: cp1: its periodic task `backups` fails: no room" in said
 
 
+def test_secrets_in_the_clear_are_a_warning(fleet):
+    fleet.statuses["cp1"] = DeviceStatus(**RUNNING, plain_secrets=True)
+    assert re.search(r"Warning: cp1: its etcd may hold Secrets in the clear.*`monok8s etcd encrypt`", fleet.says())
+
+
 @pytest.mark.parametrize("options", ["--watch", "--watch 3s --json"])
 def test_watching_shows_each_look_until_it_is_interrupted(fleet, monkeypatch, options):
     pauses = []
@@ -223,5 +228,5 @@ def test_a_wrong_pause_is_refused(fleet, seconds):
 def test_the_page_lists_every_kind():
     page = (Path(__file__).resolve().parents[4] / "docs/reference/monitoring.md").read_text()
     listed = re.findall(r"^\| `(\S+)`", page.partition("| Warns when |")[2].partition("\n\n")[0], re.MULTILINE)
-    others = {"unreachable", "virtual-ip", "chore", "end-of-life", "packages", *OF_NODES}
+    others = {"unreachable", "virtual-ip", "chore", "encryption", "end-of-life", "packages", *OF_NODES}
     assert set(listed) == {kind for _, kind, _ in WARNED} | others
