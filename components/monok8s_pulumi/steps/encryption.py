@@ -16,9 +16,9 @@ def apply(request: EncryptionRequest) -> str:
     nodes = [NodeClient(request.keys, device.host) for device in request.control_planes]
     said = controlplanes.statuses(nodes).values()
     answers = [status for status in said if not isinstance(status, Failure)]
-    # With nothing to do, a control plane may be off.
     if not all(status.protocol for status in answers):
         return "not yet"
+    # With nothing to do, a control plane may be off.
     if any(status.plain_secrets for status in answers) or not (answers or os.environ.get(PREVIOUS_OUTPUT)):
         log.info("%s", outcome := encryption.ensure(nodes))
         if outcome is encryption.Outcome.NOT_YET:

@@ -61,11 +61,11 @@ def device_address(text: str) -> str:
 
 def pod_subnet(text: str) -> str:
     # kubeadm allows at most 16 bits between the subnet and a node's /24.
-    return _subnet(text, example="10.244.0.0/16", prefixes=range(8, 25))
+    return _subnet(_with_prefix(text, example="10.244.0.0/16", prefixes=range(8, 25)))
 
 
 def service_subnet(text: str) -> str:
-    return _subnet(text, example="10.96.0.0/12", prefixes=range(12, 29))
+    return _subnet(_with_prefix(text, example="10.96.0.0/12", prefixes=range(12, 29)))
 
 
 def _ipv6(text: str, *, example: str, prefixes: range) -> IPv6Interface:
@@ -82,12 +82,6 @@ def _ipv6(text: str, *, example: str, prefixes: range) -> IPv6Interface:
     return address
 
 
-def _subnet6(text: str, *, example: str, prefixes: range) -> str:
-    if (address := _ipv6(text, example=example, prefixes=prefixes)).ip != address.network.network_address:
-        raise Invalid(f"{address} is not the start of a subnet", f"write {address.network}")
-    return str(address.network)
-
-
 def device_address6(text: str) -> str:
     return str(_ipv6(text, example="fd00::10/64", prefixes=range(16, 128)))
 
@@ -100,11 +94,11 @@ def gateway6(text: str) -> str:
 
 
 def pod_subnet6(text: str) -> str:
-    return _subnet6(text, example="fd00:10:244::/56", prefixes=range(48, 65))
+    return _subnet(_ipv6(text, example="fd00:10:244::/56", prefixes=range(48, 65)))
 
 
 def service_subnet6(text: str) -> str:
-    return _subnet6(text, example="fd00:10:96::/112", prefixes=range(108, 125))
+    return _subnet(_ipv6(text, example="fd00:10:96::/112", prefixes=range(108, 125)))
 
 
 def server(text: str) -> str:
@@ -147,8 +141,7 @@ def mirror(text: str) -> str:
     return f"{url.scheme}://{url.netloc.lower()}{url.path.rstrip('/')}"
 
 
-def _subnet(text: str, *, example: str, prefixes: range) -> str:
-    address = _with_prefix(text, example=example, prefixes=prefixes)
+def _subnet(address: IPv4Interface | IPv6Interface) -> str:
     if address.ip != address.network.network_address:
         raise Invalid(f"{address} is not the start of a subnet", f"write {address.network}")
     return str(address.network)
