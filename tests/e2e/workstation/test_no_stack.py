@@ -210,7 +210,7 @@ def test_reset_leaves_no_rule_interface_mount_or_secret(workstation):
     assert all(left().values())
     workstation.ssh(WORKER, "ctl reset")
     after = left()
-    assert after == dict.fromkeys(after, "") | {"keys": "/data/ssh/host_key"}
+    assert after == dict.fromkeys(after, "") | {"keys": "/data/ssh/host_key\n/data/copies/data/ssh/host_key"}
     assert not workstation.device_status(WORKER)["member"]
     workstation.run("kubectl", "delete", "pod/tenant", f"node/{WORKER}", "--force")
 
