@@ -12,7 +12,8 @@ from typing import NoReturn
 _INSTALL = ("apt-get", "install", "-qq", "--no-install-recommends", "--no-remove", "-oAPT::Cmd::Pattern-Only=true")
 _SERVICES = ("etc/init.d/*", "etc/runlevels/*/*", "etc/rc?.d")
 # A release holds no secret and nothing about one device.
-_IDENTITY = ("etc/ssh/ssh_host_*", "etc/dropbear/*_host_key*", "etc/ssl/private/*", "etc/machine-id")
+_IDENTITY: tuple[str, ...] = ("etc/ssh/ssh_host_*", "etc/dropbear/*_host_key*", "etc/ssl/private/*", "etc/machine-id")
+_IDENTITY += ("etc/iscsi/initiatorname.iscsi",)
 
 
 def fail(cause: str, fix: str) -> NoReturn:
