@@ -22,8 +22,8 @@ from monok8s.upgrade.host.slot_writer import SlotWriter
 
 log = logging.getLogger(__name__)
 Read = Callable[[int, int], bytes]
-# Wraps a download of the given size, to report its progress.
-Progress = Callable[[Iterable[bytes], int], Iterable[bytes]]
+# Wraps a stream of the given size, to report its progress with that verb.
+Progress = Callable[[Iterable[bytes], int, str], Iterable[bytes]]
 # The magic number, the bits of a block's size, and the number of blocks.
 _EROFS, _EROFS_MAGIC = struct.Struct("<1024xI8xB23xI"), 0xE0F5E1E2
 _PAGE = 64 << 10
@@ -64,7 +64,7 @@ class _Assembly:
     def take_from(self, running: SlotWriter) -> None:
         used = _used(running, self._image)
         pieces = (running.read(offset, min(MIB, used - offset)) for offset in range(0, used, MIB))
-        self._writer.put_all(self._accepted(chunks.cut(pieces)))
+        self._writer.put_all(self._accepted(chunks.cut(self._progress(pieces, used, "copied from the running slot"))))
 
     def keep_what_is_in_place(self) -> None:
         for digest in [d for d, number in self._missing.items() if chunks.digest(self._in_place(number)) == d]:
@@ -86,7 +86,7 @@ class _Assembly:
     def _fetched(self, url: str, spans: Iterable[Span]) -> Iterable[bytes]:
         runs = chunks.joined(spans)
         parts = (piece for run in runs for piece in http.part(url, run))
-        return self._progress(parts, sum(run.size for run in runs))
+        return self._progress(parts, sum(run.size for run in runs), "fetched")
 
     def patch(self, url: str, running: SlotWriter) -> None:
         if not self._missing:
@@ -138,7 +138,7 @@ def _assemble(
     assembly.fetch_the_rest(url)
     assembly.copy_repeats()
     assembly.compute_tree()
-    if not writer.holds(image):
+    if not writer.holds(image, lambda pieces: progress(pieces, image.size, "checked")):
         raise Failure("the parts do not add up to the image")
 
 
@@ -152,4 +152,6 @@ def write(image: SlotImage, url: str, patch: str, running: SlotWriter, writer: S
             raise
         except Failure as failure:
             log.warning("fetching all of %s: %s", image.file, failure)
-    writer.write_image(image, progress(images.checked(image, http.download(url, image.file_size)), image.file_size))
+    writer.write_image(
+        image, progress(images.checked(image, http.download(url, image.file_size)), image.file_size, "fetched")
+    )

@@ -1,7 +1,7 @@
 """Writes a partition of the idle slot while etcd uses the same disk. Offsets count from the partition's start."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
@@ -56,11 +56,11 @@ class SlotWriter:
             raise
         self.put(start, bytes(held))
 
-    def holds(self, image: SlotImage) -> bool:
+    def holds(self, image: SlotImage, watched: Callable[[Iterable[bytes]], Iterable[bytes]] = iter) -> bool:
         """Whether the partition has the image's checksum."""
         stored = hashlib.sha256()
-        for piece in self._pieces(0, image.size):
-            stored.update(self._disk.read(*piece))
+        for piece in watched(self._disk.read(*piece) for piece in self._pieces(0, image.size)):
+            stored.update(piece)
         return stored.hexdigest() == image.sha256
 
     def write_image(self, image: SlotImage, compressed: Iterable[bytes]) -> None:

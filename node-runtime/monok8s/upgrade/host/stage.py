@@ -32,7 +32,7 @@ from monok8s.upgrade.host.pacing import Pace
 from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.upgrade.rules.journal import Journal, Stage, UpgradeRequest
 
-_REPORT_EVERY = 20
+_REPORT_EVERY, _SHORTEST_PAUSE = 20, 2
 
 
 class _Staging:
@@ -84,15 +84,21 @@ def _make_room(staging: _Staging) -> None:
     paths.UPGRADE_DIRECTORY.mkdir(mode=0o700)
 
 
-def _with_progress(doing: str, chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    """Records a download's progress in the journal, so that a slow link does not look like a stall."""
-    done, due = 0, time.monotonic() + _REPORT_EVERY
+def _with_progress(doing: str, chunks: Iterable[bytes], size: int, verb: str) -> Iterator[bytes]:
+    """Records the progress in the journal at each tenth, and for a slow download more often, or it looks like a stall.
+
+    Work on the disk reports round shares alone: the controller takes any new message for progress, and a node that
+    fails and starts again for ever must run out of them.
+    """
+    done, tenths, last = 0, 0, time.monotonic()
     for chunk in chunks:
         yield chunk
         done += len(chunk)
-        if time.monotonic() > due:
-            journal.update(detail=f"{doing}, {done / MIB:.1f} of {size / MIB:.0f} MiB fetched")
-            due = time.monotonic() + _REPORT_EVERY
+        is_slow = verb == "fetched" and time.monotonic() > last + _REPORT_EVERY
+        if size and (is_slow or (10 * done // size > tenths and time.monotonic() > last + _SHORTEST_PAUSE)):
+            tenths, last = 10 * done // size, time.monotonic()
+            shown = done if is_slow else size * tenths / 10
+            journal.update(detail=f"{doing}, {shown / MIB:.1f} of {size / MIB:.0f} MiB {verb}, {shown / size:.0%}")
 
 
 def _write_slot(staging: _Staging) -> None:
