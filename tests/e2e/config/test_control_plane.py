@@ -163,16 +163,18 @@ def test_defrag_clears_a_full_database_and_its_alarm(lone_cluster):
 def test_with_three_control_planes_the_api_keeps_answering(ha_cluster):
     cluster, planes = ha_cluster, ("cp1", "cp2", "cp3")
     untouched = flags(cluster, "cp2")
-    with in_use(cluster, "a bad flag, a good one, and a defrag") as client:
+    with in_use(cluster, "a bad flag") as client:
         cluster.configure(cluster={"apiServer": BAD})
         assert re.search(r"cp1: .* rolled back, since kube-apiserver exits: .*NoSuchVersion", cluster.up(fails=True))
         assert flags(cluster, "cp2") == untouched
+    with in_use(cluster, "a good flag") as later:
         audit = from_how_to(cluster, "keep-an-audit-log.md")
         cluster.configure(cluster={"apiServer": audit, "certSANs": ["k8s.site.test"]})
         cluster.up()
+    with in_use(cluster, "a defrag") as last:
         assert cluster.logged("monok8s", "etcd", "defrag").count("went from") == 3
     # Far less than a restart of the API server takes.
-    assert client.longest_gap < 10
+    assert max(each.longest_gap for each in (client, later, last)) < 10
     assert all("--audit-log-path=-" in flags(cluster, plane) for plane in planes)
 
     cluster.configure(devices={"cp3": {"role": "control-plane", "board": "lab", "generation": 2}})

@@ -95,6 +95,11 @@ def test_a_workers_address_and_gateway_change_in_place(cluster):
     put(address="10.215.4.7/24")
     rolled_back("no workstation could reach")
     put(gateway=f"{NET}.1")
+    eventually(lambda: "default" in network_of(cluster), "the trial has begun", interval=0.1)
+    power_cycle(cluster, "w1")
+    eventually_runs(cluster, VERSION, cp1="A", w1="A")
+    assert "default" not in network_of(cluster)
+    put(gateway=f"{NET}.1")
     eventually(lambda: not cluster.attempt("monok8s", "ssh", "w1", "--", "ctl settings confirm").returncode, "it asks")
     eventually(lambda: "in force" in cluster.ssh("w1", "cat /tmp/said"), "it ends")
     assert f"default via {NET}.1" in network_of(cluster)
@@ -128,6 +133,30 @@ def test_kube_proxy_changes_its_mode_and_workers_follow_a_new_endpoint(cluster):
     assert f"{NET}.100" not in cluster.ssh("cp1", "ip address")
     # The certificate keeps the name.
     assert users_of(f"{NET}.100") == {"kubeadm-config"}
+
+
+def test_links_a_volume_the_endpoint_and_kube_proxys_mode_last_through_an_upgrade(cluster):
+    def in_force():
+        mode = cluster.ssh("w1", "busybox wget -qO- 127.0.0.1:10249/proxyMode || true")
+        kept = cluster.ssh("w1", "cat /var/mnt/media/kept; grep server: /etc/kubernetes/kubelet.conf")
+        return mode, kept.split(), "10.215.1.7/24" in network_of(cluster)
+
+    cluster.run("monok8s", "lab", "add-disk", "w1", "BLANK")
+    power_cycle(cluster, "w1")
+    eventually_runs(cluster, VERSION, cp1="A", w1="A")
+    own = {"links": {"lan": {"bridge": {}, "address": "10.215.1.7/24"}}, "volumes": {"media": {"disk": "BLANK"}}}
+    shared = {"kubeProxy": {"mode": "nftables"}, "virtualIP": f"{NET}.100"}
+    cluster.configure(cluster=shared, devices={"w1": WORKER | own})
+    cluster.up()
+    cluster.ssh("w1", "echo precious >/var/mnt/media/kept")
+    wanted = ("nftables", ["precious", "server:", f"https://{NET}.100:6443"], True)
+    eventually(lambda: in_force() == wanted, "all is in force", 60)
+
+    cluster.configure(version="1.34.3", upgrade={"flashProfile": "fast"})
+    cluster.up()
+    eventually_runs(cluster, "v1.34.3", cp1="B", w1="B")
+    assert (in_force(), cluster.changes()) == (wanted, {})
+    workload.start_service(cluster)
 
 
 def test_one_node_with_no_endpoint_grows_to_three(lone_cluster):
