@@ -7,6 +7,8 @@ ARG BUILDER
 ARG OVERLAY=no-additions
 ARG PRELOAD=no-additions
 ARG CLUSTER=cluster-tree
+# addon-tree, if ADDONS names any.
+ARG ADDON_IMAGES=no-additions
 # The same, with the files of Debian that the lock file pins. No others go into a release: see build/debian/.
 ARG SYSTEM_PACKAGES=no-additions
 ARG ADDED_PACKAGES=no-additions
@@ -204,6 +206,16 @@ RUN --mount=from=kubernetes,source=/out/bin,target=/parts/kubernetes \
     --mount=from=pause,source=/out,target=/parts/pause \
     python3 -B /src/cluster.py /parts /additions
 
+# They need a later Go than Kubernetes does. Go fetches it as a module, and checks it as one.
+FROM go-cross AS addon-tree
+ENV GOTOOLCHAIN=go1.27.3
+COPY image/go/addons image/build/oci.py /src/
+ARG ADDONS
+RUN --mount=type=cache,id=monok8s-go,target=/cache --mount=from=base,target=/base \
+    python3 -B /src/build.py /base /additions $ADDONS
+
+FROM ${ADDON_IMAGES} AS addon-images
+
 FROM ${ADDED_PACKAGES} AS debian-packages
 
 FROM indexer AS debian-repository
@@ -344,6 +356,7 @@ RUN --mount=from=flavor-system,target=/parts/system \
     --mount=from=flavor-runtime,source=/out,target=/parts/runtime \
     --mount=from=node-control,target=/parts/node-control \
     --mount=from=initramfs,target=/parts/initramfs \
+    --mount=from=addon-images,source=/additions,target=/parts/addons \
     --mount=from=preload,source=/out,target=/parts/preload \
     --mount=from=overlay,source=/additions,target=/parts/overlay \
     --mount=from=boot,source=/parts,target=/parts/boot \

@@ -7,8 +7,9 @@ import hashlib
 import io
 import json
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 FOLDER = "usr/lib/monok8s/images"
 # The root stores equal pieces of this size once. A large file in an archive starts at a multiple of it, and so
@@ -17,6 +18,13 @@ PIECE = 64 << 10
 _LARGE = 4 * PIECE
 _TYPE = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b\x08": "+gzip", b"\x28\xb5\x2f\xfd": "+zstd"}
+
+
+class Loaded(NamedTuple):
+    """For an image that goes to a running node, and into no release."""
+
+    # The digests that the node has. Those layers are left out.
+    held: Collection[str]
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -46,7 +54,9 @@ def _layer_kind(layer: bytes | Path) -> str:
     return "layer.v1.tar" + next((suffix for magic, suffix in _COMPRESSIONS.items() if start.startswith(magic)), "")
 
 
-def write(name: str, config: bytes, layers: Iterable[bytes | Path], root: Path, stem: str = "") -> dict[str, str]:
+def write(
+    name: str, config: bytes, layers: Iterable[bytes | Path], root: Path, stem: str = "", loaded: Loaded | None = None
+) -> dict[str, str]:
     """Writes the archive under `root`, and returns the image's entry for release.json."""
     (root / FOLDER).mkdir(parents=True, exist_ok=True)
     partial = root / FOLDER / "partial"
@@ -62,7 +72,8 @@ def write(name: str, config: bytes, layers: Iterable[bytes | Path], root: Path, 
         def blob(kind: str, content: bytes | Path) -> dict[str, object]:
             with _opened(content) as stream:
                 checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-            add(f"blobs/sha256/{checksum}", content)
+            if not (loaded and kind.startswith("layer") and f"sha256:{checksum}" in loaded.held):
+                add(f"blobs/sha256/{checksum}", content)
             return {"mediaType": f"{_TYPE}.{kind}", "digest": f"sha256:{checksum}", "size": _size(content)}
 
         add("oci-layout", b'{"imageLayoutVersion":"1.0.0"}')
@@ -72,10 +83,13 @@ def write(name: str, config: bytes, layers: Iterable[bytes | Path], root: Path, 
             "config": blob("config.v1+json", config),
             "layers": [blob(_layer_kind(layer), layer) for layer in layers],
         }
+        if loaded:
+            # Makes the digest its own, so that dropping a release's image or another name of it leaves it alone.
+            body["annotations"] = {"io.monok8s.loaded-as": name}
         manifest = blob("manifest.v1+json", json.dumps(body).encode())
         # The archive names its content only, so that importing it moves no tag that is in use.
         identity = str(manifest["digest"]).removeprefix("sha256:")[:32]
-        content_name = f"localhost/monok8s/preloaded:{identity}"
+        content_name = f"localhost/monok8s/{'loaded' if loaded else 'preloaded'}:{identity}"
         manifest["annotations"] = {"io.containerd.image.name": content_name}
         add("index.json", json.dumps({"schemaVersion": 2, "manifests": [manifest]}).encode())
     archive = f"{FOLDER}/{stem or identity}.tar"

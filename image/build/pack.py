@@ -33,6 +33,7 @@ from monok8s.model.release import Image, ReleaseInfo
 from monok8s.release.rules.manifest import Attachment, Manifest
 
 SOURCE = Path(__file__).resolve().parents[1]
+ADDON_LISTING = "addons.json"
 SERVICES = ("sshd", "bootstrap")
 # These come last in the initramfs, so that the compressed bytes before them are the same in every release.
 PER_RELEASE = ("release", "verity")
@@ -42,6 +43,7 @@ DIRECTORIES = (
     "etc/cni",
     "etc/kubernetes",
     "opt/cni/bin",
+    "opt/local-path-provisioner",
     "opt/monok8s/config",
     "usr/lib/modules",
     "usr/libexec/kubernetes/kubelet-plugins/volume/exec",
@@ -97,7 +99,7 @@ def set_up_alpine(info: ReleaseInfo, root: Path) -> None:
 def lay_out_root(
     release: str, inputs: dict[str, str], board: Board, parts: Path, root: Path, flavor: Flavor = Flavor.DEBIAN
 ) -> ReleaseInfo:
-    for part in ("system", "cluster", "runtime", "preload"):
+    for part in ("system", "cluster", "runtime", "addons", "preload"):
         run("cp", "-a", f"{parts / part}/.", root)
     if board.kernel:
         run("cp", "-a", parts / "boot/kernel/usr", root)
@@ -117,6 +119,8 @@ def lay_out_root(
     images["node-control"] = oci.pack(
         parts / "node-control", names.NODE_CONTROL_IMAGE, "/usr/local/bin/ctl", board.architecture, root
     )
+    if (root / ADDON_LISTING).exists():
+        images |= take_listing(root / ADDON_LISTING)
     own = {image["name"] for image in images.values()}
     for key, image in take_listing(root / archives.LISTING).items():
         if image["name"] in own:

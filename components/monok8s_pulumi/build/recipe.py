@@ -19,7 +19,7 @@ from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.debian import images, pins, resolving
 from monok8s_pulumi.build.fetch import alpine, lockfile, upstream
 from monok8s_pulumi.build.releaseinputs import DOCKERFILE, Source
-from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake
+from monok8s_pulumi.config import ConfigError, ImageConfig, Mistake, addonkeys
 from monok8s_pulumi.config.checks import origin, overlay
 from monok8s_pulumi.config.rules import building, network, software
 from monok8s_pulumi.workstation import boards
@@ -176,6 +176,8 @@ class Recipe(Record, frozen=True, kw_only=True):
             arguments |= {"FLAVOR": image.flavor} | {name: archive.tag for name, archive in archives.items()}
         if image.packages:
             arguments["PACKAGES"] = " ".join(image.packages)
+        if image.addons:
+            arguments |= {"ADDON_IMAGES": "addon-tree", "ADDONS": " ".join(image.addons)}
         if image.preload:
             arguments["PRELOAD"] = additions.preload_tag(image, self.folder(board).board.architecture)
         if overlay.KEY in digests:
@@ -200,6 +202,7 @@ def _normalized(image: ImageConfig) -> ImageConfig:
     return msgspec.structs.replace(
         image,
         packages=listed("image.packages", image.packages, software.package),
+        addons=listed("image.addons", image.addons, addonkeys.optional),
         preload=listed("image.preload", image.preload, software.image),
         mirror=listed("image.mirror", (image.mirror,), network.mirror)[0] if image.mirror else "",
         repository=listed("image.repository", (image.repository,), building.repository)[0] if image.repository else "",

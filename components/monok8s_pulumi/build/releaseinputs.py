@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
+from monok8s.addons import registry as addons
 from monok8s.base import documents
 from monok8s.model import minors
 from monok8s.model.board import Board
@@ -48,6 +49,8 @@ _GROUPS = {
     ],
     "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],
     **{f"etcd-{minor.etcd_series}": [f"image/go/etcd-{minor.etcd_series}/*"] for minor in minors.ALL},
+    **{f"addon {addon.name}": [f"image/go/addons/{addon.name}/*"] for addon in addons.OPTIONAL},
+    "addons": ["image/go/addons/*", *_stages("addon-tree")],
     "compiled": ["image/go/kubernetes/*", *_stages("kubernetes-module", "kubernetes-checksums", "kubernetes-from-go")],
     "go": ["image/build/conda.py", "image/build/tarball.py", *_stages("conda", "go", "go-*")],
     "packages": [
@@ -118,12 +121,14 @@ class Source(NamedTuple):
         return _digest(self.common, self.of_board(directory), self.groups["boot"], self.groups["lab and media"])
 
     def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
-        """The digest of what the version selects: Kubernetes, etcd, CoreDNS and CRI-O, and Go if it is needed."""
+        """The digest of what the version selects: Kubernetes, etcd, CoreDNS, CRI-O, add-ons, and Go if it is needed."""
         from_upstream = {origin.is_upstream(version, image.source, board) for board in boards}
         pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
         pins: list[object] = [upstream.pins(version)] if True in from_upstream else []
-        if False in from_upstream or Flavor(image.flavor) is Flavor.DEBIAN:
+        if False in from_upstream or Flavor(image.flavor) is Flavor.DEBIAN or image.addons:
             pins += [pinned["go"], pinned["go-on-arm64"], self.groups["go"]]
+        if image.addons:
+            pins += [self.groups["addons"], *(self.groups[f"addon {name}"] for name in sorted(set(image.addons)))]
         if False in from_upstream:
             own = self.groups["compiled"] if origin.is_compiled(version) else pinned["kubernetes"].get(version.bare)
             etcd = (minor := minors.of(version)) and self.groups[f"etcd-{minor.etcd_series}"]

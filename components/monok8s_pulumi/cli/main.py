@@ -9,6 +9,7 @@ from monok8s_pulumi.cli import (
     backup,
     bundle,
     devices,
+    images,
     jointoken,
     media,
     new,
@@ -86,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     devices.add_to(top)
     power.add_to(top)
     backup.add_to(top)
+    images.add_to(top)
     jointoken.add_to(top)
     media.add_to(top)
     bundle.add_to(top)

@@ -27,7 +27,7 @@ _SET = {
     KUBECONFIG: f"`kubectl config view --minify --flatten | pulumi config set --secret {KUBECONFIG}`",
 }
 THEIRS: tuple[str, ...] = ("name", "endpoint", "domain", "scheduleOnControlPlanes", "virtualIP")
-THEIRS += ("podSubnet", "serviceSubnet", "podSubnet6", "serviceSubnet6")
+THEIRS += ("podSubnet", "serviceSubnet", "podSubnet6", "serviceSubnet6", "networkPolicy", "addons")
 
 
 def _ca_hash(text: str) -> str:

@@ -23,6 +23,7 @@ _PREFIXES: dict[type, str] = {
     schema.UpgradeConfig: "upgrade.",
     policy.Window: "upgrade.window.",
     policy.HealthCheck: "upgrade.healthChecks[].",
+    policy.Drain: "upgrade.drain.",
     policy.Timeouts: "upgrade.timeouts.",
 }
 

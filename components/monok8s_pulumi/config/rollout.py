@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from monok8s.model.policy import Day, HealthCheck, Requirement, Selector, Timeouts, Window
+from monok8s.model.policy import Day, Drain, HealthCheck, Requirement, Selector, Timeouts, Window
+from monok8s.upgrade.rules import jsonpaths
 from monok8s_pulumi.config.annotations import reshaped, rule
 from monok8s_pulumi.config.rules import labels, objects, schedule
 
@@ -31,7 +32,9 @@ READ_AS: dict[type, dict[str, object]] = {
         "name": Annotated[str, rule(objects.name)],
         "selector": LabelSelector,
         "condition": Annotated[str, rule(objects.condition)],
+        "jsonPath": Annotated[str, rule(jsonpaths.checked)],
         "timeout": _Duration,
     },
+    Drain: {"ignoreBudgets": Annotated[tuple[Annotated[str, rule(objects.budget)], ...], Meta(max_length=64)]},
     Timeouts: dict.fromkeys(Timeouts.__struct_encode_fields__, _Duration),
 }

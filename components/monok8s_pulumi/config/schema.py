@@ -8,10 +8,10 @@ from msgspec import Meta
 from monok8s.config.rules.localdns import LocalDNS
 from monok8s.config.rules.settings import CredentialProvider
 from monok8s.model import names
-from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window
+from monok8s.model.policy import Drain, FlashProfile, HealthCheck, Selector, Timeouts, Window
 from monok8s.model.resources import CatalogSource, UpgradeSpec
 from monok8s.model.versions import Version
-from monok8s_pulumi.config import joining, nodesettings
+from monok8s_pulumi.config import addonkeys, joining, nodesettings
 from monok8s_pulumi.config.addonkeys import VppConfig
 from monok8s_pulumi.config.annotations import rule
 from monok8s_pulumi.config.fields import fields_of
@@ -266,6 +266,24 @@ class ClusterConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         read_by_node("kubeProxy", "map"),
         Meta(description="[Whether kube-proxy runs, and its `mode`](control-plane-settings.md#kube-proxy)."),
     ] = msgspec.field(default_factory=dict)
+    network_policy: Annotated[
+        bool,
+        Meta(
+            description="Whether [NetworkPolicies](../how-to/restrict-traffic.md) are enforced on the bridge network. "
+            "Turn it off for an enforcer of your own."
+        ),
+    ] = True
+    addons: Annotated[
+        dict[str, Any],
+        Meta(
+            description="The [add-ons](addons.md) to run: `storage`, `metrics`, `loadBalancer` and `ingress`.",
+            extra={"whole": addonkeys.read_optional, "type_name": "map"},
+        ),
+    ] = msgspec.field(default_factory=dict)
+    images: Annotated[
+        tuple[_ImageName, ...],
+        Meta(max_length=64, description="[Images to load](../how-to/load-images.md) on every node, with no reboot."),
+    ] = ()
     backup_storage: Annotated[
         dict[str, Any],
         read_by_node("backupStorage", "map"),
@@ -315,6 +333,12 @@ class ImageConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         tuple[_Package, ...],
         Meta(max_length=256, description="The flavor's packages to add: `name` or `name=version`."),
     ] = ()
+    addons: Annotated[
+        tuple[Annotated[str, rule(addonkeys.optional)], ...],
+        Meta(
+            max_length=16, description="[Add-ons](addons.md) to build in, besides those that `cluster.addons` turns on."
+        ),
+    ] = ()
     preload: Annotated[
         tuple[_ImageName, ...],
         Meta(max_length=64, description="More container images for every node, each with a tag."),
@@ -348,6 +372,7 @@ class UpgradeConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     paused: Annotated[bool, _as_in_spec("paused")] = False
     window: Annotated[Window, _as_in_spec("window")] = Window()
     health_checks: Annotated[tuple[HealthCheck, ...], Meta(max_length=32), _as_in_spec("healthChecks")] = ()
+    drain: Annotated[Drain, _as_in_spec("drain")] = Drain()
     timeouts: Annotated[Timeouts, _as_in_spec("timeouts")] = Timeouts()
     deltas: Annotated[
         bool,

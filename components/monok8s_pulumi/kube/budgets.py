@@ -4,28 +4,19 @@ from collections.abc import Collection, Iterator
 
 import msgspec
 
-from monok8s.kube.api import NODES, Api, Listing, Object
+from monok8s.kube.api import BUDGETS, Api, Object
 from monok8s.kube.informer import key_of
-from monok8s.model import names
 from monok8s.model.nodes import Node, is_ready, must_leave
 from monok8s.model.policy import Selector
-
-_BUDGETS = Listing("/apis/policy/v1/poddisruptionbudgets")
 
 
 def _blocking(api: Api) -> list[Object]:
     """Those that cover a pod, and allow no disruption."""
     return [
         budget
-        for budget in sorted(api.items(_BUDGETS), key=key_of)
+        for budget in sorted(api.items(BUDGETS), key=key_of)
         if (status := budget.get("status", {})).get("expectedPods") and not status.get("disruptionsAllowed")
     ]
-
-
-def _drains_itself(api: Api, node: Node) -> bool:
-    """The controller is the running release's. That of 3631a2f, the one without this annotation, drains a lone Node."""
-    annotations = (api.get(NODES, node.name) or {}).get("metadata", {}).get("annotations", {})
-    return bool(annotations.get(names.AUTHENTICATES_ANNOTATION) != str(node.release))
 
 
 def of_lone_node(api: Api, node: Node) -> str:
@@ -33,7 +24,8 @@ def of_lone_node(api: Api, node: Node) -> str:
     if not (blocking := _blocking(api)):
         return ""
     cause = f"{node.name} is the only Node, and these budgets allow no disruption: {', '.join(map(key_of, blocking))}."
-    if _drains_itself(api, node):
+    # The controller is that of the running release.
+    if node.is_legacy:
         return (
             f"{cause} The release that it runs drains it all the same, so the upgrade will halt at them. "
             "Relax or delete them for this upgrade; later ones do not drain it"
@@ -51,9 +43,9 @@ def _is_protected(pod: Object, budget: Object) -> bool:
     return budget["spec"].get("unhealthyPodEvictionPolicy") != "AlwaysAllow" and not healthy >= desired > 0
 
 
-def of_drains(api: Api, drained: Collection[str]) -> Iterator[str]:
+def of_drains(api: Api, drained: Collection[str], ignored: Collection[str] = ()) -> Iterator[str]:
     """A warning for each budget at which the drain of one of these nodes would halt."""
-    for budget in _blocking(api):
+    for budget in (budget for budget in _blocking(api) if key_of(budget) not in ignored):
         status, selector = budget["status"], msgspec.convert(budget["spec"]["selector"], Selector)
         pods = api.pods(budget["metadata"]["namespace"], selector.text)
         held = {pod["spec"].get("nodeName") for pod in pods if must_leave(pod) and _is_protected(pod, budget)}

@@ -8,6 +8,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.units import MIB
 from monok8s.kube.api import Api
 from monok8s.model.nodes import Node
+from monok8s.model.policy import Drain
 from monok8s.model.versions import Version
 from monok8s.system.space import EVICTION_SHARE
 from monok8s.upgrade.rules.plan import NodeUpgrade
@@ -18,6 +19,7 @@ from monok8s_pulumi.preview import removals
 from monok8s_pulumi.workstation.keys import StackKeys
 
 _Check = Callable[[], Iterable[str]]
+_USUAL = Drain()
 
 
 def _space(client: NodeClient, node: Node) -> Iterator[str]:
@@ -39,12 +41,24 @@ def _settings(api: Api, source: Version, target: Version) -> Iterator[str]:
     return removals.settings(configmaps.of_kubeadm(api), configmaps.of_kube_proxy(api), source, target)
 
 
-def _budgets(api: Api, nodes: Sequence[Node], moving: set[str]) -> Iterable[str]:
-    return filter(None, [budgets.of_lone_node(api, nodes[0])]) if len(nodes) == 1 else budgets.of_drains(api, moving)
+def _budgets(api: Api, nodes: Sequence[Node], moving: set[str], drain: Drain) -> Iterable[str]:
+    if drain.skip:
+        return ()
+    return (
+        filter(None, [budgets.of_lone_node(api, nodes[0])])
+        if len(nodes) == 1
+        else budgets.of_drains(api, moving, drain.ignore_budgets)
+    )
 
 
 def find(
-    api: Api, keys: StackKeys, upgrades: Sequence[NodeUpgrade], nodes: Sequence[Node], *, paused: bool
+    api: Api,
+    keys: StackKeys,
+    upgrades: Sequence[NodeUpgrade],
+    nodes: Sequence[Node],
+    *,
+    paused: bool,
+    drain: Drain = _USUAL,
 ) -> list[str]:
     """Returns warnings, and raises for what a new minor has removed. A check that gets no answer only warns.
 
@@ -62,7 +76,7 @@ def find(
             unanswered.append(f"the preview could not check {subject}, since {failure}")
             return []
 
-    warning: dict[str, _Check] = {"the disruption budgets": partial(_budgets, api, nodes, moving)}
+    warning: dict[str, _Check] = {"the disruption budgets": partial(_budgets, api, nodes, moving, drain)}
     for node in nodes:
         if node.name in moving & clients.keys():
             warning[f"the free space of {node.name}"] = partial(_space, clients[node.name], node)

@@ -9,6 +9,7 @@ from monok8s.cluster.rules import cni
 from monok8s.model import minors
 from monok8s.model.flavor import Flavor
 from monok8s.model.nodes import Node
+from monok8s.model.policy import Drain
 from monok8s.model.release import Contents
 from monok8s.model.resources import UpgradeSpec
 from monok8s.upgrade.rules import rollout, selection
@@ -60,6 +61,17 @@ def _require_upgradable_network(nodes: Sequence[Node], target: Recipe) -> None:
             network.require_upgradable(running, Contents(target.release.version, target.image.preload))
 
 
+def _require_current_controller(nodes: Sequence[Node], spec: UpgradeSpec) -> None:
+    """The controller may run on any node, and that of 3631a2f would ignore these keys or stop at them."""
+    keys = ["upgrade.drain"] * (spec.drain != Drain())
+    for index, check in enumerate(spec.health_checks):
+        if check.json_path or not (check.name or check.selector.text):
+            keys.append(f"upgrade.healthChecks[{index}]")
+    if keys and (old := [node.name for node in nodes if node.is_legacy]):
+        cause = f"is not understood by the release that {', '.join(old)} still runs"
+        raise ConfigError([Mistake(key, cause, "leave it out until this upgrade has ended") for key in keys])
+
+
 def _causes(moving: Sequence[Node], target: Recipe) -> list[str]:
     """Names the inputs in which the target differs from what the nodes run."""
     inputs = target.inputs
@@ -84,6 +96,7 @@ def describe(target: Recipe, nodes: Sequence[Node], spec: UpgradeSpec, now: date
     _require_same_flavor([node for node in nodes if node.name in moving], Flavor(target.image.flavor))
     # Also for a node that is left out: its pod network would have to work beside the new one.
     _require_upgradable_network(nodes, target)
+    _require_current_controller(nodes, spec)
     nodes = selection.seen_by(spec, nodes)
     chosen, skipped = selection.chosen(spec, nodes), selection.skipped(spec, nodes)
     planes = [node.name for node in nodes if node.control_plane]

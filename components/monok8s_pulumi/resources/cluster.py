@@ -47,7 +47,7 @@ class Cluster(pulumi.ComponentResource):
 
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("monok8s:index:Cluster", name, None, opts)
-        self.join = args.fleet.join
+        self.join, self.config = args.fleet.join, args.fleet.cluster
         self.stack_id = pulumi.Output.unsecret(args.keys.value.apply(lambda keys: keys.stack_id))
         if self.join:
             self._join(name, args, self.join)

@@ -9,6 +9,7 @@ from monok8s.base.errors import Failure
 from monok8s.config import sections
 from monok8s.config.rules.spec import NodeSpec, Update
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.resources import addons, images
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.keys import Keys
@@ -29,7 +30,7 @@ class JoinsArgs:
 class Joins(pulumi.ComponentResource):
     """Joins each device, with a token made at that moment, and keeps its labels and taints as configured.
 
-    It follows the rollout, so that none is ahead.
+    It follows the rollout, so that none is ahead. Then it brings `cluster.addons` and `cluster.images`.
     """
 
     def __init__(self, name: str, args: JoinsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
@@ -61,7 +62,9 @@ class Joins(pulumi.ComponentResource):
                 rollout=args.rollout.result,
             )
             # It restarts API servers, which every other step here needs.
-            step(f"{name}-encryption", "encryption", request, self, after=steps, sees_last_result=True)
+            encrypted = step(f"{name}-encryption", "encryption", request, self, after=steps, sees_last_result=True)
+            addons.keep(f"{name}-addons", fleet, args.cluster.kubeconfig, self, [encrypted])
+        images.keep(f"{name}-images", fleet, args.keys, self, steps)
         self.register_outputs({})
 
     def _join(self, name: str, args: JoinsArgs, device: str, after: pulumi.Resource) -> pulumi.Resource:

@@ -111,7 +111,8 @@ class ClusterObjects(pulumi.ComponentResource):
         self.crds = [crd.id for crd in prerequisites]
         prerequisites.append(add(workloads.namespace(), {}, []))
         parts = args.cluster.endpoint.apply(lambda endpoint: endpoint.rpartition(":"))
+        choices = workloads.Choices(network_policy=args.cluster.config.network_policy)
         for make in (workloads.agent, workloads.controller):
-            *access, workload = make((parts[0], parts[2]), _MANAGER)
+            *access, workload = make((parts[0], parts[2]), _MANAGER, choices)
             # A node that is off must not block the update. The rollout checks that these pods work.
             add(workload, {"pulumi.com/skipAwait": "true"}, [add(manifest, {}, prerequisites) for manifest in access])

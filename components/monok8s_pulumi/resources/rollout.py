@@ -9,18 +9,19 @@ from datetime import UTC, datetime
 import pulumi
 from msgspec.structs import replace
 
+from monok8s.addons import registry as addons
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.cluster.rules import join
 from monok8s.kube.api import Api, ApiFailure, ApiUnavailable
-from monok8s.model import crds, names
+from monok8s.model import crds, names, workloads
 from monok8s.model.nodes import Node
 from monok8s.model.resources import CatalogSource, Upgrade, UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi.build.bundles import repository_url
 from monok8s_pulumi.config import ConfigError, UpgradeConfig
 from monok8s_pulumi.kube.access import connect
-from monok8s_pulumi.preview import etcdcheck, obstacles
+from monok8s_pulumi.preview import etcdcheck, obstacles, policies
 from monok8s_pulumi.preview import rollout as preview
 from monok8s_pulumi.resources import losses, outputs
 from monok8s_pulumi.resources.cluster import Cluster
@@ -86,6 +87,11 @@ def _for_external_workers(spec: UpgradeSpec, stack_id: str) -> UpgradeSpec:
     return replace(spec, node_selector=replace(spec.node_selector, match_labels=labels))
 
 
+def _addons(fleet: Fleet) -> list[str]:
+    with outputs.as_run_error("cluster.addons"):
+        return list(addons.read_optional(fleet.cluster.addons))
+
+
 def _repository_hosts(args: RolloutArgs) -> pulumi.Output[tuple[Flashed, ...]]:
     if not args.fleet.join:
         return args.fleet.control_planes
@@ -139,6 +145,8 @@ class Rollout(pulumi.ComponentResource):
             self._survey.after(done, self.release)
 
     def _roll_out(self, name: str, args: RolloutArgs) -> None:
+        if unbuilt := sorted(set(_addons(args.fleet)) - set(args.release.recipe.image.addons)):
+            raise pulumi.RunError(f"cluster.addons: the release lacks {unbuilt[0]}; add it to its `image.addons`")
         recipe, kubeconfig, hosts = args.release.recipe, args.cluster.kubeconfig, _repository_hosts(args)
         generations = {device: config.generation for device, config in args.fleet.configs.items()}
         keys, devices = args.keys.value, args.fleet.flashed(args.fleet.configs)
@@ -197,7 +205,12 @@ class Rollout(pulumi.ComponentResource):
             "metadata": {"name": upgrade_name, "namespace": names.NAMESPACE},
             "spec": outputs.call(replace, spec, catalog=catalog).apply(applied),
         }
-        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, args.objects.adopting_provider, [published])
+        provider = args.objects.adopting_provider
+        rights = [
+            KubernetesObject(f"{name}-health-checks", each, {}, self, provider, [args.objects])
+            for each in ([] if join else workloads.readers(check.api_version for check in configured.health_checks))
+        ]
+        upgrade = KubernetesObject(f"{name}-upgrade", manifest, {}, self, provider, [published, *rights])
 
         def unfinished(plan: _Plan, findings: Findings) -> int:
             return unfinished_follows(plan.upgrade, recipe.id, nodes_behind=plan.moves_nodes or findings.behind)
@@ -213,6 +226,12 @@ class Rollout(pulumi.ComponentResource):
         followed = step(f"{name}-follow", "follow", following, self, after=[upgrade])
         self.result = followed.stdout
         self.release = result(followed, Followed).apply(self._show_notice)
+        self._summarized: pulumi.Output[None] = outputs.call(self._summarize, result(followed, Followed), plan)
+
+    def _summarize(self, followed: Followed, plan: _Plan) -> None:
+        # The result of an earlier update stays in the state.
+        if followed.summary and plan.moves_nodes and not pulumi.runtime.is_dry_run():
+            pulumi.log.info(followed.summary, self)
 
     def _show_notice(self, followed: Followed) -> str:
         if followed.notice:
@@ -241,9 +260,12 @@ class Rollout(pulumi.ComponentResource):
                 losses.warn_of_static_pod_edits(
                     api, keys, [n for n in nodes if n.control_plane and n.name in moving], self
                 )
-                for line in obstacles.find(api, keys, upgrades, nodes, paused=spec.paused):
+                for line in obstacles.find(api, keys, upgrades, nodes, paused=spec.paused, drain=spec.drain):
                     pulumi.log.warn(line, self)
-                pulumi.log.info("\n".join(lines), self)
+                # An update ends with what has happened, so it keeps no line that says what will.
+                pulumi.log.info("\n".join(lines), self, ephemeral=not pulumi.runtime.is_dry_run())
+            if not args.fleet.join and (notice := policies.notice(api, args.fleet.cluster, all_nodes)):
+                pulumi.log.warn(notice, self)
         except ApiFailure as failure:
             pulumi.log.warn(f"there is no plan to show, since {failure}; see `monok8s status`", self)
             return _Plan()

@@ -17,6 +17,7 @@ IMAGE = {
     "flavor": "FLAVOR",
     "source": "SOURCE",
     "mirror": "MIRROR",
+    "addons": "ADDONS",
     "revision": "BUILD_TAG",
     "aptProxy": "APT_PROXY",
     "repository": "IMAGE_REPOSITORY",
@@ -61,8 +62,9 @@ def version(settings: Settings) -> str:
     return value(settings, "KUBE_VERSION") or origin.DEFAULT.bare
 
 
-def image(settings: Settings) -> dict[str, str]:
-    return {name: value(settings, key) for name, key in IMAGE.items() if key in settings}
+def image(settings: Settings) -> dict[str, object]:
+    given = {name: value(settings, key) for name, key in IMAGE.items() if key in settings}
+    return {name: text.replace(",", " ").split() if name == "addons" else text for name, text in given.items()}
 
 
 def require_device_tree(settings: Settings, built: Board) -> None:

@@ -1,9 +1,12 @@
 """Watches a rollout to its end. The rollout goes on without it."""
 
 import logging
+import re
 import time
 from http import HTTPStatus
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
 from monok8s.kube.api import Api, ApiFailure
@@ -63,6 +66,34 @@ class Sighting(NamedTuple):
     def common_release(self) -> str:
         releases = {str(node.release) for node in self.nodes if node.managed and node.release}
         return releases.pop() if len(releases) == 1 else ""
+
+
+class _Timing:
+    """How long each node's upgrade has taken, as far as it was watched."""
+
+    def __init__(self) -> None:
+        self._began, self._spans = time.monotonic(), dict[str, tuple[float, float]]()
+
+    def note(self, sighting: Sighting) -> None:
+        now = time.monotonic()
+        for name in (name for name, each in sighting.progress.items() if each.in_flight):
+            self._spans[name] = (self._spans.get(name, (now, now))[0], now)
+
+    def summary(self, sighting: Sighting, release: ReleaseId) -> str:
+        arrived = {node.name for node in sighting.nodes if node.runs(release)}
+        each = [f"{name} took {_spoken(end - start)}" for name, (start, end) in self._spans.items() if name in arrived]
+        total = _spoken(time.monotonic() - self._began)
+        return f"Upgraded to {release} in {total}: {', '.join(each)}." if each else ""
+
+
+def _spoken(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def _brief(line: str) -> str:
+    """A boot passes dozens of steps, which matter only once it has stopped in one."""
+    return re.sub(r" \(in step [a-z-]+\)$", "", line)
 
 
 def _look(api: Api, name: str) -> Sighting:
@@ -151,7 +182,7 @@ def follow(request: FollowRequest) -> Followed:
     seen: set[tuple[str, str]] = set()
     sighting: Sighting | None = None
     last_change = settled_at = time.monotonic()
-    accepted = False
+    accepted, timing = False, _Timing()
     while True:
         at_work = True
         try:
@@ -159,10 +190,11 @@ def follow(request: FollowRequest) -> Followed:
             lines, accepted, settled_at = sighting.lines(release), True, time.monotonic()
             at_work = sighting.phase == UpgradePhase.ROLLING_OUT or any(p.in_flight for p in sighting.progress.values())
             for subject, line in lines.items():
-                if shown.get(subject) != line:
-                    log.info("%s: %s", subject, line)
+                if _brief(shown.get(subject, "")) != _brief(line):
+                    log.info("%s: %s", subject, _brief(line))
+            timing.note(sighting)
             if outcome := _outcome(api, sighting, request):
-                return outcome
+                return replace(outcome, summary=timing.summary(sighting, release))
         except ApiFailure as failure:
             if failure.code == HTTPStatus.UNAUTHORIZED and accepted:
                 # A rollout may outlast the credential that a kubeconfig's plugin handed out.

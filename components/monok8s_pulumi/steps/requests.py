@@ -204,6 +204,8 @@ class Followed(Record, frozen=True, kw_only=True):
     # Empty if the nodes run different ones.
     release: str
     notice: str = ""
+    # What was upgraded while it was watched, and how long that took.
+    summary: str = ""
 
 
 class JoinRequest(Document, frozen=True, kw_only=True):

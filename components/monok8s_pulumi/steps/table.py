@@ -5,11 +5,13 @@ from typing import Any
 
 from monok8s_pulumi.steps import (
     access,
+    addons,
     encryption,
     endpoint,
     external,
     flash,
     follow,
+    images,
     keys,
     membership,
     prepare,
@@ -45,5 +47,7 @@ STEPS: dict[str, Callable[[Any], object]] = {
     "objects": external.install_objects,
     "profile": profile.apply,
     "encryption": encryption.apply,
+    "addons": addons.apply,
+    "images": images.apply,
     "settings": settings.apply,
 }

@@ -36,6 +36,9 @@ STATE = Path("/var/lib/monok8s")
 JOURNAL = STATE / "journal.json"
 MEMBERSHIP = STATE / "membership.json"
 ROUTES = STATE / "routes.json"
+# While it exists, a boot keeps pods off the network until the agent has read the NetworkPolicies.
+HAS_POLICIES = STATE / "has-network-policies"
+LOADED_IMAGES = STATE / "images.json"
 SAVED_TIME = STATE / "time"
 CONTROL_PLANES = STATE / "control-planes.json"
 KNOWN_NODES = STATE / "known-nodes.json"
@@ -51,6 +54,9 @@ BACKUPS = Path("/var/lib/monok8s-backups")
 # The latest snapshot, encrypted. The release repository serves it.
 SEALED = Path("/var/lib/monok8s-sealed")
 VOLUMES = Path("/var/mnt")
+# The initramfs mounts /data/local-path there.
+LOCAL_PATH = Path("/opt/local-path-provisioner")
+IMAGE_TRANSFER = Path("/var/tmp/monok8s-image")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
 ENCRYPTION = PKI / "monok8s-encryption.yaml"
@@ -98,6 +104,7 @@ DATA_CHECKED = RUN / "data-checked"
 NOTICES = RUN / "notices"
 PAUSED = RUN / "paused"
 AGENT_SEEN = RUN / "agent-seen"
+POLICIES_READ = RUN / "network-policies-read"
 GATE_PASSED = RUN / "deadline/passed"
 INSTALLER = RUN / "installer"
 INSTALLER_SERIAL = RUN / "serial"

@@ -8,7 +8,20 @@ from functools import partial
 from monok8s.addons import registry as addons
 from monok8s.base import paths
 from monok8s.base.errors import Failure
-from monok8s.cli import access, create, fleet, init, kubelet, nodespec, pods, repository, shell, shutdown, upgrade
+from monok8s.cli import (
+    access,
+    create,
+    fleet,
+    images,
+    init,
+    kubelet,
+    nodespec,
+    pods,
+    repository,
+    shell,
+    shutdown,
+    upgrade,
+)
 from monok8s.cluster.rules.membership import Enrolment
 from monok8s.hardware import fan
 from monok8s.init import supervisor
@@ -85,6 +98,7 @@ def add_to(commands: shell.Commands) -> None:
     add("enrol", "for the stack: form or join the cluster", lambda _: supervisor.enrol(shell.request(Enrolment)))
     fleet.add_to(commands)
     access.add_to(commands)
+    images.add_to(commands)
     tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]
     add("depot", "for the stack: fill this node's release repository", _repository).add_argument("task", choices=tasks)
     tasks = ["serve", "check", "flash", "reboot"]

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -12,6 +13,8 @@ import yaml
 from monok8s.addons import options
 from monok8s.addons import registry as addons
 from monok8s.addons.addon import Target
+from monok8s.addons.optional.addon import Facts
+from monok8s.base import documents, schema
 from monok8s.base.errors import Failure
 from monok8s.cli import connection
 from monok8s.cli.connection import Connection
@@ -34,6 +37,7 @@ _FOR = {
     "authorized_keys": ("sshd",),
     "node": ("sshd",),
     "port": ("sshd",),
+    "settings": ("addons",),
     "version": ("osupgrade",),
     "catalog": ("osupgrade",),
 }
@@ -121,6 +125,21 @@ def _of_addon(arguments: Arguments, cluster: Connection) -> list[Object]:
     return make(arguments, Target(cluster.namespace, node, image, lambda: connection.endpoint(cluster.server)))
 
 
+def _optional_addons(arguments: Arguments, _: Connection) -> list[Object]:
+    if not arguments.settings:
+        raise Failure(
+            "addons needs to know which; give --settings what `cluster.addons` takes, as in '{metrics: true}'"
+        )
+    try:
+        on = addons.read_optional(documents.from_yaml(os.fsencode(arguments.settings), "--settings"))
+        facts = Facts(on)
+        if faults := [f for name in on for f in addons.OPTIONAL_BY_NAME[name].faults(on[name], facts)]:
+            raise schema.Faults(faults)
+    except schema.Faults as mistakes:
+        raise Failure(f"--settings has mistakes:\n{mistakes}") from None
+    return [each for addon in addons.OPTIONAL if addon.name in on for each in addon.objects_for(on[addon.name], facts)]
+
+
 def _kinds_with(flag: str) -> list[str]:
     return [*_FOR.get(flag, ()), *(what for what, (_, flags) in _OF_ADDONS.items() if flag in flags)]
 
@@ -130,6 +149,7 @@ _MAKERS: dict[str, Callable[[Arguments, Connection], list[Object]]] = {
     "agent": _component,
     "controller": _component,
     "sshd": _sshd,
+    "addons": _optional_addons,
     **dict.fromkeys(_OF_ADDONS, _of_addon),
     "config": lambda _, cluster: [installation.sample_config(cluster.namespace)],
     "monoksconfig": lambda _, cluster: [installation.sample_config(cluster.namespace)],
@@ -146,6 +166,7 @@ def flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--authorized-keys", metavar="FILE", help="the public keys that may log in; - is standard input")
     group.add_argument("--node", help="default: any with the node-control label")
     group.add_argument("--port", type=int, help=f"on the node's address; default: {sshd.PORT}")
+    parser.add_argument_group("addons").add_argument("--settings", metavar="YAML", help="as `cluster.addons`")
     group = parser.add_argument_group("osupgrade")
     group.add_argument("--version", help="a version or a release id; without it the sample is paused")
     group.add_argument("--catalog", metavar="URL", help="default: the release repository at the cluster's endpoint")

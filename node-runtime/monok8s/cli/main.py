@@ -7,10 +7,10 @@ import sys
 
 from monok8s.cli import shell
 
-# These start while a node is drained, or stay in memory, so each loads only its own module. Any other command loads
+# Someone waits for these, or they stay in memory, so each loads only its own module. Any other command loads
 # all, and so a release that could not run its next upgrade fails its trial.
 _MODULE_OF = {"kubelet": "kubelet", "hop": "upgrade", "routes": "upgrade", "agent": "pods", "controller": "pods"}
-_MODULE_OF |= {"repository": "repository", "stop-pods": "shutdown"}
+_MODULE_OF |= {"repository": "repository", "stop-pods": "shutdown", "image": "images"}
 
 
 def main() -> None:

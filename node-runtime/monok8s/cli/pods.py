@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from monok8s.base import schema
 from monok8s.base.errors import Failure
 from monok8s.cli import shell
 from monok8s.model import names, workloads
@@ -38,6 +39,7 @@ def _node_config(file: Path | str | None) -> NodeConfig:
 
 def agent(arguments: argparse.Namespace) -> None:
     from monok8s.kube import api, loop
+    from monok8s.networkpolicy import enforcer, host
     from monok8s.observe import exporter
     from monok8s.upgrade import agent, hostlink
 
@@ -46,13 +48,15 @@ def agent(arguments: argparse.Namespace) -> None:
     file = arguments.env_file or os.environ.get("CLUSTER_ENV_FILE")
     node = os.environ.get("NODE_NAME") or _node_config(file).name
     if os.environ.get(workloads.ENDPOINT_FROM_NODE):
-        host, _, port = _node_config(file).endpoint.rpartition(":")
-        os.environ.update(KUBERNETES_SERVICE_HOST=host, KUBERNETES_SERVICE_PORT=port)
+        server, _, port = _node_config(file).endpoint.rpartition(":")
+        os.environ.update(KUBERNETES_SERVICE_HOST=server, KUBERNETES_SERVICE_PORT=port)
     own = hostlink.OwnHost()
     worker = agent.Agent(api.Api.of_pod(), node, own)
     turns = exporter.Turns(worker.turn)
     address = os.environ.get(exporter.VARIABLE) or f":{metrics.AGENT_PORT}"
     exporter.serve(address, turns.samples, exporter.HostMetrics(node, own, exporter.host_report).samples)
+    policies = enforcer.Enforcer(api.Api.of_pod(), node, host.Host(hostlink.HOSTS_ROOT, hostlink.HOSTS_NFT))
+    loop.beside(policies, policies.turn)
     loop.forever(worker, turns.turn)
 
 
@@ -70,7 +74,8 @@ def controller(arguments: argparse.Namespace) -> None:
         cluster = api.Api.of_pod()
     # The pod's name outlasts a reboot, after which the controller need not wait out its own lease.
     identity = os.environ.get("POD_NAME") or f"{os.uname().nodename}-{os.getpid()}"
-    own = controller.Controller(cluster, identity)
+    enforces = schema.BOOLEANS.get(os.environ.get(workloads.NETWORK_POLICY, "").strip().lower(), True)
+    own = controller.Controller(cluster, identity, network_policy=enforces)
     turns = exporter.Turns(own.turn)
     # On someone's workstation it opens no port unasked.
     usual = "off" if arguments.kubeconfig else f":{metrics.CONTROLLER_PORT}"

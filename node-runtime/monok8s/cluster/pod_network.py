@@ -29,14 +29,13 @@ def _masquerade(pods: str, *match: str) -> None:
 def forward(machine: Machine) -> None:
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     bridged = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
-    if bridged.exists():
-        bridged.write_text("1")
+    # Also for IPv6, or pods could pass a NetworkPolicy by their link-local addresses.
+    for switch in filter(Path.exists, (bridged, bridged.with_name("bridge-nf-call-ip6tables"))):
+        switch.write_text("1")
     if machine.config.pod_subnet6:
         # A router would otherwise drop the default route that it has been advertised.
         Path("/proc/sys/net/ipv6/conf", machine.interface, "accept_ra").write_text("2")
         Path("/proc/sys/net/ipv6/conf/all/forwarding").write_text("1")
-        if bridged.exists():
-            bridged.with_name("bridge-nf-call-ip6tables").write_text("1")
     if not machine.config.uses_bridge or network.awaits_cluster_settings(machine.config):
         paths.CNI_CONFIG.unlink(missing_ok=True)
         return

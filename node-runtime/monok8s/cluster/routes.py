@@ -1,4 +1,7 @@
-"""Shares the routes to pods: the controller writes a table into a ConfigMap, and the agents read it."""
+"""Shares the routes to pods: the controller writes a table into a ConfigMap, and the agents read it.
+
+The same ConfigMap tells them whether to enforce NetworkPolicy.
+"""
 
 import logging
 import random
@@ -20,7 +23,8 @@ from monok8s.model.nodes import Node
 from monok8s.system.rules.network import Routes
 
 log = logging.getLogger(__name__)
-_KEY = "routes.json"
+_KEY, _POLICY_KEY = "routes.json", "networkPolicy"
+_ENFORCED = "enforced"
 _REFUSED_FOR = 60.0
 # Seconds between two lists of the Nodes: the least, and for each node. So a fleet's lists do not grow with its square.
 _CHECK_EVERY, _POLL_EVERY = (60.0, 2.0), (3.0, 0.2)
@@ -45,17 +49,31 @@ class RouteTable(Document, frozen=True, kw_only=True):
         return Routes(via={pods: address for pods, address in others if pods and address})
 
 
-def _text(found: Object) -> str:
-    return str((found.get("data") or {}).get(_KEY, ""))
+def _data(found: Object) -> dict[str, str]:
+    return dict(found.get("data") or {})
 
 
-def _mirror(api: Api, changed: threading.Event) -> Informer[str]:
-    return Informer(api, api.config_maps, _text, changed, only=names.ROUTE_TABLE)
+def _table(text: str) -> RouteTable:
+    try:
+        return documents.decode(text, RouteTable, "the route table")
+    except Failure:
+        return RouteTable()
+
+
+def enforcing(found: Object) -> tuple[str, ...] | None:
+    """The nodes' addresses if the ConfigMap says to enforce NetworkPolicy, and else None."""
+    if _data(found).get(_POLICY_KEY) != _ENFORCED:
+        return None
+    return tuple(address for _, address in _table(_data(found).get(_KEY, "")).nodes.values() if address)
+
+
+def _mirror(api: Api, changed: threading.Event) -> Informer[dict[str, str]]:
+    return Informer(api, api.config_maps, _data, changed, only=names.ROUTE_TABLE)
 
 
 class TableWriter:
-    def __init__(self, api: Api, changed: threading.Event) -> None:
-        self._api, self.mirror = api, _mirror(api, changed)
+    def __init__(self, api: Api, changed: threading.Event, *, network_policy: bool = True) -> None:
+        self._api, self.mirror, self._network_policy = api, _mirror(api, changed), network_policy
         self._nodes: Mapping[str, Node] | None = None
         self._table, self._text = RouteTable(), ""
         self._refused_until, self._warned = 0.0, False
@@ -68,9 +86,14 @@ class TableWriter:
             self._table, self._text = table, documents.encode(table).decode()
         self._nodes = nodes
         try:
-            if (stored := self.mirror.read().get(names.ROUTE_TABLE)) != self._text and self._text:
+            stored, data = self.mirror.read().get(names.ROUTE_TABLE), {_KEY: self._text}
+            # Once it has begun, a node that comes with an old release does not end it.
+            has_begun = _POLICY_KEY in (stored or {})
+            if self._network_policy and (has_begun or not any(node.is_legacy for node in nodes.values())):
+                data[_POLICY_KEY] = _ENFORCED
+            if stored != data and self._text:
                 before_writing()
-                labels, data = workloads.labels("routes", "monok8s-controller"), {_KEY: self._text}
+                labels = workloads.labels("routes", "monok8s-controller")
                 self.mirror.wrote(self._api.put_config_map(names.ROUTE_TABLE, labels, data, exists=stored is not None))
         except ApiUnavailable:
             raise
@@ -99,7 +122,8 @@ class TableReader:
 
     def _stored(self) -> str:
         try:
-            return self._mirror.read().get(names.ROUTE_TABLE, "") if time.monotonic() > self._refused_until else ""
+            stored = self._mirror.read() if time.monotonic() > self._refused_until else {}
+            return stored.get(names.ROUTE_TABLE, {}).get(_KEY, "")
         except ApiFailure as failure:
             if failure.code != HTTPStatus.FORBIDDEN:
                 raise
@@ -113,11 +137,7 @@ class TableReader:
 
     def routes(self) -> Routes:
         if (text := self._stored()) != self._text:
-            self._text = text
-            try:
-                table = documents.decode(text, RouteTable, "the route table")
-            except Failure:
-                table = RouteTable()
+            self._text, table = text, _table(text)
             if self._node in table.nodes:
                 self._use(table, trusted=True)
             elif self._is_trusted:

@@ -17,9 +17,10 @@ from monok8s.hardware import leds
 from monok8s.init import repair
 from monok8s.kube import kubectl
 from monok8s.model.initreport import InitPhase, InitReport
+from monok8s.networkpolicy import host as networkpolicy
 from monok8s.release import repository
 from monok8s.runtime import runtimes
-from monok8s.system import kernel, pause
+from monok8s.system import kernel, pause, storage
 from monok8s.system.machine import Machine
 from monok8s.system.network import require_local_address, set_address, set_hostname
 from monok8s.upgrade.host import migrations, trial
@@ -29,11 +30,13 @@ log = logging.getLogger(__name__)
 
 def _look_after_board(machine: Machine) -> None:
     boards.begin(machine.release.board)
+    storage.prepare(machine.release.board)
     with errors.tolerating("set the console's password"):
         console.set_password(machine)
 
 
 def _set_up_forwarding(machine: Machine) -> None:
+    networkpolicy.close_at_boot(machine.config)
     # Before the sysctls, since a change of ip_forward resets others.
     pod_network.forward(machine)
     with errors.tolerating("set the sysctls"):
@@ -96,7 +99,7 @@ STEPS: dict[str, Callable[[Machine], None]] = {
     "pod-network": pod_network.set_up_pod_network,
     **{addon.name: addon.on_boot for addon in addons.ALL if addon.on_boot},
     "upgrade": kubeadm.finish_upgrade,
-    "node": lambda machine: wait(lambda: describe(machine), 60),
+    "node": lambda machine: wait(lambda: describe(machine, addons.node_labels(machine.release)), 60),
     "close-hop": trial.close,
     "objects": objects.apply,
     "release-agent": lambda _: paths.CONTROL_GATE.unlink(missing_ok=True),

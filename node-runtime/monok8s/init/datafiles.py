@@ -24,6 +24,7 @@ from monok8s.init.rules import integrity
 from monok8s.install import seed
 from monok8s.model import clusterenv, names
 from monok8s.release.rules.manifest import Catalog
+from monok8s.runtime.rules.loaded import LoadedImages
 from monok8s.system.machine import own_config, own_release
 from monok8s.system.rules.network import Routes
 from monok8s.upgrade.host import journal, migrations
@@ -180,6 +181,7 @@ def _own() -> list[DataFile]:
         ),
         DataFile(paths.CNI_CONFIG, integrity.yaml_with("plugins"), True, _remove),
         DataFile(paths.ROUTES, document(Routes), rebuild=_remove),
+        DataFile(paths.LOADED_IMAGES, document(LoadedImages), True, _remove),
         DataFile(paths.CONTROL_PLANES, document(kubelet_recovery.ControlPlanes), rebuild=_remove),
         DataFile(nodespec.HISTORY, document(History), rebuild=_remove),
         DataFile(paths.SETTINGS_UNDO, document(controlplane.Change), rebuild=_remove),
@@ -214,7 +216,7 @@ def checked() -> list[DataFile]:
 
 def unchecked() -> dict[Path, str]:
     """Files and whole directories whose damage needs no check here, each with the reason."""
-    markers = (paths.HOLD, paths.RETIRED)
+    markers = (paths.HOLD, paths.RETIRED, paths.HAS_POLICIES)
     of_kubeadm = (paths.KUBERNETES / "tmp", paths.KUBERNETES / "bootstrap-kubelet.conf")
     of_runtime = ("containerd", "containers", "cni")
     return {
@@ -236,6 +238,8 @@ def unchecked() -> dict[Path, str]:
         paths.BACKUPS: "a snapshot is checked before it is restored",
         paths.SEALED: "a backup is checked as it is opened, and the next snapshot replaces it",
         paths.VOLUMES: "it holds only mount points",
+        paths.LOCAL_PATH: "it holds the volumes of pods, which only they can judge",
+        paths.IMAGE_TRANSFER: "each transfer clears it",
         paths.REPOSITORY: "a bundle is checked by its signature and hashes before it is used",
         localdns.PROGRAMS: "a program is compared with its checksum, and unpacked again",
         paths.ETCD: "etcd checks its own data, and status shows a member that is down",

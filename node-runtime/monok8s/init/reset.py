@@ -38,7 +38,10 @@ _EMPTIED = (
     *map(Path, ("/var/lib/containerd", "/run/containerd", "/var/lib/containers", "/run/containers", "/run/crio")),
     *map(Path, ("/var/log/containers", "/var/lib/cni", "/run/cni", "/run/netns")),
 )
-_REMOVED = (paths.JOURNAL, paths.ROUTES, paths.ENROLMENT, paths.AGENT_SEEN, paths.INIT_REPORT, paths.LAST_FAILURE)
+_REMOVED = (
+    *(paths.JOURNAL, paths.ROUTES, paths.ENROLMENT, paths.AGENT_SEEN, paths.INIT_REPORT, paths.LAST_FAILURE),
+    *(paths.HAS_POLICIES, paths.POLICIES_READ, paths.LOADED_IMAGES),
+)
 _REMOVED_LAST = (paths.CONTROL_PLANES, paths.RETIRED, paths.MEMBERSHIP)
 
 

@@ -52,6 +52,9 @@ class Listing(NamedTuple):
 
 
 NODES = Listing("/api/v1/nodes")
+PODS, NAMESPACES = Listing("/api/v1/pods"), Listing("/api/v1/namespaces")
+NETWORK_POLICIES = Listing("/apis/networking.k8s.io/v1/networkpolicies")
+BUDGETS = Listing("/apis/policy/v1/poddisruptionbudgets")
 UPGRADES = Listing(f"{_OURS}/{crds.UPGRADE[1]}")
 COREDNS = Listing("/apis/apps/v1/namespaces/kube-system/deployments").named("coredns")
 ADDONS = (Listing("/apis/apps/v1/namespaces/kube-system/daemonsets").named("kube-proxy"), COREDNS)
@@ -223,6 +226,11 @@ class Api:
         self._ask(
             "PATCH", f"{place}/{metadata['name']}", manifest, "apply-patch+yaml", fieldManager=manager, force="true"
         )
+
+    def remove(self, manifest: Object) -> None:
+        metadata = manifest["metadata"]
+        place = self._collection(manifest["apiVersion"], manifest["kind"], metadata.get("namespace", self.namespace))
+        self.delete(Listing(place), metadata["name"])
 
     def _collection(self, api_version: str, kind: str, namespace: str) -> str:
         root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"

@@ -2,16 +2,18 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from http import HTTPStatus
 
+import msgspec
+
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
-from monok8s.kube.api import COREDNS, WEBHOOKS, Api, ApiFailure, Listing, Object, pods_of
+from monok8s.kube.api import BUDGETS, COREDNS, WEBHOOKS, Api, ApiFailure, Listing, Object, pods_of
 from monok8s.kube.informer import Informer, key_of
 from monok8s.kube.rules import essential
 from monok8s.kube.rules.essential import Group, Verdict
@@ -63,7 +65,19 @@ def _essential_groups(api: Api) -> list[Group]:
     return groups
 
 
-def _evict(api: Api, pod: Object, group: Group | None, *, returns: bool) -> str | None:
+def _is_unprotected(pod: Object, budgets: Iterable[Object], ignored: Collection[str]) -> bool:
+    """Whether budgets cover the pod, and each of them is one to ignore."""
+    covering = [
+        key_of(budget) in ignored
+        for budget in budgets
+        if budget["metadata"]["namespace"] == pod["metadata"]["namespace"]
+        and (selector := budget["spec"].get("selector")) is not None
+        and msgspec.convert(selector, Selector).matches(pod["metadata"].get("labels", {}))
+    ]
+    return bool(covering) and all(covering)
+
+
+def _evict(api: Api, pod: Object, group: Group | None, *, returns: bool, unprotected: Collection[str]) -> str | None:
     """What holds it. None if it is gone, or stays through the reboot."""
     try:
         if "deletionTimestamp" in pod["metadata"]:
@@ -74,7 +88,10 @@ def _evict(api: Api, pod: Object, group: Group | None, *, returns: bool) -> str 
                 return f"no other pod of {group.title} is ready"
             if verdict is Verdict.STAY and returns:
                 return None
-        api.evict(pod["metadata"]["namespace"], pod["metadata"]["name"])
+        if _uid(pod) in unprotected:
+            api.delete(Listing(f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"), pod["metadata"]["name"])
+        else:
+            api.evict(pod["metadata"]["namespace"], pod["metadata"]["name"])
     except ApiFailure as failure:
         return None if failure.code == HTTPStatus.NOT_FOUND else str(failure)
     return _ENDING
@@ -97,19 +114,23 @@ class Drain:
     def _groups(self) -> list[Group]:
         return _essential_groups(self._api)
 
-    def _evict_all(self, pods: Iterable[Object]) -> dict[str, str | None]:
+    def _evict_all(self, pods: Iterable[Object], ignored: Collection[str]) -> dict[str, str | None]:
         """Essential pods go one after the other, so that each verdict sees the eviction before it."""
         grouped = [(pod, next((group for group in self._groups if group.has(pod)), None)) for pod in pods]
-        evict = partial(_evict, self._api, returns=self._returns)
+        budgets: list[Object] = []
+        with _if_allowed():
+            budgets += self._api.items(BUDGETS) if ignored and grouped else ()
+        unprotected = {_uid(pod) for pod, _ in grouped if _is_unprotected(pod, budgets, ignored)}
+        evict = partial(_evict, self._api, returns=self._returns, unprotected=unprotected)
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             asked = {_uid(pod): pool.submit(evict, pod, None) for pod, group in grouped if not group}
             causes = {_uid(pod): evict(pod, group) for pod, group in grouped if group}
         return causes | {uid: answer.result() for uid, answer in asked.items()}
 
-    def staying(self, began: datetime) -> list[str]:
+    def staying(self, began: datetime, ignored_budgets: Collection[str] = ()) -> list[str]:
         """Asks the pods to leave. Returns those that are still there, each with what holds it."""
         pods, now = _leaving(self._api, self.mirror.read().values(), began), time.monotonic()
-        answers = self._evict_all(pod for pod in pods if now >= self._due.get(_uid(pod), 0))
+        answers = self._evict_all((pod for pod in pods if now >= self._due.get(_uid(pod), 0)), ignored_budgets)
         self._causes |= answers
         # A pod that may stay is judged again at once, since the reboot follows.
         self._due |= {uid: time.monotonic() + _ASK_EVERY for uid, cause in answers.items() if cause}

@@ -1,6 +1,7 @@
 """Gives a worker a turn whenever something has changed, and now and then for what only time changes."""
 
 import logging
+import os
 import random
 import signal
 import sys
@@ -48,6 +49,19 @@ def run(worker: Worker, turn: Callable[[], float], ended: Callable[[], bool]) ->
             time.sleep(_HASTY_RETRY if hasty else _RETRY * random.uniform(0.5, 1.5))
         else:
             worker.changed.wait(longest)
+
+
+def beside(worker: Worker, turn: Callable[[], float]) -> None:
+    """Runs a second worker in a thread. If that crashes the process ends, so that its pod is restarted."""
+
+    def work() -> None:
+        try:
+            run(worker, turn, lambda: False)
+        except Exception:
+            log.exception("a worker has crashed")
+            os._exit(1)
+
+    threading.Thread(target=work, daemon=True).start()
 
 
 def forever(worker: Worker, turn: Callable[[], float]) -> NoReturn:

@@ -33,6 +33,9 @@ BOOTSTRAP_TAINT = "monok8s/bootstrap"
 # Each boot points this one tag at its own slot's build.
 NODE_CONTROL_IMAGE = "localhost/monok8s/node-control:local"
 
+# LocalDNS's address for the node, and that for pods.
+LOCAL_DNS = ("169.254.10.10", "169.254.10.11")
+
 API_PORT = 6443
 REPOSITORY_PORT = 7480
 # UDP.

@@ -31,6 +31,8 @@ class Node(Record, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     # None until the node's first bootstrap has finished.
     release: ReleaseId | None = None
+    # Whether that release is 3631a2f.
+    is_legacy: bool = False
     slot: str = ""
     inputs: str = ""
     ready: bool = True
@@ -61,7 +63,8 @@ class Node(Record, frozen=True, kw_only=True):
         return cls(
             name=metadata["name"],
             labels=metadata.get("labels", {}),
-            release=_release(annotations.get(names.RELEASE_ANNOTATION, "")),
+            release=(release := _release(annotations.get(names.RELEASE_ANNOTATION, ""))),
+            is_legacy=release is not None and str(release) != annotations.get(names.AUTHENTICATES_ANNOTATION),
             slot=annotations.get(names.SLOT_ANNOTATION, ""),
             inputs=annotations.get(names.INPUTS_ANNOTATION, ""),
             ready=is_ready(node),

@@ -75,10 +75,22 @@ class HealthCheck(Record, frozen=True, kw_only=True, omit_defaults=True):
     namespace: Annotated[
         str, Meta(pattern=r"^[-a-z0-9]*$"), doc("Their namespace, if the kind has one; the default is `default`.")
     ] = "default"
-    name: Annotated[str, doc("One object's name. Give this or `selector`.")] = ""
-    selector: Annotated[Selector, doc("A label selector, which must find at least one object.")] = Selector()
+    name: Annotated[str, doc("One object's name. With neither this nor `selector`, all in the namespace.")] = ""
+    selector: Annotated[Selector, doc("A label selector.")] = Selector()
     condition: Annotated[str, doc("The condition that must be True; the default is `Ready`.")] = "Ready"
+    json_path: Annotated[str, doc("A field to check in place of a condition, as in `{.status.phase}`.")] = ""
+    value: Annotated[str, doc("What that field must be in every object. There must be at least one.")] = ""
+    not_value: Annotated[str, doc("What that field may be in no object. There need not be any.")] = ""
     timeout: Annotated[Duration, doc("How long it may fail before the rollout halts; the default is `5m`.")] = "5m"
+
+
+class Drain(Record, frozen=True, kw_only=True, omit_defaults=True):
+    skip: Annotated[bool, doc("If true, pods stay on a node through its reboot, and no budget counts.")] = False
+    ignore_budgets: Annotated[
+        tuple[str, ...],
+        Meta(max_length=64),
+        doc("PodDisruptionBudgets that hold up no drain, each as `NAMESPACE/NAME`."),
+    ] = ()
 
 
 class Timeouts(Record, frozen=True, kw_only=True, omit_defaults=True):

@@ -8,7 +8,7 @@ from msgspec import Meta
 from monok8s.base.documents import Record
 from monok8s.model.conditions import Condition
 from monok8s.model.initreport import InitPhase
-from monok8s.model.policy import FlashProfile, HealthCheck, Selector, Timeouts, Window, doc
+from monok8s.model.policy import Drain, FlashProfile, HealthCheck, Selector, Timeouts, Window, doc
 
 
 class CatalogSource(Record, frozen=True, kw_only=True, omit_defaults=True):
@@ -37,6 +37,7 @@ class UpgradeSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
     health_checks: Annotated[
         tuple[HealthCheck, ...], Meta(max_length=32), doc("What must hold before and after each node.")
     ] = ()
+    drain: Annotated[Drain, doc("How a node's pods leave before its reboot.")] = Drain()
     timeouts: Annotated[Timeouts, doc("Each as in `90s`, `5m` or `1h30m`.")] = Timeouts()
 
 

@@ -1,5 +1,6 @@
 """The agent and the controller as Kubernetes objects. None names a release, so an upgrade changes none of them."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from monok8s.model import names
@@ -16,6 +17,8 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 SERVING_SIGNER = "kubernetes.io/kubelet-serving"
 # Set for an agent that was created with no endpoint. One that does not know it falls back on the Service.
 ENDPOINT_FROM_NODE = "MONOK8S_ENDPOINT_FROM_NODE"
+# On the controller: false keeps the agents from enforcing NetworkPolicy.
+NETWORK_POLICY = "MONOK8S_NETWORK_POLICY"
 
 
 class Choices(NamedTuple):
@@ -25,6 +28,7 @@ class Choices(NamedTuple):
     # Empty for the preloaded one.
     image: str = ""
     pull_secrets: tuple[str, ...] = ()
+    network_policy: bool = True
 
 
 _DEFAULTS = Choices()
@@ -43,7 +47,7 @@ def metadata(component: str, manager: str, namespace: str | None) -> Object:
     return {"name": f"monok8s-{component}"} | place | {"labels": labels(component, manager)}
 
 
-def _rule(group: str, resource: str, *verbs: str) -> Object:
+def rule(group: str, resource: str, *verbs: str) -> Object:
     return {"apiGroups": [group], "resources": [resource], "verbs": list(verbs)}
 
 
@@ -63,7 +67,7 @@ def rbac(cluster_wide: Object, namespaced: Object, cluster_rules: list[Object], 
 
 def _access(name: str, manager: str, namespace: str, cluster_rules: list[Object], rules: list[Object]) -> list[Object]:
     """A component's RBAC. Its ClusterRoleBinding has a fixed name, so only one namespace at a time holds the rights."""
-    own_binding = _rule(_RBAC, "clusterrolebindings", "get") | {"resourceNames": [f"monok8s-{name}"]}
+    own_binding = rule(_RBAC, "clusterrolebindings", "get") | {"resourceNames": [f"monok8s-{name}"]}
     return rbac(metadata(name, manager, None), metadata(name, manager, namespace), [*cluster_rules, own_binding], rules)
 
 
@@ -181,17 +185,33 @@ def agent(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS)
         "volumes": [{"name": name, "hostPath": {"path": path, "type": "Directory"}} for name, path in volumes.items()],
     }
     own_rules = [
-        _rule(names.GROUP, PROGRESS[1], "get", "list", "watch"),
-        _rule("", "configmaps", "list", "watch") | {"resourceNames": [names.ROUTE_TABLE]},
-        _rule(names.GROUP, f"{PROGRESS[1]}/status", "patch"),
-        _rule(names.GROUP, CONFIG[1], "get", "create", "update"),
-        _rule(names.GROUP, f"{CONFIG[1]}/status", "patch"),
+        rule(names.GROUP, PROGRESS[1], "get", "list", "watch"),
+        rule("", "configmaps", "list", "watch") | {"resourceNames": [names.ROUTE_TABLE]},
+        rule(names.GROUP, f"{PROGRESS[1]}/status", "patch"),
+        rule(names.GROUP, CONFIG[1], "get", "create", "update"),
+        rule(names.GROUP, f"{CONFIG[1]}/status", "patch"),
+    ]
+    cluster_rules = [
+        rule("", "nodes", "list"),
+        rule("networking.k8s.io", "networkpolicies", "list", "watch"),
+        *(rule("", plural, "list", "watch") for plural in ("pods", "namespaces")),
     ]
     return [
-        *_access("agent", manager, choices.namespace, [_rule("", "nodes", "list")], own_rules),
+        *_access("agent", manager, choices.namespace, cluster_rules, own_rules),
         *_own_node_only(manager),
         _running_ctl("DaemonSet", "agent", manager, choices, container, pod),
     ]
+
+
+def readers(api_versions: Iterable[str]) -> list[Object]:
+    """Lets the controller list the kinds of these API groups, for health checks. The core group has the Secrets."""
+    if not (groups := sorted({version.rpartition("/")[0] for version in api_versions} - {"", "apps"})):
+        return []
+    about = metadata("health-checks", "pulumi", None)
+    _, role, binding, *_ = rbac(
+        about, metadata("controller", "pulumi", names.NAMESPACE), [rule(g, "*", "list") for g in groups], []
+    )
+    return [role, binding | {"roleRef": binding["roleRef"] | {"name": about["name"]}}]
 
 
 def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFAULTS) -> list[Object]:
@@ -201,7 +221,10 @@ def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFA
         variable("KUBERNETES_SERVICE_PORT", str(names.API_PORT)),
     ]
     container = {
-        "env": api_variables(endpoint) if endpoint else own_api,
+        "env": [
+            *(api_variables(endpoint) if endpoint else own_api),
+            *([] if choices.network_policy else [variable(NETWORK_POLICY, "false")]),
+        ],
         "securityContext": {
             "runAsUser": 65534,
             "runAsGroup": 65534,
@@ -218,30 +241,33 @@ def controller(endpoint: Endpoint | None, manager: str, choices: Choices = _DEFA
         "affinity": {"nodeAffinity": preferred if endpoint else only_on(on_control_plane)},
     }
     cluster_rules = [
-        _rule("", "nodes", "list", "watch", "patch"),
-        _rule("", "pods", "list", "watch"),
-        _rule("", "pods/eviction", "create"),
+        rule("", "nodes", "list", "watch", "patch"),
+        rule("", "pods", "list", "watch"),
+        rule("", "pods/eviction", "create"),
+        # For `drain.ignoreBudgets`.
+        rule("", "pods", "delete"),
+        rule("policy", "poddisruptionbudgets", "list"),
         # For the add-ons and the health checks.
-        *(_rule("apps", plural, "list", "watch") for plural in ("daemonsets", "deployments")),
-        _rule("apps", "statefulsets", "list"),
+        *(rule("apps", plural, "list", "watch") for plural in ("daemonsets", "deployments")),
+        rule("apps", "statefulsets", "list"),
         # To find the pods without which a Node could not be uncordoned.
-        *(_rule(_ADMISSION, f"{kind}webhookconfigurations", "list") for kind in ("validating", "mutating")),
-        _rule("", "services", "get"),
+        *(rule(_ADMISSION, f"{kind}webhookconfigurations", "list") for kind in ("validating", "mutating")),
+        rule("", "services", "get"),
         # For kubelets with `serverTLSBootstrap`.
-        _rule(_CERTIFICATES, "certificatesigningrequests", "list", "watch"),
-        _rule(_CERTIFICATES, "certificatesigningrequests/approval", "update"),
-        _rule(_CERTIFICATES, "signers", "approve") | {"resourceNames": [SERVING_SIGNER]},
+        rule(_CERTIFICATES, "certificatesigningrequests", "list", "watch"),
+        rule(_CERTIFICATES, "certificatesigningrequests/approval", "update"),
+        rule(_CERTIFICATES, "signers", "approve") | {"resourceNames": [SERVING_SIGNER]},
         # Everywhere, to tell one in another namespace that it is ignored.
-        _rule(names.GROUP, UPGRADE[1], "list", "watch"),
-        _rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),
+        rule(names.GROUP, UPGRADE[1], "list", "watch"),
+        rule(names.GROUP, f"{UPGRADE[1]}/status", "patch"),
     ]
     own_rules = [
-        _rule("", "configmaps", "get", "create"),
-        _rule("", "configmaps", "list", "watch", "update") | {"resourceNames": [names.ROUTE_TABLE]},
-        _rule("", "events", "create"),
-        _rule("coordination.k8s.io", "leases", "create"),
-        _rule("coordination.k8s.io", "leases", "get", "patch") | {"resourceNames": [names.CONTROLLER_LEASE]},
-        _rule(names.GROUP, PROGRESS[1], "list", "watch", "create", "patch", "delete"),
+        rule("", "configmaps", "get", "create"),
+        rule("", "configmaps", "list", "watch", "update") | {"resourceNames": [names.ROUTE_TABLE]},
+        rule("", "events", "create"),
+        rule("coordination.k8s.io", "leases", "create"),
+        rule("coordination.k8s.io", "leases", "get", "patch") | {"resourceNames": [names.CONTROLLER_LEASE]},
+        rule(names.GROUP, PROGRESS[1], "list", "watch", "create", "patch", "delete"),
     ]
     return [
         *_access("controller", manager, choices.namespace, cluster_rules, own_rules),

@@ -86,6 +86,28 @@ def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
         _ctr("images", "delete", "--sync", *names)
 
 
+def blobs() -> list[str]:
+    return _ctr("content", "list", "--quiet").split()
+
+
+def add(image: Image) -> None:
+    _ctr("images", "import", image.archive)
+    os.sync()
+    # A tag copies the labels, and only the content's name may be pinned.
+    _ctr("images", "label", image.content_name, _PINNED.partition("=")[0] + "=")
+    _ctr("images", "tag", "--force", image.content_name, image.name)
+    _ctr("images", "label", image.content_name, _PINNED)
+
+
+def unpin(images: Sequence[Image]) -> None:
+    if images:
+        _ctr("images", "delete", *(image.content_name for image in images))
+
+
+def export(name: str, archive: Path) -> None:
+    _ctr("images", "export", archive, name)
+
+
 def _container(identity: str, pid: int) -> Container | None:
     try:
         info = json.loads(_ctr("containers", "info", identity, timeout=30))

@@ -93,6 +93,31 @@ def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
                 raise
 
 
+def blobs() -> list[str]:
+    """None, since the store keeps a layer only unpacked."""
+    return []
+
+
+def add(image: Image) -> None:
+    _copy(f"oci-archive:{image.archive}", image.content_name)
+    _copy(f"containers-storage:{image.content_name}", image.name)
+    os.sync()
+
+
+def unpin(images: Sequence[Image]) -> None:
+    """CRI-O removes only the name that it is given, if the image has another."""
+    for name in _ids().keys() & {image.content_name for image in images}:
+        try:
+            _crictl("rmi", name)
+        except CommandFailure as failure:
+            if _IN_USE not in failure.output:
+                raise
+
+
+def export(name: str, archive: Path) -> None:
+    run("skopeo", "--insecure-policy", "copy", f"containers-storage:{name}", f"docker-archive:{archive}", timeout=900)
+
+
 def containers(*, ended: bool = False) -> list[Container]:
     found = []
     for identity in _crictl("ps", "--quiet", *["--all"] * ended, seconds=30).split():

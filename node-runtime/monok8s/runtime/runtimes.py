@@ -29,6 +29,18 @@ class Runtime(Protocol):
     def prune(self, release: ReleaseInfo, also_kept: Iterable[str]) -> None:
         """Deletes the images of other releases, unless a container uses them."""
 
+    def blobs(self) -> list[str]:
+        """The digests that an archive for `add` may leave out."""
+
+    def add(self, image: Image) -> None:
+        """Imports, tags and pins an image that is in no release."""
+
+    def unpin(self, images: Sequence[Image]) -> None:
+        """Leaves images of `add` to the kubelet's garbage collection. Their tags stay."""
+
+    def export(self, name: str, archive: Path) -> None:
+        """Writes an image as `docker save` does."""
+
     def containers(self, *, ended: bool = False) -> list[Container]:
         """The pods' containers that run, and with `ended` the others too."""
 

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
+# As a name, it stands for every file of the directory.
+ANY = "*"
 _CLOSE_WRITE, _MOVED_TO, _DELETE = 0x8, 0x80, 0x200
 # The watch, the mask, a cookie, and the length of the name that follows.
 _EVENT = struct.Struct("iIII")
@@ -25,7 +27,7 @@ def _listen(descriptor: int, names: set[bytes], changed: threading.Event) -> Non
             start = offset + _EVENT.size
             offset = start + _EVENT.unpack_from(events, offset)[3]
             # An event without a name says that others were lost.
-            if events[start:offset].rstrip(b"\0") in (b"", *names):
+            if ANY.encode() in names or events[start:offset].rstrip(b"\0") in (b"", *names):
                 changed.set()
 
 

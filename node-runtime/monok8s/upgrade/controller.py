@@ -29,7 +29,7 @@ from monok8s.kube.api import (
 from monok8s.kube.drain import Drain
 from monok8s.kube.informer import Informer, key_of
 from monok8s.kube.lease import Lease
-from monok8s.model import crds
+from monok8s.model import crds, policy
 from monok8s.model.nodes import Node, images_of, is_rolled_out
 from monok8s.model.policy import CHECKED_KINDS, HealthCheck
 from monok8s.model.resources import Metadata, Progress, ProgressSpec, Step, Upgrade, UpgradePhase
@@ -80,14 +80,14 @@ def _unless_changed(mirror: Informer[Any], key: str, version: str) -> Iterator[N
 class Controller:
     is_awaited = True
 
-    def __init__(self, api: Api, identity: str) -> None:
+    def __init__(self, api: Api, identity: str, *, network_policy: bool = True) -> None:
         self._api, self._lease, self._catalogs = api, Lease(api, identity), Catalogs(api)
         self._active, self.changed = ActiveNamespace(api, "controller"), threading.Event()
         self._nodes = Informer(api, NODES, Node.of, self.changed)
         self._progress = Informer(api, api.progresses, as_progress, self.changed)
         self._upgrades = Informer(api, UPGRADES, as_upgrade, self.changed, key=key_of)
         self._addons: list[Informer[Object]] = [Informer(api, listing, dict, self.changed) for listing in ADDONS]
-        self._table = TableWriter(api, self.changed)
+        self._table = TableWriter(api, self.changed, network_policy=network_policy)
         self._cordons = Cordons(api, self._nodes, self._require_leader)
         self._approver = Approver(api, self.changed)
         # By the OSUpgrade's uid and generation.
@@ -122,14 +122,20 @@ class Controller:
             if found.spec.step == Step.DRAIN and node_upgrade.wants_cordon(found)
         ]
         cordoned = {name for name, node in nodes.items() if node.cordoned and len(nodes) > 1}
-        keys = [(spec.node_name, spec.step_began) for spec in asked if spec.node_name in cordoned]
+        chosen = {upgrade.reference: upgrade.spec.drain for upgrade in self._upgrades.read().values()}
+        ways = {spec.node_name: chosen.get(spec.source_ref, policy.Drain()) for spec in asked}
+        drained = cordoned - {name for name, way in ways.items() if way.skip}
+        keys = [(spec.node_name, spec.step_began) for spec in asked if spec.node_name in drained]
         for key in self._drains.keys() - keys:
             self._drains.pop(key).mirror.drop()
         for key in keys - self._drains.keys():
             self._drains[key] = Drain(self._api, key[0], self.changed)
         if keys:
             self._require_leader()
-        return {name: drain.staying(datetime.fromisoformat(began)) for (name, began), drain in self._drains.items()}
+        return {
+            name: drain.staying(datetime.fromisoformat(began), ways[name].ignore_budgets)
+            for (name, began), drain in self._drains.items()
+        }
 
     def _read_state(self) -> ClusterState:
         progress = self._progress.read()

@@ -24,7 +24,9 @@ from monok8s.upgrade.rules.reporting import Host, Task
 log = logging.getLogger(__name__)
 _TASK_TIME = 48 * 3600
 _LEADER_EVERY = 15
-HOSTS_CTL = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--root", "--wd", "/usr/local/bin/ctl")
+_ON_HOST = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--root", "--wd")
+HOSTS_CTL, HOSTS_NFT = (*_ON_HOST, "/usr/local/bin/ctl"), (*_ON_HOST, "/usr/sbin/nft")
+HOSTS_ROOT = Path("/proc/1/root")
 
 
 class HostLink(Protocol):

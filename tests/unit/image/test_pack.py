@@ -24,6 +24,7 @@ def lay_out(script, tmp_path):
         held = {f"system/{path}": "" for path in ("usr/lib/cni/bridge", "usr/bin/busybox", "var/log/build")}
         held |= {"node-control/ctl": "", "runtime/ctl": "", "boot/kernel/usr/a": ""}
         held |= {f"cluster/{script('cluster').LISTING}": json.dumps({"pause": PAUSE})}
+        held |= {f"addons/{script('pack').ADDON_LISTING}": "{}"}
         held |= {f"preload/{script('archives').LISTING}": "{}"}
         held |= {"system/usr/lib/apk/db/installed": "t:1", f"system/{database}": "t:1"}
         for path, content in held.items():

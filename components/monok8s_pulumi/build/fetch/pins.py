@@ -58,6 +58,9 @@ def _go(root: Path) -> Iterator[Pin]:
         for name, version, indirect in re.findall(r"^(?:require |\t)(\S+) (v\S+)( // indirect)?$", text, re.MULTILINE):
             if not indirect or any(f"{tool}/".startswith(f"{name}/") for tool in tools):
                 found.setdefault(name, []).append(Pin("go", name, version, str(file.relative_to(root))))
+    for file in sorted(root.glob("image/go/addons/*/module.json")):
+        pin = json.loads(file.read_text())
+        found[pin["module"]] = [Pin("go", pin["module"], pin["version"], str(file.relative_to(root)))]
     return (pin for pins in found.values() for pin in _by_minor(pins))
 
 

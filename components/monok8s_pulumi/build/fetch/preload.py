@@ -1,4 +1,4 @@
-"""Takes an image of `image.preload` out of the Docker engine, for a board's architecture."""
+"""Takes an image out of the Docker engine, for a board's architecture."""
 
 import logging
 import re
@@ -47,7 +47,7 @@ def _pull(name: str, reference: str, platform: str) -> None:
         except CommandFailure as failure:
             kind = http.Interrupted if _TRANSIENT.search(failure.output) else Failure
             raise kind(
-                f"image.preload: {name} is not in the Docker engine for {platform}, and cannot be pulled "
+                f"{name} is not in the Docker engine for {platform}, and cannot be pulled "
                 f"({failure.output}); correct the name, or build or load the image with --platform={platform}"
             ) from None
 
@@ -57,7 +57,7 @@ def _pull(name: str, reference: str, platform: str) -> None:
 
 def _wrong_platform(name: str, image: dict[str, Any], platform: str) -> Failure:
     return Failure(
-        f"image.preload: {name} is for {_platform_of(image)}, and the board needs {platform}; "
+        f"{name} is for {_platform_of(image)}, and the board needs {platform}; "
         f"build or pull it with --platform={platform}"
     )
 
@@ -91,9 +91,7 @@ def _save(name: str, platform: str, archive: Path) -> None:
     docker.call("save", f"--output={archive}", *only, name, timeout=_TRANSFER_TIME)
 
 
-def save(name: str, architecture: str, archive: Path) -> None:
-    """Writes the image as `docker save` does, pulling it first if the engine lacks it."""
-    platform = f"linux/{architecture}"
+def _pull_and_save(name: str, platform: str, archive: Path) -> None:
     with files.locked(cache.lock("preload")):
         present = docker.inspect("image", name)
         if present and not _holds(name, present, platform):
@@ -103,3 +101,11 @@ def save(name: str, architecture: str, archive: Path) -> None:
         if not present:
             _pull(name, name, platform)
         _save(name, platform, archive)
+
+
+def save(name: str, architecture: str, archive: Path, key: str = "image.preload") -> None:
+    """Writes the image as `docker save` does, pulling it first if the engine lacks it. An error starts with `key`."""
+    try:
+        _pull_and_save(name, f"linux/{architecture}", archive)
+    except Failure as failure:
+        raise Failure(f"{key}: {failure}") from None

@@ -38,6 +38,10 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
     yield from _shared_board_names(devices)
     yield from _origin(stack, devices)
     yield from _image(stack["image"] or {})
+    preloaded = (stack["image"] or {}).get("preload") or ()
+    for index, name in enumerate(cluster.get("images") or ()):
+        if name and name in preloaded:
+            yield Mistake(f"cluster.images[{index}]", "is also in image.preload", "remove one")
     yield from addonkeys.check(stack)
     yield from check_upgrade(stack["upgrade"] or {}, stack["devices"] or {})
 

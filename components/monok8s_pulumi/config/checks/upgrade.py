@@ -13,6 +13,8 @@ def check_upgrade(upgrade: Section, devices: Section) -> Iterator[Mistake]:
     for index, name in enumerate(upgrade.get("skipWhileDown") or ()):
         if name and devices:
             yield from _skipped(f"upgrade.skipWhileDown[{index}]", name, devices)
+    if (drain := upgrade.get("drain") or {}).get("skip") and drain.get("ignoreBudgets"):
+        yield Mistake("upgrade.drain.ignoreBudgets", "is of no use with skip, which ignores all", "remove one")
     for index, check in enumerate(upgrade.get("healthChecks") or ()):
         if check:
             yield from _health_check(f"upgrade.healthChecks[{index}]", check)
@@ -44,8 +46,15 @@ def _health_check(path: str, check: Section) -> Iterator[Mistake]:
         selects = any(selector.values())
         if name and selects:
             yield Mistake(path, "has both name and selector", "remove one")
-        if not name and not selects:
-            yield Mistake(path, "has neither name nor selector", "give one object's name, or a label selector")
+    given = [key for key in ("value", "notValue") if check[key] != ""]
+    if check["jsonPath"] == "" and given:
+        yield Mistake(f"{path}.jsonPath", f"is missing, and {given[0]} needs it", 'add it, as in "{.status.phase}"')
+    if check["jsonPath"] and len(given) != 1:
+        yield Mistake(
+            path, f"has jsonPath with {'both value and' if given else 'neither value nor'} notValue", "give one"
+        )
+    if check["jsonPath"] and check["condition"] not in (None, "Ready"):
+        yield Mistake(path, "has both jsonPath and condition", "make them two checks")
     yield from _selector(f"{path}.selector", selector or {})
     if kind and kind not in CHECKED_KINDS and check["apiVersion"] == "":
         near = nearest(kind, CHECKED_KINDS)

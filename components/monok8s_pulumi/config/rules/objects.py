@@ -38,6 +38,12 @@ def namespace(text: str) -> str:
     return text.lower()
 
 
+def budget(text: str) -> str:
+    if not re.fullmatch(f"({HOST_LABEL.pattern})/[a-z0-9][a-z0-9.-]{{0,252}}", text.lower()):
+        raise Invalid(f"{quoted(text)} is not a namespace and a name", "write it as in default/web")
+    return text.lower()
+
+
 def condition(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._/-]*", text):
         raise Invalid(f"{quoted(text)} is not a condition's type", "give the type alone, as in Available")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from monok8s.addons import registry as addons
 from monok8s.base.schema import Invalid, quoted
 from monok8s_pulumi.config.mistakes import Mistake
 
@@ -14,7 +15,7 @@ _PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 DEFAULT_HOST = "docker.io"
 _CLUSTER_IMAGE = re.compile(
-    r"localhost/monok8s/(node-control|preloaded)"
+    r"localhost/monok8s/(node-control|preloaded|loaded|" + "|".join(addon.program for addon in addons.OPTIONAL) + ")"
     r"|[a-z]+\.k8s\.io/(kube-(apiserver|controller-manager|scheduler|proxy)|etcd|pause|coredns/coredns)"
 )
 
@@ -54,7 +55,7 @@ def is_path(text: str) -> bool:
 def image(text: str) -> str:
     """The name as containerd spells it, with a registry and a tag."""
     if "@" in text:
-        raise Invalid("has a digest, which an image loses when it is packed into the root", "name it by a tag alone")
+        raise Invalid("has a digest, which an image loses on its way to a node", "name it by a tag alone")
     host, rest = split_host(text)
     path, colon, tag = rest.partition(":")
     if host == DEFAULT_HOST and "/" not in path:

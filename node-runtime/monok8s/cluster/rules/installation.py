@@ -12,7 +12,7 @@ from monok8s.model.workloads import Choices, Endpoint, Object
 MANAGER = "ctl"
 _SAMPLE_VERSION = "v1.34.3"
 # Raise it with any change to these objects, other than a new field in a CRD. No release applies over a higher one.
-REVISION = 3
+REVISION = 4
 REVISION_ANNOTATION = f"{names.GROUP}/revision"
 COMPONENTS = {"agent": workloads.agent, "controller": workloads.controller}
 

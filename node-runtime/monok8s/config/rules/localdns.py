@@ -8,12 +8,14 @@ from monok8s.base import schema
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure
 from monok8s.base.schema import Invalid, matching
+from monok8s.model import names
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s.model.versions import Version
 
 INTERFACE = "localdns"
 # The node must never ask the second, whose answers come from pods and so need the kubelet.
-FOR_NODE, FOR_PODS = ADDRESSES = ("169.254.10.10", "169.254.10.11")
+
+FOR_NODE, FOR_PODS = ADDRESSES = names.LOCAL_DNS
 HEALTH_NAME = "health-check.localdns.local"
 TABLE = "monok8s-localdns"
 _MAX_UPSTREAMS = 15

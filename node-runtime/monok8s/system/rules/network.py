@@ -7,6 +7,12 @@ from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.nodes import EXTERNAL_LABEL
 
 BRIDGE = "cni0"
+# The network's name in its CNI configuration.
+NAME = "monok8s"
+# Under /run, because no pod outlives a boot.
+LEASES = "/run/cni/networks"
+# What a trial's gate calls the stand-in for a pod that it checks the network with.
+GATE_SANDBOX = "monok8s-gate"
 
 
 class Routes(Document, frozen=True, kw_only=True):
@@ -38,11 +44,10 @@ def bridge_cni(pod_range: str, mtu: int, pod_range6: str = "") -> dict[str, Any]
         "hairpinMode": True,
         # The plugin would also rewrite what goes to other nodes' pods, so the node has a rule of its own.
         "ipMasq": False,
-        # Leases are kept under /run, because no pod outlives a boot.
-        "ipam": {"type": "host-local", "ranges": ranges, "dataDir": "/run/cni/networks"},
+        "ipam": {"type": "host-local", "ranges": ranges, "dataDir": LEASES},
     }
     ports = {"type": "portmap", "capabilities": {"portMappings": True}}
-    return {"cniVersion": "1.0.0", "name": "monok8s", "plugins": [bridge, ports]}
+    return {"cniVersion": "1.0.0", "name": NAME, "plugins": [bridge, ports]}
 
 
 def awaits_cluster_settings(config: NodeConfig) -> bool:

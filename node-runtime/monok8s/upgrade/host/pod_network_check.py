@@ -19,6 +19,7 @@ from monok8s.hardware import clock
 from monok8s.kube import kubectl
 from monok8s.model.nodes import Object, has_ended
 from monok8s.system.machine import Machine
+from monok8s.system.rules.network import GATE_SANDBOX
 
 _CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)"
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull")
@@ -28,7 +29,7 @@ _TRY_EVERY = 1.0
 
 def _plugin(command: str, namespace: Path, configuration: Object) -> str:
     name = configuration["type"]
-    variables = {"COMMAND": command, "CONTAINERID": "monok8s-gate", "NETNS": namespace, "IFNAME": "eth0"}
+    variables = {"COMMAND": command, "CONTAINERID": GATE_SANDBOX, "NETNS": namespace, "IFNAME": "eth0"}
     environment = [f"CNI_{key}={value}" for key, value in (variables | {"PATH": paths.CNI_PLUGINS}).items()]
     try:
         return run("env", *environment, paths.CNI_PLUGINS / name, stdin=json.dumps(configuration), timeout=30)

@@ -169,7 +169,7 @@ def _drain(state: ClusterState, node: Node, progress: Progress, selected: Collec
     if not wants_cordon(progress):
         return _cancel_if_held(state, spec) or rolling("Draining", f"draining {node.name}")
     # The pods of a cluster's only Node have nowhere to go. Its shutdown stops them, each with its grace period.
-    if len(state.nodes) == 1 or (node.cordoned and staying == []):
+    if len(state.nodes) == 1 or (node.cordoned and (state.spec.drain.skip or staying == [])):
         return rolling("Booting", f"booting {_named(spec)}", state.asking(spec, Step.BOOT))
     if not node.cordoned:
         refusal = state.cordon_refused.get(node.name)

@@ -81,3 +81,22 @@ def test_a_node_boots_once_the_pods_that_may_leave_have_ended(cluster):
     assert ["deletionTimestamp" in pod["metadata"] for pod in ours] == [False] * 3
     assert not cluster.cordoned()
     assert names.BOOTSTRAP_TAINT not in str(cluster.admin.list(NODES)["cp1"]["spec"])
+
+
+@pytest.mark.parametrize(
+    ("drain", "left"), [({"skip": True}, ["ledger-0"]), ({"ignoreBudgets": ["default/keep-one"]}, [])]
+)
+def test_a_drain_can_be_skipped_or_ignore_a_budget(cluster, drain, left):
+    cluster.servers.start_disruption_controller()
+    cluster.start("cp1", "w1")
+    for name in ("ledger-0", "web"):
+        cluster.run(manifests.pod(name, "cp1"))
+    keep_one(cluster)
+    cluster.upgrade(drain={"ignoreBudgets": ["other/keep-one"]}, timeouts={"drain": "1s"})
+    with pytest.raises(Failure, match="budget keep-one"):
+        cluster.follow()
+    cluster.run(manifests.pod("later", "w1"))
+    cluster.change(drain=drain, timeouts=None)
+    cluster.retry("cp1")
+    cluster.finish()
+    assert (cluster["cp1"].pods_at_reboot, cluster["w1"].pods_at_reboot) == ([left], [["later"] if left else []])

@@ -4,6 +4,7 @@ from integration.api import manifests
 from integration.api.machine import POWER_ON
 from integration.api.manifests import V34
 from monok8s.base.errors import Failure
+from monok8s.model import workloads
 
 BY = {"name": {"name": "shop"}, "selector": {"selector": {"matchLabels": {"app": "shop"}}}}
 
@@ -56,7 +57,7 @@ def test_a_check_that_fails_after_a_node_spares_the_next(cluster):
     assert cluster.touched() == {"cp1"}
 
 
-def test_a_custom_kind_is_checked_once_the_controller_may_list_it(cluster):
+def a_till(cluster):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": "v1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
     spec = {"group": "shop.test", "scope": "Namespaced", "names": {"kind": "Till", "plural": "tills"}}
@@ -64,7 +65,26 @@ def test_a_custom_kind_is_checked_once_the_controller_may_list_it(cluster):
     cluster.create(manifests.manifest(*definition, spec=spec | {"versions": [version]}))
     for path in ("/apis/shop.test/v1", "/apis/shop.test/v1/tills"):
         cluster.until(lambda path=path: cluster.admin.http.get(path).is_success)
-    till = cluster.run(manifests.manifest("shop.test/v1", "Till", "shop", "default"), healthy=False)
+    return cluster.run(manifests.manifest("shop.test/v1", "Till", "shop", "default"), healthy=False)
+
+
+def test_a_field_of_a_custom_resource_holds_the_rollout_until_it_has_its_value(cluster):
+    till = a_till(cluster)
+    for manifest in workloads.readers(["shop.test/v1", "v1"]):
+        cluster.create(manifest)
+    cluster.start("cp1")
+    check = {"apiVersion": "shop.test/v1", "kind": "Till", "jsonPath": "{.status.health}"}
+    cluster.admin.patch(f"{till}/status", {"status": {"health": "WARN"}})
+    cluster.upgrade(healthChecks=[check | {"value": "OK"}, check | {"notValue": "WARN"}])
+    cluster.says("RollingOut", "Checking", containing="Till default/shop has WARN at {.status.health}, and not OK")
+    cluster.let_run()
+    assert cluster["cp1"].pods_at_reboot == []
+    cluster.admin.patch(f"{till}/status", {"status": {"health": "OK"}})
+    cluster.finish()
+
+
+def test_a_custom_kind_is_checked_once_the_controller_may_list_it(cluster):
+    till = a_till(cluster)
     cluster.expects_refusals = True
     cluster.start("cp1")
     check = {"apiVersion": "shop.test/v1", "kind": "Till", "name": "shop"}

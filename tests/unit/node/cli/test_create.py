@@ -174,7 +174,7 @@ def test_our_own_parsers_read_the_samples(printed, made):
 def test_a_change_to_the_agent_or_the_controller_raises_the_revision():
     manifests = [make(ENDPOINT, "ctl") for make in installation.COMPONENTS.values()]
     digest = hashlib.sha256(json.dumps(manifests, sort_keys=True).encode()).hexdigest()[:8]
-    assert (installation.REVISION, digest) == (3, "cdbc97c0"), "raise REVISION, and write both here"
+    assert (installation.REVISION, digest) == (4, "6084bb25"), "raise REVISION, and write both here"
 
 
 def live():

@@ -45,6 +45,7 @@ from monok8s.model.release import ReleaseInfo
 from monok8s.model.slot import Slot
 from monok8s.observe import status
 from monok8s.release.rules.manifest import Catalog
+from monok8s.runtime.rules.loaded import LoadedImages
 from monok8s.system.machine import Machine, change_cluster_env, own_config
 from monok8s.system.rules.network import Routes, bridge_cni
 from monok8s.upgrade.host import journal, migrations
@@ -163,6 +164,7 @@ class Node:
             nodespec.HISTORY: History(),
             paths.SETTINGS_UNDO: controlplane.Change(tried={}, files={}),
             paths.KUBE_PROXY_UNDO: KubeProxy(),
+            paths.LOADED_IMAGES: LoadedImages(),
             paths.ROUTES: Routes(via={"10.244.1.0/24": "192.0.2.11"}),
             paths.CONTROL_PLANES: kubelet_recovery.ControlPlanes(addresses=("192.0.2.10",)),
         }.items():

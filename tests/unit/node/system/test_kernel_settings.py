@@ -36,6 +36,7 @@ def loaded(monkeypatch, tmp_path):
 
     monkeypatch.setattr(kernel, "run", modprobe)
     monkeypatch.setattr(pod_network, "forward", lambda _: None)
+    monkeypatch.setattr(bootstrap.networkpolicy, "close_at_boot", lambda _: None)
     monkeypatch.setattr(boards.clock, "raise_to_floor", lambda _: None)
     return modules
 

@@ -60,11 +60,52 @@ def test_any_kinds_own_condition_is_read_in_any_case():
 @pytest.mark.parametrize(
     ("check", "message"),
     [
-        (HealthCheck(kind="Pod"), "exactly one of"),
-        (HealthCheck(kind="Pod", name="web", selector=WEB), "exactly one of"),
+        (HealthCheck(kind="Pod", name="web", selector=WEB), "both `name` and `selector`"),
+        (HealthCheck(kind="Pod", value="a"), "needs `jsonPath` with one of"),
+        (HealthCheck(kind="Pod", json_path=".a"), "needs `jsonPath` with one of"),
+        (HealthCheck(kind="Pod", json_path=".a", value="a", not_value="b"), "needs `jsonPath` with one of"),
+        *(
+            (HealthCheck(kind="Pod", json_path=text, value="a"), "is not one JSONPath")
+            for text in ("{}", "{.a}{.b}", "{range .items[*]}{.a}{end}", "{.a[}", "{.a[?(@.b=)]}")
+        ),
         (HealthCheck(kind="Database", name="web"), "needs `apiVersion`"),
     ],
 )
 def test_a_check_that_names_nothing_clearly_is_refused(check, message):
     with pytest.raises(Failure, match=message):
         health.validate(check)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("{.status.ceph.health}", "OK"),
+        (" .status.ceph.health ", "OK"),
+        ("status.ceph.health", "OK"),
+        ("{$.status['ceph'].health}", "OK"),
+        ('{.status.conditions[?(@.type=="a.b/{c}")].status}', "True"),
+        ("{.status.conditions[?(@.type == 'a.b/{c}')].status}", "True"),
+        ("{.status.conditions[-1].status}", "True"),
+        ("{.metadata.labels.app\\.kubernetes\\.io/part-of}", "shop"),
+        ("{.metadata.labels.my-tier}", "web"),
+        ("{.status.ready}", "true"),
+        ("{.spec.replicas}", "2"),
+    ],
+)
+def test_a_field_is_read_as_kubectl_reads_it(path, value):
+    labels = {"app.kubernetes.io/part-of": "shop", "my-tier": "web"}
+    one = found({"type": "a.b/{c}", "status": "True"}, metadata={"labels": labels}, ceph={"health": "OK"}, ready=True)
+    assert health.finding(HealthCheck(kind="Db", json_path=path, value=value), [one]) is None
+    said = health.finding(HealthCheck(kind="Db", json_path=path, value="other"), [one])
+    assert said == f"Db shop/web has {value} at {path}, and not other"
+
+
+def test_a_value_needs_an_object_with_the_field_and_its_absence_needs_neither():
+    wanted = HealthCheck(kind="Backup", json_path="{.status.phase}", value="Done")
+    assert health.finding(wanted, []) == "there is no Backup in default"
+    assert "has nothing at" in health.finding(wanted, [found(phase="Done"), found()])
+    unwanted = HealthCheck(kind="Backup", json_path="{.status.phase}", not_value="Running")
+    assert [health.finding(unwanted, objects) for objects in ([], [found(), found(phase="Done")])] == [None, None]
+    assert (
+        health.finding(unwanted, [found(), found(phase="Running")]) == "Backup shop/web has Running at {.status.phase}"
+    )

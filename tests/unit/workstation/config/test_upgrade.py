@@ -148,15 +148,25 @@ def test_mistakes_between_keys_come_all_at_once():
         WEB | {"kind": "Deployments"},
         {"kind": "Pod", "selector": {"matchExpressions": expressions[:1]}},
         {"kind": "Pod", "selectr": {"a": "b"}},
+        WEB | {"value": True},
+        WEB | {"jsonPath": "{.a}"},
+        WEB | {"jsonPath": "{.a}", "value": 1, "condition": "Done"},
+        WEB | {"jsonPath": "{.a}{", "value": 1},
     ]
     upgrade = {"nodeSelector": {"matchExpressions": expressions}, "skipWhileDown": ["cp1", "edge"]}
+    upgrade["drain"] = {"skip": "yes", "ignoreBudgets": ["a/b", "b"]}
     found = {m.path.removeprefix("upgrade."): str(m) for m in mistakes(upgrade | {"healthChecks": checks})}
     expected = {
         "nodeSelector.matchExpressions[0].values": "In needs it",
         "nodeSelector.matchExpressions[1].values": "Exists takes none",
         "skipWhileDown[0]": "is a control plane",
         "skipWhileDown[1]": "did you mean edge1?",
-        "healthChecks[0]": "neither name nor selector",
+        "healthChecks[5].jsonPath": "value needs it",
+        "healthChecks[6]": "neither value nor notValue",
+        "healthChecks[7]": "both jsonPath and condition",
+        "healthChecks[8].jsonPath": "is not one JSONPath",
+        "drain.ignoreBudgets": "is of no use with skip",
+        "drain.ignoreBudgets[1]": "as in default/web",
         "healthChecks[1]": "both name and selector",
         "healthChecks[2].apiVersion": "did you mean the kind Deployment?",
         "healthChecks[3].selector.matchExpressions[0].values": "In needs it",

@@ -6,8 +6,8 @@ import pytest
 
 from monok8s.base.errors import Failure
 from monok8s.model import names
-from monok8s.model.nodes import EXTERNAL_LABEL
-from monok8s.model.policy import Requirement, Selector, Window
+from monok8s.model.nodes import EXTERNAL_LABEL, Node
+from monok8s.model.policy import Drain, HealthCheck, Requirement, Selector, Window
 from monok8s.model.resources import UpgradeSpec
 from monok8s.model.versions import Version
 from monok8s_pulumi.build.recipe import Recipe
@@ -124,9 +124,9 @@ def test_a_node_of_3631a2f_is_not_told_that_its_board_has_changed(new):
     assert told(new, nodes)[0] == "The release changes because of: monok8s itself."
 
 
-def with_budgets(annotations, **statuses):
+def with_budgets(**statuses):
     items = [{"metadata": {"namespace": "shop", "name": name}, "status": status} for name, status in statuses.items()]
-    return SimpleNamespace(items=lambda _: items, get=lambda *_: {"metadata": {"annotations": annotations}})
+    return SimpleNamespace(items=lambda _: items)
 
 
 @pytest.mark.parametrize(
@@ -135,9 +135,19 @@ def with_budgets(annotations, **statuses):
     ids=["current", "3631a2f", "rolled-back-to-3631a2f"],
 )
 def test_only_a_budget_that_allows_no_disruption_of_a_pod_is_named(noted, words):
-    annotations = {names.AUTHENTICATES_ANNOTATION: noted} if noted else {}
+    annotations = {names.RELEASE_ANNOTATION: OLD} | ({names.AUTHENTICATES_ANNOTATION: noted} if noted else {})
+    lone = Node.of({"metadata": {"name": "cp1", "annotations": annotations}})
     harmless = {"empty": {"expectedPods": 0}, "loose": {"expectedPods": 2, "disruptionsAllowed": 1}}
-    assert budgets.of_lone_node(with_budgets(annotations, **harmless), node("cp1", OLD)) == ""
-    api = with_budgets(annotations, db={"expectedPods": 1, "disruptionsAllowed": 0}, **harmless)
-    said = budgets.of_lone_node(api, node("cp1", OLD))
+    assert budgets.of_lone_node(with_budgets(**harmless), lone) == ""
+    api = with_budgets(db={"expectedPods": 1, "disruptionsAllowed": 0}, **harmless)
+    said = budgets.of_lone_node(api, lone)
     assert "allow no disruption: shop/db. " in said and words in said
+
+
+@pytest.mark.parametrize(
+    "keys", [{"drain": Drain(skip=True)}, {"health_checks": (HealthCheck(kind="Pod", json_path=".a", value="b"),)}]
+)
+def test_a_key_that_the_controller_of_3631a2f_would_ignore_is_refused(old, new, keys):
+    assert told(new, cluster(old), **keys)
+    with pytest.raises(Failure, match="is not understood by the release that cp1 still runs"):
+        told(new, [node("cp1", old.id, labels=PLANE, is_legacy=True)], **keys)

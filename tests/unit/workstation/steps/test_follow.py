@@ -157,7 +157,9 @@ def test_success_with_no_node_to_show_for_it_is_none(followed):
 
 def test_a_long_rollout_that_keeps_moving_is_no_stall(followed):
     moments = [Moment("RollingOut", progress=hop(f"w{number}", "Staging")) for number in range(3) for _ in range(2000)]
-    assert followed(*moments, Moment()) == DONE
+    outcome = followed(*moments, Moment())
+    assert (outcome.release, outcome.notice) == (DONE.release, "")
+    assert outcome.summary == f"Upgraded to {DONE.release} in 50 min 0 s: w1 took 16 min 40 s."
 
 
 def test_a_deleted_upgrade_ends_it(followed):

@@ -151,6 +151,7 @@ def test_every_file_of_pins_is_read():
     for pin in listed:
         assert pin.version.removeprefix("v") in (sources.ROOT / pin.file).read_text(), pin
     assert {pin.name.split("/")[:3][-1] for pin in listed if pin.source == "go"} == {
+        *("local-path-provisioner", "metallb", "metrics-server", "traefik"),
         "client-go",
         "component-base",
         "kubectl",

@@ -1,0 +1,1 @@
+"""Enforces NetworkPolicy on the bridge network. See docs/explanation/networking.md."""
