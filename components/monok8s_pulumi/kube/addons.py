@@ -12,7 +12,7 @@ from monok8s.model.nodes import is_rolled_out
 
 # Each add-on's objects, by its name.
 Wanted = Mapping[str, Sequence[Object]]
-_ROLE = ("rbac.authorization.k8s.io/v1", "ClusterRole")
+_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 _STAMP = f"{names.GROUP}/addons-applied"
 _DEFAULT_CLASS = "/is-default-class"
 
@@ -38,7 +38,7 @@ def _is_ours(found: Object) -> bool:
 
 
 def installed(api: Api) -> set[str]:
-    return {role["metadata"]["labels"][LABEL] for role in api.objects(*_ROLE, "", "", LABEL)}
+    return {role["metadata"]["labels"][LABEL] for role in api.read(_ROLES, labelSelector=LABEL)["items"]}
 
 
 def missing(api: Api, name: str, manifests: Sequence[Object]) -> list[str]:
@@ -68,7 +68,8 @@ def apply(api: Api, manifest: Object) -> None:
 def remove(api: Api, addon: OptionalAddon) -> None:
     """Its namespace stays, with whatever else is in it. The roles go last, since `installed` goes by them."""
     manifests = [each for each in addon.objects_for({}, Facts({})) if each["kind"] != "Namespace"]
-    for manifest in reversed(sorted(manifests, key=lambda each: each["kind"] != _ROLE[1])):  # noqa: C413
+    manifests.sort(key=lambda each: each["kind"] != "ClusterRole")
+    for manifest in reversed(manifests):
         if (found := _live(api, manifest)) and _is_ours(found):
             api.remove(manifest)
 

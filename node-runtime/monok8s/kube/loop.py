@@ -1,7 +1,6 @@
 """Gives a worker a turn whenever something has changed, and now and then for what only time changes."""
 
 import logging
-import os
 import random
 import signal
 import sys
@@ -52,14 +51,15 @@ def run(worker: Worker, turn: Callable[[], float], ended: Callable[[], bool]) ->
 
 
 def beside(worker: Worker, turn: Callable[[], float]) -> None:
-    """Runs a second worker in a thread. If that crashes the process ends, so that its pod is restarted."""
+    """Runs a second worker in a thread. A crash of it must not end the first, which may be bringing the fix."""
 
     def work() -> None:
-        try:
-            run(worker, turn, lambda: False)
-        except Exception:
-            log.exception("a worker has crashed")
-            os._exit(1)
+        while True:
+            try:
+                run(worker, turn, lambda: False)
+            except Exception:
+                log.exception("a worker has crashed, and starts again")
+                time.sleep(QUIET)
 
     threading.Thread(target=work, daemon=True).start()
 

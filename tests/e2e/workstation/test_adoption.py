@@ -25,7 +25,7 @@ from monok8s_pulumi.resources import objects
 
 given = json.loads(pathlib.Path("resources.json").read_text())
 access, endpoint = pulumi.Output.secret(given["kubeconfig"]), pulumi.Output.from_input("127.0.0.1:6443")
-cluster = types.SimpleNamespace(join=None, kubeconfig=access, endpoint=endpoint)
+cluster = types.SimpleNamespace(join=None, config=ClusterConfig(), kubeconfig=access, endpoint=endpoint)
 made = objects.ClusterObjects("objects", objects.ClusterObjectsArgs(cluster=cluster))
 metadata = {"name": "monok8s", "namespace": names.NAMESPACE}
 manifest = {"apiVersion": names.API_VERSION, "kind": "OSUpgrade", "metadata": metadata, "spec": given["spec"]}

@@ -11,7 +11,7 @@ from monok8s.model.nodes import EXTERNAL_LABEL
 from tools.offline_plugins import values
 
 JOINING = {"cluster": "join-cluster", "join-w1-1": "join-worker", "join-w2-1": "join-worker"}
-PROFILES = {"join-w1-profile": "profile", "join-w2-profile": "profile"}
+PROFILES = {"join-w1-profile": "profile", "join-w2-profile": "profile", "join-images": "images"}
 UPGRADING = {"objects-install": "objects"} | {f"rollout-{step}": step for step in ("members", "depot", "follow")}
 
 

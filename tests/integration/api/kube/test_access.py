@@ -1,14 +1,19 @@
 """What the two accounts may do. That it is enough, every other test shows."""
 
+from contextlib import closing
+
 import pytest
 
 from integration.api import csr, manifests
-from integration.api.client import CONFIGS, NODES, PROGRESSES, UPGRADES, Refused
+from integration.api.client import CONFIGS, NODES, PROGRESSES, ROUTE_TABLE, UPGRADES, Refused
 from integration.api.manifests import V34
 from integration.api.webhook import Webhook
+from monok8s.kube.api import Api
 from monok8s.model import names
 from monok8s.model.initreport import InitReport
 from monok8s.model.nodeconfig import NodeConfig
+from monok8s.networkpolicy.enforcer import Enforcer
+from monok8s.networkpolicy.host import Host
 
 STATUS = {"status": {"message": "written by hand"}}
 
@@ -110,8 +115,19 @@ def test_the_roles_grant_just_what_is_used(cluster, tmp_path, request):
     webhook.guard(cluster["cp1"].path, "", "nodes")
     cluster.expects_refusals = False
     asked = csr.ask(cluster, "cp1", "cp1")
-    cluster.upgrade(catalog={"configMapRef": "releases"}, healthChecks=[{"kind": "StatefulSet", "name": "store"}])
+    cluster.run(manifests.pod("db", "cp1"))
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "db"}}}
+    cluster.create(manifests.manifest("policy/v1", "PodDisruptionBudget", "db", "default", spec=spec))
+    cluster.create(
+        manifests.manifest("networking.k8s.io/v1", "NetworkPolicy", "a", "default", spec={"podSelector": {}})
+    )
+    checks, drain = [{"kind": "StatefulSet", "name": "store"}], {"ignoreBudgets": ["default/db"]}
+    cluster.upgrade(catalog={"configMapRef": "releases"}, healthChecks=checks, drain=drain)
     cluster.finish()
+    cluster.admin.patch(ROUTE_TABLE, {"data": {"networkPolicy": "enforced"}})
+    api = Api.of_kubeconfig(cluster.servers.kubeconfig(cluster["cp1"].token))
+    with closing(Enforcer(api, "cp1", Host(tmp_path, ["true"]))) as enforcer:
+        enforcer.turn()
     cluster.admin.delete(cluster["w1"].path)
     cluster.until(lambda: cluster["cp1"].routes == {})
     cluster.until(lambda: not cluster.progress("w1"))

@@ -127,7 +127,7 @@ def path_of(manifest):
 
 def test_a_credential_that_may_not_install_them_is_named(cluster, servers):
     cluster.expects_refusals = True
-    weak = servers.kubeconfig(cluster.token(manifests.AGENT, None))
+    weak = servers.kubeconfig(cluster.token(manifests.CONTROLLER, None))
     with pytest.raises(Failure, match=r"with joinKubeconfig, .*forbidden.*administrator's credential"):
         external.install_objects(ObjectsRequest(kubeconfig=weak, stack_id=STACK, groups=[]))
 

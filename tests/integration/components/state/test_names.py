@@ -68,7 +68,7 @@ CHILDREN = {
         f"{COMMAND} rollout-follow",
     ],
     "join": [
-        f"{COMMAND} join-encryption",
+        *(f"{COMMAND} join-{name}" for name in ("addons", "encryption", "images")),
         f"{COMMAND} join-w1-1",
         f"{COMMAND} join-w2-1",
         *(f"{COMMAND} join-{name}-profile" for name in ("cp1", "w1", "w2")),

@@ -18,7 +18,19 @@ def test_every_input_that_holds_a_key_or_the_kubeconfig_is_secret(config):
             if holds_a_secret(value):
                 assert value == values.secret(values.reveal(value)), f"{key} of {resource.name}"
                 holders.add(resource.step or resource.name)
-    expected = {"bundle", "flash", "cluster", "objects", "members", "depot", "follow", "join", "settings"}
+    expected = {
+        "bundle",
+        "flash",
+        "cluster",
+        "objects",
+        "members",
+        "depot",
+        "follow",
+        "join",
+        "settings",
+        "addons",
+        "images",
+    }
     assert holders == expected | {"trust", "profile", "stack-id", "access", "endpoint", "encryption"} | config.keys()
 
 

@@ -238,6 +238,7 @@ def test_an_agent_that_is_told_nothing_reads_its_nodes_file(tmp_path, monkeypatc
         "monok8s.kube.api.Api.of_pod", lambda: Api(Access(Kubeconfig({"server": "http://127.0.0.1"}, {})))
     )
     started = []
+    monkeypatch.setattr("monok8s.kube.loop.beside", lambda *_: None)
     monkeypatch.setattr("monok8s.kube.loop.forever", lambda worker, _: started.append(worker))
     pods.agent(argparse.Namespace(env_file=tmp_path / "env"))
     assert (variables["KUBERNETES_SERVICE_HOST"], variables["KUBERNETES_SERVICE_PORT"]) == ("192.0.2.1", "8443")

@@ -144,7 +144,8 @@ def test_a_repository_is_asked_for_its_tags_and_branches(outdated):
 def test_every_file_of_pins_is_read():
     listed = pins.listed()
     tracked = subprocess.run(["git", "ls-files", "image"], cwd=sources.ROOT, capture_output=True, text=True).stdout
-    holding = {name for name in tracked.split() if name.endswith(("go.mod", "requirements.txt", "versions.json"))}
+    ends = ("go.mod", "module.json", "requirements.txt", "versions.json")
+    holding = {name for name in tracked.split() if name.endswith(ends) and "/files/" not in name}
     assert holding | {"tools/requirements.txt", "image/boards/mono-gateway-sdk/board.json"} <= {
         pin.file for pin in listed
     }
