@@ -21,6 +21,7 @@ PROGRAM = """
 import json, pathlib, types
 import pulumi
 from monok8s.model import names
+from monok8s_pulumi.config import ClusterConfig
 from monok8s_pulumi.resources import objects
 
 given = json.loads(pathlib.Path("resources.json").read_text())

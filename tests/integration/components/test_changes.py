@@ -87,6 +87,7 @@ def test_a_new_generation_flashes_and_joins_that_device_alone(stack):
         "rollout-members": ["update"],
         "rollout-trust": ["update"],
         "join-w1-profile": ["update"],
+        "join-images": ["update"],
         "settings-w1": ["update"],
         "fleet-w1-flash-1": ["delete"],
         "join-w1-1": ["delete"],

@@ -6,11 +6,11 @@ from integration.components.state.test_lost_state import strict
 PROGRAM = """
 import types
 import pulumi, pulumi_kubernetes
+from monok8s_pulumi.config import ClusterConfig
 from monok8s_pulumi.resources import objects
 
-from monok8s_pulumi.config import ClusterConfig
-endpoint = pulumi.Output.from_input("127.0.0.1:6443")
-cluster = types.SimpleNamespace(join=None, config=ClusterConfig(), kubeconfig=pulumi.Output.secret("{{}}"), endpoint=endpoint)
+access, endpoint = pulumi.Output.secret("{{}}"), pulumi.Output.from_input("127.0.0.1:6443")
+cluster = types.SimpleNamespace(join=None, config=ClusterConfig(), kubeconfig=access, endpoint=endpoint)
 made = objects.ClusterObjects("objects", objects.ClusterObjectsArgs(cluster=cluster))
 options = pulumi.ResourceOptions(provider=made.{provider})
 pulumi_kubernetes.core.v1.ConfigMap("{name}", metadata={{"name": "mine"}}, opts=options)
