@@ -56,7 +56,8 @@ def next_release(cluster, number, version):
 
 def held(cluster):
     """MiB on each data partition and in the depot, less etcd's data and its snapshot, which grow with the cluster's."""
-    used = "du -smx /data --exclude=/data/var/lib/etcd --exclude=snapshot.db --exclude=monok8s-backups | cut -f1"
+    growing = ("/data/var/lib/etcd", "snapshot.db", "monok8s-backups", "monok8s-sealed")
+    used = f"du -smx /data {' '.join(f'--exclude={name}' for name in growing)} | cut -f1"
     sizes = {device: int(cluster.ssh(device, used)) for device in ("cp1", "w1")}
     return sizes | {"depot": int(cluster.ssh("cp1", "du -sm /var/lib/monok8s-depot | cut -f1"))}
 
