@@ -75,7 +75,7 @@ def remove(api: Api, addon: OptionalAddon) -> None:
 
 
 def unready(api: Api, wanted: Wanted) -> Iterator[str]:
-    """The workloads that could run and do not. A node that is down holds none up."""
+    """The workloads and APIs that could run and do not. A node that is down holds none up."""
     nodes = api.nodes()
     for name, manifests in wanted.items():
         able = [node for node in nodes if registry.OPTIONAL_BY_NAME[name].node_label in node.labels]
@@ -83,6 +83,10 @@ def unready(api: Api, wanted: Wanted) -> Iterator[str]:
             for manifest in (each for each in manifests if each["apiVersion"] == "apps/v1"):
                 found = _live(api, manifest)
                 if not (found and is_rolled_out(found, sum(not node.ready for node in able))):
+                    yield _named(manifest)
+            for manifest in (each for each in manifests if each["kind"] == "APIService"):
+                conditions = (_live(api, manifest) or {}).get("status", {}).get("conditions", ())
+                if not any((each["type"], each["status"]) == ("Available", "True") for each in conditions):
                     yield _named(manifest)
 
 

@@ -35,7 +35,11 @@ def apply(request: AddonsRequest) -> None:
             wait(partial(addons.apply, api, manifest), _APPLY_TIME, quiet=True)
     if request.stamp != addons.stamp(api):
         addons.set_stamp(api, request.stamp)
+    if not request.wanted:
+        return
+    log.info("waiting for the add-ons to start")
     try:
-        wait(lambda: ", ".join(addons.unready(api, request.wanted)), _START_TIME, interval=1)
+        wait(lambda: ", ".join(addons.unready(api, request.wanted)), _START_TIME, interval=1, quiet=True)
     except Failure as failure:
         raise Failure(f"the add-ons have not started: {failure}. See `kubectl get pods --all-namespaces`") from None
+    log.info("applied %s", ", ".join(request.wanted))
