@@ -109,7 +109,9 @@ def report(progress: Progress, host: Host, last_failure: TaskFailure, now: datet
     journal = _journal(spec, host)
     phase, detail = _phase(spec, host, last_failure)
     message = detail or (last_failure.text if last_failure.attempt == spec.attempt else "")
-    if not message and not host.bootstrapped and next_task(spec, replace(host, bootstrapped=True), last_failure):
+    # A node that is shutting down is not bootstrapped either.
+    is_held = not host.bootstrapped and phase is not Phase.REBOOTING
+    if not message and is_held and next_task(spec, replace(host, bootstrapped=True), last_failure):
         message = "waiting for `ctl init` to finish and release the control gate"
     truths = {
         "Complete": phase in (Phase.SUCCEEDED, Phase.IDLE) and host.release == spec.target,
