@@ -9,6 +9,7 @@ from support import runbook
 from support.lab.cluster import apply, boot_ids
 from support.lab.restores import power_cycle
 from support.lab.visitor import page, visiting
+from support.lab.workload import pod_on
 from support.lab.workstation import alarms, eventually, is_ready, lab
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
@@ -113,7 +114,7 @@ def test_the_data_survives_an_upgrade_under_a_network_policy(workstation):
         said = follow(workstation, "7. Upgrade Kubernetes")
     assert workstation.opened in said
     assert re.search(r"w1: Staging .* \(writing rootfs., [\d.]+ of \d+ MiB .*, \d+%\)", said)
-    (workstation.checkout / "upgrade.log").write_text(said)
+    assert "will reboot" not in said.rpartition("Diagnostics:")[2]
 
 
 def test_the_address_moves_and_the_data_survives_a_power_cut(workstation):
@@ -154,12 +155,38 @@ def test_a_node_that_joins_later_gets_both_kinds_of_image(workstation):
     workstation.up()
 
 
+def test_a_volume_goes_with_its_claim(workstation):
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    pod = pod_on("w1", "user", "busybox", "touch", "/v/written")
+    pod["spec"] |= {
+        "restartPolicy": "Never",
+        "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "brief"}}],
+    }
+    # The scheduler chooses the volume's node, and a pod with nodeName never meets it.
+    pod["spec"]["nodeSelector"] = {"kubernetes.io/hostname": pod["spec"].pop("nodeName")}
+    pod["spec"]["containers"][0] |= {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}
+    pod["spec"]["securityContext"] = {"runAsUser": 1234}
+    apply(
+        workstation,
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "brief"}, "spec": claim},
+        pod,
+    )
+    written = "ls /data/local-path/*_brief/written 2>/dev/null; true"
+    eventually(lambda: workstation.ssh("w1", written), "the pod has written", 90)
+    workstation.run("kubectl", "delete", "pod/user", "pvc/brief")
+    eventually(lambda: not workstation.ssh("w1", written), "the directory is gone", 90)
+
+
 def test_turning_the_add_ons_off_keeps_the_volumes_data(workstation):
     # They stay in the release, so no node reboots.
     workstation.configure(image={"addons": ["ingress", "loadBalancer", "metrics", "storage"]})
     on, booted = workstation.stack_file.read_text(), boot_ids(workstation)
-    workstation.configure(cluster={"addons": None})
+    workstation.configure(cluster={"addons": {"ingress": True}})
     assert "The add-on storage is removed. Its volumes keep their data" in workstation.up()
+    own = workstation.nodes()["w1"]["status"]["addresses"][0]["address"]
+    eventually(lambda: page(own, "/data/opened", host="shop.test") == workstation.opened, "a node serves port 80", 30)
+    workstation.configure(cluster={"addons": None})
+    workstation.up()
     assert workstation.get("clusterroles,storageclasses,crds,apiservices", "-lmonok8s.io/addon")["items"] == []
     workstation.run("kubectl", "delete", "pods", "--selector=app=shop")
     rolled_out(workstation, "deployment/shop")

@@ -8,6 +8,7 @@ import pytest
 
 from monok8s.base.errors import Failure
 from monok8s_pulumi.build import builder, docker, kernel, recipe
+from monok8s_pulumi.build.debian import images
 from monok8s_pulumi.workstation import boards, sources
 from support.build import mono
 from support.bundles import output
@@ -23,6 +24,8 @@ def build(board, out, target="tree"):
     builder.ensure()
     kernel.ensure_inputs(folder)
     planned = recipe.kernel_of(folder)
+    for packages in planned.packages:
+        images.ensure(packages)
     arguments = [f"--build-arg={name}={value}" for name, value in planned.arguments.items()]
     options = (f"--target={target}", f"--output={out}", "--network=host", f"--file={sources.ROOT / planned.dockerfile}")
     docker.build(*options, *arguments, sources.ROOT)

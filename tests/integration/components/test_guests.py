@@ -79,6 +79,10 @@ def test_every_input_that_holds_the_clusters_secret_is_secret(kubeconfig, secret
                 holders.add(resource.name)
     assert holders == {
         *JOINING,
-        *([*UPGRADING, *PROFILES.keys() - {"join-images"}, "objects", "fleet-w1-flash-1", "fleet-w2-flash-1"] if kubeconfig else []),
+        *(
+            [*UPGRADING, *PROFILES.keys() - {"join-images"}, "objects", "fleet-w1-flash-1", "fleet-w2-flash-1"]
+            if kubeconfig
+            else []
+        ),
     }
     assert list(program.command("cluster").request.additionalSecretOutputs) == ["stdout"]
