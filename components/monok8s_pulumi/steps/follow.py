@@ -92,8 +92,8 @@ def _spoken(seconds: float) -> str:
 
 
 def _brief(line: str) -> str:
-    """A boot passes dozens of steps, which matter only once it has stopped in one."""
-    return re.sub(r" \(in step [a-z-]+\)$", "", line)
+    """Leaves out the steps of a boot, and the release before a percentage: a terminal shows only a line's start."""
+    return re.sub(r" \S+ \((\d+%, .*)\)$", r" \1", re.sub(r" \(in step [a-z-]+\)$", "", line))
 
 
 def _look(api: Api, name: str) -> Sighting:

@@ -113,7 +113,7 @@ def test_the_data_survives_an_upgrade_under_a_network_policy(workstation):
     with visiting(workstation.web, "/version", "two replicas through an upgrade"):
         said = follow(workstation, "7. Upgrade Kubernetes")
     assert workstation.opened in said
-    assert re.search(r"w1: Staging .* \(writing rootfs., [\d.]+ of \d+ MiB .*, \d+%\)", said)
+    assert re.search(r"w1: Staging \d+%, [\d.]+ of \d+ MiB .*, writing rootfs", said)
     assert "will reboot" not in said.rpartition("Diagnostics:")[2]
 
 

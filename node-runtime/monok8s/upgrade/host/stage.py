@@ -98,7 +98,7 @@ def _with_progress(doing: str, chunks: Iterable[bytes], size: int, verb: str) ->
         if size and (is_slow or (10 * done // size > tenths and time.monotonic() > last + _SHORTEST_PAUSE)):
             tenths, last = 10 * done // size, time.monotonic()
             shown = done if is_slow else size * tenths / 10
-            journal.update(detail=f"{doing}, {shown / MIB:.1f} of {size / MIB:.0f} MiB {verb}, {shown / size:.0%}")
+            journal.update(detail=f"{shown / size:.0%}, {shown / MIB:.1f} of {size / MIB:.0f} MiB {verb}, {doing}")
 
 
 def _write_slot(staging: _Staging) -> None:
