@@ -67,13 +67,14 @@ def test_a_policy_holds_for_a_new_pod_while_the_agent_restarts_and_while_the_nod
     cluster.ssh("w1", "pkill -KILL -f 'ctl agen[t]'")
     assert reaches(cluster, "far", near) and not reaches(cluster, "friend", near)
     time.sleep(5)
-    assert cluster.run("kubectl", "logs", "prisoner") == ""
+    assert set(cluster.run("kubectl", "logs", "prisoner").splitlines()) == {"nc: timed out"}
 
     power_cycle(cluster, "w1")
     eventually_runs(cluster, f"v{formed.VERSION}", cp1="A", w1="A")
     eventually(lambda: cluster.get("pod", "prisoner")["status"]["containerStatuses"][0]["restartCount"], "it restarts")
     eventually(lambda: reaches(cluster, "far", address(cluster, "near")), "an allowed client gets through again")
-    assert cluster.ssh("w1", "cat /var/log/pods/default_prisoner_*/*/*.log") == ""
+    said = cluster.ssh("w1", "cat /var/log/pods/default_prisoner_*/*/*.log")
+    assert "timed out" in said and "through" not in said
 
     cluster.ssh("w1", "nft delete table inet monok8s-policy")
     eventually(lambda: not reaches(cluster, "prisoner", far), "the table is made again", 40)
