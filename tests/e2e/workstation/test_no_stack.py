@@ -127,7 +127,8 @@ def everything(workstation, device):
     folders = "/etc /opt/monok8s/config /var/lib/monok8s /var/lib/kubelet/config.yaml /var/lib/kubelet/pki"
     node = workstation.nodes()[device]
     pods = workstation.get("pods", "--all-namespaces", f"--field-selector=spec.nodeName={device}")["items"]
-    files = f"find {folders} -type f ! -name time -printf '%p %i %T@ %m\\n' | sort"
+    # Timers write these two, whether or not init runs.
+    files = f"find {folders} -type f ! -name time ! -name known-nodes.json -printf '%p %i %T@ %m\\n' | sort"
     return {
         "files": workstation.ssh(device, files).splitlines(),
         "rules": workstation.ssh(device, RULES).splitlines(),
