@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import sys
 from pathlib import Path
 
@@ -41,6 +42,11 @@ def virtualenv() -> Path:
 
 def programs() -> Path:
     return checkout_cache() / "bin"
+
+
+def system() -> str:
+    """What a program must be built for, as the pins name it."""
+    return f"{platform.system()}-{platform.machine()}"
 
 
 def fingerprint(*inputs: str) -> str:

@@ -1,4 +1,4 @@
-"""Runs and finds other programs, with the standard library only."""
+"""Runs and finds other programs. It is imported before the virtualenv exists."""
 
 import json
 import os
@@ -95,12 +95,15 @@ def users_programs(name: str) -> list[Path]:
 
 
 def is_running(pid: int, program: str) -> bool:
-    """Whether `program` runs with this id. False for a zombie, and for another program that reused the id."""
+    """False only if no process has this id, or a zombie or another program is seen to have it."""
+    # Nothing asks this before the virtualenv exists.
+    import psutil
+
     try:
         os.kill(pid, 0)
-        name, _, fields = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(") ")
-    except (ProcessLookupError, FileNotFoundError):
+        found = psutil.Process(pid)
+        return found.status() != psutil.STATUS_ZOMBIE and found.name().startswith(program)
+    except (ProcessLookupError, psutil.ZombieProcess):
         return False
-    except PermissionError:
+    except (psutil.Error, OSError):
         return True
-    return name.startswith(program) and not fields.startswith("Z")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from tools import process
@@ -37,7 +38,7 @@ def _emulate() -> None:
 
 
 def notice_loop_devices() -> None:
-    if not LOOP_CONTROL.exists():
+    if sys.platform == "linux" and not LOOP_CONTROL.exists():
         say("No loop devices found. No build needs them, but the board `lab` does: sudo modprobe loop")
 
 

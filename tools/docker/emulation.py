@@ -1,9 +1,9 @@
 """Detects missing arm64 emulation. Turning it on changes the whole machine, so that is left to the user."""
 
-import platform
 from contextlib import suppress
 from pathlib import Path
 
+from tools import places
 from tools.console import say
 
 HANDLERS = Path("/proc/sys/fs/binfmt_misc")
@@ -20,7 +20,8 @@ def _serves_arm64_containers(handler: Path) -> bool:
 
 
 def is_missing() -> bool:
-    return platform.machine() != "aarch64" and not any(map(_serves_arm64_containers, HANDLERS.glob("*")))
+    # On a Mac the engine has a kernel of its own, and a build tests that.
+    return places.system() == "Linux-x86_64" and not any(map(_serves_arm64_containers, HANDLERS.glob("*")))
 
 
 def notice() -> None:

@@ -8,8 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import IO
+
+import psutil
 
 from monok8s.base import process
 from tools.offline_plugins.values import ProviderError
@@ -53,7 +54,7 @@ def run(
 
 def _others_in_group() -> set[int]:
     members = set()
-    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+    for pid in psutil.pids():
         with contextlib.suppress(OSError):
             if pid != os.getpid() and os.getpgid(pid) == os.getpid():
                 members.add(pid)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import platform
 import shutil
 import sys
 from pathlib import Path
@@ -15,15 +14,15 @@ PINS = places.ROOT / "tools/conda-pins.json"
 
 
 def pins(tool: str) -> dict[str, str]:
-    """The sha256 of each of the tool's packages; empty on a processor that has none."""
-    return dict(json.loads(PINS.read_text()).get(platform.machine(), {}).get(tool, {}))
+    """The sha256 of each of the tool's packages; empty on a system that has none."""
+    return dict(json.loads(PINS.read_text()).get(places.system(), {}).get(tool, {}))
 
 
 def install(tool: str) -> Path:
     """Returns the directory of the tool's programs."""
     packages = pins(tool)
     if not packages:
-        raise SetupError(f"No {tool} is pinned for {platform.machine()}.", f"Install {tool} and put it on the PATH.")
+        raise SetupError(f"No {tool} is pinned for {places.system()}.", f"Install {tool} and put it on the PATH.")
     prefix = places.cache() / "tools" / f"{tool}-{places.fingerprint(*packages.values())}"
     # Packages contain their prefix, so the directory cannot be renamed into place. A file marks it complete.
     complete = prefix / ".complete"

@@ -1,7 +1,6 @@
-"""Downloads programs from their vendors, on a processor for which conda-pins.json has no package."""
+"""Downloads programs from their vendors, on a system for which conda-pins.json has no package."""
 
 import json
-import platform
 import re
 import shutil
 from pathlib import Path
@@ -42,7 +41,7 @@ def _download(tool: str, pin: dict[str, str]) -> Path:
 
 def install(tool: str) -> Path:
     """Installs the tool, from conda-forge if it is pinned there. Returns the directory of its programs."""
-    pin: dict[str, str] = json.loads(PINS.read_text()).get(platform.machine(), {}).get(tool, {})
+    pin: dict[str, str] = json.loads(PINS.read_text()).get(places.system(), {}).get(tool, {})
     if conda.pins(tool) or not pin:
         return conda.install(tool)
     prefix = places.cache() / "tools" / f"{tool}-{places.fingerprint(*pin.values())}"

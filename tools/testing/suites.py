@@ -39,7 +39,7 @@ def _command(part: Part, options: Sequence[str]) -> list[str]:
     if not part.is_parallel:
         return ["pytest", *part.arguments, *options, "--numprocesses=0"]
     # One more than there are cores, since many tests wait for a server.
-    workers = min(len(os.sched_getaffinity(0)) + 1, _MOST_WORKERS)
+    workers = min((os.cpu_count() or 1) + 1, _MOST_WORKERS)
     # Whole files in their own order, so that a worker sets up a directory's shared fixtures once.
     parallel = (f"--numprocesses={workers}", "--dist=loadfile", "--no-loadscope-reorder")
     return ["pytest", *part.arguments, *parallel, *options]

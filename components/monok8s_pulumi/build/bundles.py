@@ -20,9 +20,9 @@ from monok8s_pulumi.build import builder, docker, emulation, imagecache, kernel
 from monok8s_pulumi.build.debian import images
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of
-from monok8s_pulumi.workstation import cache, sources, stackcertificate
+from monok8s_pulumi.workstation import cache, sources, sshagent, stackcertificate
 from monok8s_pulumi.workstation.boards import BoardDirectory
-from monok8s_pulumi.workstation.keys import StackKeys, in_memory
+from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
 
@@ -161,7 +161,6 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, repositories: Sequence[s
 
 
 def sign(manifest: bytes, keys: StackKeys) -> bytes:
-    with in_memory(keys.release.private) as key:
-        return run(
-            "ssh-keygen", "-q", "-Y", "sign", "-f", key, "-n", names.SIGNATURE_NAMESPACE, stdin=manifest
-        ).encode()
+    with sshagent.serving(keys.release_seed) as agent:
+        options = ("-q", "-Y", "sign", "-f", agent.public_key, "-n", names.SIGNATURE_NAMESPACE)
+        return run("env", f"SSH_AUTH_SOCK={agent.socket}", "ssh-keygen", *options, stdin=manifest).encode()

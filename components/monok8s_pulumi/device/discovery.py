@@ -1,6 +1,5 @@
 """Finds waiting installers. An answer only says where to look: SSH's pinned host key decides what is trusted."""
 
-import json
 import selectors
 import socket
 import time
@@ -9,14 +8,14 @@ from contextlib import ExitStack, suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import NamedTuple
 
+import psutil
+
 from monok8s.base import documents
 from monok8s.base.errors import Failure
-from monok8s.base.process import run
 from monok8s.install.rules import discovery
 from monok8s.model import names
 
 WIDEST = 22
-_EVERYONE = "255.255.255.255"
 # A probe to an absent host stays in its socket's buffer until ARP gives up.
 _PER_SOCKET = 64
 
@@ -29,12 +28,11 @@ class Sighting(NamedTuple):
 
 def own_networks() -> list[str]:
     """Their broadcast addresses."""
-    try:
-        links = json.loads(run("ip", "-json", "-4", "address", "show", "up"))
-    except (Failure, ValueError):
-        return [_EVERYONE]
-    own = (entry for link in links if "BROADCAST" in link.get("flags", ()) for entry in link.get("addr_info", ()))
-    networks = {IPv4Interface((entry["local"], entry["prefixlen"])).network for entry in own}
+    usable = {name for name, link in psutil.net_if_stats().items() if {"up", "broadcast"} <= set(link.flags.split(","))}
+    own = (entry for name, entries in psutil.net_if_addrs().items() if name in usable for entry in entries)
+    networks = {
+        IPv4Interface(f"{each.address}/{each.netmask}").network for each in own if each.family == socket.AF_INET
+    }
     return [str(network.broadcast_address) for network in sorted(networks) if network.prefixlen < 31]
 
 

@@ -14,7 +14,8 @@ from monok8s.base import documents
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import feed
-from monok8s_pulumi.workstation.keys import StackKeys, in_memory
+from monok8s_pulumi.workstation import sshagent
+from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -26,7 +27,6 @@ _OPTIONS = (
     "GlobalKnownHostsFile=/dev/null",
     "UpdateHostKeys=no",
     "IdentitiesOnly=yes",
-    "IdentityAgent=none",
     "ConnectTimeout=10",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=12",
@@ -53,19 +53,16 @@ class Connection(NamedTuple):
     @contextmanager
     def _ssh(self, *command: str) -> Iterator[list[str]]:
         trusted = [self.keys.host(self.host.name), *([self.keys.installer] if self.or_installer else [])]
-        known_hosts = "".join(f"device {key.public}\n" for key in trusted)
-        with in_memory(self.keys.access.private) as identity, in_memory(known_hosts) as known:
-            options = [f"-o{option}" for option in (*_OPTIONS, f"UserKnownHostsFile={known}")]
-            yield [
-                "ssh",
-                "-Fnone",
-                "-i",
-                identity,
-                f"-p{self.host.port}",
-                *options,
-                f"root@{self.host.address}",
-                *command,
-            ]
+        with sshagent.serving(self.keys.access_seed) as agent:
+            known_hosts = agent.directory / "known_hosts"
+            known_hosts.write_text("".join(f"device {key.public}\n" for key in trusted))
+            own = (
+                f"UserKnownHostsFile={known_hosts}",
+                f"IdentityAgent={agent.socket}",
+                f"IdentityFile={agent.public_key}",
+            )
+            options = [f"-o{option}" for option in (*_OPTIONS, *own)]
+            yield ["ssh", "-Fnone", f"-p{self.host.port}", *options, f"root@{self.host.address}", *command]
 
     def interactive(self, command: list[str]) -> int:
         """One word is a line for the shell; several are a program and its arguments."""

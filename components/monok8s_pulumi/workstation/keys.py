@@ -1,10 +1,7 @@
 """A stack's keys, format 1: Ed25519 keys, each kept as its 32-byte seed."""
 
 import hmac
-import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
@@ -75,16 +72,6 @@ class StackKeys(Document, frozen=True, kw_only=True):
 
     def host(self, device: str) -> KeyPair:
         return KeyPair.of(hmac.digest(self.host_seed, f"device {device}".encode(), "sha256"))
-
-
-@contextmanager
-def in_memory(content: str) -> Iterator[str]:
-    """A path that OpenSSH can read, and that leaves nothing on a disk even if we are killed."""
-    with os.fdopen(os.memfd_create("monok8s"), "w") as file:
-        os.fchmod(file.fileno(), 0o600)
-        file.write(content)
-        file.flush()
-        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
 
 
 def parse(data: bytes, what: str) -> StackKeys:

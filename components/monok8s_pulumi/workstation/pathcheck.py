@@ -7,21 +7,21 @@ command by its path, which would go into the state.
 import os
 import shutil
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from monok8s.base.errors import Failure
 
 
 def _path_of_pulumi() -> str | None:
     """The PATH that Pulumi was started with, or None if its language host did not start this process."""
-    parent = Path("/proc", str(os.getppid()))
-    try:
-        if not (parent / "comm").read_text().startswith("pulumi-language"):
-            return None
-        variables = os.fsdecode((parent / "environ").read_bytes()).split("\0")
-    except OSError:
-        return None
-    return next((text.removeprefix("PATH=") for text in variables if text.startswith("PATH=")), os.defpath)
+    with suppress(psutil.Error, OSError):
+        parent = psutil.Process(os.getppid())
+        if parent.name().startswith("pulumi-language"):
+            return parent.environ().get("PATH", os.defpath)
+    return None
 
 
 def check() -> str:

@@ -1,6 +1,8 @@
 """The certificate with which a stack fetches from its own release repositories."""
 
+import secrets
 import ssl
+import tempfile
 from datetime import UTC, datetime
 
 from cryptography import x509
@@ -9,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from monok8s.base import http
 from monok8s.release.rules import access as repository
-from monok8s_pulumi.workstation.keys import StackKeys, in_memory
+from monok8s_pulumi.workstation.keys import StackKeys
 
 
 def context(keys: StackKeys) -> ssl.SSLContext:
@@ -20,6 +22,9 @@ def context(keys: StackKeys) -> ssl.SSLContext:
     always = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
     builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number(), *always)
     certificate = builder.sign(Ed25519PrivateKey.from_private_bytes(keys.release_seed), None)
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    with in_memory((certificate.public_bytes(pem) + private).decode()) as file:
-        return http.client_context(file)
+    # OpenSSL takes a key from a file alone.
+    password = secrets.token_hex(32).encode()
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password))
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(certificate.public_bytes(pem) + private)
+        return http.client_context(file.name, password)

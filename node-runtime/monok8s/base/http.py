@@ -105,11 +105,11 @@ def ask(
             return Answer(response.status, response.headers, response.read(limit))
 
 
-def client_context(certificate_and_key: Path | str) -> ssl.SSLContext:
+def client_context(certificate_and_key: Path | str, password: bytes = b"") -> ssl.SSLContext:
     """The server is not verified: releases are signed, and TLS gives it nothing with which to pose as the client."""
     context = unverified()
     context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.load_cert_chain(certificate_and_key)
+    context.load_cert_chain(certificate_and_key, password=password)
     return context
 
 

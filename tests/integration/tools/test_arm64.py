@@ -1,4 +1,4 @@
-"""The set-up on an arm64 workstation, and the notice on any other."""
+"""The set-up where conda-forge has no packages, and the notice of missing arm64 emulation."""
 
 import hashlib
 import json
@@ -16,15 +16,18 @@ PROGRAM = b"#!/bin/sh\necho it runs\n"
 HANDLER = "enabled\ninterpreter /usr/bin/qemu\nflags: POF\noffset 0\nmagic 7f454c460201010000000000000000000200b700\n"
 
 
-@pytest.fixture
-def site(tmp_path, monkeypatch):
+@pytest.fixture(params=["Linux-aarch64", "Darwin-arm64", "Darwin-x86_64"])
+def site(request, tmp_path, monkeypatch):
     """The makers' downloads, in each of the three forms that the real pins have."""
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    system, machine = request.param.split("-")
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
     monkeypatch.setenv("MONOK8S_CACHE", str(tmp_path / "cache"))
     pins = json.loads(vendors.PINS.read_text())
     content = mirror.Content()
     with mirror.serving(content) as url:
-        for tool, pin in pins["aarch64"].items():
+        for tool, pin in pins[request.param].items():
+            assert system.lower() in pin["url"]
             name, body = pin["url"].rpartition("/")[2], PROGRAM
             if "programs" in pin:
                 (tmp_path / pin["programs"]).mkdir(parents=True)
@@ -60,7 +63,7 @@ def test_a_download_that_cannot_be_verified_is_not_installed(site, tmp_path, pat
 
 
 def test_a_tool_with_no_pin_is_asked_for(site):
-    with pytest.raises(SetupError, match="No openssh is pinned for aarch64"):
+    with pytest.raises(SetupError, match=f"No openssh is pinned for {platform.system()}-"):
         vendors.install("openssh")
 
 

@@ -10,7 +10,7 @@ from tools.testing import servers
 def test_the_api_server_under_test_is_one_that_nodes_run():
     releases = json.loads((places.ROOT / "image/versions.json").read_text())["kubernetes"]
     shipped = {package["sha256"] for packages in releases.values() for package in packages}
-    (pinned,) = json.loads(conda.PINS.read_text())["x86_64"]["kubernetes-server"].values()
+    (pinned,) = json.loads(conda.PINS.read_text())["Linux-x86_64"]["kubernetes-server"].values()
     assert pinned in shipped
 
 

@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 
+import psutil
+
 from tools import files
 from tools.pulumi_wrapper import remove_stale_locks
 
@@ -31,3 +33,11 @@ def test_only_locks_of_processes_gone_from_this_host_are_removed(tmp_path):
         files.write(locks / "unreadable.json", "{")
         remove_stale_locks(tmp_path)
     assert {lock.stem for lock in locks.iterdir()} == {"running", "elsewhere", "unreadable"}
+
+
+def test_a_lock_stays_if_its_process_cannot_be_examined(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "PROCFS_PATH", str(tmp_path))
+    lock = tmp_path / ".pulumi/locks/dev/live.json"
+    files.write(lock, json.dumps({"pid": os.getpid(), "hostname": os.uname().nodename}))
+    remove_stale_locks(tmp_path)
+    assert lock.exists()

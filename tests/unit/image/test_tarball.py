@@ -34,5 +34,5 @@ def test_any_other_is_not(script, pin, tmp_path, other, words):
 
 def test_every_workstation_builds_with_one_version_of_go():
     pinned = json.loads((sources.ROOT / "image/versions.json").read_text())
-    assert pinned["go-on-arm64"].items() <= json.loads(vendors.PINS.read_text())["aarch64"]["go"].items()
+    assert pinned["go-on-arm64"].items() <= json.loads(vendors.PINS.read_text())["Linux-aarch64"]["go"].items()
     assert f"/go{pinned['go']['spec'].split()[0].removeprefix('go==')}." in pinned["go-on-arm64"]["url"]

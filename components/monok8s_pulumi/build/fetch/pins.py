@@ -42,7 +42,7 @@ def _conda(root: Path) -> Iterator[Pin]:
     yield from _by_minor(Pin("conda", "kubernetes-server", version, file) for version in pinned["kubernetes"])
     yield Pin("conda", "go", re.split("==| ", pinned["go"]["spec"])[1], file)
     if (root / (file := "tools/conda-pins.json")).exists():
-        for tool, packages in json.loads((root / file).read_text())["x86_64"].items():
+        for tool, packages in json.loads((root / file).read_text())["Linux-x86_64"].items():
             listed = [path.partition("/")[2].rsplit("-", 2)[:2] for path in packages]
             # The others are the libraries that it needs.
             name, version = next((one for one in listed if one[0].startswith(tool)), listed[0])

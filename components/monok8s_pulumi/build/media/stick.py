@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +94,11 @@ def examine(path: Path, number: int, needed: int, root: Path = Path("/")) -> Sti
 
 
 def find(path: Path, needed: int) -> Stick:
+    if sys.platform != "linux":
+        raise Failure(
+            f"only on Linux can monok8s tell whether {path} is safe to erase; "
+            "write a file with --output, and copy that to the stick with a disk imager"
+        )
     if not path.exists():
         raise Failure(f"there is no {path}; {_ADVICE}")
     if not stat.S_ISBLK((status := path.stat()).st_mode):

@@ -1,15 +1,18 @@
 import stat
 import subprocess
-from pathlib import Path
+import threading
 
 import pytest
 
-from monok8s.base import documents
+from monok8s.base import documents, files
 from monok8s.base.errors import Failure
+from monok8s.model import names
+from monok8s_pulumi.build import bundles
 from monok8s_pulumi.steps import prepare
 from monok8s_pulumi.steps.keys import make
 from monok8s_pulumi.steps.requests import KeysRequest
-from monok8s_pulumi.workstation.keys import StackKeys, in_memory
+from monok8s_pulumi.workstation import sshagent
+from monok8s_pulumi.workstation.keys import StackKeys
 from unit.workstation.fakes import KEYS
 
 PAIRS = {
@@ -33,20 +36,28 @@ def test_the_same_seeds_always_give_the_same_keys():
 
 
 @pytest.mark.parametrize("name", PAIRS)
-def test_openssh_reads_the_private_key(name):
-    with in_memory(PAIRS[name].private) as path:
-        assert subprocess.check_output(["ssh-keygen", "-y", "-f", path], text=True).strip() == PAIRS[name].public
+def test_openssh_reads_the_private_key(name, tmp_path):
+    files.write(path := tmp_path / "key", PAIRS[name].private, 0o600)
+    assert subprocess.check_output(["ssh-keygen", "-y", "-f", path], text=True).strip() == PAIRS[name].public
 
 
 def test_a_device_named_installer_does_not_get_the_installers_key():
     assert KEYS.host("installer").public != KEYS.installer.public
 
 
-def test_a_key_in_memory_is_private_and_then_gone():
-    with in_memory("key") as path:
-        assert stat.S_IMODE(Path(path).stat().st_mode) == 0o600
-        assert str(Path(path).readlink()).startswith("/memfd:")
-    assert not Path(path).exists()
+def test_the_agent_signs_as_openssh_does_with_the_key_itself(tmp_path):
+    files.write(path := tmp_path / "key", KEYS.release.private, 0o600)
+    sign = ["ssh-keygen", "-q", "-Y", "sign", "-f", path, "-n", names.SIGNATURE_NAMESPACE]
+    assert bundles.sign(b"a manifest", KEYS) == subprocess.check_output(sign, input=b"a manifest")
+
+
+def test_the_agent_shows_only_the_public_key_to_its_user_and_leaves_nothing():
+    threads = threading.active_count()
+    with sshagent.serving(KEYS.access_seed) as agent:
+        assert stat.S_IMODE(agent.directory.stat().st_mode) == 0o700
+        assert [file.read_text() for file in agent.directory.iterdir() if file.is_file()] == [KEYS.access.public + "\n"]
+    assert not agent.directory.exists()
+    assert threading.active_count() <= threads
 
 
 def test_a_new_stack_gets_keys_of_its_own(monkeypatch):
