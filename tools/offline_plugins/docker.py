@@ -3,11 +3,10 @@
 import os
 import platform
 import posixpath
-import re
-import threading
 from collections import deque
 from pathlib import Path
 
+from monok8s_pulumi.build import docker
 from tools.offline_plugins import build_context, children, server, values
 from tools.offline_plugins.server import Log
 from tools.offline_plugins.values import UNKNOWN, Properties, ProviderError
@@ -15,38 +14,20 @@ from tools.offline_plugins.values import UNKNOWN, Properties, ProviderError
 INPUTS = ("imageName", "skipPush", "build", "buildOnPreview")
 BUILD_INPUTS = ("context", "dockerfile", "target", "args", "platform", "network", "builderVersion", "contextDigest")
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-# In BuildKit's plain progress, "#7 [root 2/5] RUN make" starts a step and "#7 0.31 text" is its output.
-STEP_LINE = re.compile(r"#(\d+) \[(\S+) +\d+/\d+\] RUN ")
-STEP_END = re.compile(r"#(\d+) (DONE|CACHED|ERROR|CANCELED)")
-# A step is named only if it keeps the user waiting for this long.
-SLOW_SECONDS = 10
-# What a long step says of itself.
-PROGRESS_LINE = re.compile(r"#\d+ [\d.]+ progress: (.*)")
 REPORTED_LINES = 40
 
 
-def _docker(*arguments: str, failure: str, log: Log | None = None) -> str:
+def _docker(*arguments: str, failure: str, log: Log = lambda _: None) -> str:
     stdout: list[str] = []
     latest: deque[str] = deque(maxlen=REPORTED_LINES)
-    timers: dict[str, threading.Timer] = {}
+    with docker.following(log) as follow:
 
-    def on_stderr(line: str) -> None:
-        latest.append(line)
-        # BuildKit repeats a step's line whenever its output resumes.
-        if log and (step := STEP_LINE.match(line)) and step[1] not in timers:
-            timers[step[1]] = threading.Timer(SLOW_SECONDS, log, [f"building the stage {step[2]}"])
-            timers[step[1]].start()
-        elif (end := STEP_END.match(line)) and end[1] in timers:
-            timers[end[1]].cancel()
-        elif log and (progress := PROGRESS_LINE.match(line)):
-            log(progress[1][:160])
+        def on_stderr(line: str) -> None:
+            latest.append(line)
+            follow(line)
 
-    try:
         env = {"DOCKER_BUILDKIT": "1"}
         status = children.run(["docker", *arguments], env=env, on_stdout=stdout.append, on_stderr=on_stderr)
-    finally:
-        for timer in timers.values():
-            timer.cancel()
     if status:
         raise ProviderError(f"{failure}:\n{''.join(latest)}")
     return "".join(stdout).strip()

@@ -1,9 +1,11 @@
 """Runs the `docker` command, and explains its common failures."""
 
 import json
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,18 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, Word, run, run_logged
 from monok8s_pulumi.build import aptproxy
 
+log = logging.getLogger(__name__)
 # The prefix of every image that we build. BuildKit may ask an image's registry before it looks in the engine, and
 # no host can have a name in .invalid (RFC 6761).
 LOCAL = "monok8s.invalid"
 _BUILD_TIME = 4 * 3600
-# Each step that runs a command, and what a long one says of its progress.
-_SHOWN = r"^#\d+ (\[.* RUN |[\d.]+ progress: )"
+# A step is named only if it keeps the user waiting for this long.
+SLOW_SECONDS = 10.0
+# In BuildKit's plain progress, "#7 [root 2/5] RUN make" starts a step and "#7 0.31 text" is its output.
+_STEP = re.compile(r"#(\d+) \[(\S+) +\d+/\d+\] RUN ")
+_STEP_END = re.compile(r"#(\d+) (DONE|CACHED|ERROR|CANCELED)")
+_NO_LINE = r"(?!)"
+_PROGRESS = re.compile(r"#\d+ [\d.]+ progress: (.*)")
 
 
 def call(*arguments: Word, stdin: bytes = b"", timeout: float = 300) -> str:
@@ -72,12 +80,40 @@ def own_error(progress: list[str]) -> str:
     return f"\n{output}".partition("\nerror: ")[2]
 
 
+@contextmanager
+def following(say: Callable[[str], object]) -> Iterator[Callable[[str], None]]:
+    """Yields a listener for a build's lines, which names the slow stages and passes on what they say of themselves."""
+    timers: dict[str, threading.Timer] = {}
+
+    def hear(line: str) -> None:
+        # BuildKit repeats a step's line whenever its output resumes.
+        if (step := _STEP.match(line)) and step[1] not in timers:
+            timers[step[1]] = threading.Timer(SLOW_SECONDS, say, [f"building the stage {step[2]}"])
+            timers[step[1]].start()
+        elif (end := _STEP_END.match(line)) and end[1] in timers:
+            timers[end[1]].cancel()
+        elif progress := _PROGRESS.match(line):
+            say(progress[1][:160])
+
+    try:
+        yield hear
+    finally:
+        for timer in timers.values():
+            timer.cancel()
+
+
 def build(*arguments: Word) -> None:
     os.environ["DOCKER_BUILDKIT"] = "1"
     progress: list[str] = []
     proxy = [f"--build-arg={assignment}" for assignment in aptproxy.assignments()]
     command = ("docker", "build", "--progress=plain", *proxy, *arguments)
-    try:
-        run_logged(*command, timeout=_BUILD_TIME, shown=_SHOWN, heard=progress.append)
-    except CommandFailure as failure:
-        raise Failure(own_error(progress) or failure) from None
+    with following(log.info) as follow:
+
+        def heard(line: str) -> None:
+            progress.append(line)
+            follow(line)
+
+        try:
+            run_logged(*command, timeout=_BUILD_TIME, shown=_NO_LINE, heard=heard)
+        except CommandFailure as failure:
+            raise Failure(own_error(progress) or failure) from None
