@@ -55,7 +55,7 @@ def test_an_image_is_built_again_only_when_its_context_changes(project, name):
     first = inspect(name, "{{.Id}}")
     assert (built.outputs("image")["repoDigest"], built.outputs("image")["imageName"]) == (first, name)
     assert inspect(name, "{{.Config.Labels.greeting}}") == "hello there"
-    assert any("COPY . /source" in line for line in built.progress["image"])
+    assert not built.progress.get("image"), "a quick build has nothing to say"
 
     subprocess.run(["docker", "image", "rm", name], check=True)
     (project.folder / "context/ignored").write_text("new")
