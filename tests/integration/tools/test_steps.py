@@ -39,6 +39,8 @@ def test_the_lock_names_no_host_and_satisfies_pyproject():
     assert "://" not in lock
     settings = tomllib.loads((places.ROOT / "pyproject.toml").read_text())
     for wanted in map(Requirement, settings["project"]["dependencies"] + settings["dependency-groups"]["dev"]):
+        if wanted.marker and not wanted.marker.evaluate():
+            continue
         version = importlib.metadata.version(wanted.name)
         assert version in wanted.specifier, "run `make lock`"
         assert f"\n{wanted.name.lower()}=={version} " in lock, "run `make lock`"

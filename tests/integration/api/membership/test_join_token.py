@@ -22,6 +22,7 @@ TOKEN, HASH, ENDPOINT = "MKS_BOOTSTRAP_TOKEN", "MKS_DISCOVERY_TOKEN_CA_CERT_HASH
 
 WITHOUT_LINUX = """
 import fcntl, os, select, socket, time
+import psutil  # has a part for each system, and its part for Linux needs these names
 absent_on_macos = {
     os: "memfd_create O_DIRECT O_PATH O_TMPFILE fdatasync posix_fadvise posix_fallocate sched_getaffinity pipe2",
     socket: "SO_BINDTODEVICE AF_NETLINK AF_PACKET",
