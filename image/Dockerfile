@@ -13,9 +13,10 @@ ARG ADDON_IMAGES=no-additions
 ARG SYSTEM_PACKAGES=no-additions
 ARG ADDED_PACKAGES=no-additions
 ARG UBOOT_SOURCE=no-additions
+ARG UEFI_PACKAGES=no-additions
 # Where cluster-tree gets Kubernetes: conda or go.
 ARG KUBERNETES_FROM=conda
-# For a board with U-Boot, BOOT is u-boot and KERNEL is what kernel/Dockerfile has built.
+# For a board with U-Boot, BOOT is u-boot and KERNEL is what kernel/Dockerfile has built. With UEFI, BOOT is uefi.
 ARG BOOT=no-boot
 ARG KERNEL=no-boot
 # The image that the target uboot-tools has built.
@@ -251,8 +252,8 @@ FROM scratch AS alpine-base
 COPY --from=alpine-unpacked /out /
 RUN --mount=from=tools,source=/etc/workstation-ca.pem,target=/mnt/ca.pem \
     SSL_CERT_FILE=/mnt/ca.pem apk add --no-cache --no-progress --upgrade \
-        age ca-certificates chrony coreutils device-mapper e2fsprogs ethtool iproute2 iptables keepalived \
-        kmod nftables openrc openssh-keygen openssh-server openssl procps-ng python3 skopeo util-linux zstd \
+        age ca-certificates chrony coreutils device-mapper e2fsprogs e2fsprogs-extra ethtool iproute2 iptables \
+        keepalived kmod nftables openrc openssh-keygen openssh-server openssl procps-ng python3 skopeo util-linux zstd \
  && python3 -m compileall -qf --invalidation-mode unchecked-hash /usr/lib/python3.*
 COPY --from=uboot-tools-image / /usr/bin/
 
@@ -330,20 +331,46 @@ FROM scratch AS u-boot
 COPY --from=kernel /kernel /parts/kernel
 COPY --from=installer /installer.img /parts/
 
+FROM ${UEFI_PACKAGES} AS uefi-packages
+
+FROM c-cross AS uefi-tools
+RUN apt-get update -qq && apt-get install -qq --no-install-recommends kmod >/dev/null
+
+FROM uefi-tools AS uefi-kernel
+COPY image/uefi/unpack.py image/uefi/drivers image/uefi/*.conf image/build/cpio.py /src/
+RUN --mount=from=uefi-packages,source=/additions,target=/mnt --mount=from=base,target=/base \
+    for package in /mnt/*.deb; do dpkg-deb -x "$package" /debian || exit; done \
+ && python3 -B /src/unpack.py /debian /base /parts && rm -rf /debian
+
+FROM uefi-tools AS uefi-selector
+COPY image/uefi/selector.* /src/
+ARG ARCHITECTURE
+RUN --mount=from=uefi-packages,source=/additions,target=/mnt --mount=source=node-runtime,target=/runtime \
+    dpkg-deb -x /mnt/gnu-efi.deb /debian \
+ && SOURCE_DATE_EPOCH=0 PYTHONPATH=/runtime python3 -B /src/selector.py "$ARCHITECTURE" /debian /selector.efi
+
+FROM scratch AS uefi
+COPY --from=uefi-kernel /parts /parts
+COPY --from=uefi-selector /selector.efi /parts/
+COPY --from=installer /installer.img /parts/
+
 FROM ${BOOT} AS boot
 
-FROM tools AS packer
+FROM tools AS packer-tools
 COPY image/node-requirements.txt /src/
 RUN apt-get update -qq \
- && apt-get install -qq --no-install-recommends cryptsetup-bin device-tree-compiler e2fsprogs fdisk u-boot-tools >/dev/null \
+ && apt-get install -qq --no-install-recommends cryptsetup-bin device-tree-compiler e2fsprogs fdisk \
+        systemd-ukify u-boot-tools >/dev/null \
  && pip install -q --require-hashes -r /src/node-requirements.txt
+ENV PYTHONPATH=/runtime
+
+FROM packer-tools AS packer
 COPY image/build /src/build
 COPY image/root /src/root
 COPY image/alpine /src/alpine
 COPY image/installer /src/installer
 COPY image/alpine-versions.json /src/
 COPY node-runtime /runtime
-ENV PYTHONPATH=/runtime
 
 FROM packer AS pack
 ARG RELEASE
@@ -365,7 +392,10 @@ RUN --mount=from=flavor-system,target=/parts/system \
 FROM scratch AS root
 COPY --from=pack /out /bundle
 
-FROM packer AS medium
+FROM packer-tools AS medium
+RUN apt-get update -qq && apt-get install -qq --no-install-recommends dosfstools mtools qemu-utils xorriso >/dev/null
+COPY --from=packer /src /src
+COPY --from=packer /runtime /runtime
 COPY --from=boot /parts /parts
 ENTRYPOINT ["python3", "-B", "/src/build/medium.py"]
 

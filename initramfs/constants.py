@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from monok8s.boot.rules import bootstate, layout
+from monok8s.boot.uefi import rules as uefi
 from monok8s.model.slot import Slot
 
 tree = Path(sys.argv[1])
@@ -12,6 +13,7 @@ constants = {
     "PARTITIONS": " ".join(layout.NAMES),
     "PARTITION_COUNT": len(layout.NAMES),
     "STATE_SECTORS": " ".join(str((records + copy) // layout.SECTOR) for copy in bootstate.COPIES),
+    "UEFI_VARIABLE": f"{uefi.VARIABLE}-{uefi.VENDOR}",
 }
 (tree / "constants").write_text("".join(f"{name}='{value}'\n" for name, value in constants.items()))
 for slot in Slot:

@@ -23,8 +23,9 @@ os.environ["PATH"] = testtools.search_path()
 _LOCKS = tempfile.TemporaryDirectory(prefix="monok8s-locks-")
 REAL_LOCK, STAND_IN_LOCK = (f"{_LOCKS.name}/{name}.json" for name in ("real", "stand-in"))
 os.environ[lockfile.VARIABLE] = STAND_IN_LOCK
+_SETS = (resolving.system, resolving.debians_kernel)
 with mock.patch.object(apt, "archive", Debian().archive):
-    pins.sets([resolving.LINUX, *pins.TOOLS, *map(resolving.system, ("amd64", "arm64"))])
+    pins.sets([resolving.LINUX, *pins.TOOLS, *(key(one) for key in _SETS for one in ("amd64", "arm64"))])
 
 
 @pytest.fixture(autouse=True)

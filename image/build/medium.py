@@ -1,80 +1,52 @@
-"""Builds installer media: medium.py BOARD KIND. Reads an optional seed from stdin, and writes a tar to stdout.
+"""Builds media: medium.py BOARD KIND. Reads stdin, and writes a tar to stdout.
 
-It runs in a container and not in a build, because a seed is a secret.
+For an installer, stdin is its seed, if any. For a disk it is a flash's request on one line, and then the release.
+It runs in a container and not in a build, because both hold secrets.
 """
 
-import gzip
-import os
+import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 
 import boot
-import cpio
+import loaders
 import msgspec
 
+from monok8s.base import documents
+from monok8s.base.errors import Failure
 from monok8s.base.process import run
-from monok8s.base.units import MIB
-from monok8s.boot.rules import layout
-from monok8s.boot.uboot import scripts as uboot
+from monok8s.base.units import GIB
+from monok8s.install import flash
+from monok8s.install.rules.install import FlashRequest
 from monok8s.model.board import Board
 
-KERNEL, INSTALLER = Path("/parts/kernel"), Path("/parts/installer.img")
+PARTS = Path("/parts")
+# The layout's smallest, rounded up. It fits a card that is sold as 16 GB.
+_DISK_SIZE = 11 * GIB
 
 
-def _empty(file: Path, size: int) -> Path:
-    with file.open("wb") as stream:
-        stream.truncate(size)
-    return file
-
-
-def _write_seed(seed: bytes, directory: Path) -> None:
-    directory.mkdir(exist_ok=True)
-    if seed:
-        (directory / "seed.json").touch(0o600)
-        (directory / "seed.json").write_bytes(seed)
-        # The FIT on a blank stick must equal the blank one for TFTP, byte for byte.
-        os.utime(directory / "seed.json", (0, 0))
-
-
-def tftp(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
-    _write_seed(seed, scratch / "seed")
-    # Linux unpacks one archive after the other.
-    (scratch / "ramdisk").write_bytes(INSTALLER.read_bytes() + cpio.pack(scratch / "seed"))
-    boot.write_kernel_fit(board, KERNEL, scratch / "ramdisk", uboot.installer_script(board), out / "installer.itb")
-
-
-def usb(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
-    (stick := scratch / "stick").mkdir()
-    tftp(board, seed, scratch, stick)
-    boot.script_image(board, "\n".join(uboot.usb_lines(board)) + "\n", stick / "boot.scr")
-    size = (stick / "installer.itb").stat().st_size // MIB + 16
-    image = _empty(out / "installer.img", (1 + size) * MIB)
-    run("sfdisk", "--quiet", image, stdin=f"label: dos\nstart={MIB // layout.SECTOR}, type=83, bootable\n")
-    run("mkfs.ext4", "-qF", *layout.PLAIN_EXT4, "-Lmonok8s", f"-Eoffset={MIB}", "-d", stick, image, f"{size}m")
-
-
-def recovery(board: Board, seed: bytes, scratch: Path, out: Path) -> None:
-    boot.lay_out_partition(board, KERNEL, INSTALLER, scratch / "partition")
-    _write_seed(seed, scratch / "partition/boot")
-    partition = layout.fixed("boot")
-    disk = _empty(scratch / "disk", partition.start + partition.size + MIB)
-    run("sfdisk", "--quiet", disk, stdin=layout.rescue_only_script())
-    with disk.open("rb") as stream:
-        (out / "table.img").write_bytes(stream.read(layout.TABLE_END))
-    image = _empty(scratch / "boot.img", partition.size)
-    run("mkfs.ext4", "-qF", *layout.PLAIN_EXT4, "-Lboot", "-d", scratch / "partition", image)
-    (out / "boot.img.gz").write_bytes(gzip.compress(image.read_bytes(), 1, mtime=0))
+def _disk(board: Board, kind: str, scratch: Path, out: Path) -> None:
+    request = documents.decode(sys.stdin.buffer.readline(), FlashRequest, "the request")
+    disk = boot.empty((out if kind == "raw" else scratch) / "disk", _DISK_SIZE)
+    claim = msgspec.structs.replace(request.claim, disk=str(disk))
+    flash.flash(msgspec.structs.replace(request, claim=claim), sys.stdin.buffer, board)
+    if kind == "qcow2":
+        run("qemu-img", "convert", "-fraw", "-Oqcow2", disk, out / "disk", timeout=900)
 
 
 def main(board: Board, kind: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as out:
-        {"usb": usb, "tftp": tftp, "recovery": recovery}[kind](board, sys.stdin.buffer.read(), Path(scratch), Path(out))
-        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as tar:
-            for file in Path(out).iterdir():
-                tar.add(file, file.name)
+        if kind in ("raw", "qcow2"):
+            _disk(board, kind, Path(scratch), Path(out))
+        else:
+            getattr(loaders.of(board), kind)(board, PARTS, sys.stdin.buffer.read(), Path(scratch), Path(out))
+        names = [file.name for file in Path(out).iterdir()]
+        subprocess.run(["tar", "--create", "--sparse", "--format=posix", *names], cwd=out, check=True)
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Board), sys.argv[2])
+    try:
+        main(msgspec.json.decode(sys.argv[1], type=Board), sys.argv[2])
+    except Failure as failure:
+        sys.exit(str(failure))

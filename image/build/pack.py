@@ -18,6 +18,7 @@ import boot
 import cluster
 import compress
 import cpio
+import loaders
 import msgspec
 import oci
 import overlay
@@ -25,7 +26,6 @@ import sbom
 import timestamps
 
 from monok8s.base.errors import Failure
-from monok8s.boot.uboot import scripts as uboot
 from monok8s.model import names
 from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
@@ -101,7 +101,7 @@ def lay_out_root(
 ) -> ReleaseInfo:
     for part in ("system", "cluster", "runtime", "addons", "preload"):
         run("cp", "-a", f"{parts / part}/.", root)
-    if board.kernel:
+    if board.has_bootloader:
         run("cp", "-a", parts / "boot/kernel/usr", root)
     copy_source(SOURCE / "root", root)
     for directory in DIRECTORIES:
@@ -112,8 +112,8 @@ def lay_out_root(
         (root / "etc/runlevels/default" / service).symlink_to(f"/etc/init.d/{service}")
     (root / "usr/sbin/init").unlink(missing_ok=True)
     (root / "usr/sbin/init").symlink_to("../bin/busybox")
-    if board.uboot:
-        boot.offer_login(board.uboot.console, root)
+    for console in board.consoles:
+        boot.offer_login(console, root)
 
     images = take_listing(root / cluster.LISTING)
     images["node-control"] = oci.pack(
@@ -155,16 +155,16 @@ def pack_kernel(release: str, board: Board, parts: Path, scratch: Path) -> None:
     tree, image = scratch / "initramfs", scratch / "kernel.img"
     run("cp", "-a", parts / "initramfs", tree)
     (tree / "release").write_text(release + "\n")
-    if not board.uboot:
+    if not board.has_bootloader:
         image.write_bytes(cpio.pack(tree, last=PER_RELEASE))
         return
     (tree / "verity").write_text(boot.append_verity(scratch / "root.img"))
     (scratch / "ramdisk").write_bytes(cpio.pack(tree, last=PER_RELEASE))
-    boot.write_kernel_fit(board, parts / "boot/kernel", scratch / "ramdisk", uboot.slot_script(board), image)
+    loaders.of(board).write_slot(board, parts / "boot", scratch / "ramdisk", image)
 
 
 def pack_boot(board: Board, parts: Path, scratch: Path) -> Path:
-    boot.lay_out_partition(board, parts / "boot/kernel", parts / "boot/installer.img", scratch / "boot")
+    loaders.of(board).lay_out_partition(board, parts / "boot", scratch / "boot")
     run("tar", "--create", "--sort=name", "--mtime=@0", "--file", scratch / "boot.tar", "-C", scratch / "boot", ".")
     return scratch / "boot.tar"
 
@@ -191,7 +191,7 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
             machine=board.machine,
             kernel=compress.pack(scratch / "kernel.img", out),
             root=compress.pack(scratch / "root.img", out, tree_start),
-            boot=compress.pack(pack_boot(board, parts, scratch), out) if board.uboot else None,
+            boot=compress.pack(pack_boot(board, parts, scratch), out) if board.has_bootloader else None,
             flavor=flavor,
             sbom=materials,
         )

@@ -172,10 +172,10 @@ def _own_builds(info: ReleaseInfo, root: Path, parts: Path) -> Iterator[Found]:
     yield _program("kubernetes", str(info.version))
     if match := re.search(rb"Compiled with U-Boot ([!-~]+)", (parts / "base/usr/bin/fw_printenv").read_bytes()):
         yield _program("u-boot-tools", match[1].decode())
-    if kernel := info.board.kernel:
-        origin = f"git+{kernel.source.git}@{kernel.source.commit}" if isinstance(kernel.source, Commit) else ""
-        for modules in root.glob("usr/lib/modules/*"):
-            yield _program("linux", modules.name, "operating-system", vcs_url=origin)
+    source = info.board.kernel and info.board.kernel.source
+    origin = f"git+{source.git}@{source.commit}" if isinstance(source, Commit) else ""
+    for modules in root.glob("usr/lib/modules/*") if info.board.has_bootloader else ():
+        yield _program("linux", modules.name, "operating-system", vcs_url=origin)
 
 
 def _find(info: ReleaseInfo, root: Path, parts: Path) -> Iterator[Found]:

@@ -73,9 +73,10 @@ def ensure_image(build: Build) -> None:
 
 
 def ensure_kernel(directory: BoardDirectory) -> None:
-    if directory.board.kernel:
-        # Fail before the long kernel build: it needs no emulation, but the root does.
+    # Fail before the long kernel build: it needs no emulation, but the root does.
+    if directory.board.has_bootloader:
         emulation.require(directory.board.architecture)
+    if directory.board.kernel:
         kernel.ensure_inputs(directory)
         ensure_image(kernel_of(directory))
 

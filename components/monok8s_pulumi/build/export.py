@@ -32,7 +32,7 @@ def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
         raise Failure(f"the cached {image.file} is damaged; delete {bundle} and run this again")
 
 
-def write_tools(loader: loaders.BootBuild, directory: BoardDirectory, out: Path) -> None:
+def write_tools(loader: loaders.Tools, directory: BoardDirectory, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     _copy_out(tools_of(loader, directory.board.architecture), [f"/{name}" for name in loader.PROGRAMS], out)
 
@@ -41,9 +41,11 @@ def _write_boot_files(directory: BoardDirectory, bundle: Path, out: Path) -> Non
     manifest = documents.decode((bundle / names.MANIFEST).read_bytes(), Manifest, str(bundle / names.MANIFEST))
     loader = loaders.of(directory.board)
     unpack(bundle, manifest.kernel, out / loader.SLOT_IMAGE)
-    bundles.ensure_kernel(directory)
-    _copy_out(kernel_of(directory), ["/kernel"], out)
-    write_tools(loader, directory, out / loader.TOOLS)
+    if directory.board.kernel:
+        bundles.ensure_kernel(directory)
+        _copy_out(kernel_of(directory), ["/kernel"], out)
+        for tools in loaders.WITH_TOOLS:
+            write_tools(tools, directory, out / tools.TOOLS)
     medium.write(directory, None, "usb", out)
     medium.write(directory, None, "tftp", out)
     for file in out.glob("installer.*"):

@@ -233,7 +233,7 @@ def _tag(target: str, source: str, keys: Collection[str], suffix: str) -> str:
     return f"{docker.LOCAL}/{target}:{pins.tag_digest(source, keys)}-{suffix}"
 
 
-def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:
+def tools_of(loader: loaders.Tools, architecture: Architecture) -> Build:
     key = resolving.source(loader.TOOLS_SOURCE)
     tag = _tag(loader.TOOLS, Source.read().common, [key], architecture)
     build = Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
@@ -241,7 +241,7 @@ def tools_of(loader: loaders.BootBuild, architecture: Architecture) -> Build:
 
 
 def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
-    tools = {loader.TOOLS_ARGUMENT: tools_of(loader, architecture) for loader in loaders.ALL}
+    tools = {loader.TOOLS_ARGUMENT: tools_of(loader, architecture) for loader in loaders.WITH_TOOLS}
     arguments = {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture} | {k: v.tag for k, v in tools.items()}
     build = Build(target, tag, arguments, needs=tuple(tools.values()))
     return build.given(SYSTEM_PACKAGES=pins.packages(resolving.system(architecture)))
@@ -250,10 +250,14 @@ def for_architecture(target: str, tag: str, architecture: Architecture) -> Build
 def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: dict[str, str]) -> Build:
     build = for_architecture(target, tag, directory.board.architecture)
     common, needs = build.arguments | {"BOARD": documents.encode(directory.board).decode()}, build.needs
-    if directory.board.kernel and target in ("root", "medium"):
-        common |= {"BOOT": loaders.of(directory.board).STAGE, "KERNEL": kernel.tag(directory)}
-        needs += (kernel_of(directory),)
-    return build._replace(arguments=common | arguments, needs=needs)
+    packages = {}
+    if directory.board.has_bootloader and target in ("root", "medium"):
+        common["BOOT"] = (loader := loaders.of(directory.board)).STAGE
+        packages = {name: pins.packages(key) for name, key in loader.packages(directory.board).items()}
+        if directory.board.kernel:
+            common["KERNEL"] = kernel.tag(directory)
+            needs += (kernel_of(directory),)
+    return build._replace(arguments=common | arguments, needs=needs).given(**packages)
 
 
 def part(target: str, directory: boards.BoardDirectory) -> Build:

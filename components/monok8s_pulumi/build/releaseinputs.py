@@ -47,7 +47,8 @@ _GROUPS = {
         *(f"image/build/{name}.py" for name in ("alpine", "apk", "alpine_check", "glibc")),
         *_stages("alpine-*", "crio-archive", "glibc"),
     ],
-    "boot": ["kernel/*", "image/installer/*", *_stages("installer*", "kernel", *(each.STAGE for each in loaders.ALL))],
+    "installer": ["image/installer/*", *_stages("installer*")],
+    **{loader.STAGE: list(loader.SOURCES) for loader in loaders.ALL},
     **{f"etcd-{minor.etcd_series}": [f"image/go/etcd-{minor.etcd_series}/*"] for minor in minors.ALL},
     **{f"addon {addon.name}": [f"image/go/addons/{addon.name}/*"] for addon in addons.OPTIONAL},
     "addons": ["image/go/addons/*", *_stages("addon-tree")],
@@ -106,19 +107,22 @@ class Source(NamedTuple):
         return _digest(self.common, self.groups[Flavor(flavor).value])
 
     def of_board(self, directory: BoardDirectory) -> str:
-        if not (own := directory.board.kernel):
+        if not directory.board.has_bootloader:
             return directory.digest
+        boot = (self.groups["installer"], self.groups[loaders.of(directory.board).STAGE])
+        if not (own := directory.board.kernel):
+            return _digest(directory.digest, boot)
         # All the boards of a stack share its id, so a comment in one's fragment would reboot the others too.
         built = {
             path: _COMMENT.sub(b"", content) if path.startswith("configure/fragments/") else content
             for path, content in kernel.inputs(directory).items()
         }
         others = {name: content for name, content in directory.files.items() if name not in own.fragments}
-        return _digest(directory.board, built, others, self.groups["boot"])
+        return _digest(directory.board, built, others, boot)
 
     def of_parts(self, directory: BoardDirectory) -> str:
         """The digest for the images that every version and flavor share: initramfs, media and lab devices."""
-        return _digest(self.common, self.of_board(directory), self.groups["boot"], self.groups["lab and media"])
+        return _digest(self.common, self.of_board(directory), self.groups["installer"], self.groups["lab and media"])
 
     def of_version(self, version: Version, image: ImageConfig, boards: Collection[Board]) -> str:
         """The digest of what the version selects: Kubernetes, etcd, CoreDNS, CRI-O, add-ons, and Go if it is needed."""

@@ -39,7 +39,11 @@ def _discover(stack: Stack, arguments: Arguments) -> None:
         )
     own = _own_seed(stack, named=bool(arguments.stack))
     rows = [[a.serial or "-", a.board, address, a.system, _whose(a.seed, own)] for address, a in sightings]
-    print("\n".join(aligned([["SERIAL", "BOARD", "ADDRESS", "SYSTEM", "SEED"], *rows])))
+    heading, *lines = aligned([["SERIAL", "BOARD", "ADDRESS", "SYSTEM", "SEED"], *rows])
+    print(heading)
+    for line, (_, answer) in zip(lines, sightings, strict=True):
+        parts = [*(f"  disk       {disk}" for disk in answer.disks), *(f"  interface  {port}" for port in answer.ports)]
+        print(line, *parts, sep="\n")
 
 
 def _check(stack: Stack, arguments: Arguments) -> None:

@@ -19,6 +19,7 @@ _SPELLING = release.SPELLING | {
     "devices.any.address": "MKS_MGMT_ADDRESS",
     "devices.any.gateway": "MKS_MGMT_GATEWAY",
     "devices.any.interface": "MKS_MGMT_IFACE",
+    "devices.any.disk": "--disk",
     "devices.any.serial": "--serial",
     "devices.any.wipe": "--wipe",
     "devices.any.generation": "--generation",
@@ -41,6 +42,7 @@ def _as_a_stack(node: NodeConfig, recipe: Recipe, board: str, arguments: Argumen
         "address": node.network.management_cidr,
         "gateway": node.network.management_gateway,
         "interface": node.network.management_iface,
+        "disk": arguments.disk,
         "serial": arguments.serial,
         "wipe": arguments.wipe,
         "generation": arguments.generation,
@@ -80,7 +82,7 @@ def order_of(keyring: Keyring, arguments: Arguments) -> FlashOrder:
         recipe=recipe,
         node=node,
         board=board,
-        disk=recipe.folder(board).board.disk,
+        disk=device.disk or recipe.folder(board).board.disk,
         generation=device.generation,
         wipe=device.wipe,
         authorized_keys=config.cluster.authorized_keys,
@@ -102,6 +104,7 @@ def add_to(top: Commands) -> None:
     default = release.OUT / "cluster.env"
     command.add_argument("file", nargs="?", type=Path, default=default, metavar="FILE", help="default: %(default)s")
     command.add_argument("--serial", default="", help="finds the installer wherever DHCP has put it")
+    command.add_argument("--disk", default="", metavar="SERIAL", help="with UEFI, the disk to flash, of several")
     command.add_argument("--wipe", default="", metavar="FINGERPRINT", help="erase a disk that holds data")
     command.add_argument("--generation", type=int, default=1, metavar="N", help="raise it to reinstall the device")
     command.add_argument("--authorized-keys", type=Path, metavar="FILE", help="more SSH keys that may log in")

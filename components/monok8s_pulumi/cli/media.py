@@ -1,4 +1,4 @@
-"""`monok8s media`: three ways to get a blank board into the installer."""
+"""`monok8s media`: ways to get a blank machine into the installer, and a disk that needs none."""
 
 import argparse
 import sys
@@ -16,7 +16,7 @@ from monok8s_pulumi.cli import release
 from monok8s_pulumi.cli.commands import Arguments, Commands, add, group
 from monok8s_pulumi.config.options import option
 from monok8s_pulumi.config.rules import network
-from monok8s_pulumi.operations import seed
+from monok8s_pulumi.operations import diskimage, seed
 from monok8s_pulumi.operations.stack import Stack
 
 # The size that a stick must have before the image is built and its real size is known.
@@ -28,7 +28,8 @@ def _seed(stack: Stack, arguments: Arguments) -> Seed:
 
 
 def _show(heading: str, lines: Iterable[str]) -> None:
-    print(f"\n{heading}\n", *(f"    {line}" for line in lines), sep="\n")
+    indented = [f"    {line}" for line in lines]
+    print(f"\n{heading}" + "\n" * bool(indented), *indented, sep="\n")
 
 
 def _warn_of_host_key(what: object, advice: str) -> None:
@@ -66,8 +67,27 @@ def _usb(stack: Stack, arguments: Arguments) -> None:
             medium.publish(built / USB_IMAGE, output, 0o600)
     print(f"Wrote {disk} and read it back." if disk else f"Wrote {output}, an image of a whole stick.")
     loader = loaders.of(directory.board)
-    _show(f"Plug the stick in. {loader.PROMPT}", loader.usb_lines(directory.board))
+    _show(f"Plug the stick in. {loader.USB_PROMPT}", loader.usb_lines(directory.board))
     _warn_of_host_key("The stick" if disk else output, "keep it safe")
+
+
+def _iso(stack: Stack, arguments: Arguments) -> None:
+    medium.require_writable(arguments.file.parent, arguments.file.name)
+    directory = seed.board(stack, arguments.board)
+    if not directory.board.is_generic:
+        raise Failure(f"the board {directory.board.name} starts from no CD; use `monok8s media usb`")
+    with medium.built(directory, _seed(stack, arguments), "usb") as built:
+        medium.publish(built / USB_IMAGE, arguments.file, 0o600)
+    print(f"Wrote {arguments.file}.")
+    _show(f"Put it in the machine's CD drive. {loaders.of(directory.board).USB_PROMPT}", [])
+    _warn_of_host_key(arguments.file, "keep it safe")
+
+
+def _disk(stack: Stack, arguments: Arguments) -> None:
+    medium.require_writable(arguments.file.parent, arguments.file.name)
+    diskimage.write(stack, arguments.name, arguments.file.resolve())
+    print(f"Wrote {arguments.file}. Start one machine from it, and run `pulumi up`.")
+    print(f"It holds the host key of {arguments.name}, so keep it safe, and never start two machines from it.")
 
 
 def _tftp(stack: Stack, arguments: Arguments) -> None:
@@ -83,7 +103,7 @@ def _tftp(stack: Stack, arguments: Arguments) -> None:
         # A TFTP server runs as another user, and most serve only what anyone may read.
         medium.publish(built / name, arguments.directory / name, 0o644)
     print(f"Wrote {arguments.directory / name}.")
-    _show(loader.PROMPT, lines)
+    _show(loader.TFTP_PROMPT, lines)
     _warn_of_host_key(arguments.directory / name, "delete it once the boards are flashed")
 
 
@@ -124,6 +144,13 @@ def add_to(top: Commands) -> None:
     usb.add_argument("device", nargs="?", type=Path, metavar="DEVICE", help="the whole stick, as in /dev/sdb")
     usb.add_argument("--output", type=Path, metavar="FILE", help="write an image file instead")
     usb.add_argument("--yes", action="store_true", help="erase the stick without asking")
+
+    iso = _add_command(commands, "iso", "write the installer as a CD image, for a VM or a server's BMC", _iso)
+    iso.add_argument("file", type=Path, metavar="FILE")
+
+    disk = add(commands, "disk", "write a device's whole disk as an image, so that it needs no installer", _disk)
+    disk.add_argument("name", metavar="NAME")
+    disk.add_argument("file", type=Path, metavar="FILE", help="qcow2 if it ends in .qcow2, and otherwise raw")
 
     tftp = _add_command(commands, "tftp", "put the installer on your TFTP server", _tftp)
     tftp.add_argument("directory", type=Path, metavar="DIR", help="a directory that the server serves")

@@ -52,7 +52,7 @@ def _warn_of_unused(settings: buildenv.Settings, *keys: str) -> None:
         log.warning("%s", notice)
 
 
-def _tools(loader: loaders.BootBuild) -> None:
+def _tools(loader: loaders.Tools) -> None:
     settings = _settings()
     _warn_of_unused(settings, "UBOOT_VERSION")
     directory = boards.find(buildenv.board(settings))
@@ -94,7 +94,7 @@ TARGETS: dict[str, Callable[[], object]] = {
     "cluster-config": _cluster_config,
     "cluster-defconfig": _cluster_defconfig,
     "release": lambda: release.build(*release.plan(_settings())),
-    **{loader.TOOLS: partial(_tools, loader) for loader in loaders.ALL},
+    **{loader.TOOLS: partial(_tools, loader) for loader in loaders.WITH_TOOLS},
     "build-agent": lambda: _agent("build"),
     "push-agent": lambda: _agent("push"),
     "vpp": _vpp,

@@ -83,8 +83,9 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         str,
         rule(values.board),
         Meta(
-            description="The kind of hardware: `lab` (a container), `qemu`, `qemu-arm64`, `mono-gateway`, "
-            "`mono-gateway-sdk`, or the path of a [board's directory](../how-to/add-a-board.md)."
+            description="The kind of hardware: `uefi-amd64`, `uefi-arm64`, `mono-gateway`, `mono-gateway-sdk`; in the "
+            "lab `lab` (a container), `qemu`, `qemu-arm64` or `qemu-uefi`; or the path "
+            "of a [board's directory](../how-to/add-a-board.md)."
         ),
     ]
     address: Annotated[
@@ -97,7 +98,12 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         Meta(description="The default route, inside the network of `address`. Not in the lab, which has no way out."),
     ] = ""
     interface: Annotated[
-        str, rule(values.interface), Meta(description="The interface that gets `address`. Empty means the board's.")
+        str,
+        rule(values.port),
+        Meta(
+            description="The port that gets `address`, by name or MAC address. Empty means the board's, or with UEFI "
+            "the only one."
+        ),
     ] = ""
     address6: Annotated[
         str,
@@ -115,7 +121,11 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         read_by_node("volumes", "map"),
         Meta(description="[More disks](host-settings.md#volumes), by the name of their directory in `/var/mnt`."),
     ] = msgspec.field(default_factory=dict)
-    disk: Annotated[str, rule(values.disk), Meta(description="The disk to flash. It can only be the board's.")] = ""
+    disk: Annotated[
+        str,
+        rule(values.disk),
+        Meta(description="With UEFI, the disk to flash, by its serial or else its path. Empty means the only one."),
+    ] = ""
     serial: Annotated[
         str,
         rule(values.serial),

@@ -29,7 +29,8 @@ def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[s
     if not _TUN.exists():
         raise Failure(f"a {board.name} device needs {_TUN}, which this machine lacks; run `sudo modprobe tun`")
     devices = [f"--device={path}" for path in (_TUN, _KVM) if path.exists()]
-    return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, board.architecture, str(address)]
+    machine = (board.architecture, str(address), *["uefi"] * board.is_generic)
+    return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, *machine]
 
 
 def insert_stick(container: str, directory: boards.BoardDirectory, seed: Seed) -> None:

@@ -50,7 +50,7 @@ def current_keys(stack: Stack) -> StackKeys | None:
     return stack.keys if stack.results("keys") else stack.kept_keys
 
 
-def _keys(stack: Stack) -> StackKeys:
+def ensure_keys(stack: Stack) -> StackKeys:
     if held := current_keys(stack):
         return held
     made = StackKeys.generate()
@@ -73,10 +73,10 @@ def prepare(stack: Stack, *, address: str, gateway: str, interface: str) -> Seed
     aptproxy.use(apt_proxy(stack))
     address = option("--address", address, network.device_address)
     gateway = option("--gateway", gateway, network.host_address)
-    interface = option("--interface", interface, values.interface)
+    interface = option("--interface", interface, values.port)
     if gateway and not (address and IPv4Address(gateway) in IPv4Interface(address).network):
         raise Failure(f"--gateway: {gateway} is not in the network of --address; give an address beside it")
-    held = _keys(stack)
+    held = ensure_keys(stack)
     return Seed(
         authorized_key=held.access.public,
         host_key=held.installer.private,

@@ -17,7 +17,7 @@ from monok8s_pulumi.operations.stack import Stack
 log = logging.getLogger(__name__)
 
 
-def _configuration(stack: Stack, version: str | None = None) -> StackConfig:
+def configuration(stack: Stack, version: str | None = None) -> StackConfig:
     """Reads and checks the stack's configuration. The working directory must be the project's."""
     listed = json.loads(stack.pulumi("config", "--json"))
     # The other secrets are checked with the rest, and tell whether the stack joins a cluster.
@@ -33,7 +33,7 @@ def _configuration(stack: Stack, version: str | None = None) -> StackConfig:
         raise Failure("\n".join(map(str, named))) from None
 
 
-def _recipe(config: StackConfig) -> Recipe:
+def recipe_of(config: StackConfig) -> Recipe:
     return Recipe.of(config.version, config.image, {device.board for device in config.devices.values()})
 
 
@@ -41,8 +41,8 @@ def unpack(stack: Stack) -> None:
     """Fills the cache from the archive that the key `bundle` names, if any, so that nothing has to be built."""
     if stack.setting("bundle").strip():
         with chdir(stack.project):
-            config = _configuration(stack)
-            offline.take(offline.path_of(config.bundle), lambda: _recipe(config), unpack=True)
+            config = configuration(stack)
+            offline.take(offline.path_of(config.bundle), lambda: recipe_of(config), unpack=True)
 
 
 def _oldest_version(stack: Stack) -> Version | None:
@@ -70,6 +70,6 @@ def export(stack: Stack, file: Path, version: str | None, oldest: str | None) ->
     """Builds and writes all that the stack needs to run `version`, and to upgrade to it from `oldest`."""
     archive.require_place(file)
     with chdir(stack.project):
-        recipe = _recipe(_configuration(stack, version))
+        recipe = recipe_of(configuration(stack, version))
         offline.export(file, recipe, recipe.board_names, _intermediate_releases(stack, recipe, oldest))
     return recipe

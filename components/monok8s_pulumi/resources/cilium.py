@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import pulumi
 
 from monok8s.addons.cilium import rules as cilium
+from monok8s.model.inventory import is_mac
 from monok8s_pulumi.resources.cluster import Cluster
 from monok8s_pulumi.resources.fleet import Fleet
 from monok8s_pulumi.resources.objects import ClusterObjects, KubernetesObject
@@ -29,7 +30,8 @@ class CiliumArgs:
 def _node_configs(fleet: Fleet) -> list[cilium.Object]:
     used = {name: boards.find(device.board).board for name, device in fleet.configs.items()}
     with_ports = {board.name: board.interface for board in used.values() if board.hardware.ports}
-    own = {name: device.interface for name, device in fleet.configs.items()}
+    # Cilium takes only names. Without one, it uses the port that has the node's address.
+    own = {name: device.interface for name, device in fleet.configs.items() if not is_mac(device.interface)}
     return [
         *(cilium.board_config(board, [interface], _MANAGER) for board, interface in sorted(with_ports.items())),
         *(

@@ -11,11 +11,9 @@ from monok8s.cluster.rules import cni
 from monok8s.config.rules.changes import Profile, profile_of
 from monok8s.etcd.rules.backups import Schedule
 from monok8s.model import names
-from monok8s.model.nodeconfig import Network, NodeConfig
-from monok8s.model.nodes import EXTERNAL_LABEL
-from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig
+from monok8s.model.nodeconfig import NodeConfig
+from monok8s_pulumi.config import ClusterConfig, ConfigError, DeviceConfig, nodeconfig
 from monok8s_pulumi.config.checks import fixed
-from monok8s_pulumi.config.rules import console
 from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.resources import access, lab
 from monok8s_pulumi.resources.join import Join
@@ -56,35 +54,7 @@ class DeviceArgs:
 
 
 def _node_config(args: DeviceArgs, address: str, control_planes: list[str], password: str | None) -> NodeConfig:
-    device, cluster = args.config, args.cluster
-    return NodeConfig(
-        cluster_name=cluster.name,
-        cluster_domain=cluster.domain,
-        cluster_role=device.role,
-        # Whether a cluster is formed is for the stack to say, once it has asked every control plane.
-        init_control_plane=False,
-        cni_plugin=cluster.cni,
-        pod_subnet=cluster.pod_subnet,
-        service_subnet=cluster.service_subnet,
-        pod_subnet6=cluster.pod_subnet6,
-        service_subnet6=cluster.service_subnet6,
-        api_server_endpoint="" if args.guest else cluster.shared_endpoint or f"{control_planes[0]}:{names.API_PORT}",
-        virtual_ip=cluster.held_address if device.role == "control-plane" else "",
-        allow_scheduling_on_control_plane=cluster.schedule_on_control_planes,
-        node_labels=device.labels | ({EXTERNAL_LABEL: "true"} if args.guest else {}),
-        node_taints=device.taints,
-        console_password_hash=console.clean(password or ""),
-        network=Network(
-            hostname=args.hostname,
-            management_iface=device.interface,
-            management_cidr=address,
-            management_gateway=device.gateway,
-            management_cidr6=device.address6,
-            management_gateway6=device.gateway6,
-            dns_nameservers=cluster.dns,
-            ntp_servers=cluster.ntp,
-        ),
-    )
+    return nodeconfig.of(args.hostname, args.config, args.cluster, address, control_planes, password, guest=args.guest)
 
 
 def _at(node: NodeConfig, address: str) -> NodeConfig:

@@ -88,7 +88,7 @@ class Release(pulumi.ComponentResource):
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
         directory = self.recipe.folder(board)
-        tools = [self._image(name, tools_of(loader, directory.board.architecture), []) for loader in loaders.ALL]
+        tools = [self._image(name, tools_of(loader, directory.board.architecture), []) for loader in loaders.WITH_TOOLS]
         parts = [self._image(name, part(target, directory), tools) for target in ("initramfs", "node-control")]
         if directory.board.kernel:
             parts.append(self._image(name, kernel_of(directory), []))

@@ -88,6 +88,20 @@ def _require_serial(order: FlashOrder, client: NodeClient, status: DeviceStatus)
         )
 
 
+def request_of(order: FlashOrder, claim: install.Claim, bundle: bundles.Bundle) -> install.FlashRequest:
+    name, keys = order.node.name, order.keys
+    own = {names.STACK_LABEL: keys.stack_id, names.GENERATION_LABEL: str(order.generation)}
+    node = replace(order.node, node_labels=order.node.node_labels | own)
+    return install.FlashRequest(
+        claim=claim,
+        manifest=bundle.manifest,
+        cluster_env=clusterenv.render(node),
+        host_key=keys.host(name).private,
+        authorized_keys=(keys.access.public, *order.authorized_keys),
+        release_key=keys.release.public,
+    )
+
+
 def _write(order: FlashOrder, client: NodeClient, status: DeviceStatus, claim: install.Claim) -> bool:
     """Returns whether the disk had to be written."""
     name, keys = order.node.name, order.keys
@@ -101,18 +115,8 @@ def _write(order: FlashOrder, client: NodeClient, status: DeviceStatus, claim: i
         log.info("%s: the disk already holds this device", name)
         return False
     bundle = bundles.ensure(order.recipe, order.board, keys, order.depots)
-    own = {names.STACK_LABEL: keys.stack_id, names.GENERATION_LABEL: str(order.generation)}
-    node = replace(order.node, node_labels=order.node.node_labels | own)
-    request = install.FlashRequest(
-        claim=claim,
-        manifest=bundle.manifest,
-        cluster_env=clusterenv.render(node),
-        host_key=keys.host(name).private,
-        authorized_keys=(keys.access.public, *order.authorized_keys),
-        release_key=keys.release.public,
-    )
     log.info("%s: flashing %s", name, order.recipe.id)
-    client.flash(request, bundle.images())
+    client.flash(request_of(order, claim, bundle), bundle.images())
     return True
 
 
@@ -212,7 +216,7 @@ def ensure_flashed(order: FlashOrder) -> Flashed:
             reached.leave_installer()
             log.info("%s: rebooting", name)
             rebooted = True
-        raise Unreachable(f"{name} has not started from its disk")
+        raise Unreachable(f"{name} has not started from its disk; check the boot order of its firmware")
 
     try:
         found = once_reachable(

@@ -171,6 +171,10 @@ def find(text: str, project: Path = Path()) -> BoardDirectory:
     found = _load(project / os.path.expanduser(text), project)  # noqa: PTH111 (Path's own raises for an unknown user)
     board = found.board
     _require_own_name(board, text)
-    if not (board.kernel and board.has_bootloader) or board.shared_kernel or board.emulator == "container":
-        raise Failure(f"{text}/board.json needs `kernel` and `uboot`: only the board `lab` does without")
+    if (
+        not (board.is_generic or (board.kernel and board.has_bootloader))
+        or board.shared_kernel
+        or board.emulator == "container"
+    ):
+        raise Failure(f"{text}/board.json needs `kernel` and `uboot`, or `uefi`: only the board `lab` does without")
     return found

@@ -1,4 +1,4 @@
-# A `qemu` device of the lab: QEMU and real U-Boot, for both architectures.
+# A `qemu` device of the lab: QEMU with real U-Boot and UEFI firmware, for both architectures.
 ARG BUILDER
 
 # Debian's kernel, which shows whether Linux runs under this machine's KVM.
@@ -12,8 +12,8 @@ FROM ${BUILDER} AS qemu
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends device-tree-compiler dnsmasq-base \
         iproute2 iptables netcat-openbsd python3 python3-msgspec python3-webencodings python3-yaml \
-        qemu-system-arm qemu-system-x86 u-boot-qemu u-boot-tools >/dev/null \
- && apt-get clean
+        ovmf qemu-efi-aarch64 qemu-system-arm qemu-system-x86 u-boot-qemu u-boot-tools >/dev/null \
+ && apt-get clean && rm -rf /usr/share/AAVMF
 COPY --from=probe /vmlinuz /probe/
 COPY node-runtime/monok8s/__init__.py /device/monok8s/__init__.py
 COPY node-runtime/monok8s/base /device/monok8s/base

@@ -1,4 +1,4 @@
-"""QEMU's command line for the boards `qemu` and `qemu-arm64`."""
+"""QEMU's command line for the boards `qemu`, `qemu-arm64` and `qemu-uefi`."""
 
 from typing import NamedTuple
 
@@ -18,14 +18,17 @@ _MODELS = {
     "amd64": _Model("qemu-system-x86_64", "pc", "qemu64", "qemu-x86/u-boot.rom", "usb-ehci"),
     "arm64": _Model("qemu-system-aarch64", "virt,gic-version=max", "cortex-a72", "qemu_arm64/u-boot.bin", "qemu-xhci"),
 }
+# As one file, the firmware keeps its variables in memory. So every start finds the NVRAM blank.
+_UEFI = {"amd64": "/usr/share/ovmf/OVMF.fd", "arm64": "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd"}
+_BUSES = {"virtio": "virtio-blk-pci", "nvme": "nvme", "sata": "ide-hd", "usb": "usb-storage"}
 
 
-def bare(architecture: str, *, kvm: bool) -> list[str]:
+def bare(architecture: str, *, kvm: bool, machine: str = "") -> list[str]:
     """The command for a machine with only processors, and a console on standard input and output."""
     model = _MODELS[architecture]
     accelerator = ["-accel", "kvm", "-cpu", "host"] if kvm else ["-accel", "tcg", "-cpu", model.cpu]
     console = ["-display", "none", "-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"]
-    return [model.program, "-nodefaults", "-machine", model.machine, "-smp", "2", *accelerator, *console]
+    return [model.program, "-nodefaults", "-machine", machine or model.machine, "-smp", "2", *accelerator, *console]
 
 
 def board(architecture: str, *, kvm: bool) -> list[str]:
@@ -36,10 +39,27 @@ def board(architecture: str, *, kvm: bool) -> list[str]:
     ]
 
 
-def disk(name: str, source: str, serial: str = "") -> list[str]:
+def uefi(architecture: str, *, kvm: bool) -> list[str]:
+    """The PC has its chipset's watchdog and a screen, and the arm64 machine has neither."""
+    is_pc = architecture == "amd64"
+    return [
+        *bare(architecture, kvm=kvm, machine="q35" * is_pc),
+        *("-m", "4G", "-bios", _UEFI[architecture], "-rtc", "base=utc", "-boot", "menu=on,splash-time=0"),
+        *("-action", "watchdog=reset", "-device", "virtio-rng-pci", "-device", "qemu-xhci"),
+        *("-device", "VGA,romfile=") * is_pc,
+    ]
+
+
+def disk(name: str, source: str, serial: str = "", bus: str = "virtio", options: str = "") -> list[str]:
     """The arguments for one disk. Disks are numbered in argument order. A flush reaches the host's disk."""
-    device = f"virtio-blk-pci,drive={name}" + f",serial={serial}" * bool(serial)
+    device = f"{_BUSES[bus]},drive={name}" + f",serial={serial}" * bool(serial) + options
     return ["-drive", f"if=none,id={name},cache=writeback,{source}", "-device", device]
+
+
+def cd(file: str) -> list[str]:
+    """The firmware tries it first."""
+    drive = f"if=none,id=cd,media=cdrom,format=raw,file={file}"
+    return ["-device", "virtio-scsi-pci", "-drive", drive, "-device", "scsi-cd,drive=cd,bootindex=0"]
 
 
 def usb_stick(architecture: str, file: str) -> list[str]:
@@ -47,5 +67,5 @@ def usb_stick(architecture: str, file: str) -> list[str]:
     return ["-device", _MODELS[architecture].usb, "-drive", drive, "-device", "usb-storage,drive=stick"]
 
 
-def network(backend: str, mac: str) -> list[str]:
-    return ["-netdev", f"{backend},id=net", "-device", f"virtio-net-pci,netdev=net,mac={mac},romfile="]
+def network(backend: str, mac: str, model: str = "virtio-net-pci", name: str = "net") -> list[str]:
+    return ["-netdev", f"{backend},id={name}", "-device", f"{model},netdev={name},mac={mac},romfile="]

@@ -1,4 +1,4 @@
-"""PID 1 of a `qemu` device, from power-on to the next reset. The arguments are its architecture and its address."""
+"""PID 1 of a `qemu` device, from power-on to the next reset. power.py ARCHITECTURE ADDRESS [uefi]."""
 
 import os
 import shutil
@@ -32,8 +32,7 @@ def is_installed() -> bool:
         return bool(bootstate.state(read) or bootstate.unpack(read(bootstate.INSTALLED)))
 
 
-def run_and_type(command: list[str], lines: list[str]) -> int:
-    cues = [(b"stop autoboot", b" "), *((b"=> ", f"{line}\n".encode()) for line in lines)]
+def run_and_type(command: list[str], cues: list[tuple[bytes, bytes]]) -> int:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as qemu:
         assert qemu.stdin and qemu.stdout
         seen = b""
@@ -47,7 +46,7 @@ def run_and_type(command: list[str], lines: list[str]) -> int:
     return qemu.returncode
 
 
-def main(architecture: str, address: str) -> int:
+def main(architecture: str, address: str, firmware: str = "") -> int:
     RUNNING_KEY.unlink(missing_ok=True)
     mac = wiring.connect(IPv4Interface(address))
     DISK.touch()
@@ -57,11 +56,12 @@ def main(architecture: str, address: str) -> int:
             os.truncate(file, DISK_SIZE)
     accelerated = kvm.works(architecture)
     print(f"qemu: {architecture} {'with KVM' if accelerated else 'by emulation, as no working KVM runs it here'}")
+    is_uefi = firmware == "uefi"
     command = [
-        *emulator.board(architecture, kvm=accelerated),
-        *emulator.disk("disk", f"format=raw,file={DISK}"),
+        *(emulator.uefi if is_uefi else emulator.board)(architecture, kvm=accelerated),
+        *emulator.disk("disk", f"format=raw,file={DISK}", *("SYSTEM", "nvme") * is_uefi),
         *(word for file in more for word in emulator.disk(f"x{file.stem}", f"format=raw,file={file}", file.stem)),
-        *emulator.network(f"tap,ifname={wiring.TAP},script=no,downscript=no", mac),
+        *emulator.network(f"tap,ifname={wiring.TAP},script=no,downscript=no", mac, *("e1000e",) * is_uefi),
         # A reset ends the container, and the engine starts it again.
         "-no-reboot",
     ]
@@ -74,7 +74,10 @@ def main(architecture: str, address: str) -> int:
         return subprocess.call(command)
     print("qemu: starting the installer")
     shutil.copy(KEY, RUNNING_KEY)
-    return run_and_type(command + emulator.usb_stick(architecture, str(STICK)), LINES.read_text().splitlines())
+    if is_uefi:
+        return run_and_type(command + emulator.cd(str(STICK)), [(b"Press I for the installer", b"i")])
+    cues = [(b"stop autoboot", b" "), *((b"=> ", f"{line}\n".encode()) for line in LINES.read_text().splitlines())]
+    return run_and_type(command + emulator.usb_stick(architecture, str(STICK)), cues)
 
 
 if __name__ == "__main__":

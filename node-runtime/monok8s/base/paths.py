@@ -106,6 +106,8 @@ PAUSED = RUN / "paused"
 AGENT_SEEN = RUN / "agent-seen"
 POLICIES_READ = RUN / "network-policies-read"
 GATE_PASSED = RUN / "deadline/passed"
+# The kernel's name for the disk that this system started from.
+DISK_NAME = RUN / "disk"
 INSTALLER = RUN / "installer"
 INSTALLER_SERIAL = RUN / "serial"
 RESCUE = RUN / "rescue"

@@ -1,5 +1,6 @@
 """The interface between a node and its bootloader. Each call that writes has reached the disk when it returns."""
 
+from pathlib import Path
 from typing import Protocol
 
 from monok8s.model.slot import Slot
@@ -30,11 +31,26 @@ class Bootloader(Protocol):
     def erase(self) -> None:
         """The first write of a flash: no earlier install starts from here on."""
 
+    def partition(self) -> None:
+        """Writes the partition table."""
+
+    def write_boot_partition(self, content: Path, seed: bytes) -> None:
+        """Writes the directory as the boot partition, and stores the rescue system's seed, if there is one."""
+
     def install(self, nonce: str) -> None:
         """Ends a flash by committing slot A. `nonce` names the flash."""
 
     def has_state(self) -> bool:
         """Whether the disk says which slot to start."""
+
+    def seed(self) -> bytes | None:
+        """On a node: the rescue system's seed."""
+
+    def replace_seed(self, seed: bytes) -> None:
+        """On a node that has one."""
+
+    def rescue_seed(self) -> bytes | None:
+        """In a rescue system that was not started with its seed: fetches it. None while its disk has not appeared."""
 
     def activate(self) -> None:
         """Tells the board's firmware to boot through this loader, after a flash. Trouble only warns."""

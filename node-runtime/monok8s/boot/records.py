@@ -1,12 +1,20 @@
 """A `Bootloader` whose firmware reads the records of the `bootstate` partition, and needs nothing else set."""
 
+import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from monok8s.base import files
 from monok8s.base.errors import Failure
+from monok8s.base.process import run
 from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate
+from monok8s.boot import filesystems
+from monok8s.boot.rules import bootstate, layout
 from monok8s.model.slot import Slot
+
+_SEED = "boot/seed.json"
+# An installer never mounts what it writes, so the kernel need not know.
+SFDISK = ("sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", "--wipe-partitions=never")
 
 
 class RecordLoader:
@@ -53,6 +61,15 @@ class RecordLoader:
             for offset in (*bootstate.COPIES, bootstate.TRIAL, *bootstate.BAD.values()):
                 disk.erase_record(offset)
 
+    def partition(self) -> None:
+        with self._disk() as disk:
+            run(*SFDISK, "--wipe=never", self._path, stdin=layout.sfdisk_script(disk.size))
+
+    def write_boot_partition(self, content: Path, seed: bytes) -> None:
+        if seed:
+            files.write(content / _SEED, seed, 0o600)
+        filesystems.make_ext4(self._path, layout.fixed("boot"), content, *layout.PLAIN_EXT4)
+
     def install(self, nonce: str) -> None:
         with self._disk() as disk:
             disk.set_boot_state(bootstate.BootState(Slot.A, None, nonce))
@@ -60,6 +77,22 @@ class RecordLoader:
     def has_state(self) -> bool:
         with self._disk() as disk:
             return bootstate.state(disk.read_record) is not None
+
+    def seed(self) -> bytes | None:
+        if not (partition := self._path.with_name("boot")).exists():
+            return None
+        with filesystems.mounted(partition, "ro") as top:
+            return (top / _SEED).read_bytes() if (top / _SEED).exists() else None
+
+    def replace_seed(self, seed: bytes) -> None:
+        # In place: the partition has no journal, and the file's directory also holds the rescue system.
+        with filesystems.mounted(self._path.with_name("boot"), "rw,noatime") as top, (top / _SEED).open("r+b") as file:
+            file.write(seed.ljust((top / _SEED).stat().st_size))
+            file.flush()
+            os.fsync(file.fileno())
+
+    def rescue_seed(self) -> bytes | None:
+        return None
 
     def activate(self) -> None:
         pass

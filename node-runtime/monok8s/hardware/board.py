@@ -6,7 +6,7 @@ from monok8s.base.errors import tolerating
 from monok8s.boot import loaders
 from monok8s.hardware import clock, leds, ports
 from monok8s.model.board import Board
-from monok8s.system import kernel, services
+from monok8s.system import drivers, kernel, services
 from monok8s.system.machine import Machine
 
 log = logging.getLogger(__name__)
@@ -18,6 +18,8 @@ def begin(board: Board) -> None:
     # First, since the fan or a port may need one.
     with tolerating("load the kernel's modules"):
         kernel.load_modules(board)
+        if board.is_generic:
+            drivers.load()
     if hardware.fan:
         with tolerating("start the fan's service"):
             services.start("fan")

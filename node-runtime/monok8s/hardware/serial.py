@@ -5,8 +5,9 @@ from pathlib import Path
 
 from monok8s.base import paths
 from monok8s.hardware.rules import serial
-from monok8s.model.hardware import Eeprom, Hardware
-from monok8s.system import sysfs
+from monok8s.model.board import Board
+from monok8s.model.hardware import Eeprom
+from monok8s.system import ports, sysfs
 from monok8s.system.rules import cmdline
 
 
@@ -20,9 +21,12 @@ def in_eeprom(eeprom: Eeprom, sys: Path) -> str:
     return ""
 
 
-def read(hardware: Hardware, interface: str, sys: Path = paths.SYS, command_line: Path = paths.CMDLINE) -> str:
+def read(board: Board, interface: str, sys: Path = paths.SYS, command_line: Path = paths.CMDLINE) -> str:
+    if board.is_generic:
+        # Many PCs have a filler for a serial, and an installer does not know which port a device will use.
+        return min((port.mac.upper() for port in ports.wired(sys)), default="")
     return serial.choose(
         cmdline.argument(sysfs.read(command_line), "monok8s.serial"),
-        in_eeprom(hardware.eeprom, sys) if hardware.eeprom else "",
+        in_eeprom(board.hardware.eeprom, sys) if board.hardware.eeprom else "",
         sysfs.read(sys / "class/net" / interface / "address"),
     )

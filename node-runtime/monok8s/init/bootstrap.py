@@ -8,6 +8,7 @@ from monok8s.addons import registry as addons
 from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import wait
+from monok8s.boot import growth
 from monok8s.cluster import apiserver, join, kubeadm, objects, pod_network, renewal, virtualip
 from monok8s.cluster.node import describe
 from monok8s.config import nodespec
@@ -31,6 +32,9 @@ log = logging.getLogger(__name__)
 def _look_after_board(machine: Machine) -> None:
     boards.begin(machine.release.board)
     storage.prepare(machine.release.board)
+    if machine.release.board.is_generic:
+        with errors.tolerating("grow the data partition"):
+            growth.grow_data()
     with errors.tolerating("set the console's password"):
         console.set_password(machine)
 

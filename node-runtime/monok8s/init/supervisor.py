@@ -18,7 +18,7 @@ from monok8s.hardware import leds
 from monok8s.init import bootstrap, periodic, repair
 from monok8s.install import seed
 from monok8s.model.board import Board
-from monok8s.system import services
+from monok8s.system import ports, services
 from monok8s.system.machine import Machine, own_config, own_release
 from monok8s.system.network import bring_up, set_address
 
@@ -53,7 +53,7 @@ def _go_online(board: Board) -> None:
         if (flashed := seed.read()) and flashed.address:
             log.warning("warning: using the address that the device was flashed with, %s", flashed.address)
             with errors.tolerating("set that address"):
-                bring_up(flashed.interface or board.interface, flashed.address, flashed.gateway)
+                bring_up(ports.name_of(flashed.interface) or board.interface, flashed.address, flashed.gateway)
 
 
 def _attempt() -> None:

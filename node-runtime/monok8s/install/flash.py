@@ -8,31 +8,31 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-from monok8s.base import files, paths, streams
+from monok8s.base import documents, files, paths, streams
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
-from monok8s.boot import loaders
+from monok8s.boot import filesystems, loaders
 from monok8s.boot.rules import bootstate, layout
 from monok8s.install.rules import install
 from monok8s.model import clusterenv
 from monok8s.model.board import Board
 from monok8s.model.slot import Slot
 from monok8s.release import images
-from monok8s.system.disks import examine
+from monok8s.system.disks import examine, sector_size
 
 log = logging.getLogger(__name__)
 DATA_FORMAT = "1"
 
 
-def survey(path: Path) -> install.Survey:
+def survey(path: Path, board: Board | None = None) -> install.Survey:
     """Inspects a disk without writing: which install it holds, whether it holds data, and its fingerprint."""
     if not path.exists():
         raise Failure(f"the device has no disk {path}; set its `disk`")
     if re.fullmatch(r"mmcblk\d+(boot\d|rpmb)", path.resolve().name):
         raise Failure(f"{path} is a hardware area of an eMMC, not its disk; set `disk` to the whole one")
-    if path.is_block_device() and (sector := int(run("blockdev", "--getss", path))) != layout.SECTOR:
+    if (sector := sector_size(path)) != layout.SECTOR and not (board and board.is_generic and sector == 4096):
         raise Failure(f"{path} has sectors of {sector} bytes and monok8s needs {layout.SECTOR}; use another disk")
     with disks.opened(path) as disk:
         layout.data(disk.size)
@@ -50,17 +50,10 @@ def survey(path: Path) -> install.Survey:
     return install.Survey(install=found, holds_data=holds_data, fingerprint=fingerprint)
 
 
-def _make_filesystem(path: Path, partition: layout.Partition, content: Path, *features: str) -> None:
-    # A discard would go to the whole disk.
-    options = f"offset={partition.start},nodiscard,root_owner=0:0"
-    size = f"{partition.size // 1024}k"
-    settings = ("-qF", "-b4096", *features, "-L", partition.name, "-E", options)
-    run("mkfs.ext4", *settings, "-d", content, path, size, timeout=600)
-
-
-def _lay_out_boot(directory: Path, request: install.FlashRequest, stream: IO[bytes]) -> None:
+def _lay_out_boot(directory: Path, request: install.FlashRequest, stream: IO[bytes]) -> bytes:
+    """Returns the rescue system's seed, if the release has a rescue system."""
     if not (image := request.manifest.boot):
-        return
+        return b""
     with tempfile.NamedTemporaryFile() as archive:
         images.unpack(image, streams.take(stream, image.file_size), archive.write)
         archive.flush()
@@ -74,7 +67,7 @@ def _lay_out_boot(directory: Path, request: install.FlashRequest, stream: IO[byt
         gateway=network.management_gateway,
         interface=network.management_iface,
     )
-    files.save(directory / "boot/seed.json", seed, 0o600)
+    return documents.encode(seed)
 
 
 def _lay_out_data(directory: Path, request: install.FlashRequest) -> None:
@@ -86,12 +79,12 @@ def _lay_out_data(directory: Path, request: install.FlashRequest) -> None:
     files.write(directory / "ssh/authorized_keys", "".join(f"{key}\n" for key in request.authorized_keys), 0o600)
 
 
-def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:
+def flash(request: install.FlashRequest, stream: IO[bytes], own: Board | None = None) -> None:
     path = Path(request.claim.disk)
-    if own := files.load(paths.INSTALLER_BOARD, Board):
+    if own := own or files.load(paths.INSTALLER_BOARD, Board):
         request.manifest.require_hardware(own)
     placed = request.manifest.placed(Slot.A)
-    if install.judge(request.claim, survey(path)) is install.Verdict.KEEP:
+    if install.judge(request.claim, survey(path, own)) is install.Verdict.KEEP:
         log.info("the disk already holds this device")
         return
     mark = install.Install(identity=request.claim.identity, nonce=secrets.token_hex(8))
@@ -102,18 +95,16 @@ def flash(request: install.FlashRequest, stream: IO[bytes]) -> None:
         # The claim comes first and the boot state last: a cut in between leaves a disk that we may write again.
         disk.write_record(bootstate.IDENTITY, mark.pack())
         disk.erase_record(bootstate.INSTALLED)
-        quiet = ("--quiet", "--no-reread", "--no-tell-kernel", "--wipe=never", "--wipe-partitions=never")
-        run("sfdisk", *quiet, path, stdin=layout.sfdisk_script(disk.size))
+        loader.partition()
         for image, partition in placed:
             log.info("writing %s (%d MiB) and reading it back", partition.name, image.size // MIB)
             images.write(disk, image, partition, streams.take(stream, image.file_size))
         for name in ("kernelB", "rootfsB"):
             disk.write(layout.fixed(name).start, bytes(MIB))
         log.info("making the filesystems")
-        _lay_out_boot(Path(boot), request, stream)
-        _make_filesystem(path, layout.fixed("boot"), Path(boot), *layout.PLAIN_EXT4)
+        loader.write_boot_partition(Path(boot), _lay_out_boot(Path(boot), request, stream))
         _lay_out_data(Path(data), request)
-        _make_filesystem(path, layout.data(disk.size), Path(data))
+        filesystems.make_ext4(path, layout.data(disk.size), Path(data))
         os.sync()
         loader.install(mark.nonce)
         disk.write_record(bootstate.INSTALLED, bootstate.pack(install=mark.nonce))

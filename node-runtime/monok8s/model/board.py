@@ -66,13 +66,22 @@ class UBoot(Record, frozen=True, kw_only=True):
     redundant_environment: bool = False
 
 
+class Uefi(Record, frozen=True, kw_only=True):
+    """The board starts Debian's own kernel through UEFI."""
+
+    bootargs: _Arguments
+    # Linux's names for those that get a login prompt, where the machine has them.
+    consoles: tuple[_Word, ...]
+
+
 class Board(Document, frozen=True, kw_only=True):
     # Bundles, catalogs and Nodes go by this, so a device keeps it from its flash on.
     name: _Name
     # The hardware. An installer flashes the bundle of any board that has its own board's.
     machine: _Name | None = None
     architecture: Architecture
-    disk: Annotated[str, Meta(pattern=r"\A/dev/[a-z][a-z0-9]*\Z")]
+    # Empty with UEFI, where each device has its own.
+    disk: Annotated[str, Meta(pattern=r"\A(/dev/[a-z][a-z0-9]*)?\Z")] = ""
     interface: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,14}\Z")]
     # True where the kernel is someone else's, so that nothing may set a value which the whole kernel shares.
     shared_kernel: bool = False
@@ -80,18 +89,32 @@ class Board(Document, frozen=True, kw_only=True):
     emulator: Literal["container", "qemu"] | None = None
     kernel: Kernel | None = None
     uboot: UBoot | None = None
+    uefi: Uefi | None = None
     hardware: Hardware = Hardware()
 
     @property
     def has_bootloader(self) -> bool:
         """False only for a container in the lab, which needs no boot files and no installer's medium."""
-        return self.uboot is not None
+        return bool(self.uboot or self.uefi)
+
+    @property
+    def is_generic(self) -> bool:
+        """Whether it stands for any machine of its kind, whose disks, ports and drivers are found as it boots."""
+        return self.uefi is not None
+
+    @property
+    def consoles(self) -> tuple[str, ...]:
+        return (self.uboot.console,) if self.uboot else self.uefi.consoles if self.uefi else ()
 
     @property
     def device_tree_names(self) -> tuple[str, ...]:
         return self.uboot.device_tree_names if self.uboot else ()
 
     def __post_init__(self) -> None:
+        if self.uefi and (self.uboot or self.kernel or self.disk):
+            raise ValueError("uefi goes with none of uboot, kernel and disk: it runs Debian's kernel from any disk")
+        if self.uboot and not self.disk:
+            raise ValueError("uboot needs disk, as in /dev/mmcblk0")
         redundant = bool(self.uboot and self.uboot.redundant_environment)
         if any(bool(copy.redundant_offset) != redundant for copy in self.hardware.environment):
             raise ValueError("uboot.redundantEnvironment and each hardware.environment's redundantOffset go together")

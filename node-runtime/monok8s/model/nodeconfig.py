@@ -30,7 +30,9 @@ _DERIVED6 = IPv6Address("fd6d:6b38:7300::")
 
 class Network(Record, frozen=True, kw_only=True):
     hostname: Annotated[str, _key("HOSTNAME", "The host name, in lower case.", _NAME)] = "monok8s"
-    management_iface: Annotated[str, _key("MGMT_IFACE", "The management interface; empty for the board's.")] = ""
+    management_iface: Annotated[
+        str, _key("MGMT_IFACE", "The management interface's name or MAC address; empty for the board's.")
+    ] = ""
     management_cidr: Annotated[str, _key("MGMT_ADDRESS", "Its address, such as 10.0.0.10/24.", _CIDR)] = field(
         default="10.0.0.10/24", name="managementCIDR"
     )

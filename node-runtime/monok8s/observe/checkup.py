@@ -17,7 +17,6 @@ from monok8s.hardware.rules.ports import current_name
 from monok8s.model.hardware import Port
 from monok8s.system import sysfs
 from monok8s.system.machine import Machine
-from monok8s.system.rules import cmdline
 
 # chrony leaves the kernel to set the RTC, which it does every 11 minutes.
 _RTC_TOLERANCE = 60
@@ -133,12 +132,12 @@ class _Checks:
     def serial(self) -> str:
         if (eeprom := self._hardware.eeprom) and not serial.in_eeprom(eeprom, self._sys):
             raise Failure(f"no EEPROM at {eeprom.address} holds one, so the rescue system may give another serial")
-        if not (found := serial.read(self._hardware, self._machine.interface, self._sys, self._at(paths.CMDLINE))):
+        if not (found := serial.read(self._board, self._machine.interface, self._sys, self._at(paths.CMDLINE))):
             raise Failure("neither the firmware nor the management port gives one")
         return found
 
     def emmc(self) -> str:
-        name = cmdline.argument(sysfs.read(self._at(paths.CMDLINE)), "monok8s.disk")
+        name = sysfs.read(self._at(paths.DISK_NAME))
         if not (wear := sensors.wear(self._sys / "class/block" / name / "device")):
             raise _NotApplicable("the disk gives no estimate")
         if wear.is_worn_out:

@@ -20,7 +20,6 @@ from monok8s.hardware.rules.sensors import Wear
 from monok8s.observe.rules.report import Backups, DataRepair, Etcd, Report, Space
 from monok8s.system import sysfs
 from monok8s.system.machine import own_config, own_release
-from monok8s.system.rules import cmdline
 
 T = TypeVar("T")
 _FIRST_PLAUSIBLE_YEAR = 2025
@@ -56,8 +55,7 @@ def _repairs() -> tuple[DataRepair, ...]:
 
 
 def _wear() -> Wear | None:
-    disk = cmdline.argument(sysfs.read(paths.CMDLINE), "monok8s.disk")
-    return sensors.wear(paths.SYS / "class/block" / disk / "device")
+    return sensors.wear(paths.SYS / "class/block" / sysfs.read(paths.DISK_NAME) / "device")
 
 
 def _etcd() -> Etcd:

@@ -70,7 +70,7 @@ def _serial(release: ReleaseInfo) -> str:
         interface = Machine.this().interface
     except (Failure, OSError):
         interface = release.board.interface
-    return serial.read(release.board.hardware, interface)
+    return serial.read(release.board, interface)
 
 
 def _settings() -> SettingsStatus:

@@ -10,6 +10,7 @@ from monok8s.model import clusterenv, configdocument
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
 from monok8s.model.slot import Slot
+from monok8s.system import ports
 
 
 def own_release() -> ReleaseInfo:
@@ -65,4 +66,4 @@ class Machine(NamedTuple):
 
     @property
     def interface(self) -> str:
-        return self.config.network.management_iface or self.release.board.interface
+        return ports.name_of(self.config.network.management_iface) or self.release.board.interface

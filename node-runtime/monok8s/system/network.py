@@ -9,10 +9,14 @@ from pathlib import Path
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run, succeeds
+from monok8s.base.retry import wait
+from monok8s.system import drivers
 from monok8s.system.machine import Machine
 from monok8s.system.rules import network
 
 _SIOCGIFADDR = 0x8915
+# Seconds. One on USB appears late.
+_SLOW_PORT = 30
 
 
 def address_of(interface: str) -> str:
@@ -54,7 +58,14 @@ def enable_ipv6(interface: str) -> None:
         (paths.SYSCTL / "net/ipv6/conf" / name / "disable_ipv6").write_text("0")
 
 
+def _absent_port(machine: Machine) -> str | None:
+    drivers.load()
+    return None if (paths.SYS / "class/net" / machine.interface).exists() else f"there is no port {machine.interface}"
+
+
 def set_address(machine: Machine) -> None:
+    if machine.release.board.is_generic:
+        wait(lambda: _absent_port(machine), _SLOW_PORT)
     config, interface = machine.config, machine.interface
     bring_up(interface, config.network.management_cidr, config.network.management_gateway)
     if config.cidr6:

@@ -1,12 +1,7 @@
 """Real U-Boot and our kernel on arm64, from a blank disk through two upgrades to every way of damaging it."""
 
-import itertools
 import json
-import mmap
-import random
-import re
 import subprocess
-from collections import Counter
 
 import pytest
 
@@ -15,24 +10,24 @@ from monok8s.boot import disk as disks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.slot import Slot
-from monok8s.release import images
-from support import depot
-from support.lab import qemu, writelog
+from support.lab import qemu, sweep
 from support.lab.bootchain import (
-    FIRMWARE,
     INSTALLER_WAITS,
     SLOW,
     STARTING,
     STOCK_ENVIRONMENT,
     VERSIONS,
     Device,
+    arm_b,
+    flip,
     keeps_firmware,
+    started,
     with_firmware,
+    writes,
 )
 
 pytestmark = pytest.mark.full
 DATA = layout.data(12 << 30).start
-SAMPLES = 5
 
 
 @pytest.fixture(scope="module")
@@ -58,19 +53,7 @@ def installed(device):
 @pytest.fixture(scope="module")
 def upgraded(device, installed):
     """Two upgrades later, the second over its own fallback, with every write on record."""
-    disk = qemu.copy_disk(installed, device.folder / "upgraded.img")
-    for version in VERSIONS:
-        device.recipe(version)
-    with depot.serving("127.0.0.1", device.depot_file) as url:
-        port = int(url.rpartition(":")[2])
-        with qemu.Machine(device.board, disk, http_port=port, write_log=device.folder / "writes") as machine:
-            machine.expect(STARTING, SLOW)
-            device.settle(machine)
-            for version, slot in zip(VERSIONS[1:], "BA", strict=True):
-                started = device.upgrade(machine, version)
-                assert started.group("release", "slot", "trial") == (device.recipe(version).id, slot, " on trial")
-            device.shell(machine, "sync")
-    return disk
+    return sweep.record(device, installed)
 
 
 @pytest.fixture
@@ -78,21 +61,6 @@ def disk(upgraded, tmp_path):
     """Slot A is committed, and B is its fallback."""
     yield qemu.copy_disk(upgraded, tmp_path / "disk.img")
     (tmp_path / "disk.img").unlink()
-
-
-def started(machine):
-    found = machine.expect(STARTING, SLOW)
-    return bootstate.Choice(Slot(found["slot"]), trial=bool(found["trial"]))
-
-
-def flip(disk, partition, text=b"", offset=0):
-    """One bit at each place that holds the text, or at the offset."""
-    start, size = layout.fixed(partition)[1:]
-    with disk.open("r+b") as file, mmap.mmap(file.fileno(), min(size, 1 << 30), offset=start) as content:
-        places = [found.start() for found in re.finditer(re.escape(text), content)] if text else [offset]
-        assert places
-        for place in places:
-            content[place] ^= 1
 
 
 def test_an_install_from_usb_boots_slot_a_with_a_verified_root(device, installed):
@@ -148,10 +116,6 @@ def test_new_releases_are_written_tried_and_committed(device, disk):
         assert (status.release, status.hop.stage) == (device.recipe(VERSIONS[2]).id, "finished")
 
 
-def writes(log):
-    return [entry for entry in writelog.entries(log) if isinstance(entry, writelog.Write)]
-
-
 def test_ten_early_power_cuts_and_a_normal_boot_write_nothing_but_data(device, disk, tmp_path):
     moments = ("reading the boot state", "starting slot A", "Loading ramdisk", "Starting kernel", "Linux version")
     moments += ("virtio_blk", "Run /init", "verity: sha256", "erofs.*mounted", "EXT4-fs.*mounted")
@@ -199,11 +163,6 @@ def test_a_flipped_bit_in_a_file_that_boot_reads_leads_to_the_fallback(device, d
         assert device.status(machine).slot == "B"
 
 
-def arm_b(disk):
-    with disks.opened(disk) as opened:
-        opened.write_record(bootstate.TRIAL, bootstate.trial_mark(Slot.B))
-
-
 def test_a_trial_checks_even_the_files_that_no_boot_reads(device, disk):
     flip(disk, "rootfsB", b"GNU LESSER GENERAL PUBLIC LICENSE")
     arm_b(disk)
@@ -239,66 +198,5 @@ def test_a_second_disk_with_the_same_labels_is_not_used(device, disk, tmp_path, 
     second.unlink()
 
 
-class Judge:
-    """Which release a slot holds whole. It hashes a slot again only after a write to it."""
-
-    def __init__(self, opened, manifests):
-        self._disk, self._manifests, self._known = opened, manifests, {}
-
-    def note(self, state):
-        for slot in Slot:
-            if any(state.touches(*layout.fixed(f"{part}{slot}")[1:]) for part in ("kernel", "rootfs")):
-                self._known.pop(slot, None)
-
-    def release(self, slot):
-        if slot not in self._known:
-            whole = (
-                m.id for m in self._manifests if all(images.is_written(self._disk, *pair) for pair in m.placed(slot))
-            )
-            self._known[slot] = next(whole, None)
-        return self._known[slot]
-
-
-def choice(records):
-    after = dict(records)
-    return bootstate.choose(after.__getitem__, lambda offset: after.update({offset: bootstate.ERASED}))
-
-
 def test_a_power_cut_at_any_point_of_an_upgrade_leaves_a_whole_slot(device, installed, upgraded, tmp_path):
-    log, disk = device.folder / "writes", qemu.copy_disk(installed, tmp_path / "disk.img")
-    spans = [entry.span if isinstance(entry, writelog.Write) else None for entry in writelog.entries(log)]
-    boot = layout.fixed("boot")
-    assert min(span.start for span in spans if span) >= boot.start + boot.size > FIRMWARE.stop
-    boundaries = sum(1 for last, entry in itertools.pairwise(spans) if last and not entry)
-    sampled = set(random.Random(0).sample(range(3 * boundaries), SAMPLES))
-    _, records_start, records_size = layout.fixed("bootstate")
-    counts, seen = Counter(), set()
-    with disks.opened(disk) as opened:
-        judge = Judge(opened, [device.bundle(version).manifest for version in VERSIONS])
-        for number, state in enumerate(
-            writelog.replay(log, disk, singly=range(records_start, records_start + records_size))
-        ):
-            judge.note(state)
-            offsets = (*bootstate.COPIES, bootstate.TRIAL, *bootstate.BAD.values())
-            records = {offset: opened.read_record(offset) for offset in offsets}
-            chosen, stored = choice(records), bootstate.state(records.__getitem__)
-            assert chosen and stored, state
-            # Not only the slot that starts, but each that a further cut or failure could lead to.
-            assert all(judge.release(slot) for slot in {chosen.slot, stored.committed, stored.fallback} - {None}), state
-            counts["torn" if state.tear else "whole"] += 1
-            kind = tuple(record if bootstate.unpack(record) else any(record) for record in records.values())
-            if kind in seen and number not in sampled:
-                continue
-            counts["sampled" if kind in seen else "distinct"] += 1
-            with qemu.Machine(device.board, disk, snapshot=True) as machine:
-                found = machine.expect(STARTING, SLOW)
-                assert (found["slot"], bool(found["trial"])) == chosen, state
-                assert found["release"] == judge.release(chosen.slot)
-                if kind in seen:
-                    device.settle(machine)
-            seen.add(kind)
-    print(f"writes {state.writes}, flushes {state.flushes}, states {dict(counts)}")
-    assert counts["distinct"] >= 10
-    with disks.opened(disk) as replayed, disks.opened(upgraded) as real:
-        assert replayed.read(DATA, 256 << 20) == real.read(DATA, 256 << 20), "the log is not the whole record"
-    disk.unlink()
+    sweep.run(device, installed, upgraded, tmp_path)

@@ -16,14 +16,14 @@ from support.lab import qemu
 
 MAKE_FIT = """
 from pathlib import Path
-import boot
+from ubootfiles import write_fit
 from monok8s.base import documents
 from monok8s.model.board import Board
 
 board = documents.decode(Path("board.json").read_bytes(), Board, "the board")
 Path("kernel").write_bytes(bytes(56) + b"ARM\\x64".ljust(0x202 - 56, b"\\0") + b"HdrS")
 script, kernel = Path("script").read_text(), Path("kernel")
-boot.write_fit(board, kernel=kernel, ramdisk=kernel, device_tree=None, script=script, out=Path("files/installer.itb"))
+write_fit(board, kernel=kernel, ramdisk=kernel, device_tree=None, script=script, out=Path("files/installer.itb"))
 """
 INSTALL = """
 import os

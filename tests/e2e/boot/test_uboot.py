@@ -40,16 +40,16 @@ BZIMAGE_HEADER = bytes(0x202) + b"HdrS" + random.Random(1).randbytes(4096)
 MAKE_IMAGES = """
 import gzip, subprocess
 from pathlib import Path
-import boot
+from ubootfiles import script_image, write_fit
 from monok8s.base import documents
 from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.board import Board
 
 board = documents.decode(Path("board.json").read_bytes(), Board, "the board")
 def write(out, script, kernel="kernel", ramdisk="ramdisk", tree=None):
-    boot.write_fit(board, kernel=Path(kernel), ramdisk=Path(ramdisk), device_tree=tree, script=script, out=Path(out))
+    write_fit(board, kernel=Path(kernel), ramdisk=Path(ramdisk), device_tree=tree, script=script, out=Path(out))
 
-boot.script_image(board, uboot.boot_script(board), Path("boot/boot.scr"))
+script_image(board, uboot.boot_script(board), Path("boot/boot.scr"))
 for slot in "AB":
     write(f"echo{slot}.itb", Path("echo").read_text().replace("SLOT", slot))
 write("large.itb", Path("echo").read_text().replace("SLOT", "A"), ramdisk="large")
@@ -370,7 +370,7 @@ def test_what_cannot_boot_is_refused(tmp_path):
         "the kernel takes 65.0 MiB": (board.uboot, ARM64_KERNEL.ljust(65 * MIB, b"\0"), 0),
         "out.itb takes 128.0 MiB": (board.uboot, ARM64_KERNEL, 128 * MIB),
     }
-    write = MAKE_IMAGES.partition("boot.script_image")[0] + "write('out.itb', 'true')"
+    write = MAKE_IMAGES.partition("\nscript_image")[0] + "write('out.itb', 'true')"
     for cause, (settings, kernel, ramdisk) in cases.items():
         (tmp_path / "board.json").write_bytes(documents.encode(replace(board, uboot=settings)))
         (tmp_path / "kernel").write_bytes(kernel)

@@ -1,16 +1,18 @@
-"""An arm64 device in QEMU, driven as the stack would drive it. Its releases have stand-ins for Kubernetes."""
+"""A device in QEMU, driven as the stack would drive it. Its releases have stand-ins for Kubernetes."""
 
 import contextlib
 import json
+import mmap
 import re
 from pathlib import Path
 
 from monok8s.base.errors import Unreachable
 from monok8s.boot import disk as disks
-from monok8s.boot.rules import layout
+from monok8s.boot.rules import bootstate, layout
 from monok8s.install.rules import install
 from monok8s.model import names
 from monok8s.model.nodeconfig import Network, NodeConfig
+from monok8s.model.slot import Slot
 from monok8s.model.versions import Version
 from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s_pulumi.build import bundles
@@ -24,7 +26,7 @@ from monok8s_pulumi.steps.requests import FlashOrder
 from monok8s_pulumi.workstation import boards
 from monok8s_pulumi.workstation.keys import StackKeys
 from support.build import mirror
-from support.lab import qemu
+from support.lab import qemu, writelog
 from support.lab.workstation import eventually
 
 NAME = "w1"
@@ -76,17 +78,18 @@ def keeps_firmware(disk: Path) -> bool:
 
 
 class Device:
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.keys = folder, StackKeys.generate()
-        (folder / "board").mkdir()
-        (folder / "board/board.json").write_text(json.dumps(_BOARD))
-        self.board_folder = boards.find(str(folder / "board"))
+    def __init__(self, folder: Path, board: str = "") -> None:
+        self.folder, self.keys, self._setting = folder, StackKeys.generate(), board or str(folder / "board")
+        if not board:
+            (folder / "board").mkdir()
+            (folder / "board/board.json").write_text(json.dumps(_BOARD))
+        self.board_folder = boards.find(self._setting)
         self.board = self.board_folder.board
         self._recipes: dict[str, Recipe] = {}
 
     def recipe(self, version: str) -> Recipe:
         if version not in self._recipes:
-            self._recipes[version] = stand_in_release(self.folder, str(self.folder / "board"), version)
+            self._recipes[version] = stand_in_release(self.folder, self._setting, version)
         return self._recipes[version]
 
     def bundle(self, version: str) -> bundles.Bundle:
@@ -114,23 +117,26 @@ class Device:
 
     def flash(self, machine: qemu.Machine) -> None:
         machine.expect(INSTALLER_WAITS, SLOW)
+        self.write(machine)
+
+    def write(self, machine: qemu.Machine, *, disk: str = "", interface: str = "", generation: int = 1) -> None:
         status = self.status(machine, or_installer=True)
         assert status.installer and status.serial == "52:54:00:12:34:56"
-        network = Network(hostname=NAME, management_cidr=f"{qemu.GUEST}/24")
+        network = Network(hostname=NAME, management_iface=interface, management_cidr=f"{qemu.GUEST}/24")
         order = FlashOrder(
             keys=self.keys,
             recipe=self.recipe(VERSIONS[0]),
             node=NodeConfig(cluster_role="worker", network=network),
             board=self.board.name,
-            disk=self.board.disk,
-            generation=1,
+            disk=disk or self.board.disk,
+            generation=generation,
             wipe="",
             authorized_keys=(),
             depots=(),
             lab="",
         )
         client = self.client(machine, or_installer=True)
-        identity = install.Identity(stack=self.keys.stack_id, device=NAME, generation=1)
+        identity = install.Identity(stack=self.keys.stack_id, device=NAME, generation=generation)
         flash._write(order, client, status, install.Claim(identity=identity, disk=order.disk))
         client.leave_installer()
 
@@ -160,3 +166,27 @@ class Device:
         passing += "m = Machine.this(); trial.commit(m); trial.close(m)"
         self.client(machine).ssh.run("python3", "-c", passing)
         return started
+
+
+def started(machine):
+    found = machine.expect(STARTING, SLOW)
+    return bootstate.Choice(Slot(found["slot"]), trial=bool(found["trial"]))
+
+
+def flip(disk, partition, text=b"", offset=0):
+    """One bit at each place that holds the text, or at the offset."""
+    start, size = layout.fixed(partition)[1:]
+    with disk.open("r+b") as file, mmap.mmap(file.fileno(), min(size, 1 << 30), offset=start) as content:
+        places = [found.start() for found in re.finditer(re.escape(text), content)] if text else [offset]
+        assert places
+        for place in places:
+            content[place] ^= 1
+
+
+def writes(log):
+    return [entry for entry in writelog.entries(log) if isinstance(entry, writelog.Write)]
+
+
+def arm_b(disk):
+    with disks.opened(disk) as opened:
+        opened.write_record(bootstate.TRIAL, bootstate.trial_mark(Slot.B))

@@ -1,4 +1,4 @@
-"""A board in QEMU with real U-Boot, on disk files of the test's own. Its network reaches nothing but the test."""
+"""A board in QEMU with real firmware, on disk files of the test's own. Its network reaches nothing but the test."""
 
 import os
 import re
@@ -100,6 +100,13 @@ def _without_u_boot(board: Board, kernel: Path, initramfs: Path, arguments: str)
     return [*_emulator.bare(board.architecture, kvm=False), "-m", "4G", *start]
 
 
+def _stick(board: Board, file: Path) -> list[str]:
+    if not board.uefi:
+        return _emulator.usb_stick(board.architecture, str(file))
+    # It can be written, as a real one can.
+    return _emulator.disk("stick", f"format=raw,snapshot=on,file={file}", "STICK", "usb", ",bootindex=0")
+
+
 class Machine:
     """Switched on when made, and off at the end of a `with`. It lives through its own resets.
 
@@ -110,6 +117,9 @@ class Machine:
     linux         a kernel, its initramfs and its arguments, to start with no U-Boot and no PCI
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
+    bus           how the disk is attached, with any options of QEMU's for it after a comma
+    cd            an ISO image, which UEFI tries first
+    cards         the model of each network card. The first one leads to the test
     ssh_port      the port on 127.0.0.1 that leads to the guest's 22; a free one by default
     """
 
@@ -129,25 +139,38 @@ class Machine:
         read_only: bool = False,
         u_boot: Path | None = None,
         linux: tuple[Path, Path, str] | None = None,
+        bus: str = "",
+        cd: Path | None = None,
+        cards: tuple[str, ...] = (),
     ) -> None:
         self.ssh_port = ssh_port or _free_port()
         self.name = f"monok8s-test-qemu-{uuid.uuid4().hex[:12]}"
         network = f"user,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{self.ssh_port}-{GUEST}:22"
-        network += f",tftp={tftp}" if tftp else ""
+        network += f",tftp={tftp}" + ",bootfile=installer.efi" * bool(board.uefi) if tftp else ""
+        firmware = _emulator.uefi if board.uefi else _emulator.board
+        is_pc = board.uefi and board.architecture == "amd64"
+        bus, comma, options = (bus or ("nvme" if is_pc else "virtio")).partition(",")
+        card, *idle = cards or ("e1000e" if is_pc else "virtio-net-pci",)
         network += f",guestfwd=tcp:{HTTP_SERVER}:80-cmd:nc -N 127.0.0.1 {http_port}" if http_port else ""
         program, *arguments = [
-            *(_without_u_boot(board, *linux) if linux else _emulator.board(board.architecture, kvm=False)),
-            *_emulator.disk("disk", _disk_source(disk, write_log, snapshot, read_only)),
-            *(_emulator.disk("second", f"format=raw,file={second_disk}") if second_disk else ()),
-            *_emulator.network(network, "52:54:00:12:34:56"),
-            *(_emulator.usb_stick(board.architecture, str(usb)) if usb else ()),
+            *(_without_u_boot(board, *linux) if linux else firmware(board.architecture, kvm=False)),
+            *_emulator.disk("disk", _disk_source(disk, write_log, snapshot, read_only), "SYSTEM", bus, comma + options),
+            *(_emulator.disk("second", f"format=raw,file={second_disk}", "SECOND") if second_disk else ()),
+            *_emulator.network(network, "52:54:00:12:34:56", card),
+            *(
+                word
+                for model in idle
+                for word in _emulator.network("hubport,hubid=1", "52:54:00:12:34:57", model, "idle")
+            ),
+            *(_emulator.cd(str(cd)) if cd else ()),
+            *(_stick(board, usb) if usb else ()),
             *(("-drive", f"if=pflash,index=1,format=raw,file={environment}") if environment else ()),
         ]
         if u_boot:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
         if linux:
             arguments = [re.sub(r"-pci\b", "-device", word).removesuffix(",romfile=") for word in arguments]
-        files = (disk, usb, second_disk, environment, tftp, write_log, u_boot, *(linux or ())[:2])
+        files = (disk, usb, cd, second_disk, environment, tftp, write_log, u_boot, *(linux or ())[:2])
         folders = {file.parent for file in files if file}
         command = _docker_run(program, folders, f"--name={self.name}", "--network=host", "--cap-drop=ALL")
         self.log = disk.with_name(f"{disk.name}.console")

@@ -22,6 +22,8 @@ _OPTIONS = (
 )
 # Debian's own image has the second form of a source, and a bootstrapped one the first.
 _ADD_SOURCES = r"s/^deb \(.*\)/&\ndeb-src \1/; s/^Types: deb$/& deb-src/"
+# Network cards' firmware is there.
+_ADD_FIRMWARE = r"s/ main$/ main non-free-firmware/"
 _FILE = re.compile(r"^'(\S+)' ([^_\s]+)_(\S+?)(?:_\w+\.deb|\.orig\.tar\.\w+) \d+ SHA256:([0-9a-f]{64})$", re.MULTILINE)
 
 
@@ -74,7 +76,7 @@ def archive(architecture: str) -> Iterator[Archive]:
     try:
         lists = ("/etc/apt", "-name", "*.list", "-o", "-name", "*.sources")
         found = docker.call("exec", container, "find", *lists).split()
-        docker.call("exec", container, "sed", "-i", _ADD_SOURCES, *found)
+        docker.call("exec", container, "sed", "-i", f"{_ADD_FIRMWARE}; {_ADD_SOURCES}", *found)
         try:
             (opened := Archive(container, architecture)).apt("update", "--error-on=any")
         except CommandFailure as failure:

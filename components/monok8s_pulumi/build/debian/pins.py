@@ -20,7 +20,7 @@ from monok8s_pulumi.config import ImageConfig
 INPUT = "Debian's packages"
 OLD = timedelta(days=30)
 # The source of the bootloaders' tools, which every root holds.
-TOOLS = tuple(resolving.source(loader.TOOLS_SOURCE) for loader in loaders.ALL)
+TOOLS = tuple(resolving.source(loader.TOOLS_SOURCE) for loader in loaders.WITH_TOOLS)
 Packages = Mapping[str, Package]
 _carried: ContextVar[Mapping[str, PackageSet] | None] = ContextVar("carried", default=None)
 
@@ -40,6 +40,7 @@ def keys_of(boards: Iterable[Board], image: ImageConfig) -> list[str]:
     for board in boards:
         keys |= {resolving.system(board.architecture), added_key(board, image)}
         keys |= {resolving.LINUX} if has_debians_kernel(board) else set()
+        keys.update(loaders.of(board).packages(board).values() if board.has_bootloader else ())
     return sorted(filter(None, keys))
 
 

@@ -20,6 +20,11 @@ def system(architecture: str) -> str:
     return f"system/{architecture}"
 
 
+def debians_kernel(architecture: str) -> str:
+    """The key of Debian's built kernel, with the firmware and the programs that go with it."""
+    return f"kernel/{architecture}"
+
+
 def source(name: str) -> str:
     """The key of a source package's upstream tarball."""
     return f"source/{name}"
@@ -37,7 +42,7 @@ def below(key: str) -> str:
 
 def _architecture(key: str) -> str:
     # Source is the same for all.
-    return key.split("/")[1] if key.startswith(("system/", "added/")) else "amd64"
+    return key.split("/")[1] if key.startswith(("system/", "added/", "kernel/")) else "amd64"
 
 
 def _added_names(key: str) -> list[str]:
@@ -54,6 +59,8 @@ def wanted(key: str) -> tuple[str, ...]:
     if key == LINUX:
         return ("linux-source-6.12",)
     kind, _, name = key.partition("/")
+    if kind == "kernel":
+        return (f"linux-image-{name}", *(sources.ROOT / "image/packages/uefi").read_text().split())
     return (name,) if kind == "source" else (*_system_names(), *_added_names(key))
 
 
@@ -86,10 +93,19 @@ def _beyond(archive: apt.Archive, key: str, pinned: Mapping[str, Package]) -> di
     return {name: one for name, one in found.items() if name not in pinned or pinned[name].digest != one.digest}
 
 
+def _kernel_set(archive: apt.Archive, names: Sequence[str]) -> dict[str, Package]:
+    """These are unpacked, and not installed. The first only depends on the kernel, whose name holds its version."""
+    pointer, *others = names
+    found = archive.with_dependencies([pointer])
+    return archive.alone(others) | {name: found[name] for name in found if name.startswith("linux-image-6.")}
+
+
 def _packages(archive: apt.Archive, key: str, known: Mapping[str, PackageSet]) -> dict[str, Package]:
     if _added_names(key):
         return _beyond(archive, key, known[below(key)].packages)
     try:
+        if key.startswith("kernel/"):
+            return _kernel_set(archive, wanted(key))
         ask = {LINUX: archive.alone, "source": archive.sources, "system": archive.with_dependencies}
         return ask[key.partition("/")[0]](wanted(key))
     except apt.Unsatisfiable as reason:

@@ -1,14 +1,13 @@
 """Builds the files that start a board's installer."""
 
-import io
 import os
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from monok8s.base import documents, files
 from monok8s.base.errors import Failure
@@ -24,12 +23,14 @@ Kind = Literal["usb", "tftp", "recovery"]
 
 
 def write(directory: BoardDirectory, seed: Seed | None, kind: Kind, out: Path) -> None:
-    """Writes installer.img, installer.itb, or table.img and boot.img.gz into `out`, readable by the owner only."""
+    """Writes a stick's image, the installer, or table.img and boot.img.gz into `out`, for the owner alone."""
     loader = loaders.of(directory.board)
+    if kind not in loader.MEDIA:
+        raise Failure(f"the board {directory.board.name} has no such medium; use `monok8s media usb`")
     if seed and (blank := cache.of_build(tag(directory), directory.board.name)).exists():
         blanks.fill(blank, documents.encode(seed), kind, out, loader)
     else:
-        _make(directory, documents.encode(seed) if seed else b"", kind, out)
+        make(directory, [documents.encode(seed)] if seed else [], kind, out)
 
 
 def tag(directory: BoardDirectory) -> str:
@@ -38,29 +39,39 @@ def tag(directory: BoardDirectory) -> str:
 
 def write_blanks(directory: BoardDirectory, out: Path) -> None:
     """Writes the files of every kind, with room for a seed."""
-    for kind in get_args(Kind):
-        _make(directory, blanks.FILLER, kind, out)
+    loader = loaders.of(directory.board)
+    for kind in loader.MEDIA:
+        make(directory, [blanks.FILLER], kind, out)
     # Checks now that each takes a seed, since the offline workstation could not rebuild it.
     with tempfile.TemporaryDirectory() as scratch:
-        for kind in get_args(Kind):
-            blanks.fill(out, b"{}", kind, Path(scratch), loaders.of(directory.board))
+        for kind in loader.MEDIA:
+            blanks.fill(out, b"{}", kind, Path(scratch), loader)
 
 
-def _make(directory: BoardDirectory, seed: bytes, kind: Kind, out: Path) -> None:
+def make(directory: BoardDirectory, given: Iterable[bytes], kind: str, out: Path) -> None:
+    """Runs image/build/medium.py. It has read all that it is given before it writes."""
     build = recipe.part("medium", directory)
     bundles.ensure_kernel(directory)
     bundles.ensure_image(build)
-    # The seed stays in memory: the engine keeps no log of the output, and /tmp is not on disk.
+    # The secrets stay in memory: the engine keeps no log of the output, and /tmp is not on disk.
     command = ["docker", "run", "--rm", "--interactive", "--network=none", "--log-driver=none", "--tmpfs=/tmp"]
     command += [build.tag, build.arguments["BOARD"], kind]
-    result = subprocess.run(command, input=seed, capture_output=True, check=False)
-    if result.returncode:
-        raise Failure(f"the medium cannot be made: {result.stderr.decode(errors='replace').strip()[-2000:]}")
-    with tarfile.open(fileobj=io.BytesIO(result.stdout)) as tar:
-        for member in tar:
-            content = tar.extractfile(member)
-            assert content
-            files.write_chunks(out / member.name, [content.read()], 0o600)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile() as said, tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=said) as maker:
+            assert maker.stdin and maker.stdout
+            # Its own message says why it has ended early.
+            with suppress(BrokenPipeError), maker.stdin:
+                maker.stdin.writelines(given)
+            with suppress(tarfile.ReadError), tarfile.open(fileobj=maker.stdout, mode="r|") as tar:
+                tar.extractall(scratch, filter="data")
+            maker.stdout.read()
+        if maker.returncode:
+            said.seek(0)
+            raise Failure(f"the medium cannot be made: {said.read().decode(errors='replace').strip()[-2000:]}")
+        for file in Path(scratch).iterdir():
+            file.chmod(0o600)
+            file.replace(out / file.name)
 
 
 @contextmanager

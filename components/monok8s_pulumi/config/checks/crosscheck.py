@@ -104,14 +104,15 @@ def _lab_device(path: str, device: Section) -> Iterator[Mistake]:
     # Any other disk that a lab device could see would be the workstation's.
     board = boards.find(device["board"]).board
     for key, only in (("disk", board.disk), ("interface", board.interface)):
-        if device[key] and device[key] != only:
+        if only and device[key] and device[key] != only:
             yield Mistake(f"{path}.{key}", f"a lab device's only {key} is {only}", "remove it")
 
 
 def _board_device(path: str, device: Section) -> Iterator[Mistake]:
     if device.get("board") and device["address"] == "":
         yield Mistake(f"{path}.address", "is missing, which only a lab device's may be", "add it, as in 10.0.0.10/24")
-    if device.get("board") and device["disk"] and device["disk"] != (own := boards.find(device["board"]).board.disk):
+    own = boards.find(device["board"]).board.disk if device.get("board") else ""
+    if own and device["disk"] and device["disk"] != own:
         fix = "remove it, or describe the other disk in a board's directory (docs/how-to/add-a-board.md)"
         yield Mistake(f"{path}.disk", f"this board's bootloader boots only {own}", fix)
     if device.get("address") and device["gateway"]:

@@ -4,6 +4,7 @@ import re
 
 from monok8s.base.errors import Failure
 from monok8s.base.schema import BOOLEANS, Invalid, one_of, quoted
+from monok8s.model.inventory import is_mac
 from monok8s.model.versions import Version
 from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.workstation import boards
@@ -33,9 +34,17 @@ def interface(text: str) -> str:
     return text
 
 
+def port(text: str) -> str:
+    if is_mac(mac := text.replace("-", ":").lower()):
+        return mac
+    if ":" in text:
+        raise Invalid(f"{quoted(text)} is not a MAC address", "copy it from `monok8s discover`")
+    return interface(text)
+
+
 def disk(text: str) -> str:
-    if not re.fullmatch(r"/dev(/[A-Za-z0-9][A-Za-z0-9._:+@-]*)+", text):
-        raise Invalid(f"{quoted(text)} is not a disk's path", "use a path under /dev, as in /dev/mmcblk0")
+    if not re.fullmatch(r"/dev(/[A-Za-z0-9][A-Za-z0-9._:+@-]*)+|[A-Za-z0-9_][ -.0-~]{0,99}", text):
+        raise Invalid(f"{quoted(text)} is neither a disk's serial nor its path", "copy it from `monok8s discover`")
     return text
 
 

@@ -24,6 +24,8 @@ _SIZES = {
 PLAIN_EXT4 = ("-O", "^has_journal,^metadata_csum,^metadata_csum_seed,^64bit")
 # The GUID of a disk that holds nothing but the rescue system, put there to run the installer.
 RESCUE_ONLY = UUID("6d6f6e6f-6b38-4073-8000-726573637565")
+# The volume name of an installer's ISO image, and where it lies.
+MEDIUM_NAME, MEDIUM_NAME_AT = "MONOK8S_INSTALLER", 0x8028
 NAMES = (*_SIZES, "data")
 
 
@@ -52,15 +54,24 @@ def data(disk_size: int) -> Partition:
     return Partition("data", start, size)
 
 
+def _row(partition: Partition, sector: int = SECTOR, kind: str = "linux") -> str:
+    return f"start={partition.start // sector}, size={partition.size // sector}, type={kind}, name={partition.name}"
+
+
 def _script(partitions: list[Partition], *settings: str) -> str:
     # With the usual 128 entries, the table would run into the firmware area.
     header = ["label: gpt", "table-length: 8", f"first-lba: {FIRST_USABLE // SECTOR}", *settings]
-    rows = [f"start={p.start // SECTOR}, size={p.size // SECTOR}, type=linux, name={p.name}" for p in partitions]
-    return "\n".join([*header, *rows, ""])
+    return "\n".join([*header, *map(_row, partitions), ""])
 
 
 def sfdisk_script(disk_size: int) -> str:
     return _script([*map(fixed, _SIZES), data(disk_size)])
+
+
+def uefi_script(disk_size: int, sector: int) -> str:
+    """The same partitions, in a table of the usual length, which UEFI asks for."""
+    rows = (_row(p, sector, "uefi" if p.name == "boot" else "linux") for p in (*map(fixed, _SIZES), data(disk_size)))
+    return "\n".join(["label: gpt", *rows, ""])
 
 
 def rescue_only_script() -> str:

@@ -37,6 +37,8 @@ def by_hand(board: Board) -> tuple[str, ...]:
         "Watchdog reset: drain the node and run `sync; echo > /dev/watchdog` on it. "
         "That resets it, with no shutdown, within about two minutes.": board.hardware.watchdog,
         "Power cut: pull the plug during an upgrade. The device must come back in its old or its new release.": True,
+        "Power failure: in the firmware's settings, have the machine switch itself on when power returns. "
+        "Then pull the plug, with no stick in it, and see that it comes back by itself.": board.is_generic,
         "USB boot: start the installer from a stick made by `monok8s media usb`.": True,
     }
     return tuple(task for task, applies in tasks.items() if applies)

@@ -1,4 +1,4 @@
-"""One suite for every `Bootloader`. `bootstate.choose` stands for the firmware, and real U-Boot is held to it."""
+"""One suite for every `Bootloader`. `bootstate.choose` stands for the firmware, and each real one is held to it."""
 
 import os
 
@@ -21,7 +21,7 @@ def disk(tmp_path):
     return path
 
 
-@pytest.fixture(params=["lab", "qemu", "mono-gateway"])
+@pytest.fixture(params=["lab", "qemu", "mono-gateway", "uefi-amd64"])
 def loader(request, disk, tmp_path):
     loader = loaders.of(boards.find(request.param).board, disk, tmp_path)
     loader.install("nonce")

@@ -129,7 +129,7 @@ def test_the_led_shows_the_phase_though_one_colour_is_missing(tmp_path, phase, l
 def test_the_serial_comes_from_the_firmware_the_eeprom_or_the_mac(tmp_path, line, stored, magic, expected):
     board.add_interface(tmp_path, "eth1", "1ae8000")
     board.add_eeprom(tmp_path, stored, magic)
-    assert serial.read(HARDWARE, "eth1", tmp_path, put(tmp_path, cmdline=line) / "cmdline") == expected
+    assert serial.read(MONO, "eth1", tmp_path, put(tmp_path, cmdline=line) / "cmdline") == expected
 
 
 @pytest.fixture
@@ -213,7 +213,8 @@ def sound(tmp_path, monkeypatch):
     put(sys / "class/block/mmcblk0/device", life_time="0x01 0x02", pre_eol_info="0x01")
     for folder in ("watchdog/watchdog0", *(f"leds/{name}" for name in HARDWARE.leds)):
         put(sys / "class" / folder)
-    put(tmp_path / "proc", cmdline="monok8s.disk=mmcblk0")
+    put(tmp_path / "run/monok8s", disk="mmcblk0")
+    put(tmp_path / "proc", cmdline="")
     with (file := put(tmp_path / "dev/monok8s") / "disk").open("wb") as stream:
         stream.truncate(1 << 30)
     with disks.opened(file) as disk:
@@ -236,7 +237,7 @@ def test_a_sound_board_passes_every_check(tmp_path, sound):
 
 
 def test_a_lab_device_is_checked_for_no_part_that_it_lacks(tmp_path, sound):
-    put(tmp_path / "proc", cmdline="monok8s.disk=loop3")
+    put(tmp_path / "run/monok8s", disk="loop3")
     assert outcomes(tmp_path, "ok", LAB) == ["port eth0", "boot state", "serial"]
     assert outcomes(tmp_path, "failed", LAB) == []
 

@@ -21,6 +21,7 @@ import monok8s
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
+from monok8s.boot import filesystems
 from monok8s.boot.rules import bootstate, layout
 from monok8s.cli import fleet
 from monok8s.cli import nodespec as nodespec_command
@@ -37,7 +38,7 @@ from monok8s.etcd.rules.backups import Schedule
 from monok8s.etcd.rules.encryption import Key, Keyring
 from monok8s.init import bootstrap, datafiles, periodic, repair, supervisor
 from monok8s.init.rules import integrity
-from monok8s.install import flash, seed
+from monok8s.install import flash
 from monok8s.install.rules.install import Seed
 from monok8s.model import clusterenv, names
 from monok8s.model.nodeconfig import Network, NodeConfig
@@ -111,7 +112,7 @@ class Node:
             files.write(root / "refused" / program, "#!/bin/sh\nexit 1\n", 0o755)
         monkeypatch.setenv("PATH", str(root / "refused"), prepend=":")
         monkeypatch.setattr(files.os, "fsync", lambda _: None)
-        monkeypatch.setattr(seed, "run", self._mount)
+        monkeypatch.setattr(filesystems, "run", self._mount)
         monkeypatch.setattr("monok8s.system.network.run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(leave, "run", lambda *command: self.commands.append(command))
         monkeypatch.setattr(bootstrap, "_report", lambda *_: None)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from monok8s.base import documents, files, paths
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
+from monok8s.boot import filesystems, records
 from monok8s.boot.rules import bootstate, layout
 from monok8s.install import flash
 from monok8s.install.rules import install
@@ -202,7 +203,8 @@ def cut_after(monkeypatch, count):
         return wrapper
 
     monkeypatch.setattr(disks.Disk, "write", counted(disks.Disk.write))
-    monkeypatch.setattr(flash, "run", counted(flash.run))
+    for module in (flash, records, filesystems):
+        monkeypatch.setattr(module, "run", counted(module.run))
 
 
 def test_a_flash_cut_after_any_write_is_redone_or_recognised(disk, bundle):

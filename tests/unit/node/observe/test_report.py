@@ -21,7 +21,7 @@ def _node(monkeypatch, tmp_path):
     move_paths(monkeypatch, tmp_path)
     monkeypatch.setattr(report.certificates, "listed", list)
     files.save(paths.RELEASE, ReleaseInfo(id=OLD, board=MONO, images={}))
-    files.write(paths.CMDLINE, "monok8s.disk=mmcblk0")
+    files.write(paths.DISK_NAME, "mmcblk0")
     files.write(paths.CLUSTER_ENV, "MKS_HOSTNAME=cp1\n")
     paths.STATE.mkdir(parents=True)
 

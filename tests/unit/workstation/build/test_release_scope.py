@@ -21,6 +21,7 @@ RELEASES = {
     "compiled": ("lab", "1.37.3", ImageConfig()),
     "alpine": ("lab", "1.34.3", ImageConfig(flavor="alpine")),
     "qemu": ("qemu", "1.34.3", ImageConfig()),
+    "uefi": ("uefi-amd64", "1.34.3", ImageConfig()),
     "mono": ("mono-gateway", "1.34.3", ImageConfig()),
 }
 EVERY = set(RELEASES)
@@ -63,7 +64,9 @@ def append(file, text):
         ("image/boards/qemu/board.config", {"qemu"}),
         ("kernel/fragments/layerscape.config", {"mono"}),
         ("kernel/build.py", {"qemu", "mono"}),
-        ("image/installer/init", {"qemu", "mono"}),
+        ("image/installer/init", {"qemu", "mono", "uefi"}),
+        ("image/uefi/selector.c", {"uefi"}),
+        ("image/uefi/drivers", {"uefi"}),
         ("image/alpine/etc/crio/crio.conf", {"alpine"}),
         ("image/root/etc/containerd/config.toml", EVERY - {"alpine"}),
         ("image/go/containerd/go.mod", EVERY - {"alpine"}),
@@ -161,7 +164,7 @@ def test_all_that_a_build_runs_or_reads_counts(name, monkeypatch):
     unused = (
         ("image/root/etc/containerd/", "image/root/etc/init.d/containerd") if name == "alpine" else ("image/alpine/",)
     )
-    unused += () if planned.folder(RELEASES[name][0]).board.uboot else ("image/installer/",)
+    unused += () if planned.folder(RELEASES[name][0]).board.has_bootloader else ("image/installer/",)
     # These count by their entries.
     unused += ("image/versions.json", "image/alpine-versions.json")
 

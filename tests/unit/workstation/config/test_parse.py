@@ -200,7 +200,7 @@ def test_other_spellings_read_as_the_clean_one(path, written, clean):
         ("devices.w1.address", "198.51.100.5/24", "not a private subnet"),
         ("devices.w1.gateway", "10.0.0.1", "no way out"),
         ("devices.w1.disk", "/dev/sda", "only disk is /dev/labdisk"),
-        ("devices.w1.disk", "/dev/../etc/passwd", "not a disk's path"),
+        ("devices.w1.disk", "/dev/../etc/passwd", "neither a disk's serial nor its path"),
         ("devices.w1.interface", "eth0; reboot", "not an interface's name"),
         ("devices.w1.wipe", True, "is not a switch"),
         ("devices.w1.wipe", "disk-12", "12 hex digits"),

@@ -1,0 +1,1 @@
+"""UEFI: what the selector in image/uefi shares with a node."""
