@@ -1,0 +1,80 @@
+"""A worker under OVMF, with an NVMe disk and an Intel card: from the ISO through an upgrade, and then from an image."""
+
+import re
+
+import pytest
+
+from support.lab import workstation as workstations
+from support.lab.cluster import cordoned, eventually_runs
+from support.lab.overlays import lay_over
+from support.lab.workload import start_service
+from support.lab.workstation import eventually, is_ready
+
+pytestmark = pytest.mark.full
+PLANE = {"role": "control-plane", "board": "lab", "address": "10.214.18.2/24"}
+WORKER = {"role": "worker", "board": "qemu-uefi", "address": "10.214.18.3/24"}
+# The control plane has no dm-verity.
+FAILS_UNDER_UEFI = "#!/bin/sh\n[ -e /dev/mapper/root ] || exec /usr/bin/busybox init\necho this init gives up\nexit 1\n"
+
+
+@pytest.fixture(scope="module")
+def workstation(tmp_path_factory):
+    yield from workstations.lab(tmp_path_factory, "uefi", "1.34.3")
+
+
+def test_it_joins_as_a_ready_node_whose_pod_reaches_a_service(workstation):
+    workstation.configure(devices={"cp1": PLANE, "w1": WORKER}, upgrade={"flashProfile": "fast"})
+    workstation.make("up")
+    node = workstation.nodes()["w1"]
+    assert is_ready(node)
+    assert "+deb13" in node["status"]["nodeInfo"]["kernelVersion"]
+    assert workstation.ssh("w1", "cat /run/monok8s/disk") == "nvme0n1"
+    assert workstation.ssh("w1", "readlink /sys/class/net/eth0/device/driver").endswith("e1000e")
+    assert "dm-verity" in workstation.logged("monok8s", "check", "w1")
+    start_service(workstation)
+    assert workstation.changes() == {}
+
+
+def test_it_rolls_a_broken_release_back(workstation):
+    # The emulator may take most of the machine.
+    workstation.set_trial_deadline("cp1", 600)
+    lay_over(workstation, {"usr/sbin/init": FAILS_UNDER_UEFI})
+    output = workstation.up(fails=True)
+    assert re.search(r"(?s)w1 did not reach \S+ the trial boot was rolled back.*this init gives up", output)
+    eventually_runs(workstation, "v1.34.3", cp1="B", w1="A")
+    assert cordoned(workstation) == []
+
+
+def test_it_takes_an_upgrade(workstation):
+    lay_over(workstation, {"etc/site": "mended\n"})
+    workstation.up()
+    eventually_runs(workstation, "v1.34.3", cp1="A", w1="B")
+    assert workstation.ssh("w1", "cat /etc/site") == "mended"
+
+
+def test_discover_lists_its_disk_and_its_port(workstation):
+    workstation.run("monok8s", "lab", "power-on", "w1", "--installer")
+
+    def answer():
+        return workstation.attempt("monok8s", "discover", "--network=10.214.18.0/29").stdout
+
+    listing = eventually(answer, "the installer answers", 600)
+    assert re.search(
+        r"qemu-uefi +10.214.18.3 .*\n +disk +SYSTEM \(26 GB.*\n +interface +\S{17} \(eth0, link\)", listing
+    )
+
+
+def test_a_disk_image_becomes_a_ready_node_with_no_installer(workstation, tmp_path):
+    workstation.run("monok8s", "lab", "power-off", "w1")
+    workstation.configure(devices={"w1": None, "w2": WORKER | {"address": "10.214.18.4/24"}})
+    workstation.run("monok8s", "media", "disk", "w2", str(tmp_path / "w2.qcow2"))
+    assert (tmp_path / "w2.qcow2").stat().st_mode & 0o777 == 0o600
+    image = workstation.run("docker", "images", "--quiet", "monok8s.invalid/medium").split()[0]
+    volumes = (f"--volume={tmp_path}:/in", f"--volume={workstation.container('w2')}:/disk")
+    importing = "qemu-img convert -fqcow2 /in/w2.qcow2 /disk/disk.img && truncate -s 24G /disk/disk.img"
+    workstation.run("docker", "run", "--rm", "--network=none", *volumes, "--entrypoint=sh", image, "-c", importing)
+    assert "flashing" not in workstation.up()
+    assert is_ready(workstation.nodes()["w2"])
+    assert "installer" not in workstation.run("docker", "logs", workstation.container("w2"))
+    assert int(workstation.ssh("w2", "df -BG --output=size /data").split()[-1].rstrip("G")) >= 17
+    assert workstation.changes() == {}
