@@ -6,6 +6,7 @@ from pathlib import Path
 
 import boot
 import cpio
+import raspberrypi
 
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
@@ -54,6 +55,8 @@ def _add_selector(board: Board, parts: Path, out: Path) -> None:
 
 def lay_out_partition(board: Board, parts: Path, out: Path) -> None:
     _add_selector(board, parts, out)
+    if board.firmware_on_disk:
+        raspberrypi.lay_out(board.firmware_on_disk, parts / "pi", out)
     _write_uki(board, parts, [parts / name for name in _INSTALLER], out / rules.RESCUE, "monok8s.rescue=1")
 
 

@@ -1,6 +1,7 @@
 """Sorts Debian's unpacked packages into the parts of a UEFI release: unpack.py DEBIAN BASE PARTS
 
-kernel/ is for the root, drivers.img for every initramfs, and flashing.img for the installer's alone.
+kernel/ is for the root, drivers.img for every initramfs, flashing.img for the installer's alone, and pi/ for a
+Raspberry Pi's firmware.
 """
 
 import shutil
@@ -14,6 +15,7 @@ import cpio
 
 _HERE = Path(__file__).parent
 _FIRMWARE = "usr/lib/firmware"
+_FOR_A_PI = ("usr/lib/raspi-firmware/*4.*", "usr/lib/u-boot/rpi_arm64/*.bin", "usr/lib/**/broadcom/bcm271*.dtb")
 # mcopy does not start without FAT's default code page.
 _CODE_PAGE = ("gconv-modules", "gconv-modules.d/*", "IBM850.so")
 
@@ -46,10 +48,15 @@ def main(debian: Path, base: Path, parts: Path) -> None:
     (modules,) = debian.glob("usr/lib/modules/*")
     version, root = modules.name, parts / "kernel"
     _index(debian, version)
-    shutil.copytree(modules, root / modules.relative_to(debian))
-    shutil.copyfile(debian / f"boot/vmlinuz-{version}", root / "Image")
-    # Where kubeadm looks for it.
-    shutil.copyfile(debian / f"boot/config-{version}", root / modules.relative_to(debian) / "config")
+    # Later packages have these among the modules, where kubeadm also looks for the configuration.
+    for name in ("vmlinuz", "config"):
+        for file in debian.glob(f"boot/{name}-{version}"):
+            file.replace(modules / name)
+    shutil.copytree(modules, root / modules.relative_to(debian), ignore=shutil.ignore_patterns("vmlinuz", "dtb"))
+    shutil.copyfile(modules / "vmlinuz", root / "Image")
+    (parts / "pi").mkdir()
+    for file in (file for pattern in _FOR_A_PI for file in debian.glob(pattern)):
+        shutil.copy(file, parts / "pi")
     for source, directory in (("modules-load.conf", "modules-load.d"), ("modprobe.conf", "modprobe.d")):
         (root / "usr/lib" / directory).mkdir()
         shutil.copyfile(_HERE / source, root / "usr/lib" / directory / "monok8s.conf")

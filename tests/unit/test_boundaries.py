@@ -16,6 +16,7 @@ OWN = {
     "cilium": (f"{N}addons/cilium/", f"{C}resources/cilium.py"),
     "vpp": (f"{N}addons/vpp/", f"{C}resources/vpp.py"),
     "u-?boot|bootcmd": (f"{N}boot/uboot/", f"{C}build/boot/uboot.py"),
+    r"\.uefi\b|efivars": (f"{N}boot/uefi/", f"{C}build/boot/uefi.py"),
 }
 
 

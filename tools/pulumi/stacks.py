@@ -13,7 +13,7 @@ from tools.console import SetupError, say
 from tools.pulumi import backend
 
 DEFAULT = "dev"
-EMULATED_BOARDS = ("lab", "qemu", "qemu-arm64")
+EMULATED_BOARDS = ("lab", "qemu", "qemu-arm64", "qemu-uefi")
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,9 @@ def _write_boot_files(directory: BoardDirectory, bundle: Path, out: Path) -> Non
         _copy_out(kernel_of(directory), ["/kernel"], out)
         for tools in loaders.WITH_TOOLS:
             write_tools(tools, directory, out / tools.TOOLS)
-    medium.write(directory, None, "usb", out)
-    medium.write(directory, None, "tftp", out)
+    if loader.media(directory.board):
+        medium.write(directory, None, "usb", out)
+        medium.write(directory, None, "tftp", out)
     for file in out.glob("installer.*"):
         file.chmod(0o644)
 

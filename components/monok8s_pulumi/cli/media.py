@@ -58,6 +58,7 @@ def _usb(stack: Stack, arguments: Arguments) -> None:
         medium.require_writable(output.parent, output.name)
     disk = stick.find(device, SMALLEST_STICK) if device else None
     directory = seed.board(stack, arguments.board)
+    medium.require_kind(directory, "usb")
     if disk:
         _confirm(disk, arguments.yes)
     with medium.built(directory, _seed(stack, arguments), "usb") as built:

@@ -83,8 +83,8 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         str,
         rule(values.board),
         Meta(
-            description="The kind of hardware: `uefi-amd64`, `uefi-arm64`, `mono-gateway`, `mono-gateway-sdk`; in the "
-            "lab `lab` (a container), `qemu`, `qemu-arm64` or `qemu-uefi`; or the path "
+            description="The kind of hardware: `uefi-amd64`, `uefi-arm64`, `rpi4`, `rpi5`, `mono-gateway`, "
+            "`mono-gateway-sdk`; in the lab `lab` (a container), `qemu`, `qemu-arm64` or `qemu-uefi`; or the path "
             "of a [board's directory](../how-to/add-a-board.md)."
         ),
     ]

@@ -19,6 +19,7 @@ from monok8s.release.rules.manifest import Attachment, Manifest
 from monok8s.upgrade.rules.plan import NodeUpgrade, plan
 from monok8s_pulumi.build import archive, bundles, imagecache
 from monok8s_pulumi.build.archive import File, Index, Kind, Opened, Part
+from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build, Recipe, part
@@ -69,7 +70,7 @@ def _needs(recipe: Recipe, board_names: Iterable[str], hops: Sequence[ReleaseId]
     for name in sorted(board_names):
         folder = recipe.folder(name)
         found += [_release(recipe, release, name) for release in (*hops, recipe.release)]
-        if folder.board.has_bootloader:
+        if folder.board.has_bootloader and loaders.of(folder.board).media(folder.board):
             found.append(_media(folder))
         if emulator := folder.board.emulator:
             found.append(_image(qemu.build() if emulator == "qemu" else part("lab", folder)))

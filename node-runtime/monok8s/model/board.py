@@ -72,6 +72,8 @@ class Uefi(Record, frozen=True, kw_only=True):
     bootargs: _Arguments
     # Linux's names for those that get a login prompt, where the machine has them.
     consoles: tuple[_Word, ...]
+    # For a machine with no UEFI of its own: the disk carries one, so only an image of the disk can install it.
+    firmware: Literal["rpi4", "rpi5"] | None = None
 
 
 class Board(Document, frozen=True, kw_only=True):
@@ -101,6 +103,10 @@ class Board(Document, frozen=True, kw_only=True):
     def is_generic(self) -> bool:
         """Whether it stands for any machine of its kind, whose disks, ports and drivers are found as it boots."""
         return self.uefi is not None
+
+    @property
+    def firmware_on_disk(self) -> str | None:
+        return self.uefi.firmware if self.uefi else None
 
     @property
     def consoles(self) -> tuple[str, ...]:

@@ -42,6 +42,9 @@ class _Archive(NamedTuple):
 
     sources = alone
 
+    def add_backports(self):
+        pass
+
     def with_dependencies(self, names):
         asked = ["dpkg" if name == "?essential" else name.partition("=")[0] for name in names]
         asked += [needed for name in asked for needed in self.debian.depends.get(name, ())]

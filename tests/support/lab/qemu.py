@@ -117,6 +117,7 @@ class Machine:
     linux         a kernel, its initramfs and its arguments, to start with no U-Boot and no PCI
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
+    raspberry_pi  a folder with u-boot.bin and qemu.dtb, for a Pi 4 with the disk as its card. It has no network
     bus           how the disk is attached, with any options of QEMU's for it after a comma
     cd            an ISO image, which UEFI tries first
     cards         the model of each network card. The first one leads to the test
@@ -139,6 +140,7 @@ class Machine:
         read_only: bool = False,
         u_boot: Path | None = None,
         linux: tuple[Path, Path, str] | None = None,
+        raspberry_pi: Path | None = None,
         bus: str = "",
         cd: Path | None = None,
         cards: tuple[str, ...] = (),
@@ -166,11 +168,16 @@ class Machine:
             *(_stick(board, usb) if usb else ()),
             *(("-drive", f"if=pflash,index=1,format=raw,file={environment}") if environment else ()),
         ]
+        if raspberry_pi:
+            start = ("-kernel", str(raspberry_pi / "u-boot.bin"), "-dtb", str(raspberry_pi / "qemu.dtb"))
+            card = ("-drive", f"if=sd,{_disk_source(disk, write_log, snapshot, read_only)}")
+            ports = ("-display", "none", "-monitor", "none", "-serial", "null", "-serial", "stdio")
+            arguments = ["-machine", "raspi4b", *start, *card, *ports]
         if u_boot:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
         if linux:
             arguments = [re.sub(r"-pci\b", "-device", word).removesuffix(",romfile=") for word in arguments]
-        files = (disk, usb, cd, second_disk, environment, tftp, write_log, u_boot, *(linux or ())[:2])
+        files = (disk, usb, cd, second_disk, environment, tftp, write_log, u_boot, raspberry_pi, *(linux or ())[:2])
         folders = {file.parent for file in files if file}
         command = _docker_run(program, folders, f"--name={self.name}", "--network=host", "--cap-drop=ALL")
         self.log = disk.with_name(f"{disk.name}.console")

@@ -23,8 +23,6 @@ class BootBuild(Protocol):
     # The Dockerfile's stage that makes the boot files, and the files and stages that only this bootloader's boards use.
     STAGE: str
     SOURCES: tuple[str, ...]
-    # The kinds of installer media that it has.
-    MEDIA: tuple[str, ...]
     # The names of a slot's kernel image, and of the installer's.
     SLOT_IMAGE: str
     INSTALLER: str
@@ -34,6 +32,9 @@ class BootBuild(Protocol):
 
     def packages(self, board: Board) -> dict[str, str]:
         """The lock file's sets that its stage takes, by the build argument that names their image."""
+
+    def media(self, board: Board) -> tuple[str, ...]:
+        """The kinds of installer media that the board has."""
 
     def usb_lines(self, board: Board) -> list[str]:
         """What starts the installer from a stick."""

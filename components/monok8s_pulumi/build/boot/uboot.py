@@ -9,7 +9,6 @@ from monok8s_pulumi.build.boot import seeding
 
 STAGE = "u-boot"
 SOURCES: tuple[str, ...] = ("kernel/*", "image/Dockerfile#kernel", "image/Dockerfile#u-boot")
-MEDIA: tuple[str, ...] = ("usb", "tftp", "recovery")
 TOOLS, TOOLS_ARGUMENT, PROGRAMS = "uboot-tools", "UBOOT_TOOLS", ("fw_printenv", "fw_setenv")
 TOOLS_SOURCE, SOURCE_ARGUMENT = "u-boot", "UBOOT_SOURCE"
 SLOT_IMAGE, INSTALLER = "board.itb", scripts.INSTALLER
@@ -20,6 +19,10 @@ _BEGIN_NODE, _END_NODE, _PROPERTY, _END = 1, 2, 3, 9
 
 def packages(board: Board) -> dict[str, str]:
     return {}
+
+
+def media(board: Board) -> tuple[str, ...]:
+    return ("usb", "tftp", "recovery")
 
 
 def _properties(tree: bytes) -> dict[bytes, slice]:

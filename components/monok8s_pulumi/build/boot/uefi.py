@@ -9,8 +9,12 @@ from monok8s_pulumi.build.boot import seeding
 from monok8s_pulumi.build.debian import resolving
 
 STAGE = "uefi"
-SOURCES: tuple[str, ...] = ("image/uefi/*", "image/packages/uefi", "image/Dockerfile#uefi*")
-MEDIA: tuple[str, ...] = ("usb", "tftp")
+SOURCES: tuple[str, ...] = (
+    "image/uefi/*",
+    "image/packages/uefi",
+    "image/packages/raspberry-pi",
+    "image/Dockerfile#uefi*",
+)
 SLOT_IMAGE, INSTALLER = "kernel.img", "installer.efi"
 USB_PROMPT = "Turn Secure Boot off, and choose it in the firmware's boot menu."
 TFTP_PROMPT = "Turn Secure Boot off, and have DHCP name that file. For dnsmasq:"
@@ -18,7 +22,11 @@ _SECTION = struct.Struct("<8sIIII16x")
 
 
 def packages(board: Board) -> dict[str, str]:
-    return {"UEFI_PACKAGES": resolving.debians_kernel(board.architecture)}
+    return {"UEFI_PACKAGES": resolving.debians_kernel(board.architecture, board.firmware_on_disk)}
+
+
+def media(board: Board) -> tuple[str, ...]:
+    return () if board.firmware_on_disk else ("usb", "tftp")
 
 
 def usb_lines(board: Board) -> list[str]:

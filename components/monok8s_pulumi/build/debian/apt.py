@@ -24,6 +24,7 @@ _OPTIONS = (
 _ADD_SOURCES = r"s/^deb \(.*\)/&\ndeb-src \1/; s/^Types: deb$/& deb-src/"
 # Network cards' firmware is there.
 _ADD_FIRMWARE = r"s/ main$/ main non-free-firmware/"
+BACKPORTS = "trixie-backports"
 _FILE = re.compile(r"^'(\S+)' ([^_\s]+)_(\S+?)(?:_\w+\.deb|\.orig\.tar\.\w+) \d+ SHA256:([0-9a-f]{64})$", re.MULTILINE)
 
 
@@ -57,6 +58,22 @@ class Archive(NamedTuple):
         except CommandFailure as failure:
             raise Unsatisfiable(errors) if (errors := _errors(failure)) else failure from None
 
+    def edit_sources(self, script: str) -> None:
+        lists = ("/etc/apt", "-name", "*.list", "-o", "-name", "*.sources")
+        found = docker.call("exec", self.container, "find", *lists).split()
+        docker.call("exec", self.container, "sed", "-i", script, *found)
+        try:
+            self.apt("update", "--error-on=any")
+        except CommandFailure as failure:
+            cause = _errors(failure) or failure.output
+            raise Failure(f"Debian's archive cannot be read ({cause}); check the network and image.aptProxy") from None
+
+    def add_backports(self) -> None:
+        """apt takes from there only what is asked for by that name."""
+        self.edit_sources(
+            f"/^Suites:/s/trixie-updates/& {BACKPORTS}/; /^deb .*-updates /{{p; s/-updates /-backports /}}"
+        )
+
     def with_dependencies(self, names: Sequence[str]) -> dict[str, Package]:
         return self._files("install", "--no-install-recommends", "--", *names)
 
@@ -74,14 +91,7 @@ def archive(architecture: str) -> Iterator[Archive]:
     proxy = [f"--env={assignment}" for assignment in aptproxy.assignments()]
     container = docker.call("run", "--detach", "--rm", "--network=host", *proxy, builder.IMAGE, "sleep", str(_TIME))
     try:
-        lists = ("/etc/apt", "-name", "*.list", "-o", "-name", "*.sources")
-        found = docker.call("exec", container, "find", *lists).split()
-        docker.call("exec", container, "sed", "-i", f"{_ADD_FIRMWARE}; {_ADD_SOURCES}", *found)
-        try:
-            (opened := Archive(container, architecture)).apt("update", "--error-on=any")
-        except CommandFailure as failure:
-            cause = _errors(failure) or failure.output
-            raise Failure(f"Debian's archive cannot be read ({cause}); check the network and image.aptProxy") from None
+        (opened := Archive(container, architecture)).edit_sources(f"{_ADD_FIRMWARE}; {_ADD_SOURCES}")
         yield opened
     finally:
         docker.call("rm", "--force", container)

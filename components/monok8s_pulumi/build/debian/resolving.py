@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -20,9 +21,9 @@ def system(architecture: str) -> str:
     return f"system/{architecture}"
 
 
-def debians_kernel(architecture: str) -> str:
+def debians_kernel(architecture: str, firmware: str | None = None) -> str:
     """The key of Debian's built kernel, with the firmware and the programs that go with it."""
-    return f"kernel/{architecture}"
+    return "/".join(filter(None, ("kernel", architecture, firmware)))
 
 
 def source(name: str) -> str:
@@ -49,9 +50,12 @@ def _added_names(key: str) -> list[str]:
     return key.split("/", 2)[2].split(",") if key.startswith("added/") else []
 
 
+def _listed(*lists: str) -> list[str]:
+    return [name for file in lists for name in (sources.ROOT / "image/packages" / file).read_text().split()]
+
+
 def _system_names() -> list[str]:
-    lists = (sources.ROOT / "image/packages" / name for name in ("base", "system"))
-    return [*_BOOTSTRAP, *(name for file in lists for name in file.read_text().split())]
+    return [*_BOOTSTRAP, *_listed("base", "system")]
 
 
 def wanted(key: str) -> tuple[str, ...]:
@@ -60,7 +64,10 @@ def wanted(key: str) -> tuple[str, ...]:
         return ("linux-source-6.12",)
     kind, _, name = key.partition("/")
     if kind == "kernel":
-        return (f"linux-image-{name}", *(sources.ROOT / "image/packages/uefi").read_text().split())
+        architecture, _, firmware = name.partition("/")
+        # Debian's own kernel has neither the Pi 5's Ethernet nor its card slot.
+        kernel = f"linux-image-{architecture}" + f"/{apt.BACKPORTS}" * (firmware == "rpi5")
+        return (kernel, *_listed("uefi", *["raspberry-pi"] * bool(firmware)))
     return (name,) if kind == "source" else (*_system_names(), *_added_names(key))
 
 
@@ -96,8 +103,10 @@ def _beyond(archive: apt.Archive, key: str, pinned: Mapping[str, Package]) -> di
 def _kernel_set(archive: apt.Archive, names: Sequence[str]) -> dict[str, Package]:
     """These are unpacked, and not installed. The first only depends on the kernel, whose name holds its version."""
     pointer, *others = names
+    if pointer.endswith(apt.BACKPORTS):
+        archive.add_backports()
     found = archive.with_dependencies([pointer])
-    return archive.alone(others) | {name: found[name] for name in found if name.startswith("linux-image-6.")}
+    return archive.alone(others) | {name: found[name] for name in found if re.match(r"linux-[a-z]+-\d", name)}
 
 
 def _packages(archive: apt.Archive, key: str, known: Mapping[str, PackageSet]) -> dict[str, Package]:

@@ -27,7 +27,7 @@ _RESTORE = "restore it from version control, or delete it to trust the next down
 _Digest = Annotated[str, Meta(pattern=downloads.DIGEST)]
 # As build/debian/resolving.py makes them.
 SetKey = Annotated[
-    str, Meta(pattern=r"\A(linux|(system|kernel)/(amd64|arm64)|(source|added/(amd64|arm64))/[a-z0-9][!-~]*)\Z")
+    str, Meta(pattern=r"\A(linux|(system|kernel)/(amd64|arm64)|(source|(added|kernel)/(amd64|arm64))/[a-z0-9][!-~]*)\Z")
 ]
 
 

@@ -22,11 +22,16 @@ from monok8s_pulumi.workstation.boards import BoardDirectory
 Kind = Literal["usb", "tftp", "recovery"]
 
 
+def require_kind(directory: BoardDirectory, kind: Kind) -> None:
+    if kind not in (has := loaders.of(directory.board).media(directory.board)):
+        other = has[0] if has else "disk"
+        raise Failure(f"the board {directory.board.name} has no such medium; use `monok8s media {other}`")
+
+
 def write(directory: BoardDirectory, seed: Seed | None, kind: Kind, out: Path) -> None:
     """Writes a stick's image, the installer, or table.img and boot.img.gz into `out`, for the owner alone."""
     loader = loaders.of(directory.board)
-    if kind not in loader.MEDIA:
-        raise Failure(f"the board {directory.board.name} has no such medium; use `monok8s media usb`")
+    require_kind(directory, kind)
     if seed and (blank := cache.of_build(tag(directory), directory.board.name)).exists():
         blanks.fill(blank, documents.encode(seed), kind, out, loader)
     else:
@@ -40,11 +45,11 @@ def tag(directory: BoardDirectory) -> str:
 def write_blanks(directory: BoardDirectory, out: Path) -> None:
     """Writes the files of every kind, with room for a seed."""
     loader = loaders.of(directory.board)
-    for kind in loader.MEDIA:
+    for kind in loader.media(directory.board):
         make(directory, [blanks.FILLER], kind, out)
     # Checks now that each takes a seed, since the offline workstation could not rebuild it.
     with tempfile.TemporaryDirectory() as scratch:
-        for kind in loader.MEDIA:
+        for kind in loader.media(directory.board):
             blanks.fill(out, b"{}", kind, Path(scratch), loader)
 
 

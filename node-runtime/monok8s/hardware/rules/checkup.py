@@ -31,6 +31,7 @@ class Checkup(Document, frozen=True, kw_only=True):
 def by_hand(board: Board) -> tuple[str, ...]:
     if board.emulator:
         return ()
+    is_pc = board.is_generic and not board.firmware_on_disk
     tasks = {
         "Ports: move a cable through every port, and see here that the port named for that place receives. "
         "An SFP+ port may show a link with no cable.": bool(board.hardware.ports),
@@ -38,7 +39,7 @@ def by_hand(board: Board) -> tuple[str, ...]:
         "That resets it, with no shutdown, within about two minutes.": board.hardware.watchdog,
         "Power cut: pull the plug during an upgrade. The device must come back in its old or its new release.": True,
         "Power failure: in the firmware's settings, have the machine switch itself on when power returns. "
-        "Then pull the plug, with no stick in it, and see that it comes back by itself.": board.is_generic,
-        "USB boot: start the installer from a stick made by `monok8s media usb`.": True,
+        "Then pull the plug, with no stick in it, and see that it comes back by itself.": is_pc,
+        "USB boot: start the installer from a stick made by `monok8s media usb`.": not board.firmware_on_disk,
     }
     return tuple(task for task, applies in tasks.items() if applies)

@@ -1,0 +1,102 @@
+"""The UEFI chain on arm64: under EDK2, and on a Raspberry Pi under Debian's U-Boot."""
+
+import itertools
+import os
+import subprocess
+import tarfile
+
+import pytest
+
+from monok8s.base import documents, units
+from monok8s.boot import disk as disks
+from monok8s.boot.rules import layout
+from monok8s.install.rules import install
+from monok8s.model.slot import Slot
+from monok8s.release import images
+from monok8s_pulumi.build import export
+from monok8s_pulumi.build.media import medium
+from support.lab import qemu
+from support.lab.bootchain import NAME, SLOW, VERSIONS, Device, arm_b, flip, started, writes
+
+pytestmark = pytest.mark.full
+# QEMU lacks these, and Linux then panics.
+_ABSENT = ("interrupt-controller@7ef00100", "hdmi@7ef00700", "hdmi@7ef05700", "clock@7ef00000")
+
+
+def test_a_machine_with_edk2_is_flashed_from_a_cd_and_softdog_ends_a_trial_that_hangs(tmp_path):
+    device = Device(tmp_path, "uefi-arm64")
+    disk = qemu.blank_disk(tmp_path / "disk.img")
+    device.recipe(VERSIONS[0])
+    with qemu.Machine(device.board, disk, cd=device.medium("usb") / "installer.img") as machine:
+        device.flash(machine)
+    try_a_copy(device, disk)
+    with qemu.Machine(device.board, disk) as machine:
+        assert started(machine) == (Slot.B, True)
+        device.status(machine)
+        assert device.shell(machine, "cat /sys/class/watchdog/watchdog0/identity") == "Software Watchdog"
+        assert device.shell(machine, "dmsetup status root").endswith(" verity V")
+        device.shell(machine, "pkill -STOP -f '^/busybox sh /deadline'")
+        assert started(machine) == (Slot.A, False)
+    disk.unlink()
+
+
+def try_a_copy(device, disk):
+    bundle = device.bundle(VERSIONS[0])
+    with disks.opened(disk) as opened:
+        for image, partition in bundle.manifest.placed(Slot.B):
+            images.write(opened, image, partition, bundle.content(image))
+    arm_b(disk)
+
+
+def boot_files(device, out):
+    bundle = device.bundle(VERSIONS[0])
+    export.unpack(bundle.folder, bundle.manifest.boot, archive := device.folder / "boot.tar")
+    with tarfile.open(archive) as tar:
+        tar.extractall(out, filter="data")
+    return out
+
+
+def card_of(device):
+    bundle, keys = device.bundle(VERSIONS[0]), device.keys
+    request = install.FlashRequest(
+        claim=install.Claim(identity=install.Identity(stack=keys.stack_id, device=NAME, generation=1), disk=""),
+        manifest=bundle.manifest,
+        cluster_env=f"MKS_HOSTNAME={NAME}\n",
+        host_key=keys.host(NAME).private,
+        authorized_keys=(keys.access.public,),
+        release_key=keys.release.public,
+    )
+    given = itertools.chain([documents.encode(request) + b"\n"], *map(bundle.content, bundle.manifest.files))
+    medium.make(device.board_folder, given, "raw", device.folder)
+    # QEMU takes only a power of two.
+    os.truncate(device.folder / "disk", 16 * units.GIB)
+    return device.folder / "disk"
+
+
+def test_a_pi_4_rolls_a_damaged_trial_back_to_a_verified_root(tmp_path):
+    device = Device(tmp_path, "rpi4")
+    card, files = card_of(device), boot_files(device, tmp_path / "files")
+    (tree := files / "qemu.dtb").write_bytes((files / "bcm2711-rpi-4-b.dtb").read_bytes())
+    for node in _ABSENT:
+        subprocess.run(["fdtput", "-ts", tree, f"/soc/{node}", "status", "disabled"], check=True)
+    try_a_copy(device, card)
+    flip(card, "rootfsB", offset=units.MIB)
+    with qemu.Machine(device.board, card, raspberry_pi=files) as machine:
+        machine.expect("U-Boot 20")
+        machine.expect("starting slot B on trial", SLOW)
+        machine.expect("slot B is damaged", SLOW)
+    with qemu.Machine(device.board, card, raspberry_pi=files, write_log=tmp_path / "writes") as machine:
+        assert started(machine) == (Slot.A, False)
+    boot = layout.fixed("boot")
+    assert [write.offset for write in writes(tmp_path / "writes") if write.offset < boot.start + boot.size] == []
+    card.unlink()
+
+
+def test_a_pi_5_has_the_files_that_its_firmware_reads(tmp_path):
+    files = boot_files(Device(tmp_path, "rpi5"), tmp_path / "files")
+    config = dict(line.split("=") for line in (files / "config.txt").read_text().split())
+    assert (files / config["kernel"]).read_bytes()[56:60] == b"ARM\x64"
+    assert (config["os_check"], (files / "EFI/BOOT/BOOTAA64.EFI").read_bytes()[:2]) == ("0", b"MZ")
+    for name, chip in (("bcm2712", b"c0"), ("bcm2712-d", b"d0"), ("bcm2712d0", b"d0")):
+        tree = (files / f"{name}-rpi-5-b.dtb").read_bytes()
+        assert b"raspberrypi,rp1-gem" in tree and b"brcm,bcm2712%s-pinctrl" % chip in tree
