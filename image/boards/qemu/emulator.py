@@ -18,8 +18,14 @@ _MODELS = {
     "amd64": _Model("qemu-system-x86_64", "pc", "qemu64", "qemu-x86/u-boot.rom", "usb-ehci"),
     "arm64": _Model("qemu-system-aarch64", "virt,gic-version=max", "cortex-a72", "qemu_arm64/u-boot.bin", "qemu-xhci"),
 }
-# As one file, the firmware keeps its variables in memory. So every start finds the NVRAM blank.
-_UEFI = {"amd64": "/usr/share/ovmf/OVMF.fd", "arm64": "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd"}
+# Every start finds the NVRAM blank. With no flash chip for it, OVMF would keep it in a file on the boot partition.
+_UEFI = {
+    "amd64": (
+        *("-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd"),
+        *("-drive", "if=pflash,format=raw,snapshot=on,file=/usr/share/OVMF/OVMF_VARS_4M.fd"),
+    ),
+    "arm64": ("-bios", "/usr/share/qemu-efi-aarch64/QEMU_EFI.fd"),
+}
 _BUSES = {"virtio": "virtio-blk-pci", "nvme": "nvme", "sata": "ide-hd", "usb": "usb-storage"}
 
 
@@ -44,7 +50,7 @@ def uefi(architecture: str, *, kvm: bool) -> list[str]:
     is_pc = architecture == "amd64"
     return [
         *bare(architecture, kvm=kvm, machine="q35" * is_pc),
-        *("-m", "4G", "-bios", _UEFI[architecture], "-rtc", "base=utc", "-boot", "menu=on,splash-time=0"),
+        *("-m", "4G", *_UEFI[architecture], "-rtc", "base=utc", "-boot", "menu=on,splash-time=0"),
         *("-action", "watchdog=reset", "-device", "virtio-rng-pci", "-device", "qemu-xhci"),
         *("-device", "VGA,romfile=") * is_pc,
     ]

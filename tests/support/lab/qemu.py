@@ -212,6 +212,7 @@ class Machine:
                 left = deadline - time.monotonic()
                 why = "QEMU ended" if self._ended else f"{timeout} s passed"
                 assert left > 0 and not self._ended, f"{why} without {pattern!r} ({self.log}):\n{self.console[-3000:]}"
+                assert "UEFI Interactive Shell" not in self.console, f"nothing started:\n{self.console[-3000:]}"
                 self._changed.wait(left)
             self._position = match.end()
             return match
