@@ -18,6 +18,9 @@ class BootFiles(Protocol):
     def lay_out_partition(self, board: Board, parts: Path, out: Path) -> None:
         """Writes the boot partition's files, with the rescue system."""
 
+    def digests(self, board: Board, slot: Path, partition: Path) -> dict[str, bytes]:
+        """What a stack would sign for Secure Boot, in the results of the other two."""
+
 
 def of(board: Board) -> BootFiles:
     return uefifiles if board.uefi else ubootfiles

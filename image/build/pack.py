@@ -30,7 +30,7 @@ from monok8s.model import names
 from monok8s.model.board import Board
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import Image, ReleaseInfo
-from monok8s.release.rules.manifest import Attachment, Manifest
+from monok8s.release.rules.manifest import Attachment, Manifest, SecureBoot
 
 SOURCE = Path(__file__).resolve().parents[1]
 ADDON_LISTING = "addons.json"
@@ -184,6 +184,10 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
         run("mkfs.erofs", *options, scratch / "root.img", scratch / "root")
         tree_start = (scratch / "root.img").stat().st_size
         pack_kernel(release, board, parts, scratch)
+        packed_boot, digests = None, {}
+        if board.has_bootloader:
+            packed_boot = compress.pack(pack_boot(board, parts, scratch), out)
+            digests = loaders.of(board).digests(board, scratch / "kernel.img", scratch / "boot")
         manifest = Manifest(
             id=release,
             board=board.name,
@@ -191,9 +195,10 @@ def main(release: str, inputs: dict[str, str], board_json: str, parts: Path, out
             machine=board.machine,
             kernel=compress.pack(scratch / "kernel.img", out),
             root=compress.pack(scratch / "root.img", out, tree_start),
-            boot=compress.pack(pack_boot(board, parts, scratch), out) if board.has_bootloader else None,
+            boot=packed_boot,
             flavor=flavor,
             sbom=materials,
+            secure_boot=SecureBoot(digests=digests) if digests else msgspec.UNSET,
         )
     (out / names.MANIFEST).write_bytes(msgspec.json.encode(manifest))
 

@@ -135,6 +135,10 @@ def write_kernel_fit(board: Board, built: Path, ramdisk: Path, script: str, out:
     write_fit(board, kernel=built / "Image", ramdisk=ramdisk, device_tree=tree, script=script, out=out)
 
 
+def digests(board: Board, slot: Path, partition: Path) -> dict[str, bytes]:
+    return {}
+
+
 def write_slot(board: Board, parts: Path, ramdisk: Path, out: Path) -> None:
     write_kernel_fit(board, parts / "kernel", ramdisk, uboot.slot_script(board), out)
 

@@ -14,6 +14,7 @@ from monok8s.base.units import MIB
 from monok8s.boot.rules import layout
 from monok8s.boot.uefi import rules
 from monok8s.model.board import Board
+from monok8s.release.rules import manifest
 
 # gpt: use the backup table if the first is damaged. apparmor: a root has none of its tools.
 _ARGUMENTS = "panic=10 gpt apparmor=0 printk.devkmsg=on"
@@ -42,8 +43,8 @@ def _write_uki(board: Board, parts: Path, archives: list[Path], out: Path, argum
 
 def write_slot(board: Board, parts: Path, ramdisk: Path, out: Path) -> None:
     _write_uki(board, parts, [parts / "drivers.img", ramdisk], out)
-    image = rules.slot_image(out.read_bytes())
-    if len(image) > (room := layout.fixed("kernelA").size):
+    image = rules.with_header(out.read_bytes())
+    if len(image) > (room := rules.SIGNATURE_AT):
         raise Failure(f"the kernel and its drivers take {len(image) // MIB} MiB, and a slot has {room // MIB}")
     out.write_bytes(image)
 
@@ -58,6 +59,12 @@ def lay_out_partition(board: Board, parts: Path, out: Path) -> None:
     if board.firmware_on_disk:
         raspberrypi.lay_out(board.firmware_on_disk, parts / "pi", out)
     _write_uki(board, parts, [parts / name for name in _INSTALLER], out / rules.RESCUE, "monok8s.rescue=1")
+
+
+def digests(board: Board, slot: Path, partition: Path) -> dict[str, bytes]:
+    programs = {name: (partition / name).read_bytes() for name in (rules.SELECTOR[board.architecture], rules.RESCUE)}
+    programs[manifest.KERNEL] = slot.read_bytes()[rules.HEADER_SIZE :]
+    return {name: rules.digest(program) for name, program in programs.items()}
 
 
 def tftp(board: Board, parts: Path, seed: bytes, scratch: Path, out: Path) -> None:

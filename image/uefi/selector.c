@@ -157,19 +157,41 @@ static EFI_STATUS name_slot(State *state, char slot, BOOLEAN on_trial)
     return RT->SetVariable(VARIABLE, &vendor, EFI_VARIABLE_BOOTSERVICE_ACCESS | EFI_VARIABLE_RUNTIME_ACCESS, length, text);
 }
 
+/* Reads what a header describes, and returns its size. That is 0 if it is damaged. */
+static UINTN read_checked(Disk *disk, UINT64 header, UINTN room, char *into)
+{
+    UINT64 size = read_record(disk, header) && is_our_format() ? number_value("mk_size=") : 0;
+    if (!size || size > room - HEADER_SIZE || !read_at(disk, header + HEADER_SIZE, size, into))
+        return 0;
+    return has_crc(into, size, number_value("mk_crc=")) ? size : 0;
+}
+
+/* As `rules.with_signature` does. It is the firmware that checks it. Returns the program's new size. */
+static UINTN add_signature(Disk *disk, UINT64 header, char *program, UINTN size)
+{
+    UINT64 table = *(UINT32 *)(program + 0x3c) + 168ull;
+    char *signature = program + SIGNATURE_AT;
+    UINT32 entry[] = {size, read_checked(disk, header, KERNEL_ROOM - SIGNATURE_AT, signature)};
+    if (!entry[1] || table + sizeof entry > size)
+        return size;
+    CopyMem(program + size, signature, entry[1]);
+    CopyMem(program + table, entry, sizeof entry);
+    return size + entry[1];
+}
+
 static void try_slot(Disk *disk, State *state, char slot, BOOLEAN on_trial)
 {
     UINT64 offset = slot == 'A' ? KERNEL_A : KERNEL_B;
     Print(L"monok8s: starting slot %c%a\n", slot, on_trial ? " on trial" : "");
-    UINT64 size = read_record(disk, offset) && is_our_format() ? number_value("mk_size=") : 0;
-    char *program = size && size <= KERNEL_ROOM - HEADER_SIZE ? pages(size) : NULL;
-    EFI_STATUS status = EFI_CRC_ERROR;
-    if (program && read_at(disk, offset + HEADER_SIZE, size, program) && has_crc(program, size, number_value("mk_crc=")))
-        status = name_slot(state, slot, on_trial);
-    if (!EFI_ERROR(status))
+    char *program = pages(KERNEL_ROOM);
+    UINTN size = program ? read_checked(disk, offset, SIGNATURE_AT, program) : 0;
+    EFI_STATUS status = size ? name_slot(state, slot, on_trial) : program ? EFI_CRC_ERROR : EFI_OUT_OF_RESOURCES;
+    if (!EFI_ERROR(status)) {
+        size = add_signature(disk, offset + SIGNATURE_AT, program, size);
         status = start(DevicePathFromHandle(disk->handle), program, size);
+    }
     if (program)
-        BS->FreePages((UINTN)program, EFI_SIZE_TO_PAGES(size));
+        BS->FreePages((UINTN)program, EFI_SIZE_TO_PAGES(KERNEL_ROOM));
     Print(L"monok8s: slot %c did not start (%r)\n", slot, status);
 }
 

@@ -32,6 +32,7 @@ def _formats(architecture: str) -> str:
         **{f"KERNEL_{slot}": layout.fixed(f"kernel{slot}").start for slot in Slot},
         "KERNEL_ROOM": layout.fixed("kernelA").size,
         "HEADER_SIZE": rules.HEADER_SIZE,
+        "SIGNATURE_AT": rules.SIGNATURE_AT,
         "SELECTOR": _wide(f"/{rules.SELECTOR[architecture]}"),
         "RESCUE": _wide(f"/{rules.RESCUE}"),
         "INSTALLER": _wide(f"/{rules.INSTALLER}"),
@@ -56,7 +57,7 @@ def main(architecture: str, debian: Path, out: Path) -> None:
         start = ("-T", libraries / f"elf_{processor}_efi.lds", libraries / f"crt0-efi-{processor}.o")
         run("ld", *linking, *start, "selector.o", f"-L{libraries}", "-lefi", "-lgnuefi")
         sections = (f"--only-section={name}" for name in _SECTIONS)
-        run("objcopy", *sections, f"--output-target=efi-app-{processor}", "linked", out)
+        run("objcopy", "--strip-all", *sections, f"--output-target=efi-app-{processor}", "linked", out)
 
 
 if __name__ == "__main__":

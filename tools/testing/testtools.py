@@ -35,6 +35,7 @@ PACKAGES = {
     "mkfs.fat": "dosfstools",
     "mkimage": "u-boot-tools",
     "nft": "nftables",
+    "sbverify": "sbsigntool",
     "sfdisk": "fdisk",
     "skopeo": "skopeo",
     "sshd": "openssh-server",

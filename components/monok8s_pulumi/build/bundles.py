@@ -20,7 +20,7 @@ from monok8s_pulumi.build import builder, docker, emulation, imagecache, kernel
 from monok8s_pulumi.build.debian import images
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of
-from monok8s_pulumi.workstation import cache, sources, sshagent, stackcertificate
+from monok8s_pulumi.workstation import cache, secureboot, sources, sshagent, stackcertificate
 from monok8s_pulumi.workstation.boards import BoardDirectory
 from monok8s_pulumi.workstation.keys import StackKeys
 
@@ -158,6 +158,8 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, repositories: Sequence[s
         with (directory / image.file).open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() != image.file_sha256:
                 raise Failure(f"the cached {image.file} is damaged; delete {directory} and run `pulumi up` again")
+    if manifest.secure_boot:
+        signed = documents.encode(manifest := secureboot.signed(manifest, keys.secure_boot or None))
     return Bundle(directory, manifest, signed, sign(signed, keys))
 
 

@@ -1,6 +1,7 @@
 import argparse
 import sys
 import typing
+from pathlib import Path
 
 from monok8s.base import files
 from monok8s.base.errors import Failure
@@ -21,7 +22,7 @@ from monok8s_pulumi.cli import (
     update,
 )
 from monok8s_pulumi.cli.commands import Arguments, add, group
-from monok8s_pulumi.operations import keys, rollout
+from monok8s_pulumi.operations import keys, rollout, seed
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.standalone.keyring import Keyring
 from monok8s_pulumi.steps.table import STEPS
@@ -63,6 +64,16 @@ def _remove_lab(stack: Stack, _: Arguments) -> None:
     cache.kubeconfig(stack.name).unlink(missing_ok=True)
 
 
+def _secure_boot(stack: Stack, arguments: argparse.Namespace) -> None:
+    held = stack.keys if isinstance(stack, Keyring) else seed.ensure_keys(stack)
+    if (new := keys.with_secure_boot(held, arguments.file)) == held:
+        return
+    if isinstance(stack, Keyring):
+        keys.save(stack.file, new)
+    else:
+        keys.configure(stack, new)
+
+
 def _rotate(stack: Stack, _: argparse.Namespace) -> None:
     if isinstance(stack, Keyring):
         keys.replace_file(stack, stack.file, keys.rotate(stack))
@@ -100,6 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     ):
         command.add_argument("file", nargs="?", default="-", metavar="FILE", help="default: standard input or output")
 
+    add(key_commands, "secure-boot", "sign for Secure Boot, and write the certificate", _secure_boot).add_argument(
+        "file", type=Path, metavar="FILE"
+    )
     add(key_commands, "rotate", "replace the SSH keys and the key that signs releases", _rotate)
     standalone.add_to(top, key_commands)
 

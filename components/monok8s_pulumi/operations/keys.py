@@ -11,6 +11,7 @@ from monok8s.base.errors import Failure
 from monok8s_pulumi.device import nodespec, sshkeys
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.operations.stack import Stack
+from monok8s_pulumi.workstation import secureboot
 from monok8s_pulumi.workstation.keys import MAX_SIZE, StackKeys, parse
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,8 @@ def import_(stack: Stack, file: str) -> None:
             f"the stack {stack.name} has flashed {', '.join(stack.devices)} with other keys, and would be locked out "
             "of them; import into a new stack"
         )
+    if stack.devices and stack.keys.secure_boot and stack.keys.secure_boot != keys.secure_boot:
+        raise Failure(f"these keys lack the Secure Boot key of the stack {stack.name}; import a later export")
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
     log.info("the keys of %s are in the stack's configuration, encrypted; run `pulumi up`", keys.stack_id)
 
@@ -68,17 +71,31 @@ def rotate(stack: Stack) -> StackKeys:
     return replace(stack.keys, release_seed=StackKeys.generate().release_seed)
 
 
+def with_secure_boot(held: StackKeys, certificate: Path) -> StackKeys:
+    """Writes the certificate, for a new key unless the stack has one."""
+    own = held.secure_boot or secureboot.generate(held.stack_id)
+    if certificate.exists() and not (certificate.is_file() and files.head(certificate, MAX_SIZE) == own.certificate):
+        raise Failure(f"{certificate} holds something else; choose another name")
+    files.write(certificate, own.certificate)
+    log.info("wrote the certificate to %s. Only a device that is flashed from now on is signed for it", certificate)
+    return replace(held, secure_boot=own)
+
+
 def configure(stack: Stack, keys: StackKeys) -> None:
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
     log.info("new keys are in the stack's configuration. Run `pulumi up`, and then export the keys again")
 
 
+def save(file: Path, keys: StackKeys) -> None:
+    files.write(file, documents.encode(keys) + b"\n", 0o600)
+    log.info("%s has new keys; back it up again", file)
+
+
 def replace_file(stack: Stack, file: Path, keys: StackKeys) -> None:
     """For a fleet with no stack. The file comes first, and also opens each device that still has the earlier keys."""
     hosts = [device.host for device in stack.devices.values()]
-    files.write(file, documents.encode(keys) + b"\n", 0o600)
+    save(file, keys)
     for node in (NodeClient(keys, host) for host in hosts):
         if keys.access_seed != stack.keys.access_seed:
             sshkeys.replace_on(node)
         nodespec.trust(node)
-    log.info("%s has new keys; back it up again", file)

@@ -1,4 +1,4 @@
-"""A stack's keys, format 1: Ed25519 keys, each kept as its 32-byte seed."""
+"""A stack's keys, format 1. Each Ed25519 key is kept as its 32-byte seed."""
 
 import hmac
 import secrets
@@ -36,6 +36,13 @@ class Earlier(Record, frozen=True, kw_only=True):
     host_seed: _Seed
 
 
+class SecureBootKey(Record, frozen=True, kw_only=True):
+    """An RSA key and its certificate, in DER."""
+
+    key: bytes
+    certificate: bytes
+
+
 class StackKeys(Document, frozen=True, kw_only=True):
     stack_id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     access_seed: _Seed
@@ -44,6 +51,8 @@ class StackKeys(Document, frozen=True, kw_only=True):
     host_seed: _Seed
     # What rotations have replaced, the latest first. Backups of those days need it.
     earlier: tuple[Earlier, ...] | UnsetType = UNSET
+    # No rotation replaces it, since each machine's firmware has its certificate.
+    secure_boot: SecureBootKey | UnsetType = UNSET
 
     @classmethod
     def generate(cls) -> Self:
@@ -52,7 +61,7 @@ class StackKeys(Document, frozen=True, kw_only=True):
 
     def rotated(self) -> Self:
         earlier = (Earlier(access_seed=self.access_seed, host_seed=self.host_seed), *(self.earlier or ()))
-        return replace(self.generate(), stack_id=self.stack_id, earlier=earlier)
+        return replace(self.generate(), stack_id=self.stack_id, earlier=earlier, secure_boot=self.secure_boot)
 
     @property
     def former(self) -> list[Self]:

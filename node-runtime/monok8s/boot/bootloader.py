@@ -1,5 +1,6 @@
 """The interface between a node and its bootloader. Each call that writes has reached the disk when it returns."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -13,8 +14,8 @@ class Bootloader(Protocol):
     def disable(self, slot: Slot) -> None:
         """Makes sure that nothing starts this slot, which is about to be written. The other one is committed."""
 
-    def enable(self, slot: Slot) -> None:
-        """Forgets that the slot was bad, once it has been written anew."""
+    def enable(self, slot: Slot, signature: bytes = b"") -> None:
+        """Once the slot has been written anew: forgets that it was bad, and stores its kernel's signature."""
 
     def try_once(self, slot: Slot) -> None:
         """Starts the slot at the next boot only."""
@@ -33,6 +34,9 @@ class Bootloader(Protocol):
 
     def partition(self) -> None:
         """Writes the partition table."""
+
+    def sign(self, content: Path, signatures: Mapping[str, bytes], certificate: bytes) -> None:
+        """Adds the signatures, if there are any, to the directory that will be the boot partition."""
 
     def write_boot_partition(self, content: Path, seed: bytes) -> None:
         """Writes the directory as the boot partition, and stores the rescue system's seed, if there is one."""

@@ -1,6 +1,7 @@
 """A `Bootloader` whose firmware reads the records of the `bootstate` partition, and needs nothing else set."""
 
 import os
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class RecordLoader:
         self.cancel()
         self.commit(slot.other, with_fallback=False)
 
-    def enable(self, slot: Slot) -> None:
+    def enable(self, slot: Slot, signature: bytes = b"") -> None:
         with self._disk() as disk:
             disk.erase_record(bootstate.BAD[slot])
 
@@ -64,6 +65,9 @@ class RecordLoader:
     def partition(self) -> None:
         with self._disk() as disk:
             run(*SFDISK, "--wipe=never", self._path, stdin=layout.sfdisk_script(disk.size))
+
+    def sign(self, content: Path, signatures: Mapping[str, bytes], certificate: bytes) -> None:
+        pass
 
     def write_boot_partition(self, content: Path, seed: bytes) -> None:
         if seed:

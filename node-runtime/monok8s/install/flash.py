@@ -102,7 +102,11 @@ def flash(request: install.FlashRequest, stream: IO[bytes], own: Board | None = 
         for name in ("kernelB", "rootfsB"):
             disk.write(layout.fixed(name).start, bytes(MIB))
         log.info("making the filesystems")
-        loader.write_boot_partition(Path(boot), _lay_out_boot(Path(boot), request, stream))
+        seed = _lay_out_boot(Path(boot), request, stream)
+        if secure_boot := request.manifest.secure_boot:
+            loader.enable(Slot.A, request.manifest.kernel_signature)
+            loader.sign(Path(boot), secure_boot.signatures, secure_boot.certificate)
+        loader.write_boot_partition(Path(boot), seed)
         _lay_out_data(Path(data), request)
         filesystems.make_ext4(path, layout.data(disk.size), Path(data))
         os.sync()

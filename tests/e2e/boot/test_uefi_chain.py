@@ -7,25 +7,37 @@ import json
 import os
 
 import pytest
+from msgspec.structs import replace
 
 from monok8s.base import documents, units
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
+from monok8s.boot import loaders
 from monok8s.boot.rules import bootstate, layout
+from monok8s.boot.uefi import rules
 from monok8s.install.rules.install import Seed
 from monok8s.model.slot import Slot
 from monok8s_pulumi.build.boot import uefi
 from monok8s_pulumi.build.media import blanks, medium
+from monok8s_pulumi.workstation import secureboot
 from support.lab import qemu, sweep
 from support.lab.bootchain import INSTALLER_WAITS, SLOW, VERSIONS, Device, arm_b, flip, started, writes
 
 pytestmark = pytest.mark.full
+REFUSED = r"slot {} did not start \((Access Denied|Security Policy Violation)\)"
 MAC = "52:54:00:12:34:56"
 
 
 @pytest.fixture(scope="module")
 def device(tmp_path_factory):
-    return Device(tmp_path_factory.mktemp("uefi-chain"), "uefi-amd64")
+    device = Device(tmp_path_factory.mktemp("uefi-chain"), "uefi-amd64")
+    device.keys = replace(device.keys, secure_boot=secureboot.generate(device.keys.stack_id))
+    return device
+
+
+@pytest.fixture(scope="module")
+def enrolled(device):
+    return qemu.enrolled(device.folder, device.keys.secure_boot.certificate)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +86,7 @@ def test_a_normal_boot_has_a_verified_root_and_writes_nothing_but_data(device, c
         findings = json.loads(device.shell(machine, "ctl check --json || true"))["findings"]
         passed = {finding["name"]: finding["detail"] for finding in findings if finding["outcome"] == "ok"}
         assert passed.keys() >= {"port eth0", "clock", "RTC", "watchdog", "root", "boot state", "serial"}, findings
+        assert passed["environment"] == "Secure Boot is off, and the disk is signed for it"
         assert "iTCO" in passed["watchdog"]
         assert device.shell(machine, "pgrep -c getty") == "2"
         device.shell(machine, "sync")
@@ -156,6 +169,27 @@ def test_with_no_boot_state_the_rescue_system_answers_as_the_device_and_reinstal
         device.write(machine, generation=2)
         assert started(machine) == (Slot.A, False)
     assert (tmp_path / "second.img").stat().st_blocks == 0
+
+
+def test_under_secure_boot_a_changed_kernel_leads_to_the_rescue_system(device, copy, enrolled):
+    start, size = layout.fixed("kernelA").start, device.bundle(VERSIONS[0]).manifest.kernel.size
+    with disks.opened(copy) as opened:
+        program = opened.read(start, size)[rules.HEADER_SIZE :]
+        opened.write(start, rules.with_header(program.replace(b"panic=10", b"panic=11")))
+    with qemu.Machine(device.board, copy, secure_boot=enrolled) as machine:
+        machine.expect(REFUSED.format("A"))
+        assert "rescue" in machine.expect(INSTALLER_WAITS, SLOW)[0]
+
+
+def test_under_secure_boot_an_upgraded_slot_starts_and_a_trial_with_another_key_does_not(device, disk, enrolled):
+    foreign = secureboot.signed(device.bundle(VERSIONS[1]).manifest, secureboot.generate("another"))
+    loaders.of(device.board, disk).enable(Slot.B, foreign.kernel_signature)
+    arm_b(disk)
+    with qemu.Machine(device.board, disk, secure_boot=enrolled) as machine:
+        machine.expect(REFUSED.format("B"))
+        assert started(machine) == (Slot.A, False)
+        assert device.status(machine).release == device.recipe(VERSIONS[2]).id
+        assert "Secure Boot is on" in device.shell(machine, "ctl check || true")
 
 
 def test_a_corrupt_kernel_with_no_fallback_leads_to_the_rescue_system(device, copy):

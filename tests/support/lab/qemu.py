@@ -54,6 +54,15 @@ def redundant_u_boot(folder: Path) -> Path:
     return folder / "u-boot.bin"
 
 
+def enrolled(folder: Path, certificate: bytes) -> Path:
+    """OVMF's variables with Secure Boot on, Microsoft's certificates, and this one."""
+    (folder / "own.cer").write_bytes(certificate)
+    files = ("--input=/usr/share/OVMF/OVMF_VARS_4M.ms.fd", f"--output={folder}/variables.fd")
+    command = _docker_run("virt-fw-vars", {folder}, "--network=none")
+    docker.call(*command, *files, "--add-db", str(uuid.uuid4()), folder / "own.cer")
+    return folder / "variables.fd"
+
+
 def blank_disk(path: Path, size: int = 12 << 30) -> Path:
     with path.open("wb") as file:
         file.truncate(size)
@@ -118,6 +127,7 @@ class Machine:
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
     raspberry_pi  a folder with u-boot.bin and qemu.dtb, for a Pi 4 with the disk as its card. It has no network
+    secure_boot   a file from `enrolled`
     bus           how the disk is attached, with any options of QEMU's for it after a comma
     cd            an ISO image, which UEFI tries first
     cards         the model of each network card. The first one leads to the test
@@ -141,6 +151,7 @@ class Machine:
         u_boot: Path | None = None,
         linux: tuple[Path, Path, str] | None = None,
         raspberry_pi: Path | None = None,
+        secure_boot: Path | None = None,
         bus: str = "",
         cd: Path | None = None,
         cards: tuple[str, ...] = (),
@@ -168,6 +179,10 @@ class Machine:
             *(_stick(board, usb) if usb else ()),
             *(("-drive", f"if=pflash,index=1,format=raw,file={environment}") if environment else ()),
         ]
+        if secure_boot:
+            arguments = [re.sub(r"/\S*VARS_4M.fd", str(secure_boot), word) for word in arguments]
+            arguments = [word.replace("CODE_4M", "CODE_4M.secboot") for word in arguments]
+            arguments += ["-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"]
         if raspberry_pi:
             start = ("-kernel", str(raspberry_pi / "u-boot.bin"), "-dtb", str(raspberry_pi / "qemu.dtb"))
             card = ("-drive", f"if=sd,{_disk_source(disk, write_log, snapshot, read_only)}")
@@ -177,7 +192,19 @@ class Machine:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
         if linux:
             arguments = [re.sub(r"-pci\b", "-device", word).removesuffix(",romfile=") for word in arguments]
-        files = (disk, usb, cd, second_disk, environment, tftp, write_log, u_boot, raspberry_pi, *(linux or ())[:2])
+        files = (
+            disk,
+            usb,
+            cd,
+            second_disk,
+            environment,
+            tftp,
+            write_log,
+            u_boot,
+            raspberry_pi,
+            secure_boot,
+            *(linux or ())[:2],
+        )
         folders = {file.parent for file in files if file}
         command = _docker_run(program, folders, f"--name={self.name}", "--network=host", "--cap-drop=ALL")
         self.log = disk.with_name(f"{disk.name}.console")

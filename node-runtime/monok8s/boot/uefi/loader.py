@@ -1,20 +1,48 @@
 """The UEFI selector as a `Bootloader`. It reads the records itself, and nothing is kept in the firmware's NVRAM."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from monok8s.base import paths
+from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run
 from monok8s.boot.records import SFDISK, RecordLoader
-from monok8s.boot.rules import layout
+from monok8s.boot.rules import bootstate, layout
 from monok8s.boot.uefi import rules
+from monok8s.model.slot import Slot
 from monok8s.system import disks
 
 _SEEDS = [layout.fixed("bootstate").start + copy for copy in rules.SEED_COPIES]
 # In it, the kernel's stub names the partition that it was loaded from.
 _LOADED_FROM = "firmware/efi/efivars/LoaderDevicePartUUID-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+_SECURE_BOOT = "firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
 
 class Uefi(RecordLoader):
+    def enable(self, slot: Slot, signature: bytes = b"") -> None:
+        stored = rules.with_header(signature) if signature else bootstate.ERASED
+        with self._disk() as disk:
+            disk.write(layout.fixed(f"kernel{slot}").start + rules.SIGNATURE_AT, stored)
+        super().enable(slot)
+
+    def sign(self, content: Path, signatures: Mapping[str, bytes], certificate: bytes) -> None:
+        for name in signatures.keys() & {rules.RESCUE, *rules.SELECTOR.values()}:
+            (content / name).write_bytes(rules.with_signature((content / name).read_bytes(), signatures[name]))
+        if certificate:
+            (content / rules.CERTIFICATE).write_bytes(certificate)
+        with self._disk() as disk:
+            disk.write_record(rules.SIGNED, bootstate.pack(signed="1") if signatures else bootstate.ERASED)
+
+    def check_firmware(self) -> str | None:
+        is_on = (variable := paths.SYS / _SECURE_BOOT).exists() and variable.read_bytes().endswith(b"\1")
+        with self._disk() as disk:
+            signature = disk.read(layout.fixed(f"kernel{self.committed()}").start + rules.SIGNATURE_AT, layout.SECTOR)
+            if not bootstate.unpack(disk.read_record(rules.SIGNED)):
+                return "Secure Boot is off, and must stay off: the disk was flashed with no key for it"
+        if not bootstate.unpack(signature):
+            raise Failure("the committed slot has no signature for Secure Boot; import the keys that flashed it")
+        return "Secure Boot is on" if is_on else "Secure Boot is off, and the disk is signed for it"
+
     def partition(self) -> None:
         with self._disk() as disk:
             script = layout.uefi_script(disk.size, disks.sector_size(self._path))

@@ -15,6 +15,7 @@ from monok8s.model.slot import Slot
 from monok8s.model.versions import ReleaseId, Version
 from monok8s.release.rules import chunks
 
+KERNEL = "kernel"
 _FileName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9.-]*\Z")]
 _Size = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -58,6 +59,15 @@ class SlotImage(Attachment, frozen=True, kw_only=True, omit_defaults=True):
     index: IndexLocation | None = None
 
 
+class SecureBoot(Record, frozen=True, kw_only=True):
+    """Both maps are by the program's path on the boot partition, or by KERNEL."""
+
+    digests: dict[str, bytes]
+    # A stack that has a key for Secure Boot adds these two.
+    signatures: dict[str, bytes] = {}
+    certificate: bytes = b""
+
+
 class Manifest(Document, frozen=True, kw_only=True):
     id: str
     board: _FileName
@@ -71,6 +81,11 @@ class Manifest(Document, frozen=True, kw_only=True):
     flavor: Flavor = Flavor.DEBIAN
     # No device needs it, and older release repositories drop it, so a copy of a bundle may lack the file.
     sbom: Attachment | None = None
+    secure_boot: SecureBoot | msgspec.UnsetType = msgspec.UNSET
+
+    @property
+    def kernel_signature(self) -> bytes:
+        return self.secure_boot.signatures.get(KERNEL, b"") if self.secure_boot else b""
 
     @property
     def files(self) -> list[SlotImage]:

@@ -118,7 +118,7 @@ def _write_slot(staging: _Staging) -> None:
                 patch = patch if image is staging.manifest.root else ""
                 running = SlotWriter(disk, own[image], pace)
                 assembly.write(image, staging.url(image.file), patch, running, writer, partial(_with_progress, doing))
-    loader.enable(staging.slot)
+    loader.enable(staging.slot, staging.manifest.kernel_signature)
 
 
 def _load_images(staging: _Staging) -> None:
