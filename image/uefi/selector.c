@@ -235,6 +235,16 @@ static BOOLEAN has_file(EFI_HANDLE partition, CHAR16 *name)
     return found;
 }
 
+/* Firmware may have started only the drivers that the medium needs. */
+static void connect_all(void)
+{
+    EFI_HANDLE *handles;
+    UINTN count = 0;
+    LibLocateHandle(AllHandles, NULL, NULL, &count, &handles);
+    for (UINTN at = 0; at < count; at++)
+        BS->ConnectController(handles[at], NULL, NULL, TRUE);
+}
+
 /* The boot partition of a disk on which a flash has finished. */
 static EFI_HANDLE installed(void)
 {
@@ -242,6 +252,7 @@ static EFI_HANDLE installed(void)
     UINTN count = 0;
     Disk disk;
     State state;
+    connect_all();
     LibLocateHandle(ByProtocol, &FileSystemProtocol, NULL, &count, &partitions);
     for (UINTN at = 0; at < count; at++)
         if (has_file(partitions[at], RESCUE) && disk_of(partitions[at], &disk) && read_state(&disk, &state))

@@ -52,7 +52,7 @@ def installed(device, image):
     device.recipe(VERSIONS[0])
     with qemu.Machine(device.board, disk, cd=image) as machine:
         device.flash(machine)
-        machine.expect("a disk is already installed", SLOW)
+        assert machine.expect("monok8s: (.*)\n", SLOW)[1].startswith("a disk is already installed")
         assert started(machine) == (Slot.A, False)
         device.settle(machine)
         device.shell(machine, "sync")
