@@ -132,9 +132,8 @@ class Device(pulumi.ComponentResource):
         boards = (flashed.board, self._board.name)
         with as_run_error():
             cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
-            if mistakes := list(
-                fixed.changed(fixed.moved(was.node, node), node, boards, in_lab=bool(self._board.emulator))
-            ):
+            mistakes = list(fixed.changed(fixed.moved(was.node, node), node, boards, in_lab=bool(self._board.emulator)))
+            if mistakes := [*mistakes, *fixed.other_disk(node.name, was.disk, self._args.config.disk)]:
                 raise ConfigError(mistakes)
 
 

@@ -86,6 +86,7 @@ class FlashedWith(Record, frozen=True, kw_only=True):
     node: NodeConfig
     authorized_keys: tuple[str, ...]
     keys: StackKeys
+    disk: str = ""
 
 
 class Flashed(Record, frozen=True, kw_only=True):

@@ -88,7 +88,7 @@ def test_a_normal_boot_has_a_verified_root_and_writes_nothing_but_data(device, c
         assert passed.keys() >= {"port eth0", "clock", "RTC", "watchdog", "root", "boot state", "serial"}, findings
         assert passed["environment"] == "Secure Boot is off, and the disk is signed for it"
         assert "iTCO" in passed["watchdog"]
-        assert device.shell(machine, "pgrep -c getty") == "2"
+        assert device.shell(machine, "pgrep -cf '^.usr.bin.busybox getty'") == "2"
         device.shell(machine, "sync")
     assert min(write.offset for write in writes(tmp_path / "writes")) >= sweep.DATA
 

@@ -38,7 +38,7 @@ def _of_device(node: NodeConfig, board: str) -> dict[str, str]:
     }
 
 
-def _way(path: str, key: str, *, in_lab: bool) -> str:
+def _way(path: str, key: str, *, in_lab: bool = False) -> str:
     if key in ("gateway", "interface"):
         return _LATER
     if key not in ("board", "address"):
@@ -56,6 +56,13 @@ def moved(was: NodeConfig, now: NodeConfig) -> NodeConfig:
     # An external worker has none until it joins, and a stack cannot move between clusters.
     endpoint = was.api_server_endpoint and (now.api_server_endpoint or was.api_server_endpoint)
     return replace(with_management(was, management), api_server_endpoint=endpoint, virtual_ip=now.virtual_ip)
+
+
+def other_disk(name: str, was: str, now: str) -> Iterator[Mistake]:
+    """A device with no `disk` has had only one, which may be named later."""
+    if was and now and was != now:
+        path = child_path("devices", name)
+        yield Mistake(f"{path}.disk", f"cannot change on {name}, which was flashed with {was}", _way(path, "board"))
 
 
 def changed(was: NodeConfig, now: NodeConfig, boards: tuple[str, str], *, in_lab: bool) -> Iterator[Mistake]:
