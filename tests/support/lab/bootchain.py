@@ -143,7 +143,8 @@ class Device:
     def depot_file(self, path: str) -> bytes:
         version, name = path.split("/")
         bundle = self.bundle(version)
-        return bundle.signature if name == names.SIGNATURE else (bundle.folder / name).read_bytes()
+        own = {names.MANIFEST: bundle.signed, names.SIGNATURE: bundle.signature}
+        return own.get(name) or (bundle.folder / name).read_bytes()
 
     def settle(self, machine: qemu.Machine) -> None:
         """Bootstrap goes as far as it can without a cluster."""
