@@ -179,7 +179,7 @@ RUN --mount=from=system-repository,source=/repository,target=/mnt --mount=source
 FROM base AS initramfs-tree
 COPY image/build/closure.py /src/
 COPY initramfs /out
-RUN python3 /src/closure.py /out /usr/sbin/dmsetup /usr/sbin/e2fsck && rm /out/bin \
+RUN python3 /src/closure.py /out /usr/sbin/dmsetup /usr/sbin/e2fsck /usr/bin/chattr && rm /out/bin \
  && mkdir /out/bin && cp /usr/bin/busybox /out/bin/ && ln -s busybox /out/bin/sh && chmod -R 00755 /out
 RUN --mount=from=runtime,source=/out,target=/runtime \
     PYTHONPATH=/runtime/usr/lib/python3/dist-packages python3 /out/constants.py /out && rm /out/constants.py
