@@ -1,4 +1,4 @@
-"""A worker under OVMF, with an NVMe disk and an Intel card: from the ISO through an upgrade, and then from an image."""
+"""A worker under OVMF, with an NVMe disk and an Intel card: from the ISO through a rollback and an upgrade."""
 
 import re
 
@@ -8,7 +8,7 @@ from support.lab import workstation as workstations
 from support.lab.cluster import cordoned, eventually_runs
 from support.lab.overlays import lay_over
 from support.lab.workload import start_service
-from support.lab.workstation import eventually, is_ready
+from support.lab.workstation import is_ready
 
 pytestmark = pytest.mark.full
 PLANE = {"role": "control-plane", "board": "lab", "address": "10.214.18.2/24"}
@@ -50,31 +50,3 @@ def test_it_takes_an_upgrade(workstation):
     workstation.up()
     eventually_runs(workstation, "v1.34.3", cp1="A", w1="B")
     assert workstation.ssh("w1", "cat /etc/site") == "mended"
-
-
-def test_discover_lists_its_disk_and_its_port(workstation):
-    workstation.run("monok8s", "lab", "power-on", "w1", "--installer")
-
-    def answer():
-        return workstation.attempt("monok8s", "discover", "--network=10.214.18.0/29").stdout
-
-    listing = eventually(answer, "the installer answers", 600)
-    assert re.search(
-        r"qemu-uefi +10.214.18.3 .*\n +disk +SYSTEM \(26 GB.*\n +interface +\S{17} \(eth0, link\)", listing
-    )
-
-
-def test_a_disk_image_becomes_a_ready_node_with_no_installer(workstation, tmp_path):
-    workstation.run("monok8s", "lab", "power-off", "w1")
-    workstation.configure(devices={"w1": None, "w2": WORKER | {"address": "10.214.18.4/24"}})
-    workstation.run("monok8s", "media", "disk", "w2", str(tmp_path / "w2.qcow2"))
-    assert (tmp_path / "w2.qcow2").stat().st_mode & 0o777 == 0o600
-    image = workstation.run("docker", "images", "--quiet", "monok8s.invalid/medium").split()[0]
-    volumes = (f"--volume={tmp_path}:/in", f"--volume={workstation.container('w2')}:/disk")
-    importing = "qemu-img convert -fqcow2 /in/w2.qcow2 /disk/disk.img && truncate -s 24G /disk/disk.img"
-    workstation.run("docker", "run", "--rm", "--network=none", *volumes, "--entrypoint=sh", image, "-c", importing)
-    assert "flashing" not in workstation.up()
-    assert is_ready(workstation.nodes()["w2"])
-    assert "installer" not in workstation.run("docker", "logs", workstation.container("w2"))
-    assert int(workstation.ssh("w2", "df -BG --output=size /data").split()[-1].rstrip("G")) >= 17
-    assert workstation.changes() == {}

@@ -108,10 +108,11 @@ class Workstation:
         listing = self.run("bash", "-c", ". ./activate && env -0")
         self.environment = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
-    def select_stack(self):
+    def select_stack(self, *options):
         """As in a new checkout beside a state that has the stack."""
         self.make("venv")
-        self.run(".venv/bin/python", "-m", "tools", "run", "everything", "pulumi", "stack", "select", self.stack)
+        tools = (".venv/bin/python", "-m", "tools", "run", "everything")
+        self.run(*tools, "pulumi", "stack", "select", self.stack, *options)
         self.activate()
 
     def up(self, fails=False):
