@@ -34,7 +34,7 @@ def serving(address, read, faults=(), sent=None):
         def do_GET(self):
             try:
                 content = read(self.path.lstrip("/"))
-            except (KeyError, HTTPError):
+            except (KeyError, HTTPError, FileNotFoundError):
                 self.send_error(404)
                 return
             fault = faults.pop(0) if faults and len(content) > LARGE else ""
