@@ -82,7 +82,7 @@ def test_a_pi_4_rolls_a_damaged_trial_back_to_a_verified_root(tmp_path):
     try_a_copy(device, card)
     flip(card, "rootfsB", offset=units.MIB)
     with qemu.Machine(device.board, card, raspberry_pi=files) as machine:
-        machine.expect("U-Boot 20")
+        machine.expect("stop autoboot")
         machine.expect("starting slot B on trial", SLOW)
         machine.expect("slot B is damaged", SLOW)
     with qemu.Machine(device.board, card, raspberry_pi=files, write_log=tmp_path / "writes") as machine:
