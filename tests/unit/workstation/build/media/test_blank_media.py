@@ -38,19 +38,18 @@ def run(*command, **options):
 def blank(tmp_path_factory):
     """Made from a kernel and an installer of noise."""
     top = tmp_path_factory.mktemp("blank")
-    (top / "Image").write_bytes(bytes(56) + b"ARM\x64" + random.Random(2).randbytes(5000))
-    run("dtc", "-o", top / "board.dtb", input=b"/dts-v1/; / {};")
-    (top / "installer").write_bytes(INSTALLER)
+    (top / "kernel").mkdir()
+    (top / "kernel/Image").write_bytes(bytes(56) + b"ARM\x64" + random.Random(2).randbytes(5000))
+    run("dtc", "-o", top / "kernel/board.dtb", input=b"/dts-v1/; / {};")
+    (top / "installer.img").write_bytes(INSTALLER)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MONOK8S_CACHE", str(top))
         patch.setenv("PATH", PATH)
         patch.syspath_prepend(sources.ROOT / "image/build")
-        maker = importlib.import_module("medium")
-        patch.setattr(maker, "KERNEL", top)
-        patch.setattr(maker, "INSTALLER", top / "installer")
+        maker = importlib.import_module("ubootfiles")
         (out := cache.of_build(medium.tag(FOLDER), "mono-gateway")).mkdir(parents=True)
         for make in (maker.usb, maker.tftp, maker.recovery):
-            make(FOLDER.board, blanks.FILLER, tmp_path_factory.mktemp("scratch"), out)
+            make(FOLDER.board, top, blanks.FILLER, tmp_path_factory.mktemp("scratch"), out)
         # Neither Docker nor any other program.
         patch.setenv("PATH", "")
         yield out

@@ -162,7 +162,7 @@ def test_a_stick_is_shown_and_written_only_once_confirmed(
     written = []
     monkeypatch.setattr(stick, "find", lambda path, _: stick.Stick(path, 0, "Acme Stick", 8 * units.GIB, "1"))
     monkeypatch.setattr(stick, "write", lambda image, _: written.append(image.read_text()))
-    monkeypatch.setattr(seed, "_keys", lambda _: KEYS)
+    monkeypatch.setattr(seed, "ensure_keys", lambda _: KEYS)
     monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
     monkeypatch.setattr(sys.stdin, "isatty", lambda: terminal)
     line = f"media usb stick --board mono-gateway {option}"
