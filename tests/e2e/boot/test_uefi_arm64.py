@@ -95,7 +95,7 @@ def test_a_pi_4_rolls_a_damaged_trial_back_to_a_verified_root(tmp_path):
 def test_a_pi_5_has_the_files_that_its_firmware_reads(tmp_path):
     files = boot_files(Device(tmp_path, "rpi5"), tmp_path / "files")
     config = dict(line.split("=") for line in (files / "config.txt").read_text().split())
-    assert (files / config["kernel"]).read_bytes()[56:60] == b"ARM\x64"
+    assert b"U-Boot 20" in (files / config["kernel"]).read_bytes()
     assert (config["os_check"], (files / "EFI/BOOT/BOOTAA64.EFI").read_bytes()[:2]) == ("0", b"MZ")
     for name, chip in (("bcm2712", b"c0"), ("bcm2712-d", b"d0"), ("bcm2712d0", b"d0")):
         tree = (files / f"{name}-rpi-5-b.dtb").read_bytes()
