@@ -21,6 +21,7 @@ from support.lab.bootchain import NAME, SLOW, VERSIONS, Device, arm_b, flip, sta
 pytestmark = pytest.mark.full
 # QEMU lacks these, and Linux then panics.
 _ABSENT = ("interrupt-controller@7ef00100", "hdmi@7ef00700", "hdmi@7ef05700", "clock@7ef00000")
+_ABSENT += ("i2c@7ef04500", "i2c@7ef09500")
 
 
 def test_a_machine_with_edk2_is_flashed_from_a_cd_and_softdog_ends_a_trial_that_hangs(tmp_path):
