@@ -80,6 +80,8 @@ def test_a_pi_4_rolls_a_damaged_trial_back_to_a_verified_root(tmp_path):
     (tree := files / "qemu.dtb").write_bytes((files / "bcm2711-rpi-4-b.dtb").read_bytes())
     for node in _ABSENT:
         subprocess.run(["fdtput", "-ts", tree, f"/soc/{node}", "status", "disabled"], check=True)
+    # QEMU has the card where a Pi has its Wi-Fi, and lacks the pin that powers that.
+    subprocess.run(["fdtput", "-d", tree, "/soc/mmc@7e300000", "mmc-pwrseq"], check=True)
     try_a_copy(device, card)
     flip(card, "rootfsB", offset=units.MIB)
     with qemu.Machine(device.board, card, raspberry_pi=files) as machine:
