@@ -20,11 +20,11 @@ def workstation(tmp_path_factory):
 def test_it_becomes_a_ready_node_with_no_installer(workstation, tmp_path):
     workstation.configure(devices={"cp1": PLANE, "w1": WORKER})
     workstation.select_stack("--create")
-    workstation.run("monok8s", "media", "disk", "w1", str(tmp_path / "w1.qcow1"))
-    assert (tmp_path / "w1.qcow1").stat().st_mode & 0o777 == 0o600
+    workstation.run("monok8s", "media", "disk", "w1", str(tmp_path / "w1.qcow2"))
+    assert (tmp_path / "w1.qcow2").stat().st_mode & 0o777 == 0o600
     image = workstation.run("docker", "images", "--quiet", "monok8s.invalid/medium").split()[0]
     volumes = (f"--volume={tmp_path}:/in", f"--volume={workstation.container('w1')}:/disk")
-    importing = "qemu-img convert -fqcow1 /in/w1.qcow1 /disk/disk.img && truncate -s 24G /disk/disk.img"
+    importing = "qemu-img convert -fqcow2 /in/w1.qcow2 /disk/disk.img && truncate -s 24G /disk/disk.img"
     workstation.run("docker", "run", "--rm", "--network=none", *volumes, "--entrypoint=sh", image, "-c", importing)
     assert "w1: flashing" not in workstation.make("up")
     assert is_ready(workstation.nodes()["w1"])
