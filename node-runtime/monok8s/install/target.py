@@ -27,8 +27,8 @@ def offered() -> list[Disk]:
 
 def _holds(disk: Disk, claim: Claim) -> bool:
     with suppress(OSError), disks.opened(Path(disk.path)) as opened:
-        found, wanted = find_install(opened.read_record), claim.identity
-        return bool(found and (found.identity.stack, found.identity.device) == (wanted.stack, wanted.device))
+        found = find_install(opened.read_record)
+        return bool(found and found.identity.is_same_device(claim.identity))
     return False
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from monok8s.base import units
 from monok8s.boot import disk as disks
-from monok8s.boot.rules import bootstate, layout
+from monok8s.boot.rules import bootstate
 from monok8s.boot.uboot import scripts as uboot
 from monok8s.model.slot import Slot
 from support.lab import qemu, sweep
@@ -27,7 +27,6 @@ from support.lab.bootchain import (
 )
 
 pytestmark = pytest.mark.full
-DATA = layout.data(12 << 30).start
 
 
 @pytest.fixture(scope="module")
@@ -48,19 +47,6 @@ def installed(device):
         device.settle(machine)
         device.shell(machine, "sync")
     return disk
-
-
-@pytest.fixture(scope="module")
-def upgraded(device, installed):
-    """Two upgrades later, the second over its own fallback, with every write on record."""
-    return sweep.record(device, installed)
-
-
-@pytest.fixture
-def disk(upgraded, tmp_path):
-    """Slot A is committed, and B is its fallback."""
-    yield qemu.copy_disk(upgraded, tmp_path / "disk.img")
-    (tmp_path / "disk.img").unlink()
 
 
 def test_an_install_from_usb_boots_slot_a_with_a_verified_root(device, installed):
@@ -122,12 +108,12 @@ def test_ten_early_power_cuts_and_a_normal_boot_write_nothing_but_data(device, d
     for moment in moments:
         with qemu.Machine(device.board, disk, write_log=tmp_path / "writes") as machine:
             machine.expect(moment, SLOW)
-        assert all(write.offset >= DATA for write in writes(tmp_path / "writes"))
+        assert all(write.offset >= sweep.DATA for write in writes(tmp_path / "writes"))
     with qemu.Machine(device.board, disk, write_log=tmp_path / "writes") as machine:
         assert started(machine) == (Slot.A, False)
         device.settle(machine)
         device.shell(machine, "sync")
-    assert min(write.offset for write in writes(tmp_path / "writes")) >= DATA
+    assert min(write.offset for write in writes(tmp_path / "writes")) >= sweep.DATA
 
 
 def test_one_bad_copy_of_the_boot_state_changes_nothing(device, disk):

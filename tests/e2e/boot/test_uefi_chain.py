@@ -59,18 +59,6 @@ def installed(device, image):
     return disk
 
 
-@pytest.fixture(scope="module")
-def upgraded(device, installed):
-    return sweep.record(device, installed)
-
-
-@pytest.fixture
-def disk(upgraded, tmp_path):
-    """Slot A is committed, and B is its fallback."""
-    yield qemu.copy_disk(upgraded, tmp_path / "disk.img")
-    (tmp_path / "disk.img").unlink()
-
-
 @pytest.fixture
 def copy(installed, tmp_path):
     yield qemu.copy_disk(installed, tmp_path / "disk.img")

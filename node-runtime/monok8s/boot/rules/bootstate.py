@@ -24,17 +24,26 @@ ERASED = bytes(SECTOR)
 ReadSector = Callable[[int], bytes]
 
 
+def with_crc(body: bytes, size: int) -> bytes:
+    """`size` bytes: a CRC-32 of the rest, which is the body and then zeros."""
+    padded = body.ljust(size - 4, b"\0")
+    return zlib.crc32(padded).to_bytes(4, "little") + padded
+
+
+def has_crc(stored: bytes) -> bool:
+    return zlib.crc32(stored[4:]).to_bytes(4, "little") == stored[:4]
+
+
 def pack(**values: str) -> bytes:
     body = b"".join(f"mk_{name}={value}\0".encode() for name, value in sorted(values.items()) if value)
     if len(body) >= SECTOR - 4:
         raise ValueError("a record must fit one sector")
-    body = body.ljust(SECTOR - 4, b"\0")
-    return zlib.crc32(body).to_bytes(4, "little") + body
+    return with_crc(body, SECTOR)
 
 
 def unpack(sector: bytes) -> dict[str, str]:
     """The record's values, or none if it is erased or torn."""
-    if len(sector) != SECTOR or zlib.crc32(sector[4:]).to_bytes(4, "little") != sector[:4]:
+    if len(sector) != SECTOR or not has_crc(sector):
         return {}
     pairs = (entry.partition("=") for entry in sector[4:].decode(errors="replace").split("\0"))
     return {name.removeprefix("mk_"): value for name, _, value in pairs if name.startswith("mk_")}

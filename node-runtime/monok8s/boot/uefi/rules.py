@@ -54,9 +54,8 @@ def pack_seed(seed: bytes) -> bytes:
     """Fills its room, so that nothing of an earlier seed stays."""
     if len(seed) > SEED_ROOM - 4:
         raise Failure("the rescue system's keys take more than 1 MiB; list fewer in cluster.authorizedKeys")
-    body = seed.ljust(SEED_ROOM - 4, b"\0")
-    return zlib.crc32(body).to_bytes(4, "little") + body
+    return bootstate.with_crc(seed, SEED_ROOM)
 
 
 def unpack_seed(stored: bytes) -> bytes | None:
-    return stored[4:].rstrip(b"\0") if zlib.crc32(stored[4:]).to_bytes(4, "little") == stored[:4] else None
+    return stored[4:].rstrip(b"\0") if bootstate.has_crc(stored) else None

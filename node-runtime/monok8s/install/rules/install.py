@@ -33,6 +33,10 @@ class Identity(Record, frozen=True, kw_only=True):
     device: str
     generation: int
 
+    def is_same_device(self, other: "Identity") -> bool:
+        """In any generation."""
+        return (self.stack, self.device) == (other.stack, other.device)
+
 
 class Install(Record, frozen=True, kw_only=True):
     """What a flash left on a disk."""
@@ -98,7 +102,7 @@ def find_install(read: bootstate.ReadSector) -> Install | None:
 def judge(claim: Claim, survey: Survey) -> Verdict:
     """Decides to write or to keep the disk. Raises if it holds other data and `wipe` does not name it."""
     wanted, found = claim.identity, survey.install
-    if found and (found.identity.stack, found.identity.device) == (wanted.stack, wanted.device):
+    if found and found.identity.is_same_device(wanted):
         keep = found.finished and found.identity.generation >= wanted.generation
         return Verdict.KEEP if keep else Verdict.WRITE
     if not survey.holds_data or claim.wipe == survey.fingerprint:
