@@ -340,7 +340,9 @@ FROM uefi-tools AS uefi-kernel
 COPY image/uefi/unpack.py image/uefi/drivers image/uefi/*.conf image/build/cpio.py /src/
 RUN --mount=from=uefi-packages,source=/additions,target=/mnt --mount=from=base,target=/base \
     for package in /mnt/*.deb; do dpkg-deb -x "$package" /debian || exit; done \
- && python3 -B /src/unpack.py /debian /base /parts && rm -rf /debian
+ && python3 -B /src/unpack.py /debian /base /parts && rm -rf /debian \
+ && for package in /mnt/*.deb; do dpkg-deb --field "$package" && printf 'Status: install ok installed\n\n'; done \
+        > /parts/packages
 
 FROM uefi-tools AS uefi-selector
 COPY image/uefi/selector.* /src/

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from monok8s.boot import luks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.boot.uefi import rules as uefi
 from monok8s.model.slot import Slot
@@ -13,6 +14,7 @@ constants = {
     "PARTITIONS": " ".join(layout.NAMES),
     "PARTITION_COUNT": len(layout.NAMES),
     "STATE_SECTORS": " ".join(str((records + copy) // layout.SECTOR) for copy in bootstate.COPIES),
+    "OPENED_DATA": luks.OPENED,
     "UEFI_VARIABLE": f"{uefi.VARIABLE}-{uefi.VENDOR}",
 }
 (tree / "constants").write_text("".join(f"{name}='{value}'\n" for name, value in constants.items()))

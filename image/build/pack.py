@@ -103,6 +103,9 @@ def lay_out_root(
         run("cp", "-a", f"{parts / part}/.", root)
     if board.has_bootloader:
         run("cp", "-a", parts / "boot/kernel/usr", root)
+    if board.is_generic and flavor is Flavor.DEBIAN:
+        # `image.packages` may have brought some of them.
+        run("cp", "-a", "--update=none", parts / "boot/encryption/usr", root)
     copy_source(SOURCE / "root", root)
     for directory in DIRECTORIES:
         (root / directory).mkdir(parents=True, exist_ok=True)

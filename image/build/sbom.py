@@ -166,6 +166,8 @@ def _packages(info: ReleaseInfo, parts: Path) -> Iterator[Found]:
         yield from _debian(parts / "system")
     # In either flavor, the initramfs, the rescue system and node-control are built from this Debian.
     yield from _debian(parts / "base")
+    if info.board.is_generic:
+        yield from debian_packages(parts / "boot/packages", "-".join(_system(parts / "base")))
 
 
 def _own_builds(info: ReleaseInfo, root: Path, parts: Path) -> Iterator[Found]:

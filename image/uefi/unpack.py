@@ -1,7 +1,7 @@
 """Sorts Debian's unpacked packages into the parts of a UEFI release: unpack.py DEBIAN BASE PARTS
 
-kernel/ is for the root, drivers.img for every initramfs, flashing.img for the installer's alone, and pi/ for a
-Raspberry Pi's firmware.
+kernel/ is for the root and encryption/ for a Debian root, drivers.img for every initramfs, flashing.img for the
+installer's alone, and pi/ for a Raspberry Pi's firmware.
 """
 
 import shutil
@@ -16,6 +16,10 @@ import cpio
 _HERE = Path(__file__).parent
 _FIRMWARE = "usr/lib/firmware"
 _FOR_A_PI = ("usr/lib/raspi-firmware/*4.*", "usr/lib/u-boot/rpi_arm64/*.bin", "usr/lib/**/broadcom/bcm271*.dtb")
+_ENCRYPTION = (
+    *("usr/sbin/cryptsetup", "usr/bin/systemd-cryptenroll", "usr/lib/*/cryptsetup/*tpm2.so"),
+    *(f"usr/lib/*/{name}*.so*" for name in ("libcryptsetup", "libjson-c", "libpopt", "libtss2", "systemd/*shared")),
+)
 # mcopy does not start without FAT's default code page.
 _CODE_PAGE = ("gconv-modules", "gconv-modules.d/*", "IBM850.so")
 
@@ -24,10 +28,10 @@ def _output(*command: str | Path) -> list[str]:
     return subprocess.check_output(command, text=True).split()
 
 
-def _copy(found: Iterable[Path], top: Path, tree: Path) -> None:
+def _copy(found: Iterable[Path], top: Path, tree: Path, *, links: bool = False) -> None:
     for file in found:
         (target := tree / file.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, target)
+        shutil.copy(file, target, follow_symlinks=not links)
 
 
 def _index(tree: Path, version: str) -> None:
@@ -67,6 +71,8 @@ def main(debian: Path, base: Path, parts: Path) -> None:
     named = _output("modinfo", "--field=firmware", *sorted(chosen))
     firmware = {file for name in named for file in (debian / _FIRMWARE).glob(name)}
     _copy(firmware, debian, root)
+    encryption = [file for pattern in _ENCRYPTION for file in debian.glob(pattern)]
+    _copy(encryption, debian, parts / "encryption", links=True)
     with tempfile.TemporaryDirectory() as drivers, tempfile.TemporaryDirectory() as flashing:
         tree = Path(drivers)
         _copy([*chosen, *firmware, *modules.glob("modules.builtin*"), modules / "modules.order"], debian, tree)
@@ -79,6 +85,7 @@ def main(debian: Path, base: Path, parts: Path) -> None:
 
         _copy((debian / "usr/sbin/mkfs.fat", debian / "usr/bin/mcopy"), debian, Path(flashing))
         _copy((file for name in _CODE_PAGE for file in base.glob(f"usr/lib/*/gconv/{name}")), base, Path(flashing))
+        _copy(encryption, debian, Path(flashing), links=True)
         (parts / "flashing.img").write_bytes(cpio.pack(Path(flashing)))
 
 

@@ -1,11 +1,11 @@
-"""`monok8s discover` and `monok8s check`."""
+"""`monok8s discover`, `monok8s check` and `monok8s unlock`."""
 
 import sys
 
 from monok8s.base.errors import Failure
 from monok8s.install.rules.discovery import fingerprint
 from monok8s_pulumi.cli.commands import Arguments, Commands, add
-from monok8s_pulumi.device import discovery
+from monok8s_pulumi.device import discovery, sshkeys
 from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation.table import aligned
@@ -50,6 +50,15 @@ def _check(stack: Stack, arguments: Arguments) -> None:
     sys.exit(stack.client(arguments.name).print_check(as_json=arguments.json))
 
 
+def _unlock(stack: Stack, arguments: Arguments) -> None:
+    client = stack.client(arguments.name)
+    if arguments.print_key:
+        print(client.keys.recovery(client.name))
+        return
+    sshkeys.unlock(client)
+    print(f"{client.name} has opened its data, and is starting")
+
+
 def add_to(top: Commands) -> None:
     add(top, "discover", "list the installers that are waiting; needs no stack", _discover).add_argument(
         "--network",
@@ -62,3 +71,6 @@ def add_to(top: Commands) -> None:
     check = add(top, "check", "check that a device is what its board promises", _check)
     check.add_argument("name", metavar="NAME")
     check.add_argument("--json", action="store_true", help="print JSON")
+    unlock = add(top, "unlock", "send the recovery key to a device whose TPM does not open its data", _unlock)
+    unlock.add_argument("name", metavar="NAME")
+    unlock.add_argument("--print-key", action="store_true", help="print the key instead, for `cryptsetup open`")

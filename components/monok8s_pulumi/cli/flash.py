@@ -20,6 +20,7 @@ _SPELLING = release.SPELLING | {
     "devices.any.gateway": "MKS_MGMT_GATEWAY",
     "devices.any.interface": "MKS_MGMT_IFACE",
     "devices.any.disk": "--disk",
+    "devices.any.encryptData": "--encrypt-data",
     "devices.any.serial": "--serial",
     "devices.any.wipe": "--wipe",
     "devices.any.generation": "--generation",
@@ -43,6 +44,7 @@ def _as_a_stack(node: NodeConfig, recipe: Recipe, board: str, arguments: Argumen
         "gateway": node.network.management_gateway,
         "interface": node.network.management_iface,
         "disk": arguments.disk,
+        "encryptData": arguments.encrypt_data,
         "serial": arguments.serial,
         "wipe": arguments.wipe,
         "generation": arguments.generation,
@@ -89,6 +91,7 @@ def order_of(keyring: Keyring, arguments: Arguments) -> FlashOrder:
         depots=(),
         lab=keyring.lab.name,
         serial=device.serial,
+        encrypt_data=device.encrypt_data,
     )
 
 
@@ -105,6 +108,7 @@ def add_to(top: Commands) -> None:
     command.add_argument("file", nargs="?", type=Path, default=default, metavar="FILE", help="default: %(default)s")
     command.add_argument("--serial", default="", help="finds the installer wherever DHCP has put it")
     command.add_argument("--disk", default="", metavar="SERIAL", help="with UEFI, the disk to flash, of several")
+    command.add_argument("--encrypt-data", action="store_true", help="with UEFI, encrypt the data partition")
     command.add_argument("--wipe", default="", metavar="FINGERPRINT", help="erase a disk that holds data")
     command.add_argument("--generation", type=int, default=1, metavar="N", help="raise it to reinstall the device")
     command.add_argument("--authorized-keys", type=Path, metavar="FILE", help="more SSH keys that may log in")

@@ -126,6 +126,10 @@ class DeviceConfig(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         rule(values.disk),
         Meta(description="With UEFI, the disk to flash, by its serial or else its path. Empty means the only one."),
     ] = ""
+    encrypt_data: Annotated[
+        bool,
+        Meta(description="With UEFI, whether to [encrypt the data partition](../how-to/encrypt-a-disk.md)."),
+    ] = False
     serial: Annotated[
         str,
         rule(values.serial),

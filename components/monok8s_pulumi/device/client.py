@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import yaml
+
 from monok8s.base import documents, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import once_reachable
@@ -20,6 +22,7 @@ from monok8s.observe.status import DeviceStatus
 from monok8s.release.rules.manifest import Catalog
 from monok8s_pulumi.device.etcd import Etcd, EtcdOfProtocol0
 from monok8s_pulumi.device.ssh import Connection, Host
+from monok8s_pulumi.workstation import routes
 from monok8s_pulumi.workstation.keys import StackKeys
 
 _ENROL_TIME = 1800
@@ -119,7 +122,12 @@ class NodeClient:
         return self.ssh.read(paths.PKI / name)
 
     def admin_kubeconfig(self) -> str:
-        return self.ssh.read(paths.ADMIN_CONF).decode()
+        text = self.ssh.read(paths.ADMIN_CONF).decode()
+        if not (proxy := routes.proxy_url(self.host.address)):
+            return text
+        document = yaml.safe_load(text)
+        document["clusters"][0]["cluster"]["proxy-url"] = proxy
+        return yaml.safe_dump(document)
 
     def api_get(self, path: str) -> dict[str, Any]:
         """Reads from the API with the kubelet's credentials."""

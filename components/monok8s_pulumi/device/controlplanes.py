@@ -25,9 +25,13 @@ class NoHolder(Failure):
 
 def _status(client: NodeClient) -> DeviceStatus | Failure:
     try:
-        return client.or_installer().status()
+        status = client.or_installer().status()
     except Failure as failure:
         return failure
+    # It cannot say whether it holds the cluster.
+    return (
+        Failure(f"the data of {client.name} is locked; run `monok8s unlock {client.name}`") if status.locked else status
+    )
 
 
 def statuses(clients: Iterable[NodeClient]) -> dict[str, DeviceStatus | Failure]:

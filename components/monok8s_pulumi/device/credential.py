@@ -6,7 +6,6 @@ every workstation throughout a period, so that Pulumi sees a change only when a 
 
 import base64
 import hmac
-import socket
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -20,6 +19,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from monok8s.base.errors import Failure
 from monok8s.kube import kubeconfig
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.workstation import routes
 from monok8s_pulumi.workstation.keys import StackKeys
 
 PERIOD = timedelta(days=180)
@@ -44,7 +44,7 @@ def _has_other_ca(config: kubeconfig.Kubeconfig) -> bool:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=config.authority)
     host, _, port = config.endpoint.rpartition(":")
-    with suppress(OSError), socket.create_connection((host, int(port)), timeout=3) as plain:
+    with suppress(OSError), routes.connect(host, int(port), 3) as plain:
         try:
             context.wrap_socket(plain, server_hostname=host).close()
         except ssl.SSLCertVerificationError as error:
@@ -90,6 +90,6 @@ def renewed(text: str, endpoint: str, control_plane: NodeClient, now: datetime) 
     certificate, key = (base64.b64encode(pem).decode() for pem in issued(control_plane.keys, ca, ca_key, now))
     document = yaml.safe_load(text)
     cluster = {"server": f"https://{endpoint}", "certificate-authority-data": base64.b64encode(ca).decode()}
-    document["clusters"][0]["cluster"] = cluster
+    document["clusters"][0]["cluster"] |= cluster
     document["users"][0]["user"] = {"client-certificate-data": certificate, "client-key-data": key}
     return yaml.safe_dump(document).strip()

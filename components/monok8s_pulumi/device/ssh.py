@@ -14,7 +14,7 @@ from monok8s.base import documents
 from monok8s.base.documents import Record
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.process import feed
-from monok8s_pulumi.workstation import sshagent
+from monok8s_pulumi.workstation import routes, sshagent
 from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,9 @@ class Connection(NamedTuple):
 
     @contextmanager
     def _ssh(self, *command: str) -> Iterator[list[str]]:
-        trusted = [self.keys.host(self.host.name), *([self.keys.installer] if self.or_installer else [])]
+        trusted = [self.keys.host(self.host.name)]
+        if self.or_installer:
+            trusted += [self.keys.installer, self.keys.rescue(self.host.name)]
         with sshagent.serving(self.keys.access_seed) as agent:
             known_hosts = agent.directory / "known_hosts"
             known_hosts.write_text("".join(f"device {key.public}\n" for key in trusted))
@@ -60,6 +62,7 @@ class Connection(NamedTuple):
                 f"UserKnownHostsFile={known_hosts}",
                 f"IdentityAgent={agent.socket}",
                 f"IdentityFile={agent.public_key}",
+                *routes.ssh_options(self.host.address),
             )
             options = [f"-o{option}" for option in (*_OPTIONS, *own)]
             yield ["ssh", "-Fnone", f"-p{self.host.port}", *options, f"root@{self.host.address}", *command]
@@ -98,6 +101,8 @@ class Connection(NamedTuple):
         name, address = self.host.name, self.host.address
         if status != _SSH_FAILED:
             return Failure(f"{name}: {said.rpartition('ctl: ')[2]}")
+        if self.keys.rescue(name).fingerprint in said:
+            return Unreachable(f"{name} has not opened its encrypted data; if it stays so, run `monok8s unlock {name}`")
         if "Host key verification failed" in said or "no matching host key" in said:
             return Stranger(f"{address} answers with an SSH host key that is not the one of this stack's {name}")
         if "Permission denied" in said:

@@ -14,12 +14,14 @@ from ipaddress import IPv4Interface, IPv4Network
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import psutil
+
 from monok8s.base import documents, files
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure
 from monok8s.install.rules.install import Seed
 from monok8s_pulumi.build import docker
-from monok8s_pulumi.lab import addresses, qemu
+from monok8s_pulumi.lab import addresses, gateway, qemu
 from monok8s_pulumi.workstation import boards, cache
 
 BOARD = "lab"
@@ -35,8 +37,11 @@ def _host_networks() -> list[IPv4Network]:
     def address(field: str) -> str:
         return socket.inet_ntoa(int(field, 16).to_bytes(4, sys.byteorder))
 
-    rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
-    routed = [IPv4Network(f"{address(row[1])}/{address(row[7])}") for row in rows]
+    own = (one for found in psutil.net_if_addrs().values() for one in found if one.family == socket.AF_INET)
+    routed = [IPv4Network(f"{one.address}/{one.netmask or 32}", strict=False) for one in own]
+    if (table := Path("/proc/net/route")).exists():
+        rows = [line.split() for line in table.read_text().splitlines()[1:]]
+        routed += [IPv4Network(f"{address(row[1])}/{address(row[7])}") for row in rows]
     networks = _inspected("network")
     subnets = [entry.get("Subnet", "") for network in networks for entry in network["IPAM"]["Config"] or []]
     # A default route, or a VPN's two halves of one, claims no network.
@@ -63,8 +68,10 @@ def _addresses_on(network: str) -> list[str]:
 
 def _remove_if_unused(network: str) -> None:
     """Removes a lab network that has no devices left. Several labs may share one."""
-    if not _addresses_on(network) and network in _lab_networks().values():
-        docker.call("network", "rm", network)
+    for subnet in (subnet for subnet, name in _lab_networks().items() if name == network):
+        if not _addresses_on(network):
+            gateway.remove(network, subnet)
+            docker.call("network", "rm", network)
 
 
 def in_qemu(board: str) -> bool:
@@ -110,26 +117,28 @@ class Lab(NamedTuple):
 
     def _firewall_drops_pod_traffic(self, image: str) -> bool:
         """Whether Docker's rules for an internal network also drop pod traffic, as where the host filters bridges."""
-        filtering = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
-        if not filtering.exists() or filtering.read_text().strip() == "0":
-            return False
         bridge = "br-" + docker.call("network", "inspect", "--format={{.Id}}", self.name)[:12]
         options = ("--rm", "--network=host", "--cap-add=NET_ADMIN", _NO_SELINUX, "--entrypoint=sh", self._label)
-        rules = docker.call("run", *options, image, "-c", "iptables-nft-save; iptables-legacy-save; true")
+        filters = "grep -qs 1 /proc/sys/net/bridge/bridge-nf-call-iptables || exit 0"
+        rules = docker.call("run", *options, image, "-c", f"{filters}; iptables-nft-save; iptables-legacy-save; true")
         return any(bridge in rule and ("! -s" in rule or "! -d" in rule) for rule in rules.splitlines())
 
     def create_network(self, wanted: IPv4Network | None, avoid: Collection[IPv4Network], image: str) -> IPv4Network:
         with files.locked(cache.lock("lab")):
-            if subnet := self._subnet():
-                return subnet
-            subnet = addresses.free_subnet(wanted, [*_host_networks(), *avoid])
-            no_nat = "--opt=com.docker.network.bridge.enable_ip_masquerade=false"
-            create = ("network", "create", self._label, f"--subnet={subnet}", no_nat)
-            docker.call(*create, "--internal", self.name)
-            if self._firewall_drops_pod_traffic(image):
-                # There is still no way out: no NAT, and no default route on any device.
-                docker.call("network", "rm", self.name)
-                docker.call(*create, self.name)
+            if not (subnet := self._subnet()):
+                subnet = addresses.free_subnet(wanted, [*_host_networks(), *avoid])
+                create = ("network", "create", self._label, f"--subnet={subnet}", gateway.NO_NAT)
+                docker.call(*create, "--internal", self.name)
+                if self._firewall_drops_pod_traffic(image):
+                    # There is still no way out: no NAT, and no default route on any device.
+                    docker.call("network", "rm", self.name)
+                    docker.call(*create, self.name)
+            if not (_addresses_on(self.name) and gateway.start(self.name, subnet)):
+                # An earlier run may have left half of one.
+                gateway.remove(self.name, subnet)
+                if not gateway.is_routed(subnet):
+                    outer = addresses.free_subnet(None, [*_host_networks(), *avoid])
+                    gateway.create(self.name, subnet, outer, image)
             return subnet
 
     def network_to_join(self, endpoint: str, wanted: IPv4Network | None) -> IPv4Network | None:
@@ -166,6 +175,8 @@ class Lab(NamedTuple):
             if not (subnet := subnet or self._subnet()) or not (network := _lab_networks().get(subnet)):
                 raise Failure(f"the network of the lab {self.name} is gone; run `make down`, then `make up`")
             in_use = _addresses_on(network)
+            if gateway.start(network, subnet):
+                in_use.append(f"{gateway.address(subnet)}/{subnet.prefixlen}")
             taken = {IPv4Interface(text).ip for text in (*in_use, *reserved)}
             # On another lab's network, keep clear of the low addresses that its owner is likely to want.
             shared = network != self.name
@@ -228,6 +239,8 @@ class Lab(NamedTuple):
             self._put_on_medium(device, "boot-installer", b"")
         docker.call("update", "--restart=unless-stopped", self._require(device))
         docker.call("start", self.container(device))
+        if subnet := self._subnet():
+            gateway.start(self.name, subnet)
 
     def stay_off(self, device: str) -> None:
         """Stops the engine from restarting the device, since it cannot tell a power-off from a reboot."""

@@ -5,6 +5,7 @@ from ipaddress import IPv4Interface
 from pathlib import Path
 
 from monok8s.base.errors import Failure
+from monok8s.base.process import succeeds
 from monok8s.install.rules.install import Seed
 from monok8s.model.board import Board
 from monok8s_pulumi.build import builder, docker
@@ -24,11 +25,16 @@ def build() -> Build:
     return Build("qemu", f"{docker.LOCAL}/qemu:{digest[:8]}", {"BUILDER": builder.IMAGE}, f"{_SOURCE}/Dockerfile")
 
 
+def _engine_has(device: Path, image: str) -> bool:
+    """Its host may be a VM on this machine."""
+    return succeeds("docker", "run", "--rm", "--network=none", f"--device={device}", "--entrypoint=true", image)
+
+
 def create_arguments(board: Board, address: IPv4Interface, image: str) -> list[str]:
     """The last arguments of the device's `docker create`."""
-    if not _TUN.exists():
-        raise Failure(f"a {board.name} device needs {_TUN}, which this machine lacks; run `sudo modprobe tun`")
-    devices = [f"--device={path}" for path in (_TUN, _KVM) if path.exists()]
+    devices = [f"--device={path}" for path in (_TUN, _KVM) if _engine_has(path, image)]
+    if f"--device={_TUN}" not in devices:
+        raise Failure(f"a {board.name} device needs {_TUN}, which Docker's host lacks; run `sudo modprobe tun` there")
     machine = (board.architecture, str(address), *["uefi"] * board.is_generic)
     return ["--cap-add=NET_ADMIN", "--interactive", *devices, image, *machine]
 

@@ -31,6 +31,8 @@ def _order(stack: Stack, config: StackConfig, name: str) -> FlashOrder:
         raise Failure(f"the stack {stack.name} has no device {name}; name one of {', '.join(sorted(config.devices))}")
     if not (board := boards.find(device.board).board).is_generic:
         raise Failure(f"the disk of a {board.name} is written only by its installer; use `monok8s media usb`")
+    if device.encrypt_data:
+        raise Failure(f"only the TPM of {name} can seal the key of its data; install it from `monok8s media iso`")
     planes = [other for other, found in sorted(config.devices.items()) if found.role == "control-plane"]
     lone = [] if config.cluster.shared_endpoint else [str(IPv4Interface(_address(config, one)).ip) for one in planes]
     address, password = _address(config, name), stack.setting(console.KEY)

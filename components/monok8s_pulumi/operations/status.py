@@ -24,6 +24,8 @@ _CLEAR = "\x1b[H\x1b[2J"
 def _note(device: Device) -> str:
     if not (status := device.status):
         return "unreachable"
+    if status.locked:
+        return f"its data is locked; run `monok8s unlock {device.name}`"
     if status.rescue:
         return "in its rescue system; raising its `generation` reinstalls it"
     if status.installer:

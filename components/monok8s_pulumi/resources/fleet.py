@@ -126,6 +126,7 @@ class Device(pulumi.ComponentResource):
             reinstalls=bool(hosts) or self._args.guest,
             control_planes=tuple(hosts),
             kubeconfig=kubeconfig,
+            encrypt_data=self._args.config.encrypt_data,
         )
 
     def _refuse_changes(self, flashed: Flashed, was: FlashedWith, node: NodeConfig) -> None:
@@ -133,7 +134,9 @@ class Device(pulumi.ComponentResource):
         with as_run_error():
             cni.require_same(node.name, flashed.cni or "bridge", node.cni_plugin)
             mistakes = list(fixed.changed(fixed.moved(was.node, node), node, boards, in_lab=bool(self._board.emulator)))
-            if mistakes := [*mistakes, *fixed.other_disk(node.name, was.disk, self._args.config.disk)]:
+            mistakes += fixed.other_disk(node.name, was.disk, self._args.config.disk)
+            mistakes += fixed.other_encryption(node.name, was.encrypt_data, self._args.config.encrypt_data)
+            if mistakes:
                 raise ConfigError(mistakes)
 
 

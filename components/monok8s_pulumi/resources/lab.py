@@ -1,6 +1,5 @@
 """Creates the lab's network and devices, as children of a fleet."""
 
-import sys
 from collections.abc import Mapping
 from ipaddress import IPv4Interface
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import pulumi
 
 from monok8s.base import documents
-from monok8s.base.errors import Failure
 from monok8s_pulumi.config import ClusterConfig, DeviceConfig
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.resources import outputs
@@ -43,11 +41,6 @@ def hardware(
     }
     if not in_lab:
         return Hardware(addresses, lab_name())
-    if sys.platform != "linux":
-        raise Failure(
-            f"{', '.join(in_lab)} would run in the lab, whose addresses only a Linux workstation can reach; "
-            "use a Linux virtual machine for the lab, or name a real `board`"
-        )
     given = tuple(filter(None, in_lab.values()))
     if cluster.held_address and any(devices[device].role == "control-plane" for device in in_lab):
         given += (f"{cluster.held_address}/24",)

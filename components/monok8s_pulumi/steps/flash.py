@@ -21,7 +21,7 @@ from monok8s.observe.status import DeviceStatus
 from monok8s_pulumi.build import bundles
 from monok8s_pulumi.config import ConfigError
 from monok8s_pulumi.config.checks import fixed
-from monok8s_pulumi.device import discovery
+from monok8s_pulumi.device import discovery, sshkeys
 from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Host, Stranger
 from monok8s_pulumi.lab import lab
@@ -78,8 +78,13 @@ class _Search:
         raise Unreachable(". ".join([str(absence), *notes[:3]]))
 
 
-def _require_serial(order: FlashOrder, client: NodeClient, status: DeviceStatus) -> None:
+def _require_hardware(order: FlashOrder, client: NodeClient, status: DeviceStatus) -> None:
     name = order.node.name
+    if order.encrypt_data and not status.has_tpm:
+        raise Failure(
+            f"refusing to flash {name}: it has no TPM 2.0 that could hold the key of its data. Nothing was written. "
+            f"Turn the TPM on in its firmware, or remove devices.{name}.encryptData"
+        )
     if order.serial and status.serial != order.serial:
         raise Failure(
             f"refusing to flash {name}: the board at {client.host.address} has the serial "
@@ -99,13 +104,14 @@ def request_of(order: FlashOrder, claim: install.Claim, bundle: bundles.Bundle) 
         host_key=keys.host(name).private,
         authorized_keys=(keys.access.public, *order.authorized_keys),
         release_key=keys.release.public,
+        encryption=keys.encryption(name) if order.encrypt_data else None,
     )
 
 
 def _write(order: FlashOrder, client: NodeClient, status: DeviceStatus, claim: install.Claim) -> bool:
     """Returns whether the disk had to be written."""
     name, keys = order.node.name, order.keys
-    _require_serial(order, client, status)
+    _require_hardware(order, client, status)
     if not client.needs_flash(claim):
         if status.rescue:
             raise Failure(
@@ -169,7 +175,7 @@ def _send_away(order: FlashOrder, client: NodeClient, status: DeviceStatus, *, a
     if again:
         raise Failure(f"{name} has started a slot instead of its rescue system; {_installer_hint(order)}")
     # All that could stop the flash is tried while the device still works.
-    _require_serial(order, client, status)
+    _require_hardware(order, client, status)
     bundles.ensure(order.recipe, order.board, order.keys, order.depots)
     removal.to_rescue(order, client, status)
 
@@ -195,11 +201,22 @@ def ensure_flashed(order: FlashOrder) -> Flashed:
     def running_install() -> install.Install:
         nonlocal written, rebooted, sent_away
         reached, status = reach()
+        if status.locked:
+            if not written:
+                raise Failure(
+                    f"{name} waits for the recovery key of its data. Run `monok8s unlock {name}`; "
+                    f"or, to erase it, {_installer_hint(order)}"
+                )
+            # Firmware may measure a boot from the disk differently from the installer's.
+            sshkeys.unlock(reached)
+            raise Unreachable(f"{name} has not started since its data was opened")
         if not status.installer:
             if reached is not client:
                 raise Unreachable(f"{name} runs at {reached.host.address}, and not at {host.address}")
             running = status.install or _without_identity(order, client)
             if not (order.reinstalls and _is_earlier(running, order)):
+                if mistakes := list(fixed.other_encryption(name, status.encrypted, order.encrypt_data)):
+                    raise ConfigError(mistakes)
                 return running
             if sent_away != status.boot_id:
                 _send_away(order, client, status, again=bool(sent_away))

@@ -1,7 +1,6 @@
 """Takes devices out of the cluster: those that have left the stack, and those that are to be flashed again."""
 
 import logging
-import socket
 from collections.abc import Sequence
 
 from monok8s.base import files
@@ -18,7 +17,7 @@ from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Host
 from monok8s_pulumi.kube import access, removednodes
 from monok8s_pulumi.steps.requests import FlashOrder, MembersRequest
-from monok8s_pulumi.workstation import cache
+from monok8s_pulumi.workstation import cache, routes
 from monok8s_pulumi.workstation.keys import StackKeys
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def is_alive(node: Node) -> bool:
     """A Node stays Ready for most of a minute after a power cut."""
     try:
         if node.ready and node.address:
-            socket.create_connection((node.address, 22), timeout=3).close()
+            routes.connect(node.address, 22, 3).close()
     except OSError:
         return False
     return node.ready

@@ -78,6 +78,7 @@ class FlashOrder(Document, frozen=True, kw_only=True):
     control_planes: tuple[Host, ...] = ()
     # That of someone else's cluster.
     kubeconfig: str = ""
+    encrypt_data: bool = False
 
 
 class FlashedWith(Record, frozen=True, kw_only=True):
@@ -87,6 +88,7 @@ class FlashedWith(Record, frozen=True, kw_only=True):
     authorized_keys: tuple[str, ...]
     keys: StackKeys
     disk: str = ""
+    encrypt_data: bool = False
 
 
 class Flashed(Record, frozen=True, kw_only=True):

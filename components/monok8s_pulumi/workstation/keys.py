@@ -1,5 +1,7 @@
 """A stack's keys, format 1. Each Ed25519 key is kept as its 32-byte seed."""
 
+import base64
+import hashlib
 import hmac
 import secrets
 from pathlib import Path
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 from monok8s.base import documents, files, schema
 from monok8s.base.documents import Document, Record
 from monok8s.base.errors import Failure
+from monok8s.install.rules.install import Encryption
 
 MAX_SIZE = 64 * 1024
 _Seed = Annotated[bytes, Meta(min_length=32, max_length=32)]
@@ -29,6 +32,12 @@ class KeyPair(NamedTuple):
         private = key.private_bytes(encoding.PEM, serialization.PrivateFormat.OpenSSH, unencrypted)
         public = key.public_key().public_bytes(encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
         return cls(private.decode(), public.decode())
+
+    @property
+    def fingerprint(self) -> str:
+        """As OpenSSH prints it."""
+        digest = hashlib.sha256(base64.b64decode(self.public.split()[1])).digest()
+        return f"SHA256:{base64.b64encode(digest).decode().rstrip('=')}"
 
 
 class Earlier(Record, frozen=True, kw_only=True):
@@ -81,6 +90,19 @@ class StackKeys(Document, frozen=True, kw_only=True):
 
     def host(self, device: str) -> KeyPair:
         return KeyPair.of(hmac.digest(self.host_seed, f"device {device}".encode(), "sha256"))
+
+    def rescue(self, device: str) -> KeyPair:
+        """The host key of a device with encrypted data, for as long as that is not open."""
+        return KeyPair.of(hmac.digest(self.host_seed, f"rescue {device}".encode(), "sha256"))
+
+    def recovery(self, device: str) -> str:
+        return hmac.digest(self.host_seed, f"recovery {device}".encode(), "sha256").hex()
+
+    def encryption(self, device: str) -> Encryption:
+        earlier = tuple(each.recovery(device) for each in self.former)
+        return Encryption(
+            recovery_key=self.recovery(device), rescue_key=self.rescue(device).private, earlier_keys=earlier
+        )
 
 
 def parse(data: bytes, what: str) -> StackKeys:

@@ -12,8 +12,8 @@ FROM ${BUILDER} AS qemu
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends device-tree-compiler dnsmasq-base \
         iproute2 iptables netcat-openbsd python3 python3-msgspec python3-webencodings python3-yaml \
-        python3-virt-firmware ovmf qemu-efi-aarch64 qemu-system-arm qemu-system-x86 u-boot-qemu u-boot-tools \
-        >/dev/null \
+        python3-virt-firmware ovmf qemu-efi-aarch64 qemu-system-arm qemu-system-x86 swtpm u-boot-qemu \
+        u-boot-tools >/dev/null \
  && apt-get clean && rm -rf /usr/share/AAVMF
 COPY --from=probe /vmlinuz /probe/
 COPY node-runtime/monok8s/__init__.py /device/monok8s/__init__.py

@@ -56,6 +56,15 @@ def uefi(architecture: str, *, kvm: bool) -> list[str]:
     ]
 
 
+def with_tpm(command: list[str], architecture: str, state: str) -> list[str]:
+    """The command, for a machine with a TPM whose memory is that file."""
+    socket = "/dev/shm/tpm"
+    swtpm = f'swtpm socket --tpm2 --daemon --tpmstate "backend-uri=file://$0" --ctrl type=unixio,path={socket}'
+    device = "tpm-crb" if architecture == "amd64" else "tpm-tis-device"
+    attached = ("-chardev", f"socket,id=tpm,path={socket}", "-tpmdev", "emulator,id=tpm,chardev=tpm")
+    return ["sh", "-c", f'{swtpm} && exec "$@"', state, *command, *attached, "-device", f"{device},tpmdev=tpm"]
+
+
 def disk(name: str, source: str, serial: str = "", bus: str = "virtio", options: str = "") -> list[str]:
     """The arguments for one disk. Disks are numbered in argument order. A flush reaches the host's disk."""
     device = f"{_BUSES[bus]},drive={name}" + f",serial={serial}" * bool(serial) + options

@@ -65,6 +65,8 @@ def main(architecture: str, address: str, firmware: str = "") -> int:
         # A reset ends the container, and the engine starts it again.
         "-no-reboot",
     ]
+    if is_uefi:
+        command = emulator.with_tpm(command, architecture, str(DISK.with_name("tpm")))
     asked = ASKED_FOR_INSTALLER.exists()
     ASKED_FOR_INSTALLER.unlink(missing_ok=True)
     if is_installed() and not asked:

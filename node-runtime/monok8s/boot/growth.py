@@ -5,6 +5,7 @@ import logging
 from monok8s.base import paths
 from monok8s.base.process import run
 from monok8s.boot import disk as disks
+from monok8s.boot import luks
 from monok8s.boot.records import SFDISK
 from monok8s.boot.rules import layout
 from monok8s.system import sysfs
@@ -27,4 +28,6 @@ def grow_data() -> None:
         run(*SFDISK, "--relocate", "gpt-bak-std", paths.DEV / name)
         run(*SFDISK, f"--partno={last}", paths.DEV / name, stdin=f"size={wanted // sector_size(paths.DISK)}\n")
         run("partx", "--update", f"--nr={last}", paths.DEV / name)
-    run("resize2fs", paths.DISK.with_name("data"), timeout=1800)
+    if is_encrypted := luks.OPENED.exists():
+        luks.grow()
+    run("resize2fs", luks.OPENED if is_encrypted else luks.PARTITION, timeout=1800)

@@ -11,6 +11,7 @@ from monok8s.base.errors import Failure
 from monok8s.cli import (
     access,
     create,
+    data,
     fleet,
     images,
     init,
@@ -99,6 +100,7 @@ def add_to(commands: shell.Commands) -> None:
     fleet.add_to(commands)
     access.add_to(commands)
     images.add_to(commands)
+    data.add_to(commands)
     tasks = ["list", "lacks", "add", "patches", "add-patch", "keep"]
     add("depot", "for the stack: fill this node's release repository", _repository).add_argument("task", choices=tasks)
     tasks = ["serve", "check", "flash", "reboot"]

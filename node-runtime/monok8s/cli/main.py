@@ -10,7 +10,7 @@ from monok8s.cli import shell
 # Someone waits for these, or they stay in memory, so each loads only its own module. Any other command loads
 # all, and so a release that could not run its next upgrade fails its trial.
 _MODULE_OF = {"kubelet": "kubelet", "hop": "upgrade", "routes": "upgrade", "agent": "pods", "controller": "pods"}
-_MODULE_OF |= {"repository": "repository", "stop-pods": "shutdown", "image": "images"}
+_MODULE_OF |= {"repository": "repository", "stop-pods": "shutdown", "image": "images", "data": "data"}
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
-from monok8s.boot import filesystems, loaders
+from monok8s.boot import filesystems, loaders, luks
 from monok8s.boot.rules import bootstate, layout
 from monok8s.install.rules import install
 from monok8s.model import clusterenv
@@ -62,7 +62,7 @@ def _lay_out_boot(directory: Path, request: install.FlashRequest, stream: IO[byt
     network = clusterenv.parse(request.cluster_env.encode(), "cluster.env").network
     seed = install.Seed(
         authorized_key="\n".join(request.authorized_keys),
-        host_key=request.host_key,
+        host_key=request.encryption.rescue_key if request.encryption else request.host_key,
         address=network.management_cidr,
         gateway=network.management_gateway,
         interface=network.management_iface,
@@ -77,6 +77,16 @@ def _lay_out_data(directory: Path, request: install.FlashRequest) -> None:
     files.write(directory / "config/release.pub", request.release_key + "\n")
     files.write(directory / "ssh/host_key", request.host_key, 0o600)
     files.write(directory / "ssh/authorized_keys", "".join(f"{key}\n" for key in request.authorized_keys), 0o600)
+
+
+def _make_data(disk: Path, partition: layout.Partition, content: Path, encryption: install.Encryption | None) -> None:
+    if not encryption:
+        filesystems.make_ext4(disk, partition, content)
+        return
+    log.info("encrypting data, and sealing its key to the TPM")
+    with luks.created(disk, partition, encryption.recovery_key) as opened:
+        size = int(run("blockdev", "--getsize64", opened))
+        filesystems.make_ext4(opened, partition._replace(start=0, size=size), content)
 
 
 def flash(request: install.FlashRequest, stream: IO[bytes], own: Board | None = None) -> None:
@@ -99,8 +109,8 @@ def flash(request: install.FlashRequest, stream: IO[bytes], own: Board | None = 
         for image, partition in placed:
             log.info("writing %s (%d MiB) and reading it back", partition.name, image.size // MIB)
             images.write(disk, image, partition, streams.take(stream, image.file_size))
-        for name in ("kernelB", "rootfsB"):
-            disk.write(layout.fixed(name).start, bytes(MIB))
+        for emptied in (layout.fixed("kernelB"), layout.fixed("rootfsB"), layout.data(disk.size)):
+            disk.write(emptied.start, bytes(MIB))
         log.info("making the filesystems")
         seed = _lay_out_boot(Path(boot), request, stream)
         if secure_boot := request.manifest.secure_boot:
@@ -108,7 +118,7 @@ def flash(request: install.FlashRequest, stream: IO[bytes], own: Board | None = 
             loader.sign(Path(boot), secure_boot.signatures, secure_boot.certificate)
         loader.write_boot_partition(Path(boot), seed)
         _lay_out_data(Path(data), request)
-        filesystems.make_ext4(path, layout.data(disk.size), Path(data))
+        _make_data(path, layout.data(disk.size), Path(data), request.encryption)
         os.sync()
         loader.install(mark.nonce)
         disk.write_record(bootstate.INSTALLED, bootstate.pack(install=mark.nonce))

@@ -15,10 +15,10 @@ from monok8s.base import documents, errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.retry import attempts
 from monok8s.boot import disk as disks
-from monok8s.boot import loaders
+from monok8s.boot import loaders, tpm
 from monok8s.hardware import board as boards
 from monok8s.hardware import clock, fan, leds, serial
-from monok8s.install import discovery, flash, target
+from monok8s.install import discovery, flash, seed, target
 from monok8s.install.links import Links
 from monok8s.install.rules.discovery import Answer, fingerprint
 from monok8s.install.rules.install import Claim, FlashRequest, Seed, Verdict, find_install, judge
@@ -94,19 +94,18 @@ class _Installer:
 
     def start(self) -> None:
         files.write(paths.INSTALLER, "")
+        with errors.tolerating("lock the TPM"):
+            tpm.lock()
         with errors.tolerating("use the seed"):
             self._seed = files.load(SEED, Seed)
         with errors.tolerating("set up the board"):
             self._board = own_board()
             self._start_board(self._board)
         if self._board:
-            self._links = Links(self._board, self._seed, self._children)
+            self._links = Links(self._board, self._seed, self._children, as_node=paths.RESCUE.exists())
             self._look_around(self._board, self._links)
         if self._seed:
-            files.write(Path("/data/ssh/host_key"), self._seed.host_key, 0o600)
-            files.write(Path("/data/ssh/authorized_keys"), self._seed.authorized_key + "\n", 0o600)
-            Path("/run/sshd").mkdir(exist_ok=True)
-            self._children.keep_running("/usr/sbin/sshd", "-D", "-e")
+            seed.serve_ssh(self._seed, self._children)
         else:
             log.info("the medium carries no seed, so the installer serves no SSH")
         listening = (("", names.DISCOVERY_PORT), self._describe)

@@ -1,6 +1,5 @@
 """Brings an installer onto the network. A port may appear, or get its cable, at any time."""
 
-from monok8s.base import paths
 from monok8s.base.process import run
 from monok8s.install.rules.install import Seed
 from monok8s.model.board import Board
@@ -9,11 +8,11 @@ from monok8s.system.children import Children
 
 
 class Links:
-    def __init__(self, board: Board, seed: Seed | None, children: Children) -> None:
+    def __init__(self, board: Board, seed: Seed | None, children: Children, *, as_node: bool) -> None:
+        """`as_node` takes the port that the installed node takes, where an installer would take any."""
         self._board, self._children = board, children
         self._address, self._gateway = (seed.address, seed.gateway) if seed else ("", "")
-        # A rescue system takes the port that its node takes.
-        is_open = board.is_generic and not paths.RESCUE.exists()
+        is_open = board.is_generic and not as_node
         self._wanted = (seed and seed.interface) or ("" if is_open else board.interface)
         self._raised: set[str] = set()
         self._used: list[str] = []
@@ -49,3 +48,8 @@ class Links:
         for name in names:
             if name not in self._used:
                 self._use(name)
+
+    def take_down(self) -> None:
+        for name in self._raised - {"lo"}:
+            run("ip", "address", "flush", "dev", name)
+            run("ip", "link", "set", "dev", name, "down")

@@ -2,6 +2,7 @@
 
 from monok8s.base import files, paths
 from monok8s.base.process import run
+from monok8s.boot import luks
 from monok8s.install import seed
 from monok8s.install.rules.install import NewKeys
 
@@ -24,7 +25,9 @@ def allow(public: str) -> None:
 def switch(new: NewKeys) -> None:
     """The caller has logged in with the new key. The host key comes last, so that a login with both proves all."""
     lines = [new.authorized_key, *_without((new.authorized_key, *new.dropped))]
-    seed.change(authorized_key="\n".join(lines), host_key=new.host_key)
+    if encryption := new.encryption if luks.OPENED.exists() else None:
+        luks.replace_keys(encryption.recovery_key, encryption.earlier_keys)
+    seed.change(authorized_key="\n".join(lines), host_key=encryption.rescue_key if encryption else new.host_key)
     _write(lines)
     files.write(paths.HOST_KEY, new.host_key, 0o600)
     # The listener reads its key as it starts. Sessions outlive it.

@@ -50,6 +50,7 @@ def _pem(entry: Object, key: str) -> bytes:
 class Access:
     def __init__(self, config: Kubeconfig) -> None:
         self.server: str = config.cluster["server"]
+        self.proxy: str = config.cluster.get("proxy-url", "")
         self._cluster, self._given, self._token_file = config
         self.log_in()
 

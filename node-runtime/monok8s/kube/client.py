@@ -69,11 +69,15 @@ class Wire:
         self._accepted = False
 
     def _connect(self) -> HTTPConnection:
+        proxy = urlsplit(self.access.proxy)
+        host, port = (proxy.netloc, None) if proxy.netloc else (self._host, self._port)
         connection = (
-            HTTPSConnection(self._host, self._port, timeout=_TIMEOUT, context=self.access.tls)
+            HTTPSConnection(host, port, timeout=_TIMEOUT, context=self.access.tls)
             if self.access.tls
-            else HTTPConnection(self._host, self._port, timeout=_TIMEOUT)
+            else HTTPConnection(host, port, timeout=_TIMEOUT)
         )
+        if proxy.netloc:
+            connection.set_tunnel(self._host, self._port)
         try:
             connection.connect()
             connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

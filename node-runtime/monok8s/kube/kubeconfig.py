@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ipaddress import ip_address
@@ -17,7 +18,7 @@ Object = dict[str, Any]
 _FLATTEN = "use the output of `kubectl config view --minify --flatten`"
 _KINDS = ("cluster", "user", "context")
 _FILES = ("certificate-authority", "client-certificate", "client-key")
-_UNSUPPORTED = ("proxy-url", "tls-server-name", "auth-provider", "as")
+_UNSUPPORTED = ("tls-server-name", "auth-provider", "as")
 
 
 def endpoint_of(server: str) -> str:
@@ -101,6 +102,8 @@ def _flattened(entry: Object, source: Source) -> Object:
     flat = {key: value for key, value in entry.items() if value not in (None, "") and key != "extensions"}
     if key := next((key for key in _UNSUPPORTED if key in flat), None):
         raise Failure(f"{source.what} uses {key}, which monok8s cannot; use a context without it")
+    if not re.fullmatch(r"(http://[-\w.]+:[0-9]{1,5}/?)?", str(flat.get("proxy-url", ""))):
+        raise Failure(f"{source.what} has a proxy-url that monok8s cannot use; it takes only http://HOST:PORT")
     for key in _FILES:
         if (path := flat.pop(key, None)) and f"{key}-data" not in flat:
             flat[f"{key}-data"] = base64.b64encode(_content(path, key, source)).decode()

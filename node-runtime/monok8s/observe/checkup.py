@@ -9,7 +9,7 @@ from pathlib import Path
 from monok8s.base import paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
-from monok8s.boot import loaders
+from monok8s.boot import loaders, luks
 from monok8s.hardware import fan, ports, sensors, serial
 from monok8s.hardware.rules import timesync
 from monok8s.hardware.rules.checkup import Checkup, Finding, by_hand
@@ -129,6 +129,12 @@ class _Checks:
             raise Failure(f"it is corrupted, or not on dm-verity: {' '.join(status)}")
         return "on dm-verity, with no corruption seen"
 
+    def encryption(self) -> str:
+        _needs(self._at(luks.OPENED).exists(), "data is not encrypted")
+        if "systemd-tpm2" not in run("cryptsetup", "luksDump", luks.PARTITION):
+            raise Failure("the TPM holds no key for data, so the next boot will wait for `monok8s unlock`")
+        return "data is encrypted, and its key is sealed to the TPM"
+
     def serial(self) -> str:
         if (eeprom := self._hardware.eeprom) and not serial.in_eeprom(eeprom, self._sys):
             raise Failure(f"no EEPROM at {eeprom.address} holds one, so the rescue system may give another serial")
@@ -169,6 +175,7 @@ def examine(machine: Machine, root: Path = Path("/")) -> Checkup:
         "self-test": own.self_test,
         "root": own.root,
         "boot state": own.loader.check_state,
+        "encryption": own.encryption,
         "serial": own.serial,
         "eMMC": own.emmc,
     }

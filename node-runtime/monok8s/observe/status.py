@@ -8,6 +8,7 @@ from monok8s.base import files, paths
 from monok8s.base.documents import Document
 from monok8s.base.errors import Failure
 from monok8s.boot import disk as disks
+from monok8s.boot import luks, tpm
 from monok8s.cluster import etcd_recovery
 from monok8s.cluster.rules.membership import Membership
 from monok8s.config import encryption, nodespec
@@ -34,6 +35,10 @@ class DeviceStatus(Document, frozen=True, kw_only=True):
     installer: bool = False
     # An installer that a device started from its own disk, in place of a slot.
     rescue: bool = False
+    # A slot that waits for the recovery key of its data. It says no more than that.
+    locked: bool = False
+    has_tpm: bool = False
+    encrypted: bool = False
     serial: str = ""
     install: Install | None = None
     release: str = ""
@@ -103,6 +108,7 @@ def current() -> DeviceStatus:
             protocol=PROTOCOL,
             installer=paths.INSTALLER.exists(),
             rescue=paths.RESCUE.exists(),
+            has_tpm=tpm.DEVICE.exists(),
             serial=sysfs.read(paths.INSTALLER_SERIAL),
         )
     with disks.opened(paths.DISK) as disk:
@@ -111,6 +117,8 @@ def current() -> DeviceStatus:
     secrets = _unless_damaged(encryption.state)
     return DeviceStatus(
         protocol=PROTOCOL,
+        has_tpm=tpm.DEVICE.exists(),
+        encrypted=luks.OPENED.exists(),
         serial=_serial(release),
         install=install,
         release=release.id,

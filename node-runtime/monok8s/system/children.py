@@ -34,3 +34,8 @@ class Children:
             except OSError as error:
                 log.warning("`%s` cannot be started: %s", command[0], error.strerror)
                 self._due[command] = time.monotonic() + 30 * _RESTART_AFTER
+
+    def stop(self) -> None:
+        for pid in self._running:
+            os.kill(pid, signal.SIGTERM)
+            os.waitpid(pid, 0)

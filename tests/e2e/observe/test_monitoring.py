@@ -156,7 +156,8 @@ def test_a_support_bundle_holds_no_secret(cluster, planted):
 
 def test_with_the_api_down_its_log_is_followed_into_its_next_run(cluster, planted, tmp_path):
     with (tmp_path / "followed").open("w") as output:
-        command = ("monok8s", "logs", "cp1", "kube-apiserver", "--follow", "--lines=1")
+        # A suite that a script runs in the background has SIGINT ignored.
+        command = ("env", "--default-signal=INT", "monok8s", "logs", "cp1", "kube-apiserver", "--follow", "--lines=1")
         following = cluster.start(*command, stdout=output, start_new_session=True)
     try:
         eventually((tmp_path / "followed").read_text, "the last line is printed")

@@ -119,7 +119,7 @@ class Device:
         machine.expect(INSTALLER_WAITS, SLOW)
         self.write(machine)
 
-    def write(self, machine: qemu.Machine, *, disk: str = "", interface: str = "", generation: int = 1) -> None:
+    def write(self, machine: qemu.Machine, *, disk: str = "", interface: str = "", generation: int = 1, **more) -> None:
         status = self.status(machine, or_installer=True)
         assert status.installer and status.serial == "52:54:00:12:34:56"
         network = Network(hostname=NAME, management_iface=interface, management_cidr=f"{qemu.GUEST}/24")
@@ -134,6 +134,7 @@ class Device:
             authorized_keys=(),
             depots=(),
             lab="",
+            **more,
         )
         client = self.client(machine, or_installer=True)
         identity = install.Identity(stack=self.keys.stack_id, device=NAME, generation=generation)
@@ -152,8 +153,7 @@ class Device:
         last = "tail -n1 /var/log/monok8s/bootstrap.log"
         eventually(lambda: "waiting to be told" in self.shell(machine, last), "bootstrap waits", SLOW, interval=3)
 
-    def upgrade(self, machine: qemu.Machine, version: str) -> re.Match[str]:
-        """The node's own hop. Only the gate, which needs Kubernetes, is passed by hand."""
+    def try_release(self, machine: qemu.Machine, version: str) -> re.Match[str]:
         url = f"http://{qemu.HTTP_SERVER}/{version}"
         request = UpgradeRequest(release=self.recipe(version).id, bundle_url=url, attempt=version, flash_profile="fast")
         self.client(machine).ssh.run("ctl", "hop", "stage", request=request)
@@ -163,6 +163,11 @@ class Device:
         started = machine.expect(STARTING, SLOW)
         self.settle(machine)
         assert self.status(machine).hop.stage == "trial"
+        return started
+
+    def upgrade(self, machine: qemu.Machine, version: str) -> re.Match[str]:
+        """The node's own hop. Only the gate, which needs Kubernetes, is passed by hand."""
+        started = self.try_release(machine, version)
         passing = "from monok8s.system.machine import Machine; from monok8s.upgrade.host import trial; "
         passing += "m = Machine.this(); trial.commit(m); trial.close(m)"
         self.client(machine).ssh.run("python3", "-c", passing)

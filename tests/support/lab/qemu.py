@@ -128,6 +128,7 @@ class Machine:
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
     raspberry_pi  a folder with u-boot.bin and qemu.dtb, for a Pi 4 with the disk as its card. It has no network
     secure_boot   a file from `enrolled`
+    tpm           a file for the memory of a TPM, which starts cleared if the file is missing
     bus           how the disk is attached, with any options of QEMU's for it after a comma
     cd            an ISO image, which UEFI tries first
     cards         the model of each network card. The first one leads to the test
@@ -152,6 +153,7 @@ class Machine:
         linux: tuple[Path, Path, str] | None = None,
         raspberry_pi: Path | None = None,
         secure_boot: Path | None = None,
+        tpm: Path | None = None,
         bus: str = "",
         cd: Path | None = None,
         cards: tuple[str, ...] = (),
@@ -192,7 +194,10 @@ class Machine:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
         if linux:
             arguments = [re.sub(r"-pci\b", "-device", word).removesuffix(",romfile=") for word in arguments]
+        if tpm:
+            program, *arguments = _emulator.with_tpm([program, *arguments], board.architecture, str(tpm))
         files = (
+            tpm,
             disk,
             usb,
             cd,

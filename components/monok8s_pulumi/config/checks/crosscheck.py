@@ -25,6 +25,7 @@ def cross_check(stack: Section, *, joins: bool = False) -> Iterator[Mistake]:
     for path, device in devices.items():
         yield from _lab_device(path, device) if _in_lab(device) else _board_device(path, device)
         yield from _repeated_taints(path, device)
+        yield from _encryption(path, device, stack["image"] or {})
     yield from _shared_addresses(devices)
     yield from _shared_serials(devices)
     yield from _lab_network({path: device for path, device in devices.items() if _in_lab(device)})
@@ -121,6 +122,15 @@ def _board_device(path: str, device: Section) -> Iterator[Mistake]:
         if gateway == address.ip or not network.network_address < gateway < network.broadcast_address:
             cause = f"{gateway} is not another host of the device's network, {network}"
             yield Mistake(f"{path}.gateway", cause, "use the router's address in that network")
+
+
+def _encryption(path: str, device: Section, image: Section) -> Iterator[Mistake]:
+    if not (device.get("encryptData") and device.get("board")):
+        return
+    if not (board := boards.find(device["board"]).board).is_generic or board.firmware_on_disk:
+        yield Mistake(f"{path}.encryptData", f"needs UEFI with a TPM, which a {board.name} lacks", "remove it")
+    elif image.get("flavor") == "alpine":
+        yield Mistake(f"{path}.encryptData", "needs the flavor debian", "remove it, or image.flavor")
 
 
 def _repeated_taints(path: str, device: Section) -> Iterator[Mistake]:

@@ -65,6 +65,13 @@ def other_disk(name: str, was: str, now: str) -> Iterator[Mistake]:
         yield Mistake(f"{path}.disk", f"cannot change on {name}, which was flashed with {was}", _way(path, "board"))
 
 
+def other_encryption(name: str, was: bool, now: bool) -> Iterator[Mistake]:
+    if was != now:
+        path = child_path("devices", name)
+        cause = f"cannot change on {name}, which was flashed with {str(was).lower()}"
+        yield Mistake(f"{path}.encryptData", cause, _way(path, "encryptData"))
+
+
 def changed(was: NodeConfig, now: NodeConfig, boards: tuple[str, str], *, in_lab: bool) -> Iterator[Mistake]:
     def cause(old: str) -> str:
         return f"cannot change on {was.name}, which was flashed with {old or 'none'}"

@@ -21,11 +21,20 @@ class Seed(Document, frozen=True, kw_only=True):
     interface: str = ""
 
 
+class Encryption(Record, frozen=True, kw_only=True):
+    recovery_key: str
+    # The seed lies on the disk in the clear, so it gets a host key that the running node is not known by.
+    rescue_key: str
+    earlier_keys: tuple[str, ...] = ()
+
+
 class NewKeys(Document, frozen=True, kw_only=True):
     authorized_key: str
     host_key: str
     # The stack's earlier public keys.
     dropped: tuple[str, ...] = ()
+    # Counts only on a device whose data is encrypted.
+    encryption: Encryption | None = None
 
 
 class Identity(Record, frozen=True, kw_only=True):
@@ -72,6 +81,7 @@ class FlashRequest(Document, frozen=True, kw_only=True):
     host_key: str
     authorized_keys: tuple[str, ...]
     release_key: str
+    encryption: Encryption | None = None
 
 
 class Survey(Record, frozen=True, kw_only=True):

@@ -233,7 +233,7 @@ def outcomes(root, outcome, own=MONO):
 
 
 def test_a_sound_board_passes_every_check(tmp_path, sound):
-    assert outcomes(tmp_path, "failed") == outcomes(tmp_path, "not applicable") == []
+    assert (outcomes(tmp_path, "failed"), outcomes(tmp_path, "not applicable")) == ([], ["encryption"])
 
 
 def test_a_lab_device_is_checked_for_no_part_that_it_lacks(tmp_path, sound):

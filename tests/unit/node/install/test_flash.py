@@ -224,7 +224,7 @@ def test_a_flash_cut_after_any_write_is_redone_or_recognised(disk, bundle):
         assert_installed(disk, bundle)
         assert (flash.survey(disk).install.nonce == left.nonce) == bootable
         outcomes.append(bootable)
-    assert outcomes == [False] * 8 + [True] * 3
+    assert outcomes == [False] * 9 + [True] * 3
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
