@@ -84,7 +84,7 @@ class Rig:
     def __init__(self, monkeypatch, root, depot, key, slot):
         self.depot, self.key, self.home, self.free, self.done = depot, key, slot, DATA_SIZE, []
         self.machine = Machine(NodeConfig(), ReleaseInfo(id=OLD, board=BOARD, images={}), slot, "boot")
-        self.staged_images = {}
+        self.staged_images, self.loaded = {}, set()
         release_file = paths.RELEASE
         move_paths(monkeypatch, root)
         # It names a file in a slot.
@@ -105,12 +105,17 @@ class Rig:
         monkeypatch.setattr(staging, "run", self._mount)
         monkeypatch.setattr(staging, "succeeds", lambda *_: False)
         monkeypatch.setattr(containerd, "prune", lambda _, kept: self.done.append(("prune", *kept)))
-        monkeypatch.setattr(containerd, "load", lambda release, _: self.done.append(("load", release.id)))
+        monkeypatch.setattr(containerd, "load", self._load)
+        monkeypatch.setattr(containerd, "missing", lambda names: [name for name in names if name not in self.loaded])
         monkeypatch.setattr(etcd, "snapshot", lambda file: file.write_text("snapshot"))
         self.members = [Member(name="monok8s", id="1", address="127.0.0.1", healthy=True, version="3.6.0")]
         monkeypatch.setattr(etcd, "members", lambda: self.members)
         monkeypatch.setattr(kubeadm, "live_configuration", lambda: {"kind": "ClusterConfiguration"})
         monkeypatch.setattr(arming, "run", self.done.append)
+
+    def _load(self, release, _):
+        self.done.append(("load", release.id))
+        self.loaded |= {image.content_name for image in release.images.values()}
 
     def _mount(self, program, *arguments):
         if program == "mount":

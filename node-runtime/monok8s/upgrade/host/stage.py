@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import dropwhile
 from pathlib import Path
 
 import yaml
@@ -16,14 +17,14 @@ from monok8s.base.process import run, succeeds
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
 from monok8s.boot import loaders
+from monok8s.boot.rules.layout import Partition
 from monok8s.model import names
 from monok8s.model.nodes import images_of
 from monok8s.model.release import ReleaseInfo
-from monok8s.model.slot import Slot
 from monok8s.model.versions import ReleaseId
 from monok8s.release import signatures
 from monok8s.release.rules import patches
-from monok8s.release.rules.manifest import Manifest
+from monok8s.release.rules.manifest import Manifest, SlotImage
 from monok8s.runtime import runtimes
 from monok8s.system import pause
 from monok8s.system.machine import Machine
@@ -36,10 +37,9 @@ _REPORT_EVERY, _SHORTEST_PAUSE = 20, 2
 
 
 class _Staging:
-    def __init__(self, machine: Machine, request: UpgradeRequest, *, resumed: bool) -> None:
+    def __init__(self, machine: Machine, request: UpgradeRequest) -> None:
         self.machine, self.request, self.slot = machine, request, machine.slot.other
-        # The slot may already hold some of this release.
-        self.resumed = resumed
+        self.pace = Pace(request.flash_profile)
 
     def url(self, file: str) -> str:
         return f"{self.request.bundle_url.rstrip('/')}/{file}"
@@ -49,14 +49,23 @@ class _Staging:
         signed, signature = (http.fetch(self.url(file)) for file in (names.MANIFEST, names.SIGNATURE))
         return signatures.verified(signed, signature, paths.RELEASE_KEY.read_text().strip())
 
+    @cached_property
+    def unwritten(self) -> list[tuple[SlotImage, Partition]]:
+        """What the slot lacks. Every root has a kernel image of its own, so another release's root is not even read."""
+        with disks.opened(paths.DISK) as disk:
+            placed = self.manifest.placed(self.slot)
+            return list(dropwhile(lambda pair: SlotWriter(disk, pair[1], self.pace).holds(pair[0]), placed))
+
 
 @contextmanager
-def _mounted(slot: Slot) -> Iterator[Path]:
+def _mounted(staging: _Staging) -> Iterator[tuple[Path, ReleaseInfo]]:
     directory = paths.RUN / "staged"
     directory.mkdir(exist_ok=True)
-    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{slot}"), directory)
+    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{staging.slot}"), directory)
     try:
-        yield directory
+        if not (release := files.load(directory / paths.RELEASE.relative_to("/"), ReleaseInfo)):
+            raise Failure(f"the root of {staging.request.release} has no {paths.RELEASE}")
+        yield directory, release
     finally:
         run("umount", directory)
 
@@ -74,13 +83,26 @@ def _static_pod_images() -> list[str]:
     return [image for file in pods for image in images_of(yaml.safe_load(file.read_bytes()))]
 
 
+def _is_all_there(staging: _Staging) -> bool:
+    """Whether the node has the release and its container images, as when it goes back to the one before."""
+    if staging.unwritten:
+        return False
+    with _mounted(staging) as (_, release):
+        return not runtimes.of(staging.machine.release).missing(image.content_name for image in release.images.values())
+
+
 def _make_room(staging: _Staging) -> None:
+    # A stage that was killed may have left the slot mounted.
+    succeeds("umount", paths.RUN / "staged")
     if paths.UPGRADE_DIRECTORY.exists():
         shutil.rmtree(paths.UPGRADE_DIRECTORY)
-    running = staging.machine.release
-    runtimes.of(running).prune(running, [*staging.request.keep_images, *_static_pod_images()])
-    # The images are most of a root, and lie both packed and unpacked.
-    checkpoint.require_room(besides=staging.manifest.root.size)
+    if _is_all_there(staging):
+        checkpoint.require_room()
+    else:
+        running = staging.machine.release
+        runtimes.of(running).prune(running, [*staging.request.keep_images, *_static_pod_images()])
+        # The images are most of a root, and lie both packed and unpacked.
+        checkpoint.require_room(besides=staging.manifest.root.size)
     paths.UPGRADE_DIRECTORY.mkdir(mode=0o700)
 
 
@@ -102,31 +124,23 @@ def _with_progress(doing: str, chunks: Iterable[bytes], size: int, verb: str) ->
 
 
 def _write_slot(staging: _Staging) -> None:
-    # A stage that was killed may have left the slot mounted.
-    succeeds("umount", paths.RUN / "staged")
-    pace = Pace(staging.request.flash_profile)
     loader = loaders.of(staging.machine.release.board)
     # Nothing may start the slot while it is half written. A node that runs on its fallback commits it here.
     loader.disable(staging.slot)
     with disks.opened(paths.DISK) as disk:
         own = dict(staging.manifest.placed(staging.machine.slot))
-        for image, partition in staging.manifest.placed(staging.slot):
-            writer = SlotWriter(disk, partition, pace)
-            if not (staging.resumed and writer.holds(image)):
-                journal.update(detail=(doing := f"writing {partition.name}"))
-                patch = staging.url(patches.file_name(ReleaseId.parse(staging.machine.release.id)))
-                patch = patch if image is staging.manifest.root else ""
-                running = SlotWriter(disk, own[image], pace)
-                assembly.write(image, staging.url(image.file), patch, running, writer, partial(_with_progress, doing))
+        for image, partition in staging.unwritten:
+            journal.update(detail=(doing := f"writing {partition.name}"))
+            patch = staging.url(patches.file_name(ReleaseId.parse(staging.machine.release.id)))
+            patch = patch if image is staging.manifest.root else ""
+            running, writer = (SlotWriter(disk, one, staging.pace) for one in (own[image], partition))
+            assembly.write(image, staging.url(image.file), patch, running, writer, partial(_with_progress, doing))
     loader.enable(staging.slot, staging.manifest.kernel_signature)
 
 
 def _load_images(staging: _Staging) -> None:
     journal.update(detail="loading the container images")
-    with _mounted(staging.slot) as root:
-        release = files.load(root / paths.RELEASE.relative_to("/"), ReleaseInfo)
-        if not release:
-            raise Failure(f"the root of {staging.request.release} has no {paths.RELEASE}")
+    with _mounted(staging) as (root, release):
         addons.images(staging.machine.config, release)
         if network := addons.pod_network(staging.machine.config.cni_plugin):
             network.require_upgradable(staging.machine.release.contents, release.contents)
@@ -148,17 +162,15 @@ def stage(machine: Machine, request: UpgradeRequest) -> None:
                 raise Unreachable(f"the upgrade to {earlier.release} has not ended")
             if earlier.attempt == request.attempt and earlier.stage is not Stage.STAGING:
                 return
-        slot = machine.slot.other
-        resumed = earlier is not None and (earlier.release, earlier.slot) == (request.release, slot)
         begun = Journal(
             stage=Stage.STAGING,
             attempt=request.attempt,
             release=request.release,
-            slot=slot,
+            slot=machine.slot.other,
             from_release=machine.release.id,
         )
         files.save(paths.JOURNAL, begun)
-        staging = _Staging(machine, request, resumed=resumed)
+        staging = _Staging(machine, request)
         with journal.recording_failure():
             for name, step in STEPS.items():
                 pause.before(name)

@@ -161,6 +161,28 @@ def test_a_half_written_slot_is_no_fallback_and_only_its_unfinished_image_is_fet
     assert (rig.depot.asked, rig.holds(new_bundle)) == ([*SIGNED, "root.zst"], True)
 
 
+@pytest.mark.parametrize("has_images", [True, False])
+def test_a_slot_that_holds_the_release_is_not_written_and_its_images_stay(rig, monkeypatch, has_images):
+    rig.staged_images = with_images("registry.k8s.io/pause:3.10").images
+    rig.stage()
+    paths.JOURNAL.unlink()
+    for record in (rig.depot.asked, rig.done, *(() if has_images else (rig.loaded,))):
+        record.clear()
+    monkeypatch.setattr(disks.Disk, "write_all", lambda *_: pytest.fail("the slot was written"))
+    rig.stage(attempt="2")
+    assert (rig.journal.stage, rig.depot.asked) == (Stage.STAGED, SIGNED)
+    assert [step for step, *_ in rig.done] == (["load"] if has_images else ["prune", "load"])
+
+
+def test_a_slot_that_held_the_release_and_has_decayed_is_written_again(rig, new_bundle):
+    rig.stage()
+    with disks.opened(paths.DISK) as disk:
+        disk.write(layout.fixed("rootfsB").start + 8192, bytes(4096))
+    assert not rig.holds(new_bundle)
+    rig.stage(attempt="2")
+    assert rig.holds(new_bundle)
+
+
 def test_nothing_is_staged_over_an_open_hop(rig):
     rig.stage()
     rig.arm()
