@@ -30,7 +30,7 @@ class UpgradeSpec(Record, frozen=True, kw_only=True, omit_defaults=True):
         tuple[str, ...], doc("Nodes that are left out while they are not Ready, and catch up when they are.")
     ] = ()
     max_unavailable: Annotated[
-        int, Meta(ge=1), doc("How many selected nodes may be moving or down at once; the default is 1.")
+        int, Meta(ge=1), doc("How many selected nodes may be rebooting or down at once; the default is 1.")
     ] = 1
     paused: Annotated[bool, doc("While true, no node begins to stage or to drain.")] = False
     window: Annotated[Window, doc("When a node may begin to stage or to drain; the default is always.")] = Window()

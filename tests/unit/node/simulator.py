@@ -267,6 +267,10 @@ class Cluster:
             assert all(d.ready for d in others if d.control_plane)
             ours = self.at(Step.BOOT) if spec.step == Step.BOOT else self.at(Step.DRAIN, Step.BOOT)
             down = [d.name for d in chosen if not d.ready and d.name not in self.spec.skip_while_down]
+            if spec.step == Step.STAGE:
+                # It is one of the next to go down, after those that reboot now.
+                rebooting = self.at(Step.BOOT, Step.CHECK_AFTER)
+                ours, down = self.at(Step.STAGE, Step.CHECK_BEFORE, Step.DRAIN), set(down) - set(rebooting)
             assert len({own.name, *ours, *down}) <= self.spec.max_unavailable, "too many nodes would be down"
 
     def check_state(self):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from monok8s.base.errors import Failure
 from monok8s.model.nodes import Node
-from monok8s.model.resources import Phase, Progress, ProgressSpec, Step, UpgradePhase, UpgradeSpec
+from monok8s.model.resources import UPGRADE_STEPS, Phase, Progress, ProgressSpec, Step, UpgradePhase, UpgradeSpec
 from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s.upgrade.rules import window
@@ -59,8 +59,10 @@ def _wait_for(state: ClusterState, other: Node) -> Decision:
     return rolling("WaitingForTurn", f"waiting for the upgrade of {other.name}")
 
 
-def held_up(state: ClusterState, node: Node, selected: Collection[str], steps: Collection[str]) -> Decision | None:
-    """Why the node may not go down now, counting other nodes at one of `steps` as gone."""
+def _held_up(
+    state: ClusterState, node: Node, selected: Collection[str], steps: Collection[str], uncounted: Collection[str] = ()
+) -> Decision | None:
+    """Why the node must wait, counting other nodes at one of `steps` as gone, but for the `uncounted` workers."""
     # An external worker blocks only nodes of its own stack.
     others = [
         other for other in state.nodes if other.name != node.name and other.external_stack in ("", node.external_stack)
@@ -75,9 +77,24 @@ def held_up(state: ClusterState, node: Node, selected: Collection[str], steps: C
     if any(other.control_plane for other in down):
         return state.down(down)
     moving = [o for o in busy if o.name in selected or state.progress[o.name].spec.source_ref == state.source]
+    moving = [other for other in moving if other.name not in uncounted]
     if len(moving) + len(down) < state.spec.max_unavailable:
         return None
     return _wait_for(state, moving[0]) if moving else state.down(down)
+
+
+def may_not_stage(state: ClusterState, node: Node, selected: Collection[str], target: ReleaseId) -> Decision | None:
+    """Staging costs a node its fallback. So only the next workers stage, while those before them reboot."""
+
+    def is_rebooting(spec: ProgressSpec) -> bool:
+        if (spec.source_ref, spec.target) != (state.source, str(target)):
+            return False
+        if spec.step == Step.BOOT:
+            return not state.overdue(state.spec.timeouts.reboot, spec.step_began)
+        return spec.step == Step.CHECK_AFTER
+
+    rebooting = {name for name, progress in state.progress.items() if is_rebooting(progress.spec)}
+    return _held_up(state, node, selected, UPGRADE_STEPS, rebooting)
 
 
 def _unhealthy(state: ClusterState, spec: ProgressSpec, when: str) -> Decision | None:
@@ -142,7 +159,7 @@ def _check_before(state: ClusterState, node: Node, progress: Progress, selected:
     # Staging may have taken hours, so the hold is checked again, and the other nodes are counted again.
     if (
         waiting := _cancel_if_held(state, spec)
-        or held_up(state, node, selected, _DISRUPTING)
+        or _held_up(state, node, selected, _DISRUPTING)
         or state.silent(node.name)
     ):
         return waiting
@@ -164,7 +181,7 @@ def _interrupt(state: ClusterState, progress: Progress, cause: Decision) -> Deci
 
 def _drain(state: ClusterState, node: Node, progress: Progress, selected: Collection[str]) -> Decision:
     spec, staying, limit = progress.spec, state.staying.get(node.name), state.spec.timeouts.drain
-    if cause := held_up(state, node, selected, (Step.BOOT,)) or state.silent(node.name):
+    if cause := _held_up(state, node, selected, (Step.BOOT,)) or state.silent(node.name):
         return _interrupt(state, progress, cause)
     if not wants_cordon(progress):
         return _cancel_if_held(state, spec) or rolling("Draining", f"draining {node.name}")

@@ -11,7 +11,7 @@ from monok8s.cluster.rules import cni
 from monok8s.model import conditions
 from monok8s.model.nodes import Node
 from monok8s.model.policy import duration
-from monok8s.model.resources import UPGRADE_STEPS, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeStatus
+from monok8s.model.resources import ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeStatus
 from monok8s.model.versions import ReleaseId
 from monok8s.release.rules.manifest import Catalog
 from monok8s.upgrade.rules import addons, health, node_upgrade, selection, window
@@ -79,7 +79,9 @@ def _staging(state: ClusterState, node: Node, path: list[ReleaseId], bundle_url:
     return rolling("Staging", f"staging {node.name} to {path[0]}", staging)
 
 
-def _begin(state: ClusterState, upgrades: list[NodeUpgrade], selected: set[str], catalog: Catalog) -> Decision:
+def _begin(
+    state: ClusterState, upgrades: list[NodeUpgrade], selected: set[str], catalog: Catalog, target: ReleaseId
+) -> Decision:
     """Starts the next node upgrade of the plan, or says what it waits for."""
     nodes = {node.name: node for node in state.nodes}
     # Every bundle is looked up before the first node moves.
@@ -95,7 +97,7 @@ def _begin(state: ClusterState, upgrades: list[NodeUpgrade], selected: set[str],
     for name in sorted({u.node for u in eligible if not state.progress[u.node].in_flight}):
         case = "" if nodes[name].ready and not nodes[name].control_plane else name
         if case not in held_up:
-            held_up[case] = node_upgrade.held_up(state, nodes[name], selected, UPGRADE_STEPS)
+            held_up[case] = node_upgrade.may_not_stage(state, nodes[name], selected, target)
         if blocked := held_up[case]:
             waiting = blocked
         else:
@@ -140,7 +142,7 @@ def _next(state: ClusterState, chosen: set[str], selected: set[str], catalog: Ca
     # Skew is about every node, also those without an agent.
     upgrades = plan(state.nodes, selected, target, catalog.ids, etcd_leaders=leaders)
     if upgrades:
-        return _begin(state, upgrades, selected, catalog)
+        return _begin(state, upgrades, selected, catalog, target)
     if busy := min((name for name in chosen if state.progress[name].in_flight), default=None):
         return rolling("WaitingForTurn", f"waiting for the upgrade of {busy}")
     return _end(state, selected, target)

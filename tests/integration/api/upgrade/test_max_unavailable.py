@@ -14,12 +14,13 @@ def release(cluster):
         machine.holds = lambda what: False
 
 
-def test_two_workers_move_at_once_and_the_third_waits(cluster):
-    start(cluster, "w1", "w2", "w3")
+def test_two_workers_move_at_once_and_the_next_two_stage_meanwhile(cluster):
+    start(cluster, "w1", "w2", "w3", "w4", "w5")
     cluster.upgrade(maxUnavailable=2)
     cluster.until(lambda: cluster["w1"].pods_at_reboot and cluster["w2"].pods_at_reboot)
+    cluster.until(lambda: cluster["w3"].tasks and cluster["w4"].tasks)
     cluster.let_run()
-    assert cluster.touched() == {"w1", "w2"}
+    assert (cluster.touched(), cluster.most_cordoned_at_once()) == ({"w1", "w2", "w3", "w4"}, {"w1", "w2"})
     release(cluster)
     cluster.finish()
     assert len(cluster.most_cordoned_at_once()) == 2
@@ -31,7 +32,7 @@ def test_a_node_that_is_down_counts_as_one(cluster):
     cluster.upgrade(maxUnavailable=2)
     cluster.until(lambda: cluster["w1"].pods_at_reboot)
     cluster.let_run()
-    assert cluster.touched() == {"w1"}
+    assert cluster.most_cordoned_at_once() == {"w1"}
     release(cluster)
     cluster.says("RollingOut", "WaitingForNode", containing="w3")
     assert cluster.boots() == {"w1": [V34], "w2": [V34]}

@@ -219,11 +219,45 @@ def test_the_etcd_leader_goes_last():
 
 
 def test_workers_move_together_up_to_the_limit():
-    cluster, most = Cluster(members=("cp", "a", "b", "c", "d"), max_unavailable=3), 0
-    for _ in range(250):
-        cluster.tick()
-        most = max(most, sum(progress.in_flight for progress in cluster.progress.values()))
-    assert (most, cluster.run(1)) == (3, COMPLETE)
+    cluster = Cluster(members=("cp", "a", "b", "c", "d"), max_unavailable=3)
+    for name in "abcd":
+        cluster[name].pods = ["pod shop/db"]
+    cluster.run_until(lambda: len(cluster.cordoned) == 3)
+    cluster.run(20)
+    assert (cluster.cordoned, cluster.step("d")) == (["a", "b", "c"], Step.IDLE)
+    for name in "abcd":
+        cluster[name].pods = []
+    assert cluster.run() == COMPLETE
+
+
+def test_only_the_next_worker_stages_while_one_reboots_and_none_while_a_control_plane_does():
+    cluster = Cluster(members=("cp", "a", "b", "c"))
+    for rebooting, staged in (("cp", []), ("a", ["b"])):
+        cluster.run_until(lambda name=rebooting: cluster[name].stage is Stage.TRIAL)
+        cluster[rebooting].fault = "hang"
+        cluster.run(20)
+        assert [name for name, device in cluster.devices.items() if device.stage is Stage.STAGED] == staged
+        assert cluster.cordoned == [rebooting]
+        cluster[rebooting].fault = ""
+    assert cluster.run() == COMPLETE
+
+
+def test_after_a_failure_the_staged_worker_stays_up_and_no_other_stages():
+    cluster = Cluster(members=("cp", "a", "b", "c"))
+    cluster["a"].fault = "gate"
+    assert (cluster.run(), cluster.events, cluster.at(Step.HALT)) == (HOP_FAILED, WHOLE[:2], ["a"])
+    assert (cluster.at(Step.IDLE), cluster.progress["c"].spec.target) == (["cp", "b", "c"], "")
+
+
+def test_no_worker_stages_behind_one_whose_boot_is_overdue():
+    cluster = Cluster()
+    cluster.run_to("a", Step.STAGE)
+    cluster["b"].managed = False
+    cluster.run_until(lambda: cluster["a"].stage is Stage.TRIAL)
+    cluster["a"].fault = "hang"
+    assert cluster.run(500) == ("Stalled", "BootOverdue")
+    cluster["b"].managed = True
+    assert (cluster.run(20), cluster.step("b")) == (("Stalled", "BootOverdue"), Step.IDLE)
 
 
 @pytest.mark.parametrize("seed", range(4))
