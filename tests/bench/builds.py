@@ -2,8 +2,8 @@
 
 import secrets
 
-from bench.figures import Figure
-from bench.main_job import empty_caches, timed
+from bench.figures import Figure, timed
+from bench.main_job import empty_caches
 from support.lab.workstation import Workstation
 
 NEEDS_EMPTY_CACHES = True

@@ -1,7 +1,7 @@
-"""The bytes that cross the link for a hop, and the memory of the process that writes the slot.
+"""The bytes that a node fetches for an upgrade, and the memory of the process that writes the slot.
 
-The node's own code runs here, on a disk file, against a depot on loopback. casync is given the same two images, with
-its default chunks; it is charged the chunks that the old images lack, and its index.
+The node's own code runs here, on a disk file, against a release repository on loopback. casync is given the same two
+images, with its default chunks; it is charged the chunks that the old images lack, and its index.
 """
 
 import json
@@ -50,7 +50,7 @@ with disk.opened(Path(sys.argv[1])) as opened:
     for (image, own), (_, idle) in zip(manifest.placed(Slot.A), manifest.placed(Slot.B)):
         writers = (SlotWriter(opened, partition, pace) for partition in (own, idle))
         patch = f"{url}/patch" * (image is manifest.root)
-        assembly.write(image, f"{url}/{image.file}", patch, *writers, lambda chunks, _: chunks)
+        assembly.write(image, f"{url}/{image.file}", patch, *writers, lambda chunks, *_: chunks)
 print(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 """
 
@@ -65,7 +65,7 @@ def _unpacked(bundle, scratch):
         yield scratch / "image", partition
 
 
-def _staged(old, new, scratch, patch=None):
+def staged(old, new, scratch, patch=None):
     """The MB sent, and the writer's peak in MiB."""
     (disk := scratch / "disk").write_bytes(b"")
     os.truncate(disk, layout.fixed("rootfsB").start + layout.fixed("rootfsB").size)
@@ -119,12 +119,12 @@ def _fetched(folder):
         ("1.33.4 to 1.34.3", built["1.33.4"], built["1.34.3"], 2 / 3),
     ):
         full, casync = [sum(image.file_size for image in _manifest(new).files) / MB], [_casync(old, new, folder)]
-        name, sent = f"Fetched for {title}", [_staged(old, new, folder)[0]]
+        name, sent = f"Fetched for {title}", [staged(old, new, folder)[0]]
         yield Figure(name, "MB", sent, "the full image", full, None if share else 0.01)
         yield Figure(name, "MB", sent, "casync", casync, None if share else 1)
         if share:
             patching.write(old, _manifest(old).root, new, _manifest(new).root, folder / "patch")
-            sent, peak = _staged(old, new, folder, folder / "patch")
+            sent, peak = staged(old, new, folder, folder / "patch")
             yield Figure(f"{name}, with upgrade.deltas", "MB", [sent], "casync", casync, share)
             yield Figure("  its writer's peak", "MiB", [peak], at_most=64)
 
@@ -135,7 +135,7 @@ def _writers_peaks(runs, folder):
         root = b"".join(packed.noise(seed, 2048) for seed in range(size))
         packed.pack(bundle := folder / str(size), "v1.34.3+00000000", root)
         (bundle / "root.img").unlink()
-        peaks[size] = [_staged(None, bundle, folder)[1] for _ in range(runs)]
+        peaks[size] = [staged(None, bundle, folder)[1] for _ in range(runs)]
     yield Figure("The writer's peak for 1000 MiB", "MiB", peaks[1000], "for 100 MiB", peaks[100], at_most=1.1)
 
 

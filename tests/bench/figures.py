@@ -1,8 +1,15 @@
 """A benchmark's result: what was measured, beside what, and whether the target holds."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+
+
+def timed(action):
+    began = time.monotonic()
+    action()
+    return time.monotonic() - began
 
 
 def spread(values, unit):

@@ -12,8 +12,7 @@ import threading
 import time
 
 from bench import lab
-from bench.figures import Figure
-from bench.main_job import timed
+from bench.figures import Figure, timed
 from integration.components.engine import Checkout, NodeList
 from integration.components.mocked import KEYS_TEXT
 
