@@ -62,7 +62,7 @@ def _once(size, folder):
     folder.mkdir()
     servers = Servers(folder)
     try:
-        servers.start()
+        servers.start("--watch-cache=true")
         with servers.client() as admin:
             manifests.install(admin)
             return _roll_out(Cluster(servers, admin), size, folder)

@@ -34,8 +34,6 @@ Object = dict[str, Any]
 T = TypeVar("T")
 _OURS = f"/apis/{names.API_VERSION}"
 _PAGE = 250
-# How much longer than was agreed a watch may be silent.
-_WATCH_GRACE = 5
 
 
 class Listing(NamedTuple):
@@ -188,12 +186,12 @@ class Api:
                 return
             query["continue"] = token
 
-    def watch(self, listing: Listing, after: str, seconds: int) -> Stream:
+    def watch(self, listing: Listing, after: str, seconds: int, silence: float) -> Stream:
         """A line of JSON for each change after that resourceVersion."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
         query |= {"fieldSelector": listing.fields, "resourceVersion": after}
         with _translated():
-            answer = self._wire.stream(_target(listing.path, query), seconds + _WATCH_GRACE)
+            answer = self._wire.stream(_target(listing.path, query), silence)
         if isinstance(answer, Answer):
             raise _refusal(answer)
         return answer

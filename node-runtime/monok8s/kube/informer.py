@@ -16,8 +16,9 @@ from monok8s.kube.client import FAULTS, Stream
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-# A watch is renewed this often. That bounds the silence of one which a proxy holds open with no server behind it.
-_WATCH_SECONDS = (60, 90)
+_WATCH_SECONDS = (300, 600)
+# A server sends a bookmark every minute. A silent watch is renewed: a proxy may hold it open with no server behind it.
+_SILENCE = 90.0
 # How long a watch may take to show a change that we know of.
 _LAG_LIMIT = 2.0
 _FIRST_RETRY, _LAST_RETRY = 0.05, 60.0
@@ -127,7 +128,7 @@ class Informer(Generic[T]):
     def _open(self) -> tuple[Stream, float]:
         """With the time from which its end is the agreed one."""
         seconds, began = random.randint(*_WATCH_SECONDS), time.monotonic()
-        return self._api.watch(self._listing, str(self._version), seconds), began + 0.99 * seconds
+        return self._api.watch(self._listing, str(self._version), seconds, _SILENCE), began + 0.99 * seconds
 
     def _start(self) -> None:
         try:
@@ -167,8 +168,14 @@ class Informer(Generic[T]):
         began, cause = time.monotonic(), "it ended early"
         try:
             while True:
-                for line in stream:
-                    self._apply(stream, line)
+                try:
+                    for line in stream:
+                        self._apply(stream, line)
+                except TimeoutError as error:
+                    # With a number it is the kernel's, whose keepalives got no answer.
+                    if error.errno:
+                        raise
+                    due = 0
                 if stream is not self._stream or time.monotonic() < due:
                     break
                 renewed, due = self._open()

@@ -61,6 +61,8 @@ class Servers:
         self._start(
             "etcd",
             "--unsafe-no-fsync",
+            # As kubeadm sets it. The watch cache's bookmarks need it.
+            "--experimental-watch-progress-notify-interval=5s",
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls={peer}",

@@ -76,13 +76,21 @@ def test_a_silent_watch_is_not_believed_after_a_write(watched, monkeypatch):
 
 
 def test_a_silent_watch_is_given_up(watched, monkeypatch):
-    monkeypatch.setattr(informer, "_WATCH_SECONDS", (1, 1))
-    monkeypatch.setattr(client, "_WATCH_GRACE", 0.5)
+    monkeypatch.setattr(informer, "_SILENCE", 1)
     watched.rack()
     watched.relay.silence()
     watched.label("2")
     watched.await_news()
     assert watched.rack() == "2"
+
+
+def test_a_watch_with_no_bookmarks_is_renewed_without_a_list(watched, monkeypatch):
+    monkeypatch.setattr(informer, "_SILENCE", 0.2)
+    watched.rack()
+    waiting.until(lambda: watched.asked("watch") > 4)
+    watched.label("2")
+    watched.await_news()
+    assert (watched.rack(), watched.asked("list")) == ("2", 1)
 
 
 def test_a_watch_is_renewed_without_a_list_until_its_version_is_gone(watched, servers, admin, monkeypatch):
