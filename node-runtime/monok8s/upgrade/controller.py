@@ -40,6 +40,7 @@ from monok8s.upgrade.exclusion import ActiveNamespace
 from monok8s.upgrade.rules import health, node_upgrade, rollout, selection
 from monok8s.upgrade.rules.activity import Activity
 from monok8s.upgrade.rules.state import ClusterState, Decision, Finding, Refusal
+from monok8s.upgrade.rules.working_set import WorkingSet
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +98,10 @@ class Controller:
         # The lease's term in which the caches were filled.
         self._term = 0
         self._watching_since: datetime | None = None
-        self._activity = Activity()
+        self._activity, self._working = Activity(), WorkingSet()
         self._write_refused: Refusal | None = None
         # For the metrics: the last state that it read, while it leads.
-        self.seen: tuple[list[Upgrade], ClusterState] | None = None
+        self.seen: tuple[list[Upgrade], Mapping[str, Node], Mapping[str, Progress]] | None = None
 
     def _require_leader(self) -> None:
         """Renews the lease before a write: it may have expired during a slow request or a long idle time."""
@@ -137,11 +138,18 @@ class Controller:
             for (name, began), drain in self._drains.items()
         }
 
-    def _read_state(self) -> ClusterState:
+    def _keep_cordons(self, upgrades: list[Upgrade], progress: Mapping[str, Progress]) -> None:
+        self._working.update(upgrades, self._nodes.read(), progress, now := datetime.now(UTC))
+        self._cordons.reconcile(progress, now, self._working.hidden)
+
+    def _read_state(self, upgrades: list[Upgrade]) -> ClusterState:
         progress = self._progress.read()
-        self._cordons.reconcile(progress, datetime.now(UTC))
+        self._keep_cordons(upgrades, progress)
         self._forget_deleted_nodes(progress)
         nodes, now = self._nodes.read(), datetime.now(UTC)
+        self.seen = (upgrades, nodes, progress)
+        self._working.update(upgrades, nodes, progress, now)
+        nodes, progress, alike = self._working.narrowed(upgrades, nodes, progress)
         self._watching_since = self._watching_since or now
         self._activity.update(progress, now)
         return ClusterState(
@@ -149,6 +157,7 @@ class Controller:
             watching_since=self._watching_since,
             nodes=tuple(sorted(nodes.values(), key=lambda node: node.name)),
             progress=dict(progress),
+            alike=alike,
             heard=self._activity.heard,
             advanced=self._activity.advanced,
             cordon_refused=self._cordons.refused("cordon"),
@@ -200,7 +209,7 @@ class Controller:
             self._progress.wrote(self._api.set_progress_spec(spec, earlier.metadata.resource_version))
         # Uncordon first, so that the node does not wait for an Event or a status.
         if node_upgrade.wants_cordon(earlier):
-            self._cordons.reconcile(self._progress.read(), datetime.now(UTC))
+            self._cordons.reconcile(self._progress.read(), datetime.now(UTC), self._working.hidden)
         if earlier.spec.step == Step.ADDONS:
             # The agent's report of the change may arrive before the add-ons' own watch events.
             for mirror in self._addons:
@@ -247,9 +256,8 @@ class Controller:
         if self._term != self._lease.term:
             self.close()
             self._term, self._watching_since = self._lease.term, None
-        upgrades, state = list(self._upgrades.read().values()), self._read_state()
-        upgrades = self._refuse_other_namespaces(upgrades, state.now)
-        self.seen = (upgrades, state)
+        upgrades = self._refuse_other_namespaces(list(self._upgrades.read().values()), datetime.now(UTC))
+        state = self._read_state(upgrades)
         claims = selection.claims(upgrades, state.nodes, state.now)
         decisions = [self._decide(state, claim) for claim in claims]
         orphan = rollout.wind_down(state, [claim.upgrade.reference for claim in claims if not claim.waits_for])

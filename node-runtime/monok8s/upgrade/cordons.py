@@ -1,7 +1,7 @@
 """Cordons, uncordons and untaints Nodes. Each write follows from the current step, so no cordon is left behind."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from datetime import datetime
 from functools import partial
 
@@ -49,10 +49,10 @@ class Cordons:
             due["untaint"] = partial(self._api.remove_taint, node.name, names.BOOTSTRAP_TAINT)
         return due
 
-    def reconcile(self, progress: Mapping[str, Progress], now: datetime) -> None:
+    def reconcile(self, progress: Mapping[str, Progress], now: datetime, resting: Set[str]) -> None:
         nodes, refusals = self._nodes.read(), {}
-        for name, node in nodes.items():
-            for action, write in self._due(node, progress.get(name), alone=len(nodes) == 1).items():
+        for name in sorted(nodes.keys() - resting):
+            for action, write in self._due(nodes[name], progress.get(name), alone=len(nodes) == 1).items():
                 self._before_writing()
                 try:
                     self._nodes.wrote(write())

@@ -204,8 +204,9 @@ def decide(state: ClusterState) -> Decision:
     decision = _merged(
         planned, [node_upgrade.advance(state, node, selected, wanted=wanted(spec)) for node, spec in own]
     )
-    done = sum(node.name in chosen and node.release == target for node in state.nodes)
-    return decision._replace(resolved=str(target or ""), upgraded=f"{done}/{len(chosen)}")
+    counts = [(node.release, 1 + state.alike.get(node.name, 0)) for node in state.nodes if node.name in chosen]
+    done = sum(count for release, count in counts if release == target)
+    return decision._replace(resolved=str(target or ""), upgraded=f"{done}/{sum(count for _, count in counts)}")
 
 
 def wind_down(state: ClusterState, acting: Collection[SourceRef]) -> ProgressSpec | None:

@@ -52,6 +52,8 @@ class ClusterState(Record, frozen=True, kw_only=True):
     watching_since: datetime
     nodes: tuple[Node, ...]
     progress: dict[str, Progress] = {}
+    # For a node that stands for others of its kind, how many of them are not listed.
+    alike: dict[str, int] = {}
     # When each agent's status was last seen to change, by our clock: the nodes' clocks may differ.
     heard: dict[str, datetime] = {}
     # When each agent last said something that it had not said before in this attempt.

@@ -14,6 +14,7 @@ from monok8s.kube import lease, loop
 from monok8s.kube.api import Api
 from monok8s.model import names
 from monok8s.upgrade.controller import Controller
+from monok8s.upgrade.rules import working_set
 
 
 class Site:
@@ -60,6 +61,16 @@ def test_events_alone_carry_a_rollout_through_a_drain(site, cluster):
     assert not cluster.cordoned()
     watched = {(r.resource, r.name) for r in cluster.requests() if (r.account, r.verb) == ("monok8s-agent", "watch")}
     assert watched == {("osupgradeprogresses", "cp1"), ("osupgradeprogresses", "w1"), ("configmaps", names.ROUTE_TABLE)}
+
+
+def test_a_rollout_reaches_the_workers_that_it_did_not_look_at_first(site, cluster, monkeypatch):
+    monkeypatch.setattr(working_set, "AHEAD", 1)
+    site.add("cp1", *(f"w{number}" for number in range(1, 10)))
+    site.start_controller()
+    cluster.upgrade(maxUnavailable=2)
+    cluster.says("Succeeded", "Complete")
+    assert {device.host.release for device in site.devices.values()} == {V34}
+    assert not cluster.cordoned()
 
 
 def test_they_go_on_after_the_api_server_has_been_away(site, cluster):
