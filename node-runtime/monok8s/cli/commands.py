@@ -12,6 +12,7 @@ from monok8s.cli import (
     access,
     create,
     data,
+    fan,
     fleet,
     images,
     init,
@@ -22,15 +23,15 @@ from monok8s.cli import (
     shell,
     shutdown,
     upgrade,
+    virtualip,
 )
 from monok8s.cluster.rules.membership import Enrolment
-from monok8s.hardware import fan
 from monok8s.init import supervisor
 from monok8s.install import installer
 from monok8s.install.rules import install
 from monok8s.observe import checkup, report, status
 from monok8s.release import repository as releases
-from monok8s.system.machine import Machine, own_release
+from monok8s.system.machine import Machine
 from monok8s.upgrade.host import checkpoint
 
 Arguments = argparse.Namespace
@@ -47,13 +48,6 @@ def _installer(arguments: Arguments) -> None:
         print(installer.check(shell.request(install.Claim)).name)
     else:
         installer.install(shell.request(install.FlashRequest), sys.stdin.buffer)
-
-
-def _fan(_: Arguments) -> None:
-    board = installer.own_board() if paths.INSTALLER.exists() else own_release().board
-    if not board.hardware.fan:
-        raise Failure(f"the board {board.name} has no `hardware.fan` to regulate")
-    fan.serve(board.hardware.fan)
 
 
 def _repository(arguments: Arguments) -> None:
@@ -89,7 +83,8 @@ def add_to(commands: shell.Commands) -> None:
     pods.add_to(commands)
     create.flags(add("create", "print Kubernetes objects, for `kubectl apply -f -`", create.run))
     add("supervise", "for OpenRC: run init until it succeeds", lambda _: supervisor.supervise(), timed=True)
-    add("fan", "for OpenRC: regulate the fan", _fan, timed=True)
+    fan.add_to(commands)
+    virtualip.add_to(commands)
     kubelet.add_to(commands)
     shutdown.add_to(commands)
     upgrade.add_to(commands)

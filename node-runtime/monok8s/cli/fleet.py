@@ -5,9 +5,8 @@ import signal
 import sys
 
 from monok8s.cli import shell
-from monok8s.cluster import kubeadm, leave, restore, safety_copy, virtualip
+from monok8s.cluster import kubeadm, leave, restore, safety_copy
 from monok8s.config import encryption
-from monok8s.config.sections import management
 from monok8s.etcd import backups, defrag
 from monok8s.etcd import client as etcd
 from monok8s.etcd.rules.backups import Contents
@@ -85,7 +84,6 @@ def add_to(commands: shell.Commands) -> None:
             command.add_argument("task", choices=tasks)
         return command
 
-    add("virtual-ip", "for OpenRC: run keepalived", lambda _: virtualip.serve(management.in_force(Machine.this())))
     add("invite", "for the stack: make a join token", _invite).add_argument("--control-plane", action="store_true")
     add("etcd", "list or remove etcd's members, or defragment this one", _etcd, "members", "remove", "defrag")
     steps = ("show", "store", "announce", "load", "rewrite", "clear")
