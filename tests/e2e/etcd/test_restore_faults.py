@@ -128,7 +128,7 @@ def test_a_backup_moves_the_cluster_to_a_virtual_ip(cluster):
     runbook.follow(cluster, "how-to/back-up-and-restore.md", "Fetch a backup")
     address = formed.PAIR.subnet.rpartition(".")[0] + ".100"
     cluster.configure(cluster={"virtualIP": address})
-    assert "move the cluster with a backup" in cluster.logged("pulumi", "preview", fails=True)
+    assert f"the control planes hold {address}" in cluster.logged("pulumi", "preview")
     for name in ("cp1", "w1"):
         cluster.run("pulumi", "config", "set", "--path", f"devices.{name}.generation", "2")
         cluster.run("monok8s", "lab", "power-on", name, "--installer")
