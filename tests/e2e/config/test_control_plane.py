@@ -92,7 +92,7 @@ def test_the_settings_need_no_reboot_last_through_an_upgrade_and_a_restore_and_a
     assert "--bind-address=0.0.0.0" not in flags(cluster)
     assert flags(cluster).count("--bind-address=127.0.0.1") == before.count("--bind-address=127.0.0.1")
     stored = cluster.get("configmap", "kubeadm-config", "--namespace=kube-system")["data"]["ClusterConfiguration"]
-    assert re.findall(r"extra[A-Z]\w+|site.test", stored) == []
+    assert re.findall(r"extra[A-Z]\w+|name: \S+|site.test", stored) == ["extraArgs", "name: encryption-provider-config"]
     assert cluster.ssh("cp1", "ls /etc/kubernetes/files") == ""
 
 
