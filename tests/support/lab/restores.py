@@ -41,8 +41,8 @@ def blank(workstation, *devices):
 
 
 def snapshots(workstation, cause):
-    """Oldest first."""
-    return re.findall(rf"\S+-{cause}-\S+", workstation.run("monok8s", "backup", "--list"))
+    """Oldest first. The list has a snapshot twice once a worker holds its copy."""
+    return list(dict.fromkeys(re.findall(rf"\S+-{cause}-\S+", workstation.run("monok8s", "backup", "--list"))))
 
 
 def write(workstation, name):
