@@ -85,6 +85,11 @@ class Node(Record, frozen=True, kw_only=True):
         )
 
     @property
+    def marked(self) -> bool:
+        """Whether it has a cordon or a taint that the controller may have to lift."""
+        return bool(self.cordoned or self.cordoned_by_us or self.drained_in_boot or self.bootstrap_tainted)
+
+    @property
     def board(self) -> str:
         return self.labels.get(names.BOARD_LABEL, "")
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -39,7 +39,7 @@ from monok8s.upgrade.cordons import Cordons
 from monok8s.upgrade.exclusion import ActiveNamespace
 from monok8s.upgrade.rules import health, node_upgrade, rollout, selection
 from monok8s.upgrade.rules.activity import Activity
-from monok8s.upgrade.rules.state import ClusterState, Decision, Finding, Refusal
+from monok8s.upgrade.rules.state import ClusterState, Decision, Finding, Refusal, Seen
 from monok8s.upgrade.rules.working_set import WorkingSet
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ class Controller:
         self._activity, self._working = Activity(), WorkingSet()
         self._write_refused: Refusal | None = None
         # For the metrics: the last state that it read, while it leads.
-        self.seen: tuple[list[Upgrade], Mapping[str, Node], Mapping[str, Progress]] | None = None
+        self.seen: Seen | None = None
 
     def _require_leader(self) -> None:
         """Renews the lease before a write: it may have expired during a slow request or a long idle time."""
@@ -138,18 +138,16 @@ class Controller:
             for (name, began), drain in self._drains.items()
         }
 
-    def _keep_cordons(self, upgrades: list[Upgrade], progress: Mapping[str, Progress]) -> None:
-        self._working.update(upgrades, self._nodes.read(), progress, now := datetime.now(UTC))
-        self._cordons.reconcile(progress, now, self._working.hidden)
+    def _keep_cordons(self, upgrades: Sequence[Upgrade], progress: Mapping[str, Progress]) -> None:
+        seen, now = Seen(upgrades, self._nodes.read(), progress), datetime.now(UTC)
+        self._cordons.reconcile(progress, now, self._working.hidden(seen, now))
 
     def _read_state(self, upgrades: list[Upgrade]) -> ClusterState:
         progress = self._progress.read()
         self._keep_cordons(upgrades, progress)
         self._forget_deleted_nodes(progress)
-        nodes, now = self._nodes.read(), datetime.now(UTC)
-        self.seen = (upgrades, nodes, progress)
-        self._working.update(upgrades, nodes, progress, now)
-        nodes, progress, alike = self._working.narrowed(upgrades, nodes, progress)
+        self.seen, now = Seen(upgrades, self._nodes.read(), progress), datetime.now(UTC)
+        nodes, progress, alike = self._working.narrowed(self.seen, now)
         self._watching_since = self._watching_since or now
         self._activity.update(progress, now)
         return ClusterState(
@@ -208,8 +206,8 @@ class Controller:
                 return
             self._progress.wrote(self._api.set_progress_spec(spec, earlier.metadata.resource_version))
         # Uncordon first, so that the node does not wait for an Event or a status.
-        if node_upgrade.wants_cordon(earlier):
-            self._cordons.reconcile(self._progress.read(), datetime.now(UTC), self._working.hidden)
+        if node_upgrade.wants_cordon(earlier) and self.seen:
+            self._keep_cordons(self.seen.upgrades, self._progress.read())
         if earlier.spec.step == Step.ADDONS:
             # The agent's report of the change may arrive before the add-ons' own watch events.
             for mirror in self._addons:

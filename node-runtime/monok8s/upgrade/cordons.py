@@ -36,6 +36,8 @@ class Cordons:
         """The writes that this node needs now, by action."""
         due: dict[str, Callable[[], Object | None]] = {}
         upgrading = node_upgrade.wants_cordon(progress)
+        if not (upgrading or node.marked):
+            return due
         wanted = upgrading and not alone
         if wanted and not node.cordoned:
             due["cordon"] = partial(self._api.set_cordon, node.name, cordoned=True)

@@ -9,6 +9,7 @@ from monok8s.model.resources import Progress, Step, Upgrade, UpgradePhase
 from monok8s.observe.rules.report import Report
 from monok8s.upgrade.rules.journal import Stage
 from monok8s.upgrade.rules.reporting import Host
+from monok8s.upgrade.rules.state import Seen
 
 AGENT_PORT, CONTROLLER_PORT = 7490, 7491
 PREFIX = "monok8s_"
@@ -93,10 +94,10 @@ def of_report(report: Report) -> Iterator[Sample]:
             yield Sample("backup_interval_seconds", duration(backups.schedule.every).total_seconds())
 
 
-def of_controller(seen: tuple[list[Upgrade], Mapping[str, Node], Mapping[str, Progress]] | None) -> Iterator[Sample]:
+def of_controller(seen: Seen | None) -> Iterator[Sample]:
     yield Sample("controller_leader", seen is not None)
     if seen:
-        yield from of_cluster(seen[0], [node for _, node in sorted(seen[1].items())], seen[2])
+        yield from of_cluster(seen.upgrades, [node for _, node in sorted(seen.nodes.items())], seen.progress)
 
 
 def of_cluster(

@@ -1,5 +1,6 @@
 """The input and the output of the controller's decisions."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from monok8s.base.documents import Record
 from monok8s.model.conditions import precise_stamp
 from monok8s.model.nodes import Node
 from monok8s.model.policy import Duration, duration
-from monok8s.model.resources import Progress, ProgressSpec, SourceRef, Step, UpgradePhase, UpgradeSpec
+from monok8s.model.resources import Progress, ProgressSpec, SourceRef, Step, Upgrade, UpgradePhase, UpgradeSpec
 from monok8s.release.rules.manifest import Catalog
 
 
@@ -37,6 +38,14 @@ class Finding(NamedTuple):
 
     text: str
     timeout: Duration
+
+
+class Seen(NamedTuple):
+    """The controller's caches at one moment."""
+
+    upgrades: Sequence[Upgrade]
+    nodes: Mapping[str, Node]
+    progress: Mapping[str, Progress]
 
 
 class Refusal(NamedTuple):

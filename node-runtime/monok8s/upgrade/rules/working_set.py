@@ -5,23 +5,23 @@ each kind give the same decision as all of them. The choice is kept until a node
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from datetime import datetime
 
 from monok8s.model import conditions
 from monok8s.model.nodes import Node
 from monok8s.model.resources import Progress, Step, Upgrade
 from monok8s.upgrade.rules import selection
+from monok8s.upgrade.rules.state import Seen
 
 # How many workers of a kind may take their turns before the choice is made again.
 AHEAD = 16
 
 
 def _is_resting(node: Node, progress: Progress | None, stamp: str) -> bool:
-    marked = node.cordoned or node.cordoned_by_us or node.drained_in_boot or node.bootstrap_tainted
     idle = not progress or progress.spec.step == Step.IDLE
     # A clock that is ahead would hide which node was the last to return.
-    return idle and node.ready and node.ready_changed <= stamp and not (node.control_plane or marked)
+    return idle and node.ready and node.ready_changed <= stamp and not (node.control_plane or node.marked)
 
 
 class WorkingSet:
@@ -31,9 +31,9 @@ class WorkingSet:
         self._progress: dict[str, Progress] = {}
         self._unplanned: set[str] = set()
         # The nodes that need neither a look nor a write.
-        self.hidden: set[str] = set()
+        self._hidden: set[str] = set()
         # How many hidden nodes are like this one.
-        self.alike: dict[str, int] = {}
+        self._alike: dict[str, int] = {}
 
     def _choose(
         self, upgrade: Upgrade, nodes: Mapping[str, Node], progress: Mapping[str, Progress], now: datetime
@@ -50,36 +50,35 @@ class WorkingSet:
             # A health check's timeout runs from the latest of these times.
             latest = (max(rest, key=lambda n: nodes[n].ready_changed), max(rest, key=lambda n: began.get(n, "")))
             hidden = set(rest) - {rest[0], rest[-1], *latest}
-            self.hidden |= hidden
-            self.alike[rest[0]] = len(hidden)
+            self._hidden |= hidden
+            self._alike[rest[0]] = len(hidden)
             self._nodes |= {name: nodes[name] for name in rest}
             self._progress |= {name: progress[name] for name in began}
         self._unplanned = self._nodes.keys() - self._progress.keys()
 
-    def update(
-        self, upgrades: Sequence[Upgrade], nodes: Mapping[str, Node], progress: Mapping[str, Progress], now: datetime
-    ) -> None:
+    def hidden(self, seen: Seen, now: datetime) -> set[str]:
         """Hides nothing unless there is exactly one OSUpgrade: several are compared node by node."""
+        upgrades, nodes, progress = seen
         chosen_for = [(upgrade.metadata.uid, upgrade.metadata.generation) for upgrade in upgrades]
         unchanged = self._nodes.items() <= nodes.items() and self._progress.items() <= progress.items()
-        if self._nodes and chosen_for == self._chosen_for and unchanged and self._unplanned.isdisjoint(progress):
-            return
-        self._chosen_for, self._nodes, self._progress, self._unplanned = chosen_for, {}, {}, set()
-        self.hidden, self.alike = set(), {}
-        if len(upgrades) == 1 and len(nodes) > AHEAD:
-            self._choose(upgrades[0], nodes, progress, now)
+        # An empty choice is made again, since nodes come to rest without a sign.
+        if not (self._nodes and chosen_for == self._chosen_for and unchanged and self._unplanned.isdisjoint(progress)):
+            self._chosen_for, self._nodes, self._progress, self._unplanned = chosen_for, {}, {}, set()
+            self._hidden, self._alike = set(), {}
+            if len(upgrades) == 1 and len(nodes) > AHEAD:
+                self._choose(upgrades[0], nodes, progress, now)
+        return self._hidden
 
-    def narrowed(
-        self, upgrades: Sequence[Upgrade], nodes: Mapping[str, Node], progress: Mapping[str, Progress]
-    ) -> tuple[Mapping[str, Node], Mapping[str, Progress], dict[str, int]]:
-        """What to decide from, after `update`. A rollout's end is decided from all nodes, since it names them."""
-        if self.hidden:
-            shown = {name: nodes[name] for name in nodes.keys() - self.hidden}
-            theirs = {name: progress[name] for name in progress.keys() - self.hidden}
+    def narrowed(self, seen: Seen, now: datetime) -> tuple[Mapping[str, Node], Mapping[str, Progress], dict[str, int]]:
+        """What to decide from. A rollout's end is decided from all nodes, since it names them."""
+        upgrades, nodes, progress = seen
+        if hidden := self.hidden(seen, now):
+            shown = {name: nodes[name] for name in nodes.keys() - hidden}
+            theirs = {name: progress[name] for name in progress.keys() - hidden}
             own = (
                 one for name, one in theirs.items() if name in shown and one.spec.source_ref == upgrades[0].reference
             )
             unplanned = selection.chosen(upgrades[0].spec, shown.values()) - theirs.keys()
             if unplanned or any(one.in_flight for one in own):
-                return shown, theirs, self.alike
+                return shown, theirs, self._alike
         return nodes, progress, {}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from monok8s.model.policy import Timeouts
 from monok8s.model.resources import Metadata, Step, Upgrade
 from monok8s.upgrade.rules import rollout, working_set
-from monok8s.upgrade.rules.state import Finding
+from monok8s.upgrade.rules.state import Finding, Seen
 from unit.node.simulator import COMPLETE, RELEASES, SOURCE, V33, Cluster
 from unit.node.upgrade.test_rollout_properties import mend, mishap, random_policy
 
@@ -26,12 +26,12 @@ class Comparison:
         self.specs += [state.spec] * (state.spec not in self.specs[-1:])
         about = Metadata(name=SOURCE.name, namespace=SOURCE.namespace, generation=len(self.specs))
         upgrades, nodes = [Upgrade(metadata=about, spec=state.spec)], {node.name: node for node in state.nodes}
-        self.working.update(upgrades, nodes, state.progress, state.now)
-        shown, progress, alike = self.working.narrowed(upgrades, nodes, state.progress)
+        shown, progress, alike = self.working.narrowed(seen := Seen(upgrades, nodes, state.progress), state.now)
         whole = self.decide(replace(state, nodes=tuple(nodes[name] for name in sorted(nodes))))
         few = replace(state, nodes=tuple(shown[name] for name in sorted(shown)), progress=dict(progress), alike=alike)
         assert self.decide(few) == whole
-        assert not any(nodes[name].cordoned for name in self.working.hidden)
+        self.hidden = self.working.hidden(seen, state.now)
+        assert not any(nodes[name].cordoned for name in self.hidden)
         self.sizes.append(len(shown))
         return whole
 
@@ -72,7 +72,7 @@ def test_most_decisions_of_a_rollout_look_at_few_nodes(compared):
 def staging(compared):
     cluster = Cluster(V33, fleet(24))
     cluster.run_until(lambda: cluster.step("w00") == Step.STAGE, 500)
-    assert {"w12", "w15"} <= compared.working.hidden
+    assert {"w12", "w15"} <= compared.hidden
     return cluster
 
 
@@ -97,7 +97,7 @@ def test_a_health_checks_time_runs_from_a_hidden_workers_return(staging, compare
     # Any edit makes it choose again.
     staging.change(flash_profile="safe")
     staging.run(6)
-    assert "w14" in compared.working.hidden
+    assert "w14" in compared.hidden
     assert staging.step("w00") == Step.CHECK_BEFORE
     staging.run(20)
     assert staging.step("w00") == Step.HALT
