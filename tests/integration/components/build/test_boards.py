@@ -39,6 +39,20 @@ def test_the_mono_example(checkout):
     assert {f"release-mono-gateway-{part}" for part in ("kernel", "root", "uboot-tools")} <= run.steps.keys()
 
 
+def test_a_stack_of_three_boards_builds_each_ones_release_once(checkout):
+    boards = {"cp1": "lab", "w1": "uefi-amd64", "w2": "uefi-amd64", "w3": "mono-gateway", "w4": "mono-gateway"}
+    devices = {
+        name: {"role": "worker" if number else "control-plane", "board": board, "address": f"10.214.7.{number + 2}/24"}
+        for number, (name, board) in enumerate(boards.items())
+    }
+    checkout.configure(**SETTINGS | {"devices": devices})
+    steps = checkout.run("preview").steps
+    roots = sorted(name for name in steps if name.startswith("release-") and name.endswith("-root"))
+    assert roots == [f"release-{board}-root" for board in sorted(set(boards.values()))]
+    assert all(list(steps[name]) == ["create"] for name in roots)
+    assert {f"fleet-{name}-flash-1" for name in boards} <= steps.keys()
+
+
 def test_a_board_from_a_folder_outside_the_project(checkout, tmp_path):
     settings = {"extends": "mono-gateway", "name": "mine", "kernel": {"fragments": ["system.config", "mine.config"]}}
     (tmp_path / "board.json").write_text(json.dumps(settings))
