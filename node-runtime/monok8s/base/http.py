@@ -217,8 +217,8 @@ def fetch(url: str) -> bytes:
     return document
 
 
-def download(url: str, size: int) -> Iterator[bytes]:
-    return _resumed(url, 0, size, whole=True)
+def download(url: str, size: int, start: int = 0) -> Iterator[bytes]:
+    return _resumed(url, start, size, whole=True)
 
 
 def part(url: str, span: tuple[int, int]) -> Iterator[bytes]:

@@ -57,6 +57,7 @@ VOLUMES = Path("/var/mnt")
 # The initramfs mounts /data/local-path there.
 LOCAL_PATH = Path("/opt/local-path-provisioner")
 IMAGE_TRANSFER = Path("/var/tmp/monok8s-image")
+DOWNLOADS = Path("/var/tmp/monok8s-download")
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
 ENCRYPTION = PKI / "monok8s-encryption.yaml"

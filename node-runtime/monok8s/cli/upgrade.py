@@ -2,8 +2,13 @@
 
 import argparse
 import os
+import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
 
+from monok8s.base import paths
 from monok8s.base.errors import Unreachable
 from monok8s.cli import shell
 from monok8s.cluster import kubeadm, pod_network
@@ -15,9 +20,21 @@ from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s.upgrade.rules.reporting import Task
 
 
+def _become(imports: list[tuple[str, ...]]) -> NoReturn:
+    """Frees this process's memory for as long as the imports run, since those need as much again."""
+    line = " && ".join(shlex.join(("timeout", "900", *command)) for command in imports)
+    # A runtime records a layer as unpacked before its files are on the disk.
+    script = f'(flock 9 && {line}; sync) 9>>"$0" >/dev/null 2>&1; exec "$1" hop stage --imported'
+    os.execvp("sh", ["sh", "-c", script, str(paths.UPGRADE_LOCK), sys.argv[0]])
+
+
 def _upgrade(arguments: argparse.Namespace) -> None:
+    if arguments.imported:
+        staging.finish(Machine.this())
+        return
     machine, request = Machine.this(), shell.request(UpgradeRequest)
-    tasks = {Task.STAGE: staging.stage, Task.ARM: arming.arm, Task.DISARM: arming.disarm}
+    tasks: dict[Task, Callable[[Machine, UpgradeRequest], None]]
+    tasks = {Task.STAGE: partial(staging.stage, importer=_become), Task.ARM: arming.arm, Task.DISARM: arming.disarm}
     try:
         if arguments.task is Task.ADDONS:
             kubeadm.move_addons(machine)
@@ -35,4 +52,5 @@ def _routes(_: argparse.Namespace) -> None:
 def add_to(commands: shell.Commands) -> None:
     command = shell.add(commands, "hop", "for the agent: run one task of a node upgrade", _upgrade)
     command.add_argument("task", type=Task, choices=list(Task))
+    command.add_argument("--imported", action="store_true", help=argparse.SUPPRESS)
     shell.add(commands, "routes", "for the agent: route to other nodes' pods", _routes)

@@ -28,10 +28,11 @@ _PINNED = "io.cri-containerd.pinned=pinned"
 _METADATA = "io.cri-containerd.container.metadata"
 # containerd uses this number whatever the C library.
 _SIGRTMIN = 34
+_CTR = ("ctr", "--namespace=k8s.io")
 
 
 def _ctr(*arguments: str | Path, timeout: float = 900) -> str:
-    return run("ctr", "--namespace=k8s.io", *arguments, timeout=timeout)
+    return run(*_CTR, *arguments, timeout=timeout)
 
 
 def _table(kind: str) -> list[list[str]]:
@@ -47,17 +48,24 @@ def start() -> None:
     wait(lambda: None if _ctr("version") else "containerd", 60, interval=0.1, quiet=True)
 
 
-def load(release: ReleaseInfo, root: Path) -> None:
+def _absent(release: ReleaseInfo) -> list[Image]:
     wanted = {image.content_name: image for image in release.images.values()}
-    absent = [wanted[name] for name in missing(wanted)]
-    for image in absent:
+    return [wanted[name] for name in missing(wanted)]
+
+
+def imports(release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
+    return [(*_CTR, "images", "import", str(root / image.archive)) for image in _absent(release)]
+
+
+def load(release: ReleaseInfo, root: Path) -> None:
+    for image in (absent := _absent(release)):
         log.info("loading %s", image.name)
         _ctr("images", "import", root / image.archive)
     if absent:
         # containerd records a layer as unpacked before its files are on the disk.
         os.sync()
     pinned = {row[0] for row in _table("images") if _PINNED in row[-1].split(",")}
-    for name in wanted.keys() - pinned:
+    for name in {image.content_name for image in release.images.values()} - pinned:
         _ctr("images", "label", name, _PINNED)
 
 

@@ -43,9 +43,13 @@ def _ids() -> dict[str, str]:
     return {name: image.id for image in listing.images for name in (*image.repo_tags, *image.repo_digests)}
 
 
-def _copy(source: str, name: str) -> None:
+def _copying(source: str, name: str) -> tuple[str, ...]:
     # The release's signature covers the archive. The policy is for what is pulled.
-    run("skopeo", "--insecure-policy", "copy", "--quiet", source, f"containers-storage:{name}", timeout=900)
+    return ("skopeo", "--insecure-policy", "copy", "--quiet", source, f"containers-storage:{name}")
+
+
+def _copy(source: str, name: str) -> None:
+    run(*_copying(source, name), timeout=900)
 
 
 def start() -> None:
@@ -54,12 +58,18 @@ def start() -> None:
     wait(lambda: None if _crictl("version", seconds=2) else "CRI-O", 300, interval=0.2, quiet=True)
 
 
+def _absent(release: ReleaseInfo) -> list[Image]:
+    wanted = {image.content_name: image for image in release.images.values()}
+    return [wanted[name] for name in missing(wanted)]
+
+
+def imports(release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
+    return [_copying(f"oci-archive:{root / image.archive}", image.content_name) for image in _absent(release)]
+
+
 def load(release: ReleaseInfo, root: Path) -> None:
     """Imports the release's images. `pinned_images` in CRI-O's configuration already pins their content names."""
-    present = _ids()
-    wanted = {image.content_name: image for image in release.images.values()}
-    absent = [image for name, image in wanted.items() if name not in present]
-    for image in absent:
+    for image in (absent := _absent(release)):
         log.info("loading %s", image.name)
         _copy(f"oci-archive:{root / image.archive}", image.content_name)
     if absent:

@@ -17,6 +17,9 @@ class Runtime(Protocol):
     def start(self) -> None:
         """Starts the runtime, and waits until it answers."""
 
+    def imports(self, release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
+        """The commands with which `load` would begin, for a caller that runs them itself and then syncs."""
+
     def load(self, release: ReleaseInfo, root: Path) -> None:
         """Imports and pins the images of the slot at `root`. They are named by content, so no tag in use moves."""
 

@@ -14,16 +14,15 @@ from monok8s.base import documents, http, streams
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.http import MAX_DOCUMENT
 from monok8s.base.units import MIB
-from monok8s.release import images
 from monok8s.release.rules import chunks, patches, verity
 from monok8s.release.rules.chunks import Span
 from monok8s.release.rules.manifest import SlotImage
+from monok8s.upgrade.host import download
+from monok8s.upgrade.host.download import Progress
 from monok8s.upgrade.host.slot_writer import SlotWriter
 
 log = logging.getLogger(__name__)
 Read = Callable[[int, int], bytes]
-# Wraps a stream of the given size, to report its progress with that verb.
-Progress = Callable[[Iterable[bytes], int, str], Iterable[bytes]]
 # The magic number, the bits of a block's size, and the number of blocks.
 _EROFS, _EROFS_MAGIC = struct.Struct("<1024xI8xB23xI"), 0xE0F5E1E2
 _PAGE = 64 << 10
@@ -152,6 +151,5 @@ def write(image: SlotImage, url: str, patch: str, running: SlotWriter, writer: S
             raise
         except Failure as failure:
             log.warning("fetching all of %s: %s", image.file, failure)
-    writer.write_image(
-        image, progress(images.checked(image, http.download(url, image.file_size)), image.file_size, "fetched")
-    )
+    with download.whole(image, url, writer.pace, progress) as compressed:
+        writer.write_image(image, compressed)

@@ -14,7 +14,7 @@ from monok8s.upgrade.host.pacing import Pace
 
 class SlotWriter:
     def __init__(self, disk: disks.Disk, partition: Partition, pace: Pace) -> None:
-        self._disk, self.partition, self._pace = disk, partition, pace
+        self._disk, self.partition, self.pace = disk, partition, pace
         # How many bytes differed, and so were written.
         self.written = 0
 
@@ -23,7 +23,7 @@ class SlotWriter:
         if offset < 0 or offset + size > self.partition.size:
             raise Failure(f"bytes {offset} to {offset + size} do not fit {self.partition.name}")
         while size > 0:
-            piece = min(size, self._pace.write_rate.piece, disks.PIECE)
+            piece = min(size, self.pace.write_rate.piece, disks.PIECE)
             yield self.partition.start + offset, piece
             offset, size = offset + piece, size - piece
 
@@ -37,7 +37,7 @@ class SlotWriter:
             wanted = data[done : done + size]
             runs = pacing.differing(self._disk.read(place, size), wanted)
             if runs:
-                with self._pace.using_the_disk():
+                with self.pace.using_the_disk():
                     self._disk.write_all([(place + start, wanted[start:end]) for start, end in runs])
                 self.written += sum(end - start for start, end in runs)
 

@@ -21,6 +21,7 @@ from monok8s.boot.rules.layout import Partition
 from monok8s.model import names
 from monok8s.model.nodes import images_of
 from monok8s.model.release import ReleaseInfo
+from monok8s.model.slot import Slot
 from monok8s.model.versions import ReleaseId
 from monok8s.release import signatures
 from monok8s.release.rules import patches
@@ -28,18 +29,21 @@ from monok8s.release.rules.manifest import Manifest, SlotImage
 from monok8s.runtime import runtimes
 from monok8s.system import pause
 from monok8s.system.machine import Machine
-from monok8s.upgrade.host import assembly, checkpoint, journal
+from monok8s.upgrade.host import assembly, checkpoint, download, journal
 from monok8s.upgrade.host.pacing import Pace
 from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.upgrade.rules.journal import Journal, Stage, UpgradeRequest
 
 _REPORT_EVERY, _SHORTEST_PAUSE = 20, 2
+_LOADING = "loading the container images"
+# Is given the commands that import the images. It may replace this process, if `finish` is called after them.
+Importer = Callable[[list[tuple[str, ...]]], object]
 
 
 class _Staging:
-    def __init__(self, machine: Machine, request: UpgradeRequest) -> None:
+    def __init__(self, machine: Machine, request: UpgradeRequest, importer: Importer) -> None:
         self.machine, self.request, self.slot = machine, request, machine.slot.other
-        self.pace = Pace(request.flash_profile)
+        self.pace, self.importer = Pace(request.flash_profile), importer
 
     def url(self, file: str) -> str:
         return f"{self.request.bundle_url.rstrip('/')}/{file}"
@@ -58,13 +62,13 @@ class _Staging:
 
 
 @contextmanager
-def _mounted(staging: _Staging) -> Iterator[tuple[Path, ReleaseInfo]]:
+def _mounted(slot: Slot) -> Iterator[tuple[Path, ReleaseInfo]]:
     directory = paths.RUN / "staged"
     directory.mkdir(exist_ok=True)
-    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{staging.slot}"), directory)
+    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{slot}"), directory)
     try:
         if not (release := files.load(directory / paths.RELEASE.relative_to("/"), ReleaseInfo)):
-            raise Failure(f"the root of {staging.request.release} has no {paths.RELEASE}")
+            raise Failure(f"the root in slot {slot} has no {paths.RELEASE}")
         yield directory, release
     finally:
         run("umount", directory)
@@ -87,7 +91,7 @@ def _is_all_there(staging: _Staging) -> bool:
     """Whether the node has the release and its container images, as when it goes back to the one before."""
     if staging.unwritten:
         return False
-    with _mounted(staging) as (_, release):
+    with _mounted(staging.slot) as (_, release):
         return not runtimes.of(staging.machine.release).missing(image.content_name for image in release.images.values())
 
 
@@ -96,6 +100,7 @@ def _make_room(staging: _Staging) -> None:
     succeeds("umount", paths.RUN / "staged")
     if paths.UPGRADE_DIRECTORY.exists():
         shutil.rmtree(paths.UPGRADE_DIRECTORY)
+    download.discard(but=[image for image, _ in staging.unwritten])
     if _is_all_there(staging):
         checkpoint.require_room()
     else:
@@ -135,16 +140,21 @@ def _write_slot(staging: _Staging) -> None:
             patch = patch if image is staging.manifest.root else ""
             running, writer = (SlotWriter(disk, one, staging.pace) for one in (own[image], partition))
             assembly.write(image, staging.url(image.file), patch, running, writer, partial(_with_progress, doing))
+    # A later try may have got by without what an earlier one began to fetch.
+    download.discard()
     loader.enable(staging.slot, staging.manifest.kernel_signature)
 
 
 def _load_images(staging: _Staging) -> None:
-    journal.update(detail="loading the container images")
-    with _mounted(staging) as (root, release):
+    with _mounted(staging.slot) as (root, release):
         addons.images(staging.machine.config, release)
         if network := addons.pod_network(staging.machine.config.cni_plugin):
             network.require_upgradable(staging.machine.release.contents, release.contents)
-        runtimes.of(staging.machine.release).load(release, root)
+        journal.update(detail=_LOADING)
+        runtime = runtimes.of(staging.machine.release)
+        if commands := runtime.imports(release, root):
+            staging.importer(commands)
+        runtime.load(release, root)
 
 
 STEPS: dict[str, Callable[[_Staging], None]] = {
@@ -155,7 +165,7 @@ STEPS: dict[str, Callable[[_Staging], None]] = {
 }
 
 
-def stage(machine: Machine, request: UpgradeRequest) -> None:
+def stage(machine: Machine, request: UpgradeRequest, importer: Importer = lambda _: None) -> None:
     with files.locked(paths.UPGRADE_LOCK):
         if earlier := journal.read():
             if earlier.is_open:
@@ -170,9 +180,20 @@ def stage(machine: Machine, request: UpgradeRequest) -> None:
             from_release=machine.release.id,
         )
         files.save(paths.JOURNAL, begun)
-        staging = _Staging(machine, request)
+        staging = _Staging(machine, request, importer)
         with journal.recording_failure():
             for name, step in STEPS.items():
                 pause.before(name)
                 step(staging)
+        journal.update(stage=Stage.STAGED, detail="")
+
+
+def finish(machine: Machine) -> None:
+    """Ends a stage whose process gave way to the imports. One that failed is repeated here, which gives its cause."""
+    with files.locked(paths.UPGRADE_LOCK):
+        if not ((begun := journal.at(Stage.STAGING)) and begun.detail == _LOADING):
+            return
+        succeeds("umount", paths.RUN / "staged")
+        with journal.recording_failure(), _mounted(machine.slot.other) as (root, release):
+            runtimes.of(machine.release).load(release, root)
         journal.update(stage=Stage.STAGED, detail="")

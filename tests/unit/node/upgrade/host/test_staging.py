@@ -141,9 +141,7 @@ def test_a_stage_that_is_cut_short_resumes_and_fetches_no_image_twice(rig, new_b
     assert [file for file in rig.depot.asked if file in IMAGES] == IMAGES
 
 
-def test_a_half_written_slot_is_no_fallback_and_only_its_unfinished_image_is_fetched_again(
-    rig, new_bundle, monkeypatch
-):
+def test_a_half_written_slot_is_no_fallback_and_no_image_is_fetched_again(rig, new_bundle, monkeypatch):
     write, middle = disks.Disk.write, layout.fixed("rootfsB").start + 32_768
 
     def cut(disk, offset, data):
@@ -158,7 +156,47 @@ def test_a_half_written_slot_is_no_fallback_and_only_its_unfinished_image_is_fet
     assert (rig.boot_state.fallback, rig.reboot(), rig.holds(new_bundle)) == (None, Slot.A, False)
     rig.depot.asked.clear()
     rig.stage()
-    assert (rig.depot.asked, rig.holds(new_bundle)) == ([*SIGNED, "root.zst"], True)
+    assert (rig.depot.asked, rig.holds(new_bundle)) == (SIGNED, True)
+    assert not paths.DOWNLOADS.exists()
+
+
+@pytest.fixture
+def half_fetched(rig, new_bundle, monkeypatch):
+    """The part of the root that had arrived when the power went."""
+    rig.depot.faults["root.zst"] = "drop"
+
+    def cut(_):
+        raise PowerCut
+
+    with monkeypatch.context() as patch, pytest.raises(PowerCut):
+        patch.setattr(http.time, "sleep", cut)
+        rig.stage()
+    rig.reboot()
+    rig.depot.sent.clear()
+    (part,) = paths.DOWNLOADS.iterdir()
+    return part
+
+
+def test_a_whole_image_resumes_after_a_reboot(rig, new_bundle, half_fetched):
+    size, held = len(new_bundle.packed["root.zst"]), half_fetched.stat().st_size
+    rig.stage()
+    assert (held, rig.depot.sent[len(SIGNED) :]) == (size // 2, [size - held])
+    assert rig.holds(new_bundle) and not paths.DOWNLOADS.exists()
+
+
+@pytest.mark.parametrize("left", [b"torn", bytes(1 << 20)], ids=["short", "too long"])
+def test_a_damaged_part_is_fetched_again(rig, new_bundle, half_fetched, left):
+    half_fetched.write_bytes(left)
+    rig.stage()
+    assert (rig.journal.stage, rig.holds(new_bundle)) == (Stage.STAGED, True)
+
+
+def test_another_releases_part_is_gone_before_the_room_is_checked(rig, half_fetched):
+    half_fetched.rename(half_fetched.with_name("another"))
+    rig.free = 0
+    with pytest.raises(Failure):
+        rig.stage()
+    assert not paths.DOWNLOADS.exists()
 
 
 @pytest.mark.parametrize("has_images", [True, False])
@@ -199,7 +237,8 @@ def test_each_piece_is_followed_by_its_profiles_rest(rig, monkeypatch, profile, 
     monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=itertools.count(0, 2).__next__, sleep=rests.append))
     monkeypatch.setattr(disks, "PIECE", 32_768)
     rig.stage(flash_profile=profile)
-    assert rests == ([rest] * 4 if rest else [])
+    # The pieces of `safe` are so small that the download on the data partition has one too.
+    assert rests == ([rest] * (4 + (profile == "safe")) if rest else [])
 
 
 def test_another_flavor_is_refused_before_anything_is_written(rig, new_bundle):
