@@ -76,7 +76,15 @@ def fill_in(file: Path, **values: str) -> None:
     file.write_text(text)
 
 
+def drop_unused_perl(root: Path) -> None:
+    """keepalived's libraries bring Perl's modules, and never load one. A package that does depends on `perl`."""
+    if "Package: perl" not in (root / "var/lib/dpkg/status").read_text().splitlines():
+        for modules in (*root.glob("usr/share/perl"), *root.glob("usr/lib/*/perl")):
+            shutil.rmtree(modules)
+
+
 def set_up_debian(info: ReleaseInfo, root: Path) -> None:
+    drop_unused_perl(root)
     shutil.move(root / "var/lib/dpkg/status", root / "usr/lib/monok8s/packages")
     shared_kernel = json.dumps(info.board.shared_kernel)
     fill_in(root / "etc/containerd/config.toml", PAUSE=info.images["pause"].name, SHARED_KERNEL=shared_kernel)

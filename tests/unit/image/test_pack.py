@@ -19,14 +19,14 @@ PAUSE = {"name": "k8s.test/pause:3.10", "contentName": "localhost/monok8s/preloa
 
 @pytest.fixture
 def lay_out(script, tmp_path):
-    def lay_out(flavor, board):
+    def lay_out(flavor, board, packages="t:1"):
         database = "usr/lib/apk/db/installed" if flavor is Flavor.ALPINE else "var/lib/dpkg/status"
         held = {f"system/{path}": "" for path in ("usr/lib/cni/bridge", "usr/bin/busybox", "var/log/build")}
         held |= {"node-control/ctl": "", "runtime/ctl": "", "boot/kernel/usr/a": ""}
         held |= {f"cluster/{script('cluster').LISTING}": json.dumps({"pause": PAUSE})}
         held |= {f"addons/{script('pack').ADDON_LISTING}": "{}"}
         held |= {f"preload/{script('archives').LISTING}": "{}"}
-        held |= {"system/usr/lib/apk/db/installed": "t:1", f"system/{database}": "t:1"}
+        held |= {"system/usr/lib/apk/db/installed": "t:1", f"system/{database}": packages}
         for path, content in held.items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_text(content)
@@ -62,3 +62,13 @@ def test_a_root_trusts_the_overlays_ca(lay_out, tmp_path):
     (tmp_path / "overlay").mkdir()
     additions.write_overlay(overlay.read(str(tmp_path / "files")), tmp_path / "overlay/overlay.tar")
     assert (lay_out(Flavor.DEBIAN, "lab") / bundle).read_text() == shipped + own
+
+
+@pytest.mark.parametrize(("package", "kept"), [("perl-base", False), ("perl", True)])
+def test_perls_modules_stay_only_with_perl(lay_out, tmp_path, package, kept):
+    modules = ("usr/share/perl/5.40/Carp.pm", "usr/lib/x86_64-linux-gnu/perl/5.40/B.pm")
+    needed = ("usr/lib/x86_64-linux-gnu/libperl.so.5.40", "usr/lib/x86_64-linux-gnu/perl-base/Carp.pm")
+    for path in (*modules, *needed):
+        files.write(tmp_path / "system" / path, "")
+    root = lay_out(Flavor.DEBIAN, "lab", f"Package: {package}\nStatus: install ok installed\n")
+    assert [(root / path).exists() for path in (*modules, *needed)] == [kept, kept, True, True]
