@@ -9,8 +9,8 @@ import os
 import random
 import subprocess
 import sys
-from pathlib import Path
 
+from bench import lab
 from bench.figures import Figure
 from monok8s.base import files
 from monok8s.boot.rules import layout
@@ -23,21 +23,14 @@ from support.depot import serving
 from support.lab.workstation import Workstation
 
 MB = 1e6
-_BUILD = """
-import sys
-from monok8s.model.versions import Version
-from monok8s_pulumi.config import ImageConfig
-from monok8s_pulumi.build import bundles
-from monok8s_pulumi.build import recipe
-print(bundles.built(recipe.Recipe.of(Version.parse(sys.argv[1]), ImageConfig()), "lab"))
-"""
+PACKAGES = {"casync": "casync"}
 _STAGE = r"""
 import re, sys
 from pathlib import Path
 from monok8s.upgrade.host import assembly
 from monok8s.boot import disk
 from monok8s.upgrade.host import pacing
-from monok8s.base import http
+from monok8s.base import http, paths
 from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.base import documents
 from monok8s.boot.rules import layout
@@ -46,6 +39,7 @@ from monok8s.release.rules.manifest import Manifest
 
 url, pace = sys.argv[2], pacing.Pace("fast")
 manifest = documents.decode(http.fetch(f"{url}/manifest.json"), Manifest, url)
+paths.DOWNLOADS = Path(sys.argv[1]).with_name("downloads")
 with disk.opened(Path(sys.argv[1])) as opened:
     for (image, own), (_, idle) in zip(manifest.placed(Slot.A), manifest.placed(Slot.B)):
         writers = (SlotWriter(opened, partition, pace) for partition in (own, idle))
@@ -97,31 +91,30 @@ def _casync(old, new, scratch):
 def _bundles(folder):
     workstation = Workstation(folder, "unused")
     workstation.make("venv")
-
-    def built(version):
-        return Path(workstation.run(".venv/bin/python", "-c", _BUILD, version).splitlines()[-1])
-
     try:
-        found = {version: built(version) for version in ("1.33.4", "1.34.0", "1.34.3")}
+        found = {version: lab.built(workstation, version) for version in (lab.EARLIER[0], lab.OLD, lab.NEW)}
         # More than a block, so that all that follows it in the root moves.
         with (workstation.checkout / "node-runtime/monok8s/hardware/leds.py").open("a") as source:
             source.write(f"CHANGE = {random.Random(0).randbytes(2500).hex()!r}\n")
-        return found | {"changed": built("1.34.3")}
+        return found | {"changed": lab.built(workstation, lab.NEW)}
     finally:
         workstation.discard()
 
 
 def _fetched(folder):
     built = _bundles(folder)
-    for title, old, new, share in (
-        ("a change to node-runtime", built["1.34.3"], built["changed"], None),
-        ("1.34.0 to 1.34.3", built["1.34.0"], built["1.34.3"], 1 / 2),
-        ("1.33.4 to 1.34.3", built["1.33.4"], built["1.34.3"], 2 / 3),
+    sizes = {version: [sum(image.file_size for image in _manifest(built[version]).files) / MB] for version in built}
+    for version in (lab.OLD, lab.NEW):
+        yield Figure(f"The full image of {version}", "MB", sizes[version], at_most=220)
+    for title, first, second, share, most in (
+        ("a change to node-runtime", lab.NEW, "changed", None, sizes[lab.NEW][0] / 100),
+        (f"{lab.EARLIER[0]} to {lab.OLD}", lab.EARLIER[0], lab.OLD, 1 / 4, None),
+        (f"{lab.OLD} to {lab.NEW}", lab.OLD, lab.NEW, 2 / 5, 80),
     ):
-        full, casync = [sum(image.file_size for image in _manifest(new).files) / MB], [_casync(old, new, folder)]
-        name, sent = f"Fetched for {title}", [staged(old, new, folder)[0]]
-        yield Figure(name, "MB", sent, "the full image", full, None if share else 0.01)
-        yield Figure(name, "MB", sent, "casync", casync, None if share else 1)
+        old, new, name = built[first], built[second], f"Fetched for {title}"
+        casync, sent = [_casync(old, new, folder)], [staged(old, new, folder)[0]]
+        yield Figure(name, "MB", sent, at_most=most)
+        yield Figure(name, "MB", sent, "casync", casync, 1)
         if share:
             patching.write(old, _manifest(old).root, new, _manifest(new).root, folder / "patch")
             sent, peak = staged(old, new, folder, folder / "patch")

@@ -19,7 +19,7 @@ def spread(values, unit):
 
 @dataclass(frozen=True)
 class Figure:
-    """One value for each run. `at_most` bounds the ratio of the medians, or without a peer the median itself."""
+    """One value for each run. The bounds are on the ratio of the medians, or without a peer on the median itself."""
 
     name: str
     unit: str
@@ -27,6 +27,7 @@ class Figure:
     peer: str = ""
     peers: Sequence[float] = ()
     at_most: float | None = None
+    at_least: float | None = None
 
     @property
     def value(self):
@@ -34,12 +35,13 @@ class Figure:
 
     @property
     def missed(self):
-        return self.at_most is not None and self.value > self.at_most
+        return (self.at_most is not None and self.value > self.at_most) or self.value < (self.at_least or 0)
 
     def __str__(self):
         line = f"{self.name}: {spread(self.ours, self.unit)}"
         if self.peers:
             line += f"; {self.peer}: {spread(self.peers, self.unit)}; ratio {self.value:.3g}"
-        if self.at_most is not None:
-            line += f"; target {self.at_most:.3g}: {'MISSED' if self.missed else 'met'}"
+        for word, bound in (("at most", self.at_most), ("at least", self.at_least)):
+            if bound is not None:
+                line += f"; target {word} {bound:.3g}: {'MISSED' if self.missed else 'met'}"
         return line

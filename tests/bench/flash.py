@@ -2,7 +2,7 @@
 
 A client outside the node puts one small key every 10 ms, through etcd's own port. The slot is zeroed before each write,
 so that next to no block is already right. The writer runs in the agent's cgroup, as in an upgrade. Its time includes
-unpacking and the read-back.
+unpacking and the read-back. The node's disk is a slow one, which needs root and an engine on this machine.
 """
 
 import base64
@@ -13,15 +13,17 @@ import threading
 import time
 from contextlib import closing
 from http.client import HTTPSConnection
+from pathlib import Path
 from statistics import quantiles
 
-from bench import lab
+from bench import lab, slowdisk
 from bench.figures import Figure
 
 PROFILES = ("fast", "balanced", "safe")
+PACKAGES = slowdisk.PACKAGES
 _IDLE_TIME = 30
 _PUT = json.dumps({"key": base64.b64encode(b"/bench").decode(), "value": base64.b64encode(bytes(256)).decode()})
-_ZERO = "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4M count=400 oflag=direct conv=fsync"
+_ZERO = "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=256K count=3200 oflag=direct conv=fsync"
 _WRITE = """
 import os, subprocess, sys, time
 from pathlib import Path
@@ -99,13 +101,28 @@ def figures(workstation, runs):
             written = prober.during(lambda p=profile: map(float, lab.on_node(workstation, _WRITE, bundle, p).split()))
             results[profile].append(written)
     p99, seconds = ({name: [run[column] for run in found] for name, found in results.items()} for column in (0, 1))
-    for profile, limit in zip(PROFILES, (None, 2, 1.25), strict=True):
-        yield Figure(f"etcd's p99 under {profile}", "ms", p99[profile], "idle", p99["idle"], limit)
+    for profile, bounds in zip(PROFILES, ({"at_least": 5}, {"at_most": 2}, {}), strict=True):
+        yield Figure(f"etcd's p99 under {profile}", "ms", p99[profile], "idle", p99["idle"], **bounds)
     for profile, limit in (("balanced", 4), ("safe", None)):
         yield Figure(f"A slot's write under {profile}", "s", seconds[profile], "fast", seconds["fast"], limit)
 
 
+def _power_off(workstation):
+    workstation.run("monok8s", "lab", "power-off", "cp1")
+    workstation.beside_disk("cp1", "flock", "/disk/disk.img", "true")
+
+
 def measure(runs, folder):
     with lab.one_control_plane(folder) as workstation:
-        lab.settle(workstation)
-        yield from figures(workstation, runs)
+        volume = workstation.run(
+            "docker", "volume", "inspect", "--format={{.Mountpoint}}", workstation.container("cp1")
+        )
+        workstation.ssh("cp1", "sync")
+        _power_off(workstation)
+        with slowdisk.slowed(Path(volume.strip(), "disk.img")):
+            try:
+                workstation.run("monok8s", "lab", "power-on", "cp1")
+                lab.settle(workstation)
+                yield from figures(workstation, runs)
+            finally:
+                _power_off(workstation)

@@ -3,14 +3,31 @@
 import json
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
+from monok8s.model import minors
 from support.lab import workstation as workstations
 from support.lab.cluster import eventually_runs
 from support.lab.workstation import eventually
 
-OLD, NEW = "1.33.4", "1.34.3"
+OLD, NEW = (minor.patch.bare for minor in minors.ALL[-2:])
+# The two patches before OLD.
+EARLIER = [f"{OLD.rpartition('.')[0]}.{int(OLD.rpartition('.')[2]) - back}" for back in (1, 2)]
 DEPOT = "/var/lib/monok8s-depot"
 _SETTLING = 20
+_BUILD = """
+import sys
+from monok8s.model.versions import Version
+from monok8s_pulumi.config import ImageConfig
+from monok8s_pulumi.build import bundles
+from monok8s_pulumi.build import recipe
+print(bundles.built(recipe.Recipe.of(Version.parse(sys.argv[1]), ImageConfig()), "lab"))
+"""
+
+
+def built(workstation, version):
+    """The directory of its bundle for the board `lab`."""
+    return Path(workstation.run(".venv/bin/python", "-c", _BUILD, version).splitlines()[-1])
 
 
 @contextmanager
@@ -32,6 +49,11 @@ def one_control_plane(folder):
         workstation.configure(version=NEW, upgrade={"paused": True, "flashProfile": "fast"})
         workstation.up()
         yield workstation
+
+
+def unpause(workstation):
+    patch = '--patch={"spec":{"paused":false}}'
+    workstation.run("kubectl", "patch", "osu", "monok8s", "--namespace=monok8s-system", "--type=merge", patch)
 
 
 def settle(workstation):

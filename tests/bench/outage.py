@@ -63,7 +63,7 @@ until kubectl uncordon cp1; do sleep 0.1; done
 """
 
 
-def _get(connection, path):
+def get(connection, path):
     connection.request("GET", path)
     response = connection.getresponse()
     body = response.read()
@@ -87,7 +87,7 @@ class Observer:
         with closing(HTTPSConnection(self._client.endpoint, timeout=0.5, context=self._client.context)) as connection:
             while not self.ended and not stop.wait(_EVERY):
                 try:
-                    node, hop = _get(connection, "/api/v1/nodes/cp1"), _get(connection, _PROGRESS)
+                    node, hop = get(connection, "/api/v1/nodes/cp1"), get(connection, _PROGRESS)
                     if node and hop:
                         self._note(node, hop["spec"]["step"])
                 except (OSError, HTTPException):
@@ -144,9 +144,8 @@ def _parts(workstation, seen):
 
 
 def ours(workstation):
-    unpause = ("patch", "osu", "monok8s", "-n", "monok8s-system", "--type=merge", '--patch={"spec":{"paused":false}}')
     with _observed(workstation) as seen:
-        workstation.run("kubectl", *unpause)
+        lab.unpause(workstation)
     eventually(
         lambda: progress(workstation, "cp1").get("status", {}).get("currentVersion", "").startswith(f"v{lab.NEW}"),
         "it reports",
@@ -189,7 +188,7 @@ def measure(runs, folder):
     totals = [[seen.ended - seen.began for seen in side] for side in (own, peers)]
     silent = [[seen.silent for seen in side] for side in (own, peers)]
     plot.write(PLOT, {name: median(run[name] for run in parts) for name in parts[0]})
-    yield Figure("From drain to Ready and upgraded", "s", totals[0], "stock kubeadm", totals[1], at_most=1 / 4)
+    yield Figure("From the cordon to Ready and upgraded", "s", totals[0], "stock kubeadm", totals[1], at_most=1 / 8)
     yield Figure("The API does not answer", "s", silent[0], "stock kubeadm", silent[1])
     for name in parts[0]:
         yield Figure(f"  of our hop: {name}", "s", [run[name] for run in parts])

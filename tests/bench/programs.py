@@ -1,4 +1,7 @@
-"""Kubernetes as one program, beside the same version built as its seven separate programs, on one control plane."""
+"""Kubernetes as one program, beside the same version built as its seven separate programs, on one control plane.
+
+With monok8s's own pods and services stopped, the second is a stock kubeadm node, but for systemd and a CNI's daemon.
+"""
 
 import json
 import time
@@ -16,14 +19,23 @@ _SEVEN = """\
 """
 _DAEMONS = "kubelet|kube-apiserver|kube-controller|kube-scheduler|kube-proxy"
 _SAMPLE = f"for pid in $(pgrep -x '{_DAEMONS}'); do grep -E '^Pss(_Anon)?:' /proc/$pid/smaps_rollup; done"
+_ALL = "cat /proc/[0-9]*/smaps_rollup 2>/dev/null | grep ^Pss:"
 _SETTLING, _BETWEEN = 60, 10
 
 
 def _mib(workstation):
     sizes = [int(line.split()[1]) / 1024 for line in workstation.ssh("cp1", _SAMPLE).splitlines()]
     assert len(sizes) == 2 * len(_DAEMONS.split("|"))
+    everything = sum(int(line.split()[1]) / 1024 for line in workstation.ssh("cp1", _ALL).splitlines())
     time.sleep(_BETWEEN)
-    return sum(sizes[::2]), sum(sizes[1::2])
+    return sum(sizes[::2]), sum(sizes[1::2]), everything
+
+
+def _make_stock(workstation):
+    ours = ("--namespace=monok8s-system", "--all", "--cascade=foreground")
+    workstation.run("kubectl", "delete", "daemonsets,deployments", *ours)
+    workstation.ssh("cp1", "rc-service bootstrap stop && rc-service --ifstarted depot stop")
+    assert workstation.attempt("monok8s", "ssh", "cp1", "--", "pgrep --full /[c]tl").returncode == 1
 
 
 def _measured(folder, runs, *, separate):
@@ -36,13 +48,15 @@ def _measured(folder, runs, *, separate):
     workstation.make("down")
     try:
         workstation.make("up")
+        if separate:
+            _make_stock(workstation)
         time.sleep(_SETTLING)
-        whole, anonymous = zip(*(_mib(workstation) for _ in range(runs)), strict=True)
+        whole, anonymous, everything = zip(*(_mib(workstation) for _ in range(runs)), strict=True)
         root = json.loads(workstation.ssh("cp1", f"cat {lab.DEPOT}/v*/manifest.json"))["root"]
         store = int(workstation.ssh("cp1", "du -xsb /var/lib/containerd").split()[0])
     finally:
         workstation.discard()
-    return [root["fileSize"] / 1e6], [root["size"] / 1e6], [store / 1e6], whole, anonymous
+    return [root["fileSize"] / 1e6], [root["size"] / 1e6], [store / 1e6], whole, anonymous, everything
 
 
 def measure(runs, folder):
@@ -54,5 +68,6 @@ def measure(runs, folder):
         ("Kubernetes' five daemons on an idle control plane", "MiB"),
         ("  of that, anonymous", "MiB"),
     )
-    for (name, unit), ours, theirs in zip(rows, one, seven, strict=True):
+    for (name, unit), ours, theirs in zip(rows, one[:-1], seven[:-1], strict=True):
         yield Figure(name, unit, ours, "seven programs", theirs)
+    yield Figure("An idle control plane's processes in all", "MiB", one[-1], "a stock kubeadm node", seven[-1], 1)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[depth]) for depth in (1, 2)]
 
 # Each is a module here whose `measure(runs, folder)` yields figures.
-BENCHMARKS = ("outage", "deltas", "flash", "memory", "idle", "preview", "builds", "programs", "scale", "main_job")
+BENCHMARKS = ("outage", "rollout", "going_back", "deltas", "flash", "memory", "idle", "programs", "scale", "preview")
+BENCHMARKS += ("builds", "main_job")
 
 
 def main():
@@ -22,9 +24,11 @@ def main():
         parser.error(f"there is no benchmark {', '.join(sorted(unknown))}; choose from {', '.join(BENCHMARKS)}")
     if options.runs < 1:
         parser.error("--runs needs 1 or more")
-    missed = []
-    for name in options.names or BENCHMARKS:
-        module = importlib.import_module(f"bench.{name}")
+    modules, missed = [importlib.import_module(f"bench.{name}") for name in options.names or BENCHMARKS], []
+    packages = (pair for module in modules for pair in getattr(module, "PACKAGES", {}).items())
+    if lacking := [package for program, package in packages if not shutil.which(program)]:
+        sys.exit(f"error: these benchmarks need more programs. Run: sudo apt-get install {' '.join(lacking)}")
+    for module in modules:
         if options.warm and getattr(module, "NEEDS_EMPTY_CACHES", False):
             continue
         with tempfile.TemporaryDirectory(prefix="monok8s-bench-") as folder:
