@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import tarfile
+from functools import partial
 
 import pytest
 
@@ -15,12 +16,14 @@ from monok8s.release import images
 from monok8s_pulumi.build import export
 from monok8s_pulumi.build.media import medium
 from support.lab import qemu
-from support.lab.bootchain import NAME, SLOW, VERSIONS, Device, arm_b, started
+from support.lab.bootchain import NAME, SLOW, VERSIONS, Device, arm_b, flip, started
 
 pytestmark = pytest.mark.full
 # QEMU lacks these, and Linux then panics.
 _ABSENT = ("interrupt-controller@7ef00100", "hdmi@7ef00700", "hdmi@7ef05700", "clock@7ef00000")
 _ABSENT += ("i2c@7ef04500", "i2c@7ef09500")
+# Its watchdog resets the machine as soon as it is armed. softdog takes its place.
+_ABSENT += ("watchdog@7e100000",)
 
 
 def test_a_machine_with_edk2_is_flashed_from_a_cd_and_softdog_ends_a_trial_that_hangs(tmp_path):
@@ -73,22 +76,50 @@ def card_of(device):
     return device.folder / "disk"
 
 
-def test_a_pi_4_returns_from_a_trial_to_a_verified_root(tmp_path):
-    device = Device(tmp_path, "rpi4")
-    card, files = card_of(device), boot_files(device, tmp_path / "files")
+@pytest.fixture(scope="module")
+def pi(tmp_path_factory):
+    """A Pi 4's disk, whose slot B is a copy of A, and the files that QEMU starts."""
+    device = Device(tmp_path_factory.mktemp("pi"), "rpi4")
+    disk, files = card_of(device), boot_files(device, device.folder / "files")
     (tree := files / "qemu.dtb").write_bytes((files / "bcm2711-rpi-4-b.dtb").read_bytes())
     for node in _ABSENT:
         subprocess.run(["fdtput", "-ts", tree, f"/soc/{node}", "status", "disabled"], check=True)
     # QEMU has the card where a Pi has its Wi-Fi, and lacks the pin that powers that.
     subprocess.run(["fdtput", "-d", tree, "/soc/mmc@7e300000", "mmc-pwrseq"], check=True)
-    try_a_copy(device, card)
-    with qemu.Machine(device.board, card, raspberry_pi=files) as machine:
-        machine.expect("starting slot B on trial")
-        # The emulated Pi resets by itself about when a trial arms the watchdog.
-        machine.expect("device-mapper", SLOW)
+    # Its only USB is the controller of the power socket.
+    subprocess.run(["fdtput", "-ts", tree, "/soc/usb@7e980000", "dr_mode", "host"], check=True)
+    try_a_copy(device, disk)
+    yield partial(qemu.Machine, device.board, disk, raspberry_pi=files), disk
+    disk.unlink()
+
+
+def test_a_pi_4_tries_a_slot_of_its_card_once(pi):
+    """Linux cannot read much of QEMU's card, so the rest is shown from USB."""
+    switch_on, disk = pi
+    arm_b(disk)
+    for choice in ("B on trial", "A"):
+        with switch_on() as machine:
+            assert machine.expect(r"monok8s: starting slot (.*)\n", SLOW)[1] == choice
+
+
+def test_a_pi_4_starts_a_trial_from_usb(pi):
+    switch_on, disk = pi
+    arm_b(disk)
+    with switch_on(bus="usb") as machine:
+        machine.replug()
+        assert started(machine) == (Slot.B, True)
+
+
+def test_a_pi_4_returns_by_itself_from_a_trial_whose_root_is_changed(pi):
+    switch_on, disk = pi
+    flip(disk, "rootfsB", offset=1 << 20)
+    arm_b(disk)
+    with switch_on(bus="usb") as machine:
+        machine.replug()
+        machine.expect("slot B is damaged; rebooting", SLOW)
         machine.expect("stop autoboot", SLOW)
+        machine.replug()
         assert started(machine) == (Slot.A, False)
-    card.unlink()
 
 
 def test_a_pi_5_has_the_files_that_its_firmware_reads(tmp_path):

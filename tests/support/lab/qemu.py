@@ -23,6 +23,8 @@ GUEST, TFTP_SERVER, HTTP_SERVER = "10.0.2.15", "10.0.2.2", "10.0.2.100"
 ENVIRONMENT_SIZE = 0x40000
 _FLASH_SIZE = 64 << 20
 _PROMPT = r"(?m)^=> "
+# QEMU frees the last one late.
+_PIS_USB_DISK = "usb-storage,id=plugged,drive=disk,port=1,share-rw=on"
 _emulator = SimpleNamespace(**runpy.run_path(str(sources.ROOT / "image/boards/qemu/emulator.py")))
 
 
@@ -126,7 +128,7 @@ class Machine:
     linux         a kernel, its initramfs and its arguments, to start with no U-Boot and no PCI
     tftp          a folder that TFTP_SERVER serves
     http_port     a port on 127.0.0.1 that the guest reaches at HTTP_SERVER:80
-    raspberry_pi  a folder with u-boot.bin and qemu.dtb, for a Pi 4 with the disk as its card. It has no network
+    raspberry_pi  a folder with u-boot.bin and qemu.dtb, for a Pi 4 with the disk as its card or on `usb`. No network
     secure_boot   a file from `enrolled`
     tpm           a file for the memory of a TPM, which starts cleared if the file is missing
     bus           how the disk is attached, with any options of QEMU's for it after a comma
@@ -188,7 +190,9 @@ class Machine:
         if raspberry_pi:
             start = ("-kernel", str(raspberry_pi / "u-boot.bin"), "-dtb", str(raspberry_pi / "qemu.dtb"))
             card = ("-drive", f"if=sd,{_disk_source(disk, write_log, snapshot, read_only)}")
-            ports = ("-display", "none", "-monitor", "none", "-serial", "null", "-serial", "stdio")
+            if bus == "usb":
+                card = ("-blockdev", f"driver=file,node-name=disk,filename={disk}", "-device", _PIS_USB_DISK)
+            ports = ("-display", "none", "-serial", "null", "-serial", "mon:stdio")
             arguments = ["-machine", "raspi4b", *start, *card, *ports]
         if u_boot:
             arguments[arguments.index("-bios") + 1] = str(u_boot)
@@ -251,6 +255,15 @@ class Machine:
 
     def type(self, line: str) -> None:
         self._process.stdin.write(f"{line}\n".encode())
+
+    def replug(self) -> None:
+        """A Pi's USB disk. QEMU's controller reports it once, to U-Boot, and not again after Linux's reset."""
+        self.expect("dwc2 .*Not connected", 900)
+        # Control-A and C lead to QEMU's monitor, and back.
+        self.type("\x01cdevice_del plugged")
+        self.expect(r"device_del plugged.*\n[\s\S]*?\(qemu\) ")
+        self._process.stdin.write(f"device_add {_PIS_USB_DISK}\n\x01c".encode())
+        self.expect("sd 0:0:0:0")
 
     def stop_autoboot(self) -> None:
         self.expect("stop autoboot")
