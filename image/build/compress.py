@@ -9,7 +9,8 @@ import zstandard
 from monok8s.release.rules import chunks
 from monok8s.release.rules.manifest import IndexLocation, SlotImage
 
-_LEVEL = 6
+# The next level that gains much, 14, takes ten times as long.
+_LEVEL = 9
 # The header of a frame that zstd ignores: its magic number and its size.
 _SKIPPABLE, _SKIPPABLE_MAGIC = struct.Struct("<II"), 0x184D2A50
 
