@@ -240,6 +240,7 @@ def unchecked() -> dict[Path, str]:
         paths.VOLUMES: "it holds only mount points",
         paths.LOCAL_PATH: "it holds the volumes of pods, which only they can judge",
         paths.IMAGE_TRANSFER: "each transfer clears it",
+        paths.DOWNLOADS: "an image is compared with its checksum, and fetched again",
         paths.REPOSITORY: "a bundle is checked by its signature and hashes before it is used",
         localdns.PROGRAMS: "a program is compared with its checksum, and unpacked again",
         paths.ETCD: "etcd checks its own data, and status shows a member that is down",
