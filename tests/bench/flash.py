@@ -23,7 +23,7 @@ PROFILES = ("fast", "balanced", "safe")
 PACKAGES = slowdisk.PACKAGES
 _IDLE_TIME = 30
 _PUT = json.dumps({"key": base64.b64encode(b"/bench").decode(), "value": base64.b64encode(bytes(256)).decode()})
-_ZERO = "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=256K count=3200 oflag=direct conv=fsync"
+_ZERO = "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=256K count=6400 oflag=direct conv=fsync"
 _WRITE = """
 import os, subprocess, sys, time
 from pathlib import Path
@@ -101,7 +101,7 @@ def figures(workstation, runs):
             written = prober.during(lambda p=profile: map(float, lab.on_node(workstation, _WRITE, bundle, p).split()))
             results[profile].append(written)
     p99, seconds = ({name: [run[column] for run in found] for name, found in results.items()} for column in (0, 1))
-    for profile, bounds in zip(PROFILES, ({"at_least": 5}, {"at_most": 2}, {}), strict=True):
+    for profile, bounds in zip(PROFILES, ({"at_least": 5}, {"at_most": 2}, {"at_most": 1.25}), strict=True):
         yield Figure(f"etcd's p99 under {profile}", "ms", p99[profile], "idle", p99["idle"], **bounds)
     for profile, limit in (("balanced", 4), ("safe", None)):
         yield Figure(f"A slot's write under {profile}", "s", seconds[profile], "fast", seconds["fast"], limit)

@@ -9,10 +9,10 @@ from bench import deltas, run
 from support import packed
 
 
-@pytest.mark.parametrize("name", run.BENCHMARKS)
+@pytest.mark.parametrize("name", [*run.BENCHMARKS, "lab"])
 def test_the_programs_that_it_sends_elsewhere_import_what_exists(name):
     module = importlib.import_module(f"bench.{name}")
-    assert callable(module.measure)
+    assert name == "lab" or callable(module.measure)
     for text in vars(module).values():
         if isinstance(text, str) and "\nfrom monok8s" in text:
             imports = [line for line in ast.parse(text).body if isinstance(line, ast.Import | ast.ImportFrom)]
