@@ -10,6 +10,7 @@ from monok8s.base import documents, files
 from monok8s.base.errors import Failure
 from monok8s_pulumi.device import nodespec, sshkeys
 from monok8s_pulumi.device.client import NodeClient
+from monok8s_pulumi.operations import seed
 from monok8s_pulumi.operations.stack import Stack
 from monok8s_pulumi.workstation import secureboot
 from monok8s_pulumi.workstation.keys import MAX_SIZE, StackKeys, parse
@@ -24,8 +25,13 @@ def new(file: Path) -> None:
     log.info("wrote %s. Whoever holds it is root on every device, and nothing else can upgrade them: back it up", file)
 
 
+def _newest(stack: Stack) -> StackKeys:
+    """Keys that wait in the configuration for `pulumi up` also open the devices that have the state's."""
+    return seed.current_keys(stack) or stack.keys
+
+
 def export(stack: Stack, file: str) -> None:
-    content = documents.encode(stack.keys) + b"\n"
+    content = documents.encode(_newest(stack)) + b"\n"
     if file == "-":
         sys.stdout.buffer.write(content)
         return
@@ -67,8 +73,8 @@ def _can_replace_ssh_keys(stack: Stack) -> bool:
 def rotate(stack: Stack) -> StackKeys:
     """Makes the new keys. Nothing has them yet."""
     if _can_replace_ssh_keys(stack):
-        return stack.keys.rotated()
-    return replace(stack.keys, release_seed=StackKeys.generate().release_seed)
+        return _newest(stack).rotated()
+    return replace(_newest(stack), release_seed=StackKeys.generate().release_seed)
 
 
 def with_secure_boot(held: StackKeys, certificate: Path) -> StackKeys:
@@ -83,7 +89,7 @@ def with_secure_boot(held: StackKeys, certificate: Path) -> StackKeys:
 
 def configure(stack: Stack, keys: StackKeys) -> None:
     stack.pulumi("config", "set", "--secret", "keys", stdin=documents.encode(keys))
-    log.info("new keys are in the stack's configuration. Run `pulumi up`, and then export the keys again")
+    log.info("new keys are in the stack's configuration. Export them again, and run `pulumi up`")
 
 
 def save(file: Path, keys: StackKeys) -> None:

@@ -81,8 +81,17 @@ def test_exported_keys_reach_a_new_stack_encrypted(flashed, tmp_path):
     assert new.pulumi("config", "get", "keys") == SAVED
     assert SEED not in (tmp_path / "Pulumi.test.yaml").read_text() + imported.stdout + imported.stderr
 
+
+def test_keys_that_no_update_has_applied_yet_are_exported_and_rotated(tmp_path):
+    new = Project(tmp_path)
     too_early = monok8s(new, "keys", "export")
     assert (too_early.returncode, too_early.stderr) == (1, "monok8s: the stack test has no keys yet; run `pulumi up`\n")
+    monok8s(new, "keys", "secure-boot", "db.crt")
+    first = parse(monok8s(new, "keys", "export").stdout.encode(), "it")
+    monok8s(new, "keys", "rotate")
+    second = parse(monok8s(new, "keys", "export").stdout.encode(), "it")
+    assert first.secure_boot.certificate == second.secure_boot.certificate == (tmp_path / "db.crt").read_bytes()
+    assert [former.access_seed for former in second.former] == [first.access_seed]
 
 
 def test_without_a_file_the_keys_go_to_standard_output(flashed):
@@ -136,14 +145,14 @@ def test_only_its_owner_can_read_an_export(before, tmp_path):
     if before is not None:
         file.write_text(before)
         file.chmod(0o644)
-    keys.export(SimpleNamespace(keys=KEYS), str(file))
+    keys.export(SimpleNamespace(setting=lambda _: SAVED), str(file))
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == (SAVED, 0o600)
 
 
 def test_an_export_overwrites_no_other_keys(tmp_path):
     (tmp_path / "keys").write_text(OTHER)
     with pytest.raises(Failure, match="holds something else"):
-        keys.export(SimpleNamespace(keys=KEYS), str(tmp_path / "keys"))
+        keys.export(SimpleNamespace(setting=lambda _: SAVED), str(tmp_path / "keys"))
     assert (tmp_path / "keys").read_text() == OTHER
 
 
@@ -151,4 +160,4 @@ def test_an_export_overwrites_no_other_keys(tmp_path):
 def test_an_export_goes_only_into_an_ordinary_file(make, tmp_path):
     make(tmp_path / "keys")
     with pytest.raises(Failure, match="not an ordinary file"):
-        keys.export(SimpleNamespace(keys=KEYS), str(tmp_path / "keys"))
+        keys.export(SimpleNamespace(setting=lambda _: SAVED), str(tmp_path / "keys"))
