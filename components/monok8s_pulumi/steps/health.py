@@ -43,6 +43,8 @@ def not_joined(name: str) -> Problem:
 
 def of_device(name: str, status: DeviceStatus) -> Problem | None:
     """What the device tells without the cluster."""
+    if status.locked:
+        return Problem("boot", f"its data is locked; run `monok8s unlock {name}`")
     if status.rescue:
         return Problem("boot", f"it cannot boot either slot, and is in its rescue system; {_reinstall(name)}")
     if status.installer:

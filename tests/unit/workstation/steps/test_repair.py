@@ -110,6 +110,8 @@ def test_a_device_that_was_removed_while_off_is_retired_before_it_is_let_in(flee
         ({"bootstrapped": False, "waiting": "the clock is behind"}, {}, "the clock is behind; see `monok8s logs w1`"),
         ({"member": False}, {}, "raise devices.w1.generation"),
         ({"member": False, "installer": True, "rescue": True}, {}, "cannot boot either slot"),
+        ({"member": False, "installer": True, "rescue": True, "locked": True}, {}, "run `monok8s unlock w1`"),
+        ({"member": False, "locked": True}, {}, "run `monok8s unlock w1`"),
         ({"member": False, "installer": True}, {}, "take the medium out"),
     ],
 )
