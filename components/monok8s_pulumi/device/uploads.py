@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from monok8s.base.errors import Failure
 from monok8s.base.units import MIB
 from monok8s.model.versions import ReleaseId
 from monok8s.release import repository
@@ -26,13 +27,23 @@ def _lacking(bundle: Bundle, lacks: dict[str, list[Span]]) -> Iterator[bytes]:
         yield bundle.attached(bundle.manifest.sbom)
 
 
-def send_bundle(bundle: Bundle, client: NodeClient) -> None:
-    tables = {i.file: repository.table_of(bundle.folder, i) for i in bundle.manifest.files if i.index}
+def _send(bundle: Bundle, client: NodeClient, tables: dict[str, bytes]) -> None:
     offer = repository.Upload(manifest=bundle.signed, signature=bundle.signature, indexes=tables)
     lacks = client.ssh.ask(dict[str, list[Span]], "depot", "lacks", request=offer)
     size = sum(span.size for spans in lacks.values() for span in spans)
     log.info("%s: its release repository lacks %.1f MiB of %s", client.name, size / MIB, bundle.manifest.id)
     client.ssh.ask(Catalog, "depot", "add", request=offer, then=_lacking(bundle, lacks))
+
+
+def send_bundle(bundle: Bundle, client: NodeClient) -> None:
+    try:
+        _send(bundle, client, {i.file: repository.table_of(bundle.folder, i) for i in bundle.manifest.files if i.index})
+    except Failure as failure:
+        # Another version or setting of zstd packs a few chunks into the same number of other bytes.
+        if "does not have the checksum of its manifest" not in str(failure):
+            raise
+        log.info("%s: its stored chunks were compressed in another way, so it gets the whole bundle", client.name)
+        _send(bundle, client, {})
 
 
 def send_patch(old: Bundle, new: Bundle, client: NodeClient) -> None:

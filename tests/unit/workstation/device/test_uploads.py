@@ -78,6 +78,22 @@ def test_a_depot_whose_own_bundle_is_damaged_is_sent_all(pair, device, where):
     assert sent_share(pair[1], device) > 1
 
 
+def test_a_depot_whose_chunks_have_the_same_sizes_and_other_bytes_is_sent_all(pair, device):
+    (file,) = paths.REPOSITORY.glob("*/root.img.zst")
+    file.write_bytes(flipped(file.read_bytes(), 1000))
+    assert sent_share(pair[1], device) > 1
+
+
+def test_an_upload_that_fails_for_another_cause_is_not_repeated(pair, device, monkeypatch):
+    def refuse(_):
+        raise Failure("no room")
+
+    monkeypatch.setattr(checkpoint, "require_room", refuse)
+    with pytest.raises(Failure, match="no room"):
+        uploads.send_bundle(pair[1], device)
+    assert device.sent < pair[1].manifest.root.file_size
+
+
 def test_a_patch_is_sent_once_and_goes_with_its_bundle(pair, device):
     with pytest.raises(Failure, match=r"add v1.34.3\+11111111 first"):
         uploads.send_patch(*pair, device)
