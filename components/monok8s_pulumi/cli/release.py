@@ -7,6 +7,7 @@ from pathlib import Path
 from monok8s_pulumi.build import export
 from monok8s_pulumi.build.recipe import Recipe
 from monok8s_pulumi.cli.commands import Arguments, Commands, add_stackless
+from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.standalone import buildenv, layers, stackconfig
 from monok8s_pulumi.workstation import boards
 
@@ -15,7 +16,7 @@ OUT = Path("out")
 # Each option's key in build.env, its path in a stack, its placeholder and its help.
 _OPTIONS = {
     "board": ("BOARD", "devices.any.board", "BOARD", f"a name or a directory; default: {buildenv.DEFAULT_BOARD}"),
-    "kube-version": ("KUBE_VERSION", "version", "VERSION", "default: the newest pinned one"),
+    "kube-version": ("KUBE_VERSION", "version", "VERSION", f"default: {origin.DEFAULT.bare}"),
     "cni": ("CNI", "cluster.cni", "NAME", "the pod network, whose images go into the release"),
     "flavor": ("FLAVOR", "image.flavor", "NAME", "as image.flavor"),
     "source": ("SOURCE", "image.source", "SOURCE", "as image.source"),

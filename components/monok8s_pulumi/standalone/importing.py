@@ -142,7 +142,7 @@ class _Import:
     def version(self, build: buildenv.Settings) -> str:
         in_files, given = self.shared(_VERSION, "version", optional=True), buildenv.value(build, "KUBE_VERSION")
         if not in_files and not given:
-            self.notes.append(f"no file gives KUBE_VERSION, so `version` is the newest, {buildenv.version(build)}")
+            self.notes.append(f"no file gives KUBE_VERSION, so `version` is the default, {buildenv.version(build)}")
         elif in_files and given and in_files != given.lstrip("vV"):
             self.notes.append(f"{self.spelling['version']} is {in_files}, but `version` takes KUBE_VERSION: {given}")
         if given:

@@ -29,6 +29,7 @@ _MOUNTED = (
     "sys",
     "etc/kubernetes",
     "etc/cni",
+    "opt/local-path-provisioner",
     "opt/monok8s/config",
 )
 _REFUSED = {

@@ -86,6 +86,7 @@ def test_an_overlays_path_stays_as_it_was_written(put, tmp_path, monkeypatch):
     ("name", "content", "words"),
     [
         ("var/lib/a", b"", '"var" is hidden'),
+        ("opt/local-path-provisioner/a", b"", '"opt/local-path-provisioner" is hidden'),
         ("etc/kubernetes/manifests/a.yaml", b"", '"etc/kubernetes" is hidden'),
         ("etc/hosts", b"", "written at each boot"),
         ("lib/monok8s/release.json", b"", "monok8s's own"),
