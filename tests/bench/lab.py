@@ -77,3 +77,10 @@ def stage_request(workstation):
 
 def on_node(workstation, program, *arguments, device="cp1"):
     return workstation.run("monok8s", "ssh", device, "--", " ".join(["python3", "-", *arguments]), stdin=program)
+
+
+def get(connection, path):
+    connection.request("GET", path)
+    response = connection.getresponse()
+    body = response.read()
+    return json.loads(body) if body and response.status == 200 else None

@@ -63,13 +63,6 @@ until kubectl uncordon cp1; do sleep 0.1; done
 """
 
 
-def get(connection, path):
-    connection.request("GET", path)
-    response = connection.getresponse()
-    body = response.read()
-    return json.loads(body) if body and response.status == 200 else None
-
-
 class Observer:
     def __init__(self, workstation):
         self._client = Client(Path(workstation.environment["KUBECONFIG"]).read_text())
@@ -87,7 +80,7 @@ class Observer:
         with closing(HTTPSConnection(self._client.endpoint, timeout=0.5, context=self._client.context)) as connection:
             while not self.ended and not stop.wait(_EVERY):
                 try:
-                    node, hop = get(connection, "/api/v1/nodes/cp1"), get(connection, _PROGRESS)
+                    node, hop = lab.get(connection, "/api/v1/nodes/cp1"), lab.get(connection, _PROGRESS)
                     if node and hop:
                         self._note(node, hop["spec"]["step"])
                 except (OSError, HTTPException):

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from bench import lab
 from bench.figures import Figure
-from bench.outage import get
 from support.lab.client import Client
 
 WORKERS = {f"w{number}": {"role": "worker", "board": "lab"} for number in (1, 2, 3)}
@@ -33,7 +32,7 @@ def _seconds_in_steps(workstation):
             last = now
             try:
                 listed, upgrade = (
-                    get(connection, f"{_OURS}/{p}") for p in ("osupgradeprogresses", "osupgrades/monok8s")
+                    lab.get(connection, f"{_OURS}/{p}") for p in ("osupgradeprogresses", "osupgrades/monok8s")
                 )
             except (OSError, HTTPException):
                 connection.close()

@@ -22,6 +22,7 @@ from monok8s.cli import (
     repository,
     shell,
     shutdown,
+    staged,
     upgrade,
     virtualip,
 )
@@ -88,6 +89,7 @@ def add_to(commands: shell.Commands) -> None:
     kubelet.add_to(commands)
     shutdown.add_to(commands)
     upgrade.add_to(commands)
+    staged.add_to(commands)
     repository.add_to(commands)
     for addon in addons.ALL:
         addon.add_commands(add)

@@ -11,7 +11,7 @@ from monok8s.cli import shell
 # all, and so a release that could not run its next upgrade fails its trial.
 _MODULE_OF = {"kubelet": "kubelet", "hop": "upgrade", "routes": "upgrade", "agent": "pods", "controller": "pods"}
 _MODULE_OF |= {"repository": "repository", "stop-pods": "shutdown", "image": "images", "data": "data"}
-_MODULE_OF |= {"fan": "fan", "virtual-ip": "virtualip"}
+_MODULE_OF |= {"fan": "fan", "virtual-ip": "virtualip", "finish-stage": "staged"}
 
 
 def main() -> None:

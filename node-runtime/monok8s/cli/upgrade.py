@@ -12,6 +12,7 @@ from monok8s.base import paths
 from monok8s.base.errors import Unreachable
 from monok8s.cli import shell
 from monok8s.cluster import kubeadm, pod_network
+from monok8s.runtime.runtimes import IMPORT_TIME
 from monok8s.system.machine import Machine
 from monok8s.system.rules.network import Routes
 from monok8s.upgrade.host import arm as arming
@@ -22,16 +23,13 @@ from monok8s.upgrade.rules.reporting import Task
 
 def _become(imports: list[tuple[str, ...]]) -> NoReturn:
     """Frees this process's memory for as long as the imports run, since those need as much again."""
-    line = " && ".join(shlex.join(("timeout", "900", *command)) for command in imports)
+    line = " && ".join(shlex.join(("timeout", str(IMPORT_TIME), *command)) for command in imports)
     # A runtime records a layer as unpacked before its files are on the disk.
-    script = f'(flock 9 && {line}; sync) 9>>"$0" >/dev/null 2>&1; exec "$1" hop stage --imported'
+    script = f'(flock 9 && {line}; sync) 9>>"$0" >/dev/null 2>&1; exec "$1" finish-stage'
     os.execvp("sh", ["sh", "-c", script, str(paths.UPGRADE_LOCK), sys.argv[0]])
 
 
 def _upgrade(arguments: argparse.Namespace) -> None:
-    if arguments.imported:
-        staging.finish(Machine.this())
-        return
     machine, request = Machine.this(), shell.request(UpgradeRequest)
     tasks: dict[Task, Callable[[Machine, UpgradeRequest], None]]
     tasks = {Task.STAGE: partial(staging.stage, importer=_become), Task.ARM: arming.arm, Task.DISARM: arming.disarm}
@@ -52,5 +50,4 @@ def _routes(_: argparse.Namespace) -> None:
 def add_to(commands: shell.Commands) -> None:
     command = shell.add(commands, "hop", "for the agent: run one task of a node upgrade", _upgrade)
     command.add_argument("task", type=Task, choices=list(Task))
-    command.add_argument("--imported", action="store_true", help=argparse.SUPPRESS)
     shell.add(commands, "routes", "for the agent: route to other nodes' pods", _routes)

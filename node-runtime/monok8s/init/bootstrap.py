@@ -58,9 +58,10 @@ def _start_runtime(machine: Machine) -> None:
 
 
 def _load_images(machine: Machine) -> None:
-    runtimes.of(machine.release).load(machine.release, Path("/"))
-    runtimes.of(machine.release).tag(list(machine.release.images.values()))
-    runtimes.of(machine.release).tag(addons.images(machine.config, machine.release))
+    runtime = runtimes.of(machine.release)
+    runtimes.load(runtime, machine.release, Path("/"))
+    runtime.tag(list(machine.release.images.values()))
+    runtime.tag(addons.images(machine.config, machine.release))
 
 
 def _check_images(machine: Machine) -> None:

@@ -42,5 +42,10 @@ class ReleaseInfo(Document, frozen=True, kw_only=True):
         return ReleaseId.parse(self.id).version
 
     @property
+    def by_content(self) -> dict[str, Image]:
+        """Several parts may share one image."""
+        return {image.content_name: image for image in self.images.values()}
+
+    @property
     def contents(self) -> Contents:
         return Contents(self.version, [image.name for image in self.images.values()])

@@ -5,24 +5,20 @@ import re
 import socketserver
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from http import HTTPStatus
-
-from prometheus_client import CollectorRegistry, Metric, MetricsHandler
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from monok8s.base import documents
 from monok8s.base.errors import Failure
 from monok8s.base.process import run
 from monok8s.observe.rules import metrics
-from monok8s.observe.rules.metrics import Sample
+from monok8s.observe.rules.metrics import Sample, Source
 from monok8s.observe.rules.report import Report
 from monok8s.upgrade.hostlink import HOSTS_CTL, HostLink
 
 log = logging.getLogger(__name__)
 # A variable and no flag, which an older image would refuse.
 VARIABLE = "MONOK8S_METRICS_ADDRESS"
-Source = Callable[[], Iterable[Sample]]
 _BIND_EVERY = 30.0
 _REPORT_KEPT_FOR = 60.0
 # Half of the time that Prometheus gives a scrape.
@@ -87,22 +83,6 @@ class HostMetrics:
         yield from metrics.of_report(report) if report else ()
 
 
-class Collector:
-    """Asks the sources for their samples at each scrape. Of two samples with the same labels, the last counts."""
-
-    def __init__(self, *sources: Source) -> None:
-        self._sources = sources
-
-    def collect(self) -> Iterable[Metric]:
-        samples = {(each.name, *each.labels.items()): each for source in self._sources for each in source()}
-        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
-        for name, value, labels in samples.values():
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = families.setdefault(name, kind(metrics.PREFIX + name, metrics.MEANINGS[name], labels=list(labels)))
-            family.add_metric(list(labels.values()), value)
-        return families.values()
-
-
 class _Server(socketserver.TCPServer):
     """Answers one client at a time. The library's own server would keep a thread for each one that stays silent."""
 
@@ -112,24 +92,18 @@ class _Server(socketserver.TCPServer):
         log.debug("a scrape failed", exc_info=True)
 
 
-class _Handler(MetricsHandler):
-    # A client that says nothing holds up the others for this long.
-    timeout = 2
-
-    def do_GET(self) -> None:
-        if self.path.partition("?")[0] == "/metrics":
-            super().do_GET()
-        else:
-            self.send_error(HTTPStatus.NOT_FOUND, explain="Only /metrics is served")
-
-
 def _run(host: str, port: int, sources: tuple[Source, ...]) -> None:
-    # Not the library's default registry, which has metrics of the process.
-    registry, said = CollectorRegistry(support_collectors_without_names=True), ""
-    registry.register(Collector(*sources))
+    @cache
+    def handler() -> type:
+        # The library takes 2.5 MiB, which a node that nobody scrapes can keep.
+        from monok8s.observe import scrape
+
+        return scrape.handler(sources)
+
+    said = ""
     while True:
         try:
-            with _Server((host, port), _Handler.factory(registry)) as server:
+            with _Server((host, port), lambda *request: handler()(*request)) as server:
                 log.info("serving metrics on %s:%d", host, port)
                 server.serve_forever(poll_interval=3600)
         except OSError as error:

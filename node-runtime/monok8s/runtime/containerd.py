@@ -48,24 +48,13 @@ def start() -> None:
     wait(lambda: None if _ctr("version") else "containerd", 60, interval=0.1, quiet=True)
 
 
-def _absent(release: ReleaseInfo) -> list[Image]:
-    wanted = {image.content_name: image for image in release.images.values()}
-    return [wanted[name] for name in missing(wanted)]
+def importing(archive: Path, name: str) -> tuple[str, ...]:
+    return (*_CTR, "images", "import", str(archive))
 
 
-def imports(release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
-    return [(*_CTR, "images", "import", str(root / image.archive)) for image in _absent(release)]
-
-
-def load(release: ReleaseInfo, root: Path) -> None:
-    for image in (absent := _absent(release)):
-        log.info("loading %s", image.name)
-        _ctr("images", "import", root / image.archive)
-    if absent:
-        # containerd records a layer as unpacked before its files are on the disk.
-        os.sync()
+def pin(names: Iterable[str]) -> None:
     pinned = {row[0] for row in _table("images") if _PINNED in row[-1].split(",")}
-    for name in {image.content_name for image in release.images.values()} - pinned:
+    for name in set(names) - pinned:
         _ctr("images", "label", name, _PINNED)
 
 
@@ -84,7 +73,7 @@ def missing(names: Iterable[str]) -> list[str]:
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     """Deletes the images of earlier releases. A slot that boots again reloads its own."""
     digests = _digests()
-    in_use = [*(image.content_name for image in release.images.values()), *(row[1] for row in _table("containers"))]
+    in_use = [*release.by_content, *(row[1] for row in _table("containers"))]
     kept = {digests.get(name) for name in (*in_use, *also_kept)}
     unwanted = {digest for name, digest in digests.items() if name.startswith(PRELOADED)} - kept
     # The content's name goes last, since it is how the others are found.

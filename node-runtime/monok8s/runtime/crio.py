@@ -58,22 +58,12 @@ def start() -> None:
     wait(lambda: None if _crictl("version", seconds=2) else "CRI-O", 300, interval=0.2, quiet=True)
 
 
-def _absent(release: ReleaseInfo) -> list[Image]:
-    wanted = {image.content_name: image for image in release.images.values()}
-    return [wanted[name] for name in missing(wanted)]
+def importing(archive: Path, name: str) -> tuple[str, ...]:
+    return _copying(f"oci-archive:{archive}", name)
 
 
-def imports(release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
-    return [_copying(f"oci-archive:{root / image.archive}", image.content_name) for image in _absent(release)]
-
-
-def load(release: ReleaseInfo, root: Path) -> None:
-    """Imports the release's images. `pinned_images` in CRI-O's configuration already pins their content names."""
-    for image in (absent := _absent(release)):
-        log.info("loading %s", image.name)
-        _copy(f"oci-archive:{root / image.archive}", image.content_name)
-    if absent:
-        os.sync()
+def pin(names: Iterable[str]) -> None:
+    """`pinned_images` in CRI-O's configuration already pins the content names."""
 
 
 def tag(images: list[Image]) -> None:
@@ -90,7 +80,7 @@ def missing(names: Iterable[str]) -> list[str]:
 
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     ids = _ids()
-    kept = {ids.get(name) for name in (*(image.content_name for image in release.images.values()), *also_kept)}
+    kept = {ids.get(name) for name in (*release.by_content, *also_kept)}
     unwanted = {found for name, found in ids.items() if name.startswith(PRELOADED) and found not in kept}
     if unwanted:
         log.info("dropping up to %d images of earlier releases", len(unwanted))

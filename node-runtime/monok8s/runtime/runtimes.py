@@ -1,13 +1,19 @@
 """The interface to the container runtime, and the choice of one for a release."""
 
+import logging
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from monok8s.base.process import run
 from monok8s.model.flavor import Flavor
 from monok8s.model.release import Image, ReleaseInfo
 from monok8s.runtime import containerd, crio
 from monok8s.runtime.rules.containers import Container
+
+log = logging.getLogger(__name__)
+IMPORT_TIME = 900
 
 
 class Runtime(Protocol):
@@ -17,11 +23,11 @@ class Runtime(Protocol):
     def start(self) -> None:
         """Starts the runtime, and waits until it answers."""
 
-    def imports(self, release: ReleaseInfo, root: Path) -> list[tuple[str, ...]]:
-        """The commands with which `load` would begin, for a caller that runs them itself and then syncs."""
+    def importing(self, archive: Path, name: str) -> tuple[str, ...]:
+        """The command that imports a release's archive under its content name, so that no tag in use moves."""
 
-    def load(self, release: ReleaseInfo, root: Path) -> None:
-        """Imports and pins the images of the slot at `root`. They are named by content, so no tag in use moves."""
+    def pin(self, names: Iterable[str]) -> None:
+        """Keeps these content names from the kubelet's garbage collection."""
 
     def tag(self, images: list[Image]) -> None:
         """Tags each loaded image with its real name."""
@@ -61,3 +67,15 @@ def of(release: ReleaseInfo) -> Runtime:
     if release.flavor is Flavor.ALPINE:
         return crio
     return containerd
+
+
+def load(runtime: Runtime, release: ReleaseInfo, root: Path) -> None:
+    """Imports and pins the images of the slot at `root`."""
+    wanted = release.by_content
+    for name in (lacking := runtime.missing(wanted)):
+        log.info("loading %s", wanted[name].name)
+        run(*runtime.importing(root / wanted[name].archive, name), timeout=IMPORT_TIME)
+    if lacking:
+        # A runtime records a layer as unpacked before its files are on the disk.
+        os.sync()
+    runtime.pin(wanted)

@@ -19,10 +19,10 @@ from monok8s.model import names
 from monok8s.model.board import Board
 from monok8s.model.nodeconfig import NodeConfig
 from monok8s.model.release import ReleaseInfo
-from monok8s.runtime import containerd
+from monok8s.runtime import containerd, runtimes
 from monok8s.system.machine import Machine
 from monok8s.upgrade.host import arm as arming
-from monok8s.upgrade.host import journal, trial
+from monok8s.upgrade.host import journal, staged, trial
 from monok8s.upgrade.host import stage as staging
 from monok8s.upgrade.rules.journal import UpgradeRequest
 from support.depot import wanted
@@ -102,10 +102,10 @@ class Rig:
 
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=DATA_SIZE, free=self.free))
         monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: None))
-        monkeypatch.setattr(staging, "run", self._mount)
-        monkeypatch.setattr(staging, "succeeds", lambda *_: False)
+        monkeypatch.setattr(staged, "run", self._mount)
+        monkeypatch.setattr(staged, "succeeds", lambda *_: False)
         monkeypatch.setattr(containerd, "prune", lambda _, kept: self.done.append(("prune", *kept)))
-        monkeypatch.setattr(containerd, "load", self._load)
+        monkeypatch.setattr(runtimes, "load", self._load)
         monkeypatch.setattr(containerd, "missing", lambda names: [name for name in names if name not in self.loaded])
         monkeypatch.setattr(etcd, "snapshot", lambda file: file.write_text("snapshot"))
         self.members = [Member(name="monok8s", id="1", address="127.0.0.1", healthy=True, version="3.6.0")]
@@ -113,7 +113,7 @@ class Rig:
         monkeypatch.setattr(kubeadm, "live_configuration", lambda: {"kind": "ClusterConfiguration"})
         monkeypatch.setattr(arming, "run", self.done.append)
 
-    def _load(self, release, _):
+    def _load(self, _runtime, release, _root):
         self.done.append(("load", release.id))
         self.loaded |= {image.content_name for image in release.images.values()}
 

@@ -1,6 +1,6 @@
 """What the agent and the controller tell Prometheus."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from monok8s.model.nodes import Node
@@ -48,6 +48,9 @@ class Sample(NamedTuple):
     name: str
     value: float
     labels: Mapping[str, str] = {}
+
+
+Source = Callable[[], Iterable[Sample]]
 
 
 def _one_of(name: str, label: str, states: Iterable[str], present: str, **labels: str) -> Iterator[Sample]:

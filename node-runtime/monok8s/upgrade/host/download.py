@@ -1,5 +1,6 @@
 """Fetches a whole compressed image onto the data partition, so that a later try goes on where this one ended."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +9,6 @@ from pathlib import Path
 
 from monok8s.base import http, paths, streams
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.release import images
 from monok8s.release.rules.manifest import SlotImage
 from monok8s.upgrade.host.pacing import Pace
 
@@ -41,15 +41,14 @@ def _read(file: Path) -> Iterator[bytes]:
 def _complete(file: Path, image: SlotImage, url: str, pace: Pace, progress: Progress) -> None:
     held = file.stat().st_size if file.exists() else 0
     _append(file, progress(http.download(url, image.file_size, held), image.file_size - held, "fetched"), pace)
-    try:
-        for _ in images.checked(image, _read(file)):
-            pass
-    except Failure:
-        if not held:
-            raise
-        # The fault may lie in what an earlier try left.
-        file.unlink()
-        _complete(file, image, url, pace, progress)
+    with file.open("rb") as stream:
+        if hashlib.file_digest(stream, "sha256").hexdigest() == image.file_sha256:
+            return
+    if not held:
+        raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
+    # The fault may lie in what an earlier try left.
+    file.unlink()
+    _complete(file, image, url, pace, progress)
 
 
 @contextmanager

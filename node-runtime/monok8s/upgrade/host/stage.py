@@ -3,25 +3,20 @@
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import dropwhile
-from pathlib import Path
 
 import yaml
 
 from monok8s.addons import registry as addons
 from monok8s.base import files, http, paths
 from monok8s.base.errors import Failure, Unreachable
-from monok8s.base.process import run, succeeds
 from monok8s.base.units import MIB
 from monok8s.boot import disk as disks
 from monok8s.boot import loaders
 from monok8s.boot.rules.layout import Partition
 from monok8s.model import names
 from monok8s.model.nodes import images_of
-from monok8s.model.release import ReleaseInfo
-from monok8s.model.slot import Slot
 from monok8s.model.versions import ReleaseId
 from monok8s.release import signatures
 from monok8s.release.rules import patches
@@ -29,14 +24,13 @@ from monok8s.release.rules.manifest import Manifest, SlotImage
 from monok8s.runtime import runtimes
 from monok8s.system import pause
 from monok8s.system.machine import Machine
-from monok8s.upgrade.host import assembly, checkpoint, download, journal
+from monok8s.upgrade.host import assembly, checkpoint, download, journal, staged
 from monok8s.upgrade.host.pacing import Pace
 from monok8s.upgrade.host.slot_writer import SlotWriter
 from monok8s.upgrade.rules.journal import Journal, Stage, UpgradeRequest
 
 _REPORT_EVERY, _SHORTEST_PAUSE = 20, 2
-_LOADING = "loading the container images"
-# Is given the commands that import the images. It may replace this process, if `finish` is called after them.
+# Is given the commands that import the images. It may replace this process, if `staged.finish` is called after them.
 Importer = Callable[[list[tuple[str, ...]]], object]
 
 
@@ -60,18 +54,13 @@ class _Staging:
             placed = self.manifest.placed(self.slot)
             return list(dropwhile(lambda pair: SlotWriter(disk, pair[1], self.pace).holds(pair[0]), placed))
 
-
-@contextmanager
-def _mounted(slot: Slot) -> Iterator[tuple[Path, ReleaseInfo]]:
-    directory = paths.RUN / "staged"
-    directory.mkdir(exist_ok=True)
-    run("mount", "-t", "erofs", "-o", "ro", paths.DISK.with_name(f"rootfs{slot}"), directory)
-    try:
-        if not (release := files.load(directory / paths.RELEASE.relative_to("/"), ReleaseInfo)):
-            raise Failure(f"the root in slot {slot} has no {paths.RELEASE}")
-        yield directory, release
-    finally:
-        run("umount", directory)
+    @cached_property
+    def is_all_there(self) -> bool:
+        """Whether the node has the release and its container images, as when it goes back to the one before."""
+        if self.unwritten:
+            return False
+        with staged.mounted(self.slot) as (_, release):
+            return not runtimes.of(self.machine.release).missing(release.by_content)
 
 
 def _verify(staging: _Staging) -> None:
@@ -87,21 +76,12 @@ def _static_pod_images() -> list[str]:
     return [image for file in pods for image in images_of(yaml.safe_load(file.read_bytes()))]
 
 
-def _is_all_there(staging: _Staging) -> bool:
-    """Whether the node has the release and its container images, as when it goes back to the one before."""
-    if staging.unwritten:
-        return False
-    with _mounted(staging.slot) as (_, release):
-        return not runtimes.of(staging.machine.release).missing(image.content_name for image in release.images.values())
-
-
 def _make_room(staging: _Staging) -> None:
-    # A stage that was killed may have left the slot mounted.
-    succeeds("umount", paths.RUN / "staged")
+    staged.unmount()
     if paths.UPGRADE_DIRECTORY.exists():
         shutil.rmtree(paths.UPGRADE_DIRECTORY)
     download.discard(but=[image for image, _ in staging.unwritten])
-    if _is_all_there(staging):
+    if staging.is_all_there:
         checkpoint.require_room()
     else:
         running = staging.machine.release
@@ -146,15 +126,17 @@ def _write_slot(staging: _Staging) -> None:
 
 
 def _load_images(staging: _Staging) -> None:
-    with _mounted(staging.slot) as (root, release):
+    with staged.mounted(staging.slot) as (root, release):
         addons.images(staging.machine.config, release)
         if network := addons.pod_network(staging.machine.config.cni_plugin):
             network.require_upgradable(staging.machine.release.contents, release.contents)
-        journal.update(detail=_LOADING)
-        runtime = runtimes.of(staging.machine.release)
-        if commands := runtime.imports(release, root):
-            staging.importer(commands)
-        runtime.load(release, root)
+        journal.update(detail=staged.LOADING)
+        runtime, held = runtimes.of(staging.machine.release), staging.machine.release.by_content
+        # The runtime is not asked, since this process is at its largest now. A second import only takes time.
+        new = [image for name, image in release.by_content.items() if name not in held]
+        if new and not staging.is_all_there:
+            staging.importer([runtime.importing(root / image.archive, image.content_name) for image in new])
+        runtimes.load(runtime, release, root)
 
 
 STEPS: dict[str, Callable[[_Staging], None]] = {
@@ -185,15 +167,4 @@ def stage(machine: Machine, request: UpgradeRequest, importer: Importer = lambda
             for name, step in STEPS.items():
                 pause.before(name)
                 step(staging)
-        journal.update(stage=Stage.STAGED, detail="")
-
-
-def finish(machine: Machine) -> None:
-    """Ends a stage whose process gave way to the imports. One that failed is repeated here, which gives its cause."""
-    with files.locked(paths.UPGRADE_LOCK):
-        if not ((begun := journal.at(Stage.STAGING)) and begun.detail == _LOADING):
-            return
-        succeeds("umount", paths.RUN / "staged")
-        with journal.recording_failure(), _mounted(machine.slot.other) as (root, release):
-            runtimes.of(machine.release).load(release, root)
         journal.update(stage=Stage.STAGED, detail="")

@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from integration.api.waiting import until
 from monok8s.base.errors import Failure
 from monok8s.model.slot import Slot
-from monok8s.observe import exporter
+from monok8s.observe import exporter, scrape
 from monok8s.observe.rules import metrics
 from monok8s.observe.rules.metrics import Sample
 from monok8s.upgrade.rules.reporting import Host
@@ -25,7 +25,7 @@ HOST = SimpleNamespace(read=lambda: Host(release="v1.34.3+11111111", slot=Slot.B
 
 
 def text_of(samples):
-    return generate_latest(exporter.Collector(lambda: samples)).decode()
+    return generate_latest(scrape.Collector(lambda: samples)).decode()
 
 
 def parsed(text):
@@ -78,7 +78,7 @@ def test_a_host_that_says_nothing_is_a_metric():
 
 def test_it_waits_for_a_port_that_is_taken_and_outlasts_bad_clients(monkeypatch, caplog):
     monkeypatch.setattr(exporter, "_BIND_EVERY", 0.02)
-    monkeypatch.setattr(exporter._Handler, "timeout", 0.2)
+    monkeypatch.setattr(scrape._Handler, "timeout", 0.2)
     turns = exporter.Turns(refuse)
     with pytest.raises(Failure):
         turns.turn()

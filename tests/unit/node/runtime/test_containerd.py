@@ -3,7 +3,7 @@
 import pytest
 
 from monok8s.model.release import Image, ReleaseInfo
-from monok8s.runtime import containerd
+from monok8s.runtime import containerd, runtimes
 from unit.node.rig import BOARD, OLD
 
 PRELOADED = "localhost/monok8s/preloaded:"
@@ -78,6 +78,6 @@ def test_a_boot_asks_only_for_the_pins_and_tags_that_are_lacking(monkeypatch):
     images = {
         name: Image(name=f"{name}:1", content_name=PRELOADED + name, archive="") for name in ("same", "moved", "new")
     }
-    containerd.load(ReleaseInfo(id=OLD, board=BOARD, images=images), None)
+    runtimes.load(containerd, ReleaseInfo(id=OLD, board=BOARD, images=images), None)
     containerd.tag(list(images.values()))
     assert calls == [("label", f"{PRELOADED}new"), ("tag", f"{PRELOADED}moved"), ("tag", f"{PRELOADED}new")]

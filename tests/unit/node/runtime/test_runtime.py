@@ -105,7 +105,7 @@ class Node:
         return ReleaseInfo(id=identity, board=BOARD, images=images, flavor=self.flavor)
 
     def boot(self, release):
-        self.runtime.load(release, self.root)
+        runtimes.load(self.runtime, release, self.root)
         self.runtime.tag(list(release.images.values()))
         return release
 
@@ -134,7 +134,7 @@ def node(request, monkeypatch, tmp_path):
 def test_staging_moves_no_tag_and_each_boot_points_it_at_its_own_slots_image(node):
     old, new = node.boot(node.release(OLD, AGENT)), node.release(NEW, AGENT, f"{API}:new")
     running = node.store.identity(AGENT)
-    node.runtime.load(new, node.root)
+    runtimes.load(node.runtime, new, node.root)
     assert node.store.identity(AGENT) == running
     assert node.runtime.missing([f"{API}:new", AGENT, "k8s.test/absent:1"]) == [f"{API}:new", "k8s.test/absent:1"]
     assert all(node.store.is_pinned(image.content_name) for one in (old, new) for image in one.images.values())
@@ -164,7 +164,7 @@ def test_a_damaged_archive_is_a_failure_and_leaves_no_image(node):
     image = release.images[AGENT]
     os.truncate(node.root / image.archive, 2000)
     with pytest.raises(Failure):
-        node.runtime.load(release, node.root)
+        runtimes.load(node.runtime, release, node.root)
     assert node.runtime.missing([image.content_name]) == [image.content_name]
     node.runtime.remove_containers()
 

@@ -5,12 +5,14 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from monok8s.base import files, paths
 from monok8s.base.errors import Failure
 from monok8s.cli import upgrade
-from monok8s.runtime import containerd
+from monok8s.runtime import runtimes
 from monok8s.upgrade.host import stage as staging
+from monok8s.upgrade.host import staged
 from monok8s.upgrade.rules.journal import Stage
 from support.releases import with_images
 from unit.node.rig import PowerCut
@@ -36,17 +38,31 @@ def test_it_is_staged_only_once_the_new_process_has_pinned_the_images(rig, impor
     (image,) = rig.staged_images.values()
     assert imports == [("ctr", "--namespace=k8s.io", "images", "import", str(paths.RUN / "staged" / image.archive))]
     assert (rig.journal.stage, rig.loaded) == (Stage.STAGING, set())
-    staging.finish(rig.machine)
+    staged.finish(rig.machine)
     assert (rig.journal.stage, rig.loaded) == (Stage.STAGED, {image.content_name})
+
+
+def test_the_images_of_the_running_release_are_not_imported_again(rig):
+    rig.staged_images = with_images("registry.k8s.io/pause:3.10").images
+    machine = rig.machine._replace(release=replace(rig.machine.release, images=rig.staged_images))
+    staging.stage(machine, rig.request(), lambda commands: pytest.fail(f"it ran {commands}"))
+    assert rig.journal.stage is Stage.STAGED
+
+
+def test_the_process_that_ends_a_stage_loads_no_client_and_no_writer():
+    program = "import sys, monok8s.cli.staged; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "monok8s.runtime.runtimes" in loaded
+    assert not loaded & {"ssl", "http.client", "monok8s.upgrade.host.stage"}
 
 
 def test_an_import_that_fails_again_fails_the_upgrade_with_its_cause(rig, imports, monkeypatch):
     def load(*_):
         raise Failure("no space left on device")
 
-    monkeypatch.setattr(containerd, "load", load)
+    monkeypatch.setattr(runtimes, "load", load)
     with pytest.raises(Failure):
-        staging.finish(rig.machine)
+        staged.finish(rig.machine)
     assert (rig.journal.stage, rig.journal.detail) == (Stage.FAILED, "no space left on device")
 
 
@@ -57,7 +73,7 @@ def test_a_slot_that_another_try_has_left_half_written_is_not_called_staged(rig,
     monkeypatch.setitem(staging.STEPS, "write-slot", cut)
     with pytest.raises(PowerCut):
         rig.stage(attempt="2")
-    staging.finish(rig.machine)
+    staged.finish(rig.machine)
     assert rig.journal.stage is Stage.STAGING
 
 
@@ -73,4 +89,4 @@ def test_the_imports_run_in_turn_under_the_lock_and_then_ctl_does(rig, tmp_path,
     monkeypatch.setattr(sys, "argv", [str(tmp_path / "ctl")])
     monkeypatch.setattr(os, "execvp", lambda _, words: subprocess.run(words, check=True))
     upgrade._become([("ctr", "a; b"), ("ctr", "$c")])
-    assert said.read_text().splitlines() == [*(f"{word} locked" for word in ran), "hop stage --imported free"]
+    assert said.read_text().splitlines() == [*(f"{word} locked" for word in ran), "finish-stage free"]
