@@ -1,14 +1,16 @@
 """Blocks other hosts from a starting API server, which answers "forbidden" until it has loaded its roles."""
 
-import socket
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
+from http import HTTPStatus
 
-from monok8s.base import errors
+from monok8s.base import errors, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import run, succeeds
 from monok8s.base.retry import wait
-from monok8s.kube import kubectl
+from monok8s.kube import kubeconfig
+from monok8s.kube.access import Access
+from monok8s.kube.client import FAULTS, Wire
 from monok8s.model import names
 from monok8s.system import services
 from monok8s.system.machine import Machine
@@ -37,14 +39,18 @@ def open_port() -> None:
     succeeds("nft", f"delete table {_TABLE}")
 
 
+def own(machine: Machine) -> Access:
+    """The admin's access to this node's own server. A kubectl for each poll would slow the server's start."""
+    config = kubeconfig.find(paths.ADMIN_CONF)
+    server = f"https://{machine.config.address}:{names.API_PORT}"
+    return Access(config._replace(cluster=config.cluster | {"server": server}))
+
+
 def unready(machine: Machine) -> str | None:
-    try:
-        # Each kubectl takes processor time from the server that it is waiting for.
-        socket.create_connection((machine.config.address, names.API_PORT), timeout=5).close()
-        kubectl.as_admin("get", "--raw", "/readyz", f"--server=https://{machine.config.address}:{names.API_PORT}")
-    except (Failure, OSError):
-        return "it is not ready"
-    return None
+    with suppress(Failure, *FAULTS), closing(Wire(own(machine))) as wire:
+        if wire.ask("GET", "/readyz", None, "").status == HTTPStatus.OK:
+            return None
+    return "it is not ready"
 
 
 def _open_when_ready(machine: Machine) -> None:

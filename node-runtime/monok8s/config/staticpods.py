@@ -88,7 +88,7 @@ def _without_clients(machine: Machine) -> Iterator[None]:
 
 def _check(machine: Machine, program: str) -> Callable[[], str | None]:
     if program in components.NAMES:
-        return partial(components.Watch().missing, program)
+        return partial(components.Watch(machine).missing, program)
     return lambda: etcd.unready() or apiserver.unready(machine)
 
 

@@ -18,7 +18,7 @@ MAX_SECONDS = 600
 # The priority of system-cluster-critical. system-node-critical is higher.
 _CRITICAL = 2_000_000_000
 _SYSTEM_NAMESPACES = ("kube-system", "monok8s-system")
-_CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+_LAST = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "coredns")
 _UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TOTAL, _FOR_CRITICAL = "shutdownGracePeriod", "shutdownGracePeriodCriticalPods"
 _BY_PRIORITY = "shutdownGracePeriodByPodPriority"
@@ -50,21 +50,21 @@ def faults(kubelet: Object) -> Iterator[Fault]:
         yield Fault((key,), "is more than a shutdown waits for", f"allow at most {MAX_SECONDS // 60}m in all")
 
 
-def _is_control_plane(container: Container) -> bool:
+def _serves_the_others(container: Container) -> bool:
     name = container.name
-    return container.namespace == "kube-system" and name in _CONTROL_PLANE and container.pod.startswith(f"{name}-")
+    return container.namespace == "kube-system" and name in _LAST and container.pod.startswith(f"{name}-")
 
 
 def plan(
     containers: Iterable[Container], specs: Mapping[tuple[str, str], Object], kubelet: Object
 ) -> list[list[PodStop]]:
-    """Groups that stop one after the other. The control plane is in none, so that it serves them all.
+    """Groups that stop one after the other. The control plane and CoreDNS are in none, and serve them all.
 
     `specs` are the pods', by namespace and name. Without the API there are none, and the namespace has to tell.
     """
     pods = defaultdict(list)
     for container in containers:
-        if not _is_control_plane(container):
+        if not _serves_the_others(container):
             pods[container.namespace, container.pod].append(container)
     allowed, groups = periods(kubelet), defaultdict(list)
     scale = MAX_SECONDS / max(sum(allowed.values()), MAX_SECONDS)

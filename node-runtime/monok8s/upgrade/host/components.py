@@ -1,8 +1,8 @@
 """A check of the trial's gate: this node's kube-scheduler and kube-controller-manager stay up and have a leader."""
 
-import json
 import socket
 import time
+from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
 
@@ -10,14 +10,16 @@ import yaml
 
 from monok8s.base import http, paths
 from monok8s.base.errors import Failure
+from monok8s.cluster import apiserver
 from monok8s.hardware import clock
-from monok8s.kube import kubectl
+from monok8s.kube.api import Api
 from monok8s.model.nodes import Object
+from monok8s.system.machine import Machine
 
 NAMES = ("kube-scheduler", "kube-controller-manager")
 # One that keeps exiting answers for a moment each time, and most of its faults show only once it leads.
 _STEADY_FOR = 6
-_CHECK_EVERY = 0.5
+_CHECK_EVERY = 0.25
 # With these flags it may have no Lease, or one of another name.
 _OWN_ELECTION = ("--leader-elect=false", "--leader-elect-resource", "--config")
 
@@ -37,32 +39,31 @@ def _answers(container: Object) -> bool:
 
 
 class _Component:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, machine: Machine, name: str) -> None:
+        self._machine, self._name = machine, name
         self._container = yaml.safe_load((paths.MANIFESTS / f"{name}.yaml").read_bytes())["spec"]["containers"][0]
-        self._elects = not any(flag.startswith(_OWN_ELECTION) for flag in self._container.get("command", ()))
+        self.elects = not any(flag.startswith(_OWN_ELECTION) for flag in self._container.get("command", ()))
         self._up_since: float | None = None
         self._first_renewal: str | None = None
-        self._has_leader, self._lease_due = False, 0.0
+        self._has_leader = False
 
-    def _release(self, lease: Object) -> None:
-        patch = {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": {"holderIdentity": ""}}
-        kubectl.as_admin(
-            "patch", "lease", self._name, "--namespace=kube-system", "--type=merge", f"--patch={json.dumps(patch)}"
-        )
-
-    def _read_lease(self) -> None:
-        self._lease_due = time.monotonic() + 4 * _CHECK_EVERY
+    def lease(self) -> Object:
+        """Releases one whose holder ended with the last boot, since the next would wait 15 s for it to expire."""
+        api = Api(apiserver.own(self._machine))
         path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{self._name}"
+        lease = api.read(path)
+        spec: Object = lease["spec"]
+        is_own = spec.get("holderIdentity", "").startswith(f"{socket.gethostname()}_")
+        if is_own and datetime.fromisoformat(spec["renewTime"]) < clock.boot_time():
+            version = lease["metadata"]["resourceVersion"]
+            api.patch(path, {"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}})
+        return spec
+
+    def _check_leader(self) -> None:
         try:
-            lease = json.loads(kubectl.as_admin("get", "--raw", path))
-            spec = lease["spec"]
-            renewed = datetime.fromisoformat(spec["renewTime"])
-            # Its holder ended with the last boot, and the next would wait 15 s for it to expire.
-            if spec.get("holderIdentity", "").startswith(f"{socket.gethostname()}_") and renewed < clock.boot_time():
-                self._release(lease)
-            held = renewed - datetime.fromisoformat(spec["acquireTime"])
-        except (Failure, KeyError):
+            spec = self.lease()
+            held = datetime.fromisoformat(spec["renewTime"]) - datetime.fromisoformat(spec["acquireTime"])
+        except (Failure, OSError, KeyError):
             return
         # The first sight may be of the last boot's. The holder's times are compared only with each other.
         self._first_renewal = self._first_renewal or spec["renewTime"]
@@ -73,9 +74,9 @@ class _Component:
             self._up_since, self._first_renewal, self._has_leader = None, None, False
             return "it does not answer its health check"
         self._up_since = time.monotonic() if self._up_since is None else self._up_since
-        if self._elects and not self._has_leader and time.monotonic() >= self._lease_due:
-            self._read_lease()
-        if self._elects and not self._has_leader:
+        if self.elects and not self._has_leader:
+            self._check_leader()
+        if self.elects and not self._has_leader:
             return "no instance has stayed the leader"
         return None if time.monotonic() - self._up_since >= _STEADY_FOR else "it has only just started"
 
@@ -83,10 +84,18 @@ class _Component:
 class Watch:
     """Checks both components on each call, so that their waiting times overlap."""
 
-    def __init__(self) -> None:
-        self._components = {name: _Component(name) for name in NAMES}
+    def __init__(self, machine: Machine) -> None:
+        self._components = {name: _Component(machine, name) for name in NAMES}
+        self._unseen = [component for component in self._components.values() if component.elects]
         self._missing: dict[str, str | None] = {}
         self._due = 0.0
+
+    def release_stale_leases(self) -> None:
+        """For while the API server starts. It answers seconds before it is ready, and the elections can begin then."""
+        with suppress(Failure, OSError, KeyError):
+            while self._unseen:
+                self._unseen[-1].lease()
+                self._unseen.pop()
 
     def missing(self, name: str) -> str | None:
         if time.monotonic() >= self._due:

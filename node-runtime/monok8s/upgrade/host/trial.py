@@ -137,6 +137,11 @@ def _kubelet_missing() -> str | None:
     return None
 
 
+def _api_missing(machine: Machine, watch: components.Watch) -> str | None:
+    watch.release_stale_leases()
+    return apiserver.unready(machine)
+
+
 def _node_missing(machine: Machine) -> str | None:
     try:
         node = kubectl.own_node(machine)
@@ -177,12 +182,12 @@ def gate(machine: Machine) -> None:
         "kubelet": _kubelet_missing,
     }
     if machine.config.is_control_plane:
-        checks |= {"etcd": etcd.unready, "kube-apiserver": partial(apiserver.unready, machine)}
+        watch = components.Watch(machine)
+        checks |= {"etcd": etcd.unready, "kube-apiserver": partial(_api_missing, machine, watch)}
         _wait_for(checks)
         if _node_missing(machine) == _UNREPORTED:
             # The kubelet's calls failed while the API server started, and it now backs off for up to 30 s.
             services.restart("kubelet")
-        watch = components.Watch()
         checks |= {name: partial(watch.missing, name) for name in components.NAMES}
     checks |= {
         "Node": partial(_node_missing, machine),

@@ -34,7 +34,7 @@ def gate(monkeypatch, tmp_path):
         "network": (pod_network_check.PodNetwork, "missing"),
         "components": (components.Watch, "missing"),
     }
-    monkeypatch.setattr(components, "_Component", str)
+    monkeypatch.setattr(components, "_Component", lambda _, name: SimpleNamespace(elects=False))
 
     def run(control_plane=True, **answers):
         for name, part in parts.items():

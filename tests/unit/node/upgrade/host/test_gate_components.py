@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from monok8s.base import files, paths
+from monok8s.cluster import apiserver
 from monok8s.hardware import clock
-from monok8s.kube import kubectl
+from monok8s.kube.api import ApiFailure
 from monok8s.upgrade.host import components
 from unit.node.rig import move_paths
 
@@ -34,7 +35,7 @@ class Component:
 
     def __init__(self, port):
         self.port, self.now, self.life, self.leads, self.released = port, 0.0, None, False, False
-        self.runs = lambda: True
+        self.runs, self.refuses = lambda: True, False
         self.lease = self.held_by(f"{socket.gethostname()}_last-boot", -900, -20)
         self.started, self.led_since, self.other_leads = 0.0, 0.0, False
 
@@ -43,12 +44,15 @@ class Component:
         acquired, renewed = ((BOOT + timedelta(seconds=each)).isoformat() for each in (acquired, renewed))
         return {"holderIdentity": holder, "acquireTime": acquired, "renewTime": renewed}
 
-    def kubectl(self, verb, *arguments):
-        if NAME not in " ".join(arguments):
-            return json.dumps({"spec": self.held_by("elsewhere_1", -900, self.now)})
-        if verb == "patch":
-            self.lease, self.released = self.lease | json.loads(arguments[-1].partition("=")[2])["spec"], True
-        return json.dumps({"metadata": {"resourceVersion": "1"}, "spec": self.lease})
+    def read(self, path):
+        if self.refuses:
+            raise ApiFailure("forbidden", 403)
+        spec = self.lease if path.endswith(NAME) else self.held_by("elsewhere_1", -900, self.now)
+        return {"metadata": {"resourceVersion": "1"}, "spec": spec}
+
+    def patch(self, path, patch):
+        assert path.endswith(NAME) and patch["metadata"] == {"resourceVersion": "1"}
+        self.lease, self.released = self.lease | patch["spec"], True
 
     def tick(self):
         self.now += 0.5
@@ -62,14 +66,17 @@ class Component:
             if self.life and self.now - self.led_since >= self.life:
                 self.leads, self.started = False, self.now
 
-    def watch(self, flags=(), seconds=90):
-        """What the gate still misses after that time, or None as soon as it passes."""
+    def begin(self, flags=()):
         probe = {"httpGet": {"host": "127.0.0.1", "port": "probe-port", "path": "/healthz", "scheme": "HTTP"}}
         ports = [{"name": "probe-port", "containerPort": self.port}]
         for name in components.NAMES:
             container = {"command": [name, *flags]} | ({"ports": ports, "livenessProbe": probe} if name == NAME else {})
             files.write(paths.MANIFESTS / f"{name}.yaml", json.dumps({"spec": {"containers": [container]}}))
-        watch = components.Watch()
+        return components.Watch(None)
+
+    def watch(self, flags=(), seconds=90):
+        """What the gate still misses after that time, or None as soon as it passes."""
+        watch = self.begin(flags)
         while (missing := watch.missing(NAME)) and self.now < seconds:
             self.tick()
         return missing
@@ -84,7 +91,8 @@ def component(monkeypatch, tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setattr(components, "time", SimpleNamespace(monotonic=lambda: found.now))
         monkeypatch.setattr(clock, "boot_time", lambda: BOOT)
-        monkeypatch.setattr(kubectl, "as_admin", found.kubectl)
+        monkeypatch.setattr(apiserver, "own", str)
+        monkeypatch.setattr(components, "Api", lambda _: found)
         yield found
         server.shutdown()
 
@@ -92,6 +100,15 @@ def component(monkeypatch, tmp_path):
 def test_one_that_stays_the_leader_passes_without_waiting_out_the_last_boots_lease(component):
     assert component.watch() is None
     assert component.released and 6 <= component.now < LEASE_DURATION
+
+
+def test_the_last_boots_lease_is_released_as_soon_as_a_starting_api_server_allows_it(component):
+    watch, component.refuses = component.begin(), True
+    watch.release_stale_leases()
+    assert not component.released
+    component.refuses = False
+    watch.release_stale_leases()
+    assert component.released
 
 
 def test_a_standby_passes_and_leaves_the_leaders_lease_alone(component):
