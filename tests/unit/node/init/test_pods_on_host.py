@@ -138,15 +138,16 @@ def node(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("api_is_up", [True, False])
-def test_pods_end_in_their_own_time_before_critical_ones_and_etcd_runs_on(node, api_is_up):
+def test_pods_end_in_their_own_time_before_critical_ones_and_etcd_and_coredns_run_on(node, api_is_up):
     node.api_is_up = api_is_up
     node.add("etcd", pod="etcd-cp1", namespace="kube-system", priority=CRITICAL)
+    node.add("coredns", pod="coredns-5d78c9869d-x2x7k", namespace="kube-system", priority=CRITICAL)
     node.add("storage", namespace="kube-system", priority=CRITICAL)
     node.add("database", needs=0.3, stop="SIGQUIT")
     shutdown.stop_pods()
     stopped = ["database SIGQUIT", "database ended", "storage SIGTERM", "storage ended"]
     assert node.notes == ["bootstrap stopped", "kubelet stopped", *stopped]
-    assert node.processes["etcd"].poll() is None
+    assert (node.processes["etcd"].poll(), node.processes["coredns"].poll()) == (None, None)
 
 
 def test_a_hook_comes_before_the_signal_and_a_sidecar_last(node):
