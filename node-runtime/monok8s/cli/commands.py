@@ -33,7 +33,7 @@ from monok8s.install.rules import install
 from monok8s.observe import checkup, report, status
 from monok8s.release import repository as releases
 from monok8s.system.machine import Machine
-from monok8s.upgrade.host import checkpoint
+from monok8s.upgrade.host import arm, checkpoint  # noqa: F401 (a trial must show that `arm` loads)
 
 Arguments = argparse.Namespace
 

@@ -11,11 +11,9 @@ from typing import NoReturn
 from monok8s.base import paths
 from monok8s.base.errors import Unreachable
 from monok8s.cli import shell
-from monok8s.cluster import kubeadm, pod_network
 from monok8s.runtime.runtimes import IMPORT_TIME
 from monok8s.system.machine import Machine
 from monok8s.system.rules.network import Routes
-from monok8s.upgrade.host import arm as arming
 from monok8s.upgrade.host import stage as staging
 from monok8s.upgrade.rules.journal import UpgradeRequest
 from monok8s.upgrade.rules.reporting import Task
@@ -29,21 +27,27 @@ def _become(imports: list[tuple[str, ...]]) -> NoReturn:
     os.execvp("sh", ["sh", "-c", script, str(paths.UPGRADE_LOCK), sys.argv[0]])
 
 
+def _task(task: Task) -> Callable[[Machine, UpgradeRequest], None]:
+    """A stage is when a node needs the most memory, so it loads none of the others."""
+    if task is Task.STAGE:
+        return partial(staging.stage, importer=_become)
+    from monok8s.cluster import kubeadm
+    from monok8s.upgrade.host import arm
+
+    return {Task.ARM: arm.arm, Task.DISARM: arm.disarm}.get(task, lambda machine, _: kubeadm.move_addons(machine))
+
+
 def _upgrade(arguments: argparse.Namespace) -> None:
-    machine, request = Machine.this(), shell.request(UpgradeRequest)
-    tasks: dict[Task, Callable[[Machine, UpgradeRequest], None]]
-    tasks = {Task.STAGE: partial(staging.stage, importer=_become), Task.ARM: arming.arm, Task.DISARM: arming.disarm}
     try:
-        if arguments.task is Task.ADDONS:
-            kubeadm.move_addons(machine)
-        else:
-            tasks[arguments.task](machine, request)
+        _task(arguments.task)(Machine.this(), shell.request(UpgradeRequest))
     except Unreachable as fault:
         print(f"ctl: {fault}", file=sys.stderr)
         sys.exit(os.EX_TEMPFAIL)
 
 
 def _routes(_: argparse.Namespace) -> None:
+    from monok8s.cluster import pod_network
+
     pod_network.route_to_pods(Machine.this(), shell.request(Routes))
 
 

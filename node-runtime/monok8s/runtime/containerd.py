@@ -70,17 +70,20 @@ def missing(names: Iterable[str]) -> list[str]:
     return [name for name in names if name not in present]
 
 
+def _names(*filters: str) -> list[str]:
+    return _ctr("images", "list", "--quiet", *filters).split()
+
+
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     """Deletes the images of earlier releases. A slot that boots again reloads its own."""
-    digests = _digests()
-    in_use = [*release.by_content, *(row[1] for row in _table("containers"))]
-    kept = {digests.get(name) for name in (*in_use, *also_kept)}
-    unwanted = {digest for name, digest in digests.items() if name.startswith(PRELOADED)} - kept
-    # The content's name goes last, since it is how the others are found.
-    names = sorted((name for name in digests if digests[name] in unwanted), key=lambda n: n.startswith(PRELOADED))
-    if names:
-        log.info("dropping %d images of earlier releases", len(unwanted))
-        _ctr("images", "delete", "--sync", *names)
+    in_use = {*release.by_content, *(row[1] for row in _table("containers")), *also_kept}
+    for content in (name for name in _names() if name.startswith(PRELOADED) and name not in in_use):
+        # A content name ends in the start of its digest. The full table would take ctr more memory.
+        names = _names(f'target.digest~="^sha256:{content.rpartition(":")[2]}"')
+        if in_use.isdisjoint(names):
+            log.info("dropping %s, of an earlier release", content)
+            # The content's name goes last, since it is how the others are found.
+            _ctr("images", "delete", "--sync", *(name for name in names if name != content), content)
 
 
 def blobs() -> list[str]:

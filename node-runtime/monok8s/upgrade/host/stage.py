@@ -8,7 +8,6 @@ from itertools import dropwhile
 
 import yaml
 
-from monok8s.addons import registry as addons
 from monok8s.base import files, http, paths
 from monok8s.base.errors import Failure, Unreachable
 from monok8s.base.units import MIB
@@ -126,6 +125,9 @@ def _write_slot(staging: _Staging) -> None:
 
 
 def _load_images(staging: _Staging) -> None:
+    # Only now, since the earlier steps share the node's memory with the runtime's client.
+    from monok8s.addons import registry as addons
+
     with staged.mounted(staging.slot) as (root, release):
         addons.images(staging.machine.config, release)
         if network := addons.pod_network(staging.machine.config.cni_plugin):

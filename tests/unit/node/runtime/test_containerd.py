@@ -1,5 +1,8 @@
 """Against tables in the form that `ctr` prints."""
 
+import re
+from itertools import chain
+
 import pytest
 
 from monok8s.model.release import Image, ReleaseInfo
@@ -9,12 +12,12 @@ from unit.node.rig import BOARD, OLD
 PRELOADED = "localhost/monok8s/preloaded:"
 # The names of each image.
 IMAGES = [
-    [f"{PRELOADED}running", "k8s.test/kube-apiserver:v1.34.0"],
-    [f"{PRELOADED}in-use", "k8s.test/pause:3.9"],
-    [f"{PRELOADED}addon", "k8s.test/kube-proxy:v1.32.3"],
-    [f"{PRELOADED}static", "k8s.test/etcd:3.6.4"],
+    [f"{PRELOADED}0000", "k8s.test/kube-apiserver:v1.34.0"],
+    [f"{PRELOADED}1111", "k8s.test/pause:3.9"],
+    [f"{PRELOADED}2222", "k8s.test/kube-proxy:v1.32.3"],
+    [f"{PRELOADED}3333", "k8s.test/etcd:3.6.4"],
     ["shop.test/web:1", "sha256:" + "e" * 64],
-    [f"{PRELOADED}earlier", "k8s.test/kube-apiserver:v1.33.4", "sha256:" + "f" * 64],
+    [f"{PRELOADED}5555", "k8s.test/kube-apiserver:v1.33.4", "sha256:" + "f" * 64],
 ]
 CONTAINERS = """\
 CONTAINER    IMAGE                 RUNTIME
@@ -27,13 +30,14 @@ RUNNING = Image(name=IMAGES[0][1], content_name=IMAGES[0][0], archive="images/ap
 @pytest.fixture
 def deleted(monkeypatch):
     calls = []
-    kind, rest = "application/vnd.oci.image.manifest.v1+json", "26.3 MiB linux/amd64 io.cri-containerd.image=managed"
-    rows = [f"{name} {kind} sha256:{number:064} {rest}" for number, names in enumerate(IMAGES) for name in names]
-    tables = {"images": "\n".join(["REF TYPE DIGEST SIZE PLATFORMS LABELS", *rows]), "containers": CONTAINERS}
+    digests = {name: f"sha256:{str(number) * 64}" for number, names in enumerate(IMAGES) for name in names}
 
     def ctr(_program, _namespace, noun, verb, *arguments, timeout):
+        if noun == "containers":
+            return CONTAINERS
         if verb == "list":
-            return tables[noun]
+            pattern = arguments[1].removeprefix("target.digest~=").strip('"') if arguments[1:] else ""
+            return "\n".join(name for name, digest in digests.items() if re.search(pattern, digest))
         assert (noun, verb, arguments[0]) == ("images", "delete", "--sync")
         calls.append(list(arguments[1:]))
         return ""
@@ -52,7 +56,7 @@ def test_only_what_an_earlier_release_brought_goes_and_its_contents_name_last(de
 
 
 def test_add_ons_and_static_pods_stay_only_because_they_are_named(deleted):
-    assert sorted(*deleted()) == sorted(IMAGES[2] + IMAGES[3] + IMAGES[-1])
+    assert sorted(chain(*deleted())) == sorted(IMAGES[2] + IMAGES[3] + IMAGES[-1])
 
 
 def test_with_nothing_to_drop_nothing_is_deleted(deleted):
