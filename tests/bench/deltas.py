@@ -92,7 +92,7 @@ def _bundles(folder):
     workstation = Workstation(folder, "unused")
     workstation.make("venv")
     try:
-        found = {version: lab.built(workstation, version) for version in (lab.EARLIER[0], lab.OLD, lab.NEW)}
+        found = {version: lab.built(workstation, version) for version in (lab.EARLIER, lab.OLD, lab.NEW)}
         # More than a block, so that all that follows it in the root moves.
         with (workstation.checkout / "node-runtime/monok8s/hardware/leds.py").open("a") as source:
             source.write(f"CHANGE = {random.Random(0).randbytes(2500).hex()!r}\n")
@@ -108,7 +108,7 @@ def _fetched(folder):
         yield Figure(f"The full image of {version}", "MB", sizes[version], at_most=220)
     for title, first, second, share, most in (
         ("a change to node-runtime", lab.NEW, "changed", None, sizes[lab.NEW][0] / 100),
-        (f"{lab.EARLIER[0]} to {lab.OLD}", lab.EARLIER[0], lab.OLD, 1 / 4, None),
+        (f"{lab.EARLIER} to {lab.OLD}", lab.EARLIER, lab.OLD, 1 / 4, None),
         (f"{lab.OLD} to {lab.NEW}", lab.OLD, lab.NEW, 2 / 5, 80),
     ):
         old, new, name = built[first], built[second], f"Fetched for {title}"

@@ -4,6 +4,12 @@ from bench import lab
 from bench.figures import Figure, timed
 from support.lab.cluster import eventually_runs
 
+# The last run has left the other patch there.
+_ZERO = (
+    "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4M count=200 oflag=direct && "
+    "dd if=/dev/zero of=/dev/monok8s/kernelB bs=4M count=4 oflag=direct"
+)
+
 
 def _go(workstation, version, slot):
     workstation.configure(version=version)
@@ -12,11 +18,14 @@ def _go(workstation, version, slot):
     return seconds
 
 
+def _away(workstation):
+    for device in ("cp1", "w1"):
+        workstation.ssh(device, _ZERO)
+    return _go(workstation, lab.EARLIER, "B")
+
+
 def measure(runs, folder):
     with lab.running(folder) as workstation:
-        for version in lab.EARLIER:
-            lab.built(workstation, version)
-        # The idle slots hold the other of the two.
-        others = (lab.EARLIER[run % 2] for run in range(runs))
-        away, back = zip(*((_go(workstation, v, "B"), _go(workstation, lab.OLD, "A")) for v in others), strict=True)
+        lab.built(workstation, lab.EARLIER)
+        away, back = zip(*((_away(workstation), _go(workstation, lab.OLD, "A")) for _ in range(runs)), strict=True)
     yield Figure("Going back to the idle slot's release", "s", back, "to another built one", away, at_most=3 / 4)

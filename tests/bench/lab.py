@@ -11,8 +11,8 @@ from support.lab.cluster import eventually_runs
 from support.lab.workstation import eventually
 
 OLD, NEW = (minor.patch.bare for minor in minors.ALL[-2:])
-# The two patches before OLD.
-EARLIER = [f"{OLD.rpartition('.')[0]}.{int(OLD.rpartition('.')[2]) - back}" for back in (1, 2)]
+# The patch before OLD.
+EARLIER = f"{OLD.rpartition('.')[0]}.{int(OLD.rpartition('.')[2]) - 1}"
 DEPOT = "/var/lib/monok8s-depot"
 _SETTLING = 20
 _BUILD = """
