@@ -2,12 +2,14 @@
 
 from bench import lab
 from bench.figures import Figure, timed
+from monok8s.base import paths
+from monok8s.boot.rules import layout
 from support.lab.cluster import eventually_runs
 
 # The last run has left the other patch there.
-_ZERO = (
-    "dd if=/dev/zero of=/dev/monok8s/rootfsB bs=4M count=200 oflag=direct && "
-    "dd if=/dev/zero of=/dev/monok8s/kernelB bs=4M count=4 oflag=direct"
+_ZERO = " && ".join(
+    f"dd if=/dev/zero of={paths.DISK} bs=1M seek={layout.fixed(name).start >> 20} count={mib} oflag=direct"
+    for name, mib in (("kernelB", 16), ("rootfsB", 800))
 )
 
 
