@@ -114,7 +114,7 @@ def _fetched(folder):
         old, new, name = built[first], built[second], f"Fetched for {title}"
         casync, sent = [_casync(old, new, folder)], [staged(old, new, folder)[0]]
         yield Figure(name, "MB", sent, at_most=most)
-        yield Figure(name, "MB", sent, "casync", casync, 1)
+        yield Figure(name, "MB", sent, "casync", casync, 1 if most else None)
         if share:
             patching.write(old, _manifest(old).root, new, _manifest(new).root, folder / "patch")
             sent, peak = staged(old, new, folder, folder / "patch")
