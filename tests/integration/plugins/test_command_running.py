@@ -1,6 +1,9 @@
 """Commands while they run: side by side, shown live, and ended with the run."""
 
 import signal
+from contextlib import suppress
+
+import psutil
 
 from integration.plugins.harness import offline_only, wait_for
 from tools import process
@@ -52,8 +55,13 @@ def test_ctrl_c_ends_the_children_of_the_command_too(project):
 @offline_only("command")
 def test_a_killed_engine_leaves_no_command_and_the_next_run_finishes(project):
     engine, pid = start_sleeper(project, "sleep 60 & echo $! > pid; wait")
+    children = psutil.Process(engine.pid).children(recursive=True)
     engine.kill()
     engine.wait()
     wait_for(lambda: not process.is_running(pid, "sleep"), 10)
+    # Pulumi's own language host may wait for the engine for ever.
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
     assert list(project.folder.glob("backend/.pulumi/locks/**/*.json"))
     assert project.run("up").steps["sleeper"] == ["create"]
