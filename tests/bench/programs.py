@@ -35,7 +35,7 @@ def _make_stock(workstation):
     ours = ("--namespace=monok8s-system", "--all", "--cascade=foreground")
     workstation.run("kubectl", "delete", "daemonsets,deployments", *ours)
     workstation.ssh("cp1", "rc-service bootstrap stop && rc-service --ifstarted depot stop")
-    assert workstation.attempt("monok8s", "ssh", "cp1", "--", "pgrep --full /[c]tl").returncode == 1
+    assert workstation.attempt("monok8s", "ssh", "cp1", "--", "pgrep -x ctl").returncode == 1
 
 
 def _measured(folder, runs, *, separate):
