@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	_ "time/tzdata" // A CronJob may name a time zone, and the image holds none.
 
 	"github.com/spf13/cobra"
@@ -29,6 +30,10 @@ import (
 )
 
 func serve(daemon *cobra.Command) {
+	// By default Go lets a heap double between two collections, which is too much for a small machine.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	os.Exit(cli.Run(daemon))
 }
 
