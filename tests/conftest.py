@@ -3,13 +3,12 @@
 import os
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from monok8s_pulumi.build.debian import apt, images, pins, resolving
+from monok8s_pulumi.build.debian import apt, images
 from monok8s_pulumi.build.fetch import lockfile
-from support.build.debian import Debian
+from support.build.debian import Debian, pin_stand_ins
 from tools.testing import testtools
 
 LAB = Path(__file__).parent / "e2e"
@@ -23,9 +22,7 @@ os.environ["PATH"] = testtools.search_path()
 _LOCKS = tempfile.TemporaryDirectory(prefix="monok8s-locks-")
 REAL_LOCK, STAND_IN_LOCK = (f"{_LOCKS.name}/{name}.json" for name in ("real", "stand-in"))
 os.environ[lockfile.VARIABLE] = STAND_IN_LOCK
-_SETS = (resolving.system, resolving.debians_kernel)
-with mock.patch.object(apt, "archive", Debian().archive):
-    pins.sets([resolving.LINUX, *pins.TOOLS, *(key(one) for key in _SETS for one in ("amd64", "arm64"))])
+pin_stand_ins()
 
 
 @pytest.fixture(autouse=True)

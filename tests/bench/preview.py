@@ -6,15 +6,19 @@ engine and the program are real, and steps, Docker and the cluster are stood in 
 
 import http.server
 import json
+import os
 import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 from bench import lab
 from bench.figures import Figure, timed
 from integration.components.engine import Checkout, NodeList
 from integration.components.mocked import KEYS_TEXT
+from monok8s_pulumi.build.fetch import lockfile
+from support.build.debian import pin_stand_ins
 
 _BARE = """
 import importlib, json, pulumi
@@ -85,7 +89,9 @@ def _previews(size, runs, folder, api):
 
 
 def growth(runs, folder):
-    with http.server.HTTPServer(("127.0.0.1", 0), NodeList) as api:
+    lock = mock.patch.dict(os.environ, {lockfile.VARIABLE: str(folder / lockfile.NAME)})
+    with lock, http.server.HTTPServer(("127.0.0.1", 0), NodeList) as api:
+        pin_stand_ins()
         api.release = None
         threading.Thread(target=api.serve_forever, daemon=True).start()
         few, many = (list(zip(*_previews(size, runs, folder / str(size), api), strict=True)) for size in (20, 200))

@@ -3,8 +3,9 @@
 import hashlib
 from contextlib import contextmanager
 from typing import NamedTuple
+from unittest import mock
 
-from monok8s_pulumi.build.debian import apt
+from monok8s_pulumi.build.debian import apt, pins, resolving
 from monok8s_pulumi.build.fetch.lockfile import Package
 
 
@@ -51,3 +52,10 @@ class _Archive(NamedTuple):
         if any(set(pair) <= set(asked) for pair in self.debian.conflicts):
             raise apt.Unsatisfiable("Unable to correct problems, you have held broken packages")
         return self.alone(asked)
+
+
+def pin_stand_ins():
+    """Fills the lock file, so that a program whose Docker is stood in for need not ask Debian."""
+    keys = [key(one) for key in (resolving.system, resolving.debians_kernel) for one in ("amd64", "arm64")]
+    with mock.patch.object(apt, "archive", Debian().archive):
+        pins.sets([resolving.LINUX, *pins.TOOLS, *keys])
