@@ -10,7 +10,7 @@ from monok8s.model.versions import ReleaseId
 from monok8s.release import repository
 from monok8s.release.rules import patches
 from monok8s.release.rules.chunks import Span
-from monok8s.release.rules.manifest import Attachment, Catalog
+from monok8s.release.rules.manifest import WRONG_CHECKSUM, Attachment, Catalog
 from monok8s_pulumi.build import archive, patching
 from monok8s_pulumi.build.bundles import Bundle
 from monok8s_pulumi.device.client import NodeClient
@@ -40,7 +40,7 @@ def send_bundle(bundle: Bundle, client: NodeClient) -> None:
         _send(bundle, client, {i.file: repository.table_of(bundle.folder, i) for i in bundle.manifest.files if i.index})
     except Failure as failure:
         # Another version or setting of zstd packs a few chunks into the same number of other bytes.
-        if "does not have the checksum of its manifest" not in str(failure):
+        if WRONG_CHECKSUM not in str(failure):
             raise
         log.info("%s: its stored chunks were compressed in another way, so it gets the whole bundle", client.name)
         _send(bundle, client, {})

@@ -18,7 +18,7 @@ def checked(image: Attachment, chunks: Iterable[bytes]) -> Iterator[bytes]:
         received.update(chunk)
         yield chunk
     if received.hexdigest() != image.file_sha256:
-        raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
+        raise image.mismatch()
 
 
 def unpack(image: SlotImage, compressed: Iterable[bytes], store: Callable[[bytes], object]) -> None:

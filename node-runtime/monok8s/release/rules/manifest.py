@@ -18,6 +18,8 @@ from monok8s.release.rules import chunks
 KERNEL = "kernel"
 _FileName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z0-9][a-z0-9.-]*\Z")]
 _Size = Annotated[int, msgspec.Meta(gt=0)]
+# The workstation looks for these words in the answers of nodes, also of earlier releases.
+WRONG_CHECKSUM = "it does not have the checksum of its manifest"
 
 
 class Attachment(Record, frozen=True, kw_only=True):
@@ -29,8 +31,11 @@ class Attachment(Record, frozen=True, kw_only=True):
 
     def checked(self, content: bytes) -> bytes:
         if hashlib.sha256(content).hexdigest() != self.file_sha256:
-            raise Failure(f"{self.file} is cut off or changed: it does not have the checksum of its manifest")
+            raise self.mismatch()
         return content
+
+    def mismatch(self) -> Failure:
+        return Failure(f"{self.file} is cut off or changed: {WRONG_CHECKSUM}")
 
 
 class IndexLocation(Record, frozen=True, kw_only=True):

@@ -45,7 +45,7 @@ def _complete(file: Path, image: SlotImage, url: str, pace: Pace, progress: Prog
         if hashlib.file_digest(stream, "sha256").hexdigest() == image.file_sha256:
             return
     if not held:
-        raise Failure(f"{image.file} is cut off or changed: it does not have the checksum of its manifest")
+        raise image.mismatch()
     # The fault may lie in what an earlier try left.
     file.unlink()
     _complete(file, image, url, pace, progress)

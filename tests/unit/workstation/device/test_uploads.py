@@ -84,6 +84,17 @@ def test_a_depot_whose_chunks_have_the_same_sizes_and_other_bytes_is_sent_all(pa
     assert sent_share(pair[1], device) > 1
 
 
+def test_so_is_a_node_of_3631a2f_which_says_it_in_these_words(pair, device, monkeypatch):
+    causes = [Failure("root.img.zst is cut off or changed: it does not have the checksum of its manifest")]
+
+    def refuse_once(_):
+        if causes:
+            raise causes.pop()
+
+    monkeypatch.setattr(checkpoint, "require_room", refuse_once)
+    assert sent_share(pair[1], device) > 1
+
+
 def test_an_upload_that_fails_for_another_cause_is_not_repeated(pair, device, monkeypatch):
     def refuse(_):
         raise Failure("no room")
