@@ -34,7 +34,9 @@ def _task(task: Task) -> Callable[[Machine, UpgradeRequest], None]:
     from monok8s.cluster import kubeadm
     from monok8s.upgrade.host import arm
 
-    return {Task.ARM: arm.arm, Task.DISARM: arm.disarm}.get(task, lambda machine, _: kubeadm.move_addons(machine))
+    if task is Task.ADDONS:
+        return lambda machine, _: kubeadm.move_addons(machine)
+    return {Task.ARM: arm.arm, Task.DISARM: arm.disarm}[task]
 
 
 def _upgrade(arguments: argparse.Namespace) -> None:

@@ -77,13 +77,16 @@ def _names(*filters: str) -> list[str]:
 def prune(release: ReleaseInfo, also_kept: Iterable[str]) -> None:
     """Deletes the images of earlier releases. A slot that boots again reloads its own."""
     in_use = {*release.by_content, *(row[1] for row in _table("containers")), *also_kept}
+    dropped: list[str] = []
     for content in (name for name in _names() if name.startswith(PRELOADED) and name not in in_use):
         # A content name ends in the start of its digest. The full table would take ctr more memory.
         names = _names(f'target.digest~="^sha256:{content.rpartition(":")[2]}"')
         if in_use.isdisjoint(names):
             log.info("dropping %s, of an earlier release", content)
             # The content's name goes last, since it is how the others are found.
-            _ctr("images", "delete", "--sync", *(name for name in names if name != content), content)
+            dropped += [*(name for name in names if name != content), content]
+    if dropped:
+        _ctr("images", "delete", "--sync", *dict.fromkeys(dropped))
 
 
 def blobs() -> list[str]:

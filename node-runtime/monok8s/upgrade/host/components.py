@@ -2,8 +2,10 @@
 
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from http import HTTPStatus
 
 import yaml
@@ -39,8 +41,8 @@ def _answers(container: Object) -> bool:
 
 
 class _Component:
-    def __init__(self, machine: Machine, name: str) -> None:
-        self._machine, self._name = machine, name
+    def __init__(self, api: Callable[[], Api], name: str) -> None:
+        self._api, self._name = api, name
         self._container = yaml.safe_load((paths.MANIFESTS / f"{name}.yaml").read_bytes())["spec"]["containers"][0]
         self.elects = not any(flag.startswith(_OWN_ELECTION) for flag in self._container.get("command", ()))
         self._up_since: float | None = None
@@ -49,7 +51,7 @@ class _Component:
 
     def lease(self) -> Object:
         """Releases one whose holder ended with the last boot, since the next would wait 15 s for it to expire."""
-        api = Api(apiserver.own(self._machine))
+        api = self._api()
         path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{self._name}"
         lease = api.read(path)
         spec: Object = lease["spec"]
@@ -85,7 +87,8 @@ class Watch:
     """Checks both components on each call, so that their waiting times overlap."""
 
     def __init__(self, machine: Machine) -> None:
-        self._components = {name: _Component(machine, name) for name in NAMES}
+        api = cache(lambda: Api(apiserver.own(machine)))
+        self._components = {name: _Component(api, name) for name in NAMES}
         self._unseen = [component for component in self._components.values() if component.elects]
         self._missing: dict[str, str | None] = {}
         self._due = 0.0
