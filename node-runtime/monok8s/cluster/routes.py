@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
+from operator import attrgetter
 from typing import Self
 
 from msgspec import UNSET, UnsetType
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 _KEY, _POLICY_KEY = "routes.json", "networkPolicy"
 _ENFORCED = "enforced"
 _REFUSED_FOR = 60.0
+# All that the table says of a node. Nodes change often in a rollout, and this seldom does.
+_ENTRY = attrgetter("name", "pod_range", "address", "pod_range6", "address6")
 # Seconds between two lists of the Nodes: the least, and for each node. So a fleet's lists do not grow with its square.
 _CHECK_EVERY, _POLL_EVERY = (60.0, 2.0), (3.0, 0.2)
 
@@ -75,15 +78,16 @@ class TableWriter:
     def __init__(self, api: Api, changed: threading.Event, *, network_policy: bool = True) -> None:
         self._api, self.mirror, self._network_policy = api, _mirror(api, changed), network_policy
         self._nodes: Mapping[str, Node] | None = None
-        self._table, self._text = RouteTable(), ""
+        self._entries: list[tuple[str, ...]] = []
+        self._text = ""
         self._refused_until, self._warned = 0.0, False
 
     def reconcile(self, nodes: Mapping[str, Node], before_writing: Callable[[], None]) -> None:
         """Writes the table if it has changed. A refusal is only logged, since agents can do without it."""
         if time.monotonic() < self._refused_until:
             return
-        if nodes is not self._nodes and (table := RouteTable.of(nodes.values())) != self._table:
-            self._table, self._text = table, documents.encode(table).decode()
+        if nodes is not self._nodes and (entries := list(map(_ENTRY, nodes.values()))) != self._entries:
+            self._entries, self._text = entries, documents.encode(RouteTable.of(nodes.values())).decode()
         self._nodes = nodes
         try:
             stored, data = self.mirror.read().get(names.ROUTE_TABLE), {_KEY: self._text}

@@ -34,6 +34,16 @@ class WorkingSet:
         self._hidden: set[str] = set()
         # How many hidden nodes are like this one.
         self._alike: dict[str, int] = {}
+        # What was compared last. An informer gives the very same mapping until something changes.
+        self._compared = Seen((), {}, {})
+
+    def _holds(self, nodes: Mapping[str, Node], progress: Mapping[str, Progress]) -> bool:
+        _, last_nodes, last_progress = self._compared
+        if nodes is not last_nodes and not self._nodes.items() <= nodes.items():
+            return False
+        return progress is last_progress or (
+            self._progress.items() <= progress.items() and progress.keys().isdisjoint(self._unplanned)
+        )
 
     def _choose(
         self, upgrade: Upgrade, nodes: Mapping[str, Node], progress: Mapping[str, Progress], now: datetime
@@ -60,13 +70,13 @@ class WorkingSet:
         """Hides nothing unless there is exactly one OSUpgrade: several are compared node by node."""
         upgrades, nodes, progress = seen
         chosen_for = [(upgrade.metadata.uid, upgrade.metadata.generation) for upgrade in upgrades]
-        unchanged = self._nodes.items() <= nodes.items() and self._progress.items() <= progress.items()
         # An empty choice is made again, since nodes come to rest without a sign.
-        if not (self._nodes and chosen_for == self._chosen_for and unchanged and self._unplanned.isdisjoint(progress)):
+        if not (self._nodes and chosen_for == self._chosen_for and self._holds(nodes, progress)):
             self._chosen_for, self._nodes, self._progress, self._unplanned = chosen_for, {}, {}, set()
             self._hidden, self._alike = set(), {}
             if len(upgrades) == 1 and len(nodes) > AHEAD:
                 self._choose(upgrades[0], nodes, progress, now)
+        self._compared = seen
         return self._hidden
 
     def narrowed(self, seen: Seen, now: datetime) -> tuple[Mapping[str, Node], Mapping[str, Progress], dict[str, int]]:

@@ -20,13 +20,16 @@ class Comparison:
 
     def __init__(self):
         self.decide, self.working, self.specs = rollout.decide, working_set.WorkingSet(), []
-        self.sizes = []
+        self.sizes, self.seen = [], Seen([], {}, {})
 
     def __call__(self, state):
         self.specs += [state.spec] * (state.spec not in self.specs[-1:])
         about = Metadata(name=SOURCE.name, namespace=SOURCE.namespace, generation=len(self.specs))
         upgrades, nodes = [Upgrade(metadata=about, spec=state.spec)], {node.name: node for node in state.nodes}
-        shown, progress, alike = self.working.narrowed(seen := Seen(upgrades, nodes, state.progress), state.now)
+        # As from an informer: the very same mapping until something changes.
+        pairs = zip((upgrades, nodes, dict(state.progress)), self.seen, strict=True)
+        seen = self.seen = Seen(*(last if last == now else now for now, last in pairs))
+        shown, progress, alike = self.working.narrowed(seen, state.now)
         whole = self.decide(replace(state, nodes=tuple(nodes[name] for name in sorted(nodes))))
         few = replace(state, nodes=tuple(shown[name] for name in sorted(shown)), progress=dict(progress), alike=alike)
         assert self.decide(few) == whole
