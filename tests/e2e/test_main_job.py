@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from monok8s.base import paths
 from support.lab.cluster import assert_cluster_runs, etcd_version, eventually_runs, system_pods
 from support.lab.overlays import FAILING_INIT, lay_over
 from support.lab.workload import service_answers, start_service
@@ -131,8 +132,11 @@ def test_the_upgrade_moves_both_nodes_and_keeps_their_data(workstation):
     workstation.run("kubectl", "create", "configmap", "kept", "--from-literal=written=before")
     for device in DEVICES:
         workstation.ssh(device, "echo before > /var/kept; echo before > /etc/lost")
+    workstation.run("kubectl", "delete", "clusterrolebinding", "kubeadm:get-nodes")
     output = workstation.up()
     assert alarms(output) == []
+    assert workstation.get("clusterrolebinding", "kubeadm:get-nodes")["roleRef"]["name"] == "kubeadm:get-nodes"
+    assert workstation.ssh("cp1", f"ls {paths.ROLES_UPGRADED}") == str(paths.ROLES_UPGRADED)
     phases = re.findall(r" (cp1|w1): (Staging|Verifying|Succeeded) v1\.34\.3", output)
     order = list(dict.fromkeys(phase for phase in phases if phase[1] != "Verifying"))
     assert order == [("cp1", "Staging"), ("cp1", "Succeeded"), ("w1", "Staging"), ("w1", "Succeeded")]

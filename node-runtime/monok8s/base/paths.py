@@ -106,6 +106,7 @@ NOTICES = RUN / "notices"
 PAUSED = RUN / "paused"
 AGENT_SEEN = RUN / "agent-seen"
 POLICIES_READ = RUN / "network-policies-read"
+ROLES_UPGRADED = RUN / "roles-upgraded"
 GATE_PASSED = RUN / "deadline/passed"
 # The kernel's name for the disk that this system started from.
 DISK_NAME = RUN / "disk"

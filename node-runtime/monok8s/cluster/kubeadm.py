@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 from msgspec.structs import replace
 
-from monok8s.base import files, paths
+from monok8s.base import errors, files, paths
 from monok8s.base.errors import Failure
 from monok8s.base.process import CommandFailure, run, run_logged, succeeds
 from monok8s.base.retry import attempts, wait
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT = 1800
 # The control plane already runs the new version, and the add-ons move last of all. The plan and the gate have done
 # preflight's work; its test Job would wait in vain on a worker that lacks the new pause image.
-_SKIPPED_IN_UPGRADE = "preflight,control-plane,addon"
+_SKIPPED_IN_UPGRADE = ("preflight", "control-plane", "addon")
 # Twice the time in which a cluster notices that a kubelet has gone.
 _SAME_NAME_TIMEOUT = 100
 _CONFIGURATION = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
@@ -290,17 +290,36 @@ def renew_certificates(machine: Machine, cluster: Object) -> None:
         _kubeadm("certs", "renew", "all", config)
 
 
+def _has_upgraded(current: Membership, machine: Machine) -> bool:
+    return current.kubeadm_release.startswith(f"{machine.release.version}+")
+
+
+def upgrade_roles(machine: Machine) -> None:
+    """Runs the slowest phase of `kubeadm upgrade apply`, which may precede the commit.
+
+    It only binds the roles of joining nodes and of the API server. kubeadm runs it while other control planes still
+    have the old minor, so the old slot can return after it. If it fails here, `finish_upgrade` repeats it.
+    """
+    if (current := membership()) and not _has_upgraded(current, machine):
+        with errors.tolerating("upgrade kubeadm's roles before the commit"):
+            _kubeadm_as_node(machine, "upgrade", "apply", "phase", "bootstrap-token", str(machine.release.version))
+            paths.ROLES_UPGRADED.touch()
+
+
 def finish_upgrade(machine: Machine) -> None:
     """Runs kubeadm's part of an upgrade, once for each release."""
     current, release = membership(), machine.release
     assert current
     if current.kubeadm_release == release.id:
         return
+    skipped = list(_SKIPPED_IN_UPGRADE)
     if machine.config.is_control_plane:
         upload_configuration(machine, configuration_of_node(machine))
-    if not current.kubeadm_release.startswith(f"{release.version}+"):
+        # kubeadm limits itself to five requests a second, so nothing is done twice.
+        skipped += ["upload-config/kubeadm", *["bootstrap-token"] * paths.ROLES_UPGRADED.exists()]
+    if not _has_upgraded(current, machine):
         command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
-        _kubeadm_as_node(machine, "upgrade", *command, f"--skip-phases={_SKIPPED_IN_UPGRADE}")
+        _kubeadm_as_node(machine, "upgrade", *command, f"--skip-phases={','.join(skipped)}")
         shutil.rmtree(paths.KUBERNETES / "tmp", ignore_errors=True)
         services.restart("kubelet")
     _record(kubeadm_release=release.id)

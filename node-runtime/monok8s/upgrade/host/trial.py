@@ -3,6 +3,7 @@
 import logging
 import math
 import socket
+import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -188,6 +189,8 @@ def gate(machine: Machine) -> None:
         if _node_missing(machine) == _UNREPORTED:
             # The kubelet's calls failed while the API server started, and it now backs off for up to 30 s.
             services.restart("kubelet")
+        # The components are watched for longer than this takes. The gate does not depend on it.
+        threading.Thread(target=kubeadm.upgrade_roles, args=(machine,), daemon=True).start()
         checks |= {name: partial(watch.missing, name) for name in components.NAMES}
     checks |= {
         "Node": partial(_node_missing, machine),

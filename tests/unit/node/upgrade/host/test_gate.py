@@ -6,7 +6,7 @@ import pytest
 
 from monok8s.addons.cilium.addon import Cilium
 from monok8s.base import files, paths, retry
-from monok8s.cluster import apiserver
+from monok8s.cluster import apiserver, kubeadm
 from monok8s.etcd import client as etcd
 from monok8s.hardware import ports
 from monok8s.system import services
@@ -23,6 +23,7 @@ def gate(monkeypatch, tmp_path):
     monkeypatch.setattr(journal, "at", lambda _: True)
     monkeypatch.setattr(journal, "update", lambda detail, suspect: seen.append(suspect))
     monkeypatch.setattr(services, "restart", lambda name: seen.append(f"restart {name}"))
+    monkeypatch.setattr(kubeadm, "upgrade_roles", lambda _: None)
     parts = {
         "port": (ports, "unusable"),
         "sshd": (trial, "_sshd_missing"),
