@@ -10,7 +10,7 @@ from monok8s_pulumi.workstation import sources
 
 # In the working directory, which for the program and its plugins is the project's directory.
 COPY = Path(".monok8s/context")
-_IGNORE = Path(".dockerignore")
+_IGNORE = ".dockerignore"
 
 
 def _is_current() -> bool:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple, Self
 
 from monok8s.addons import registry as addons
@@ -61,6 +62,7 @@ _GROUPS = {
 }
 
 
+@cache
 def group_of(part: str) -> str:
     """The group of a part, which is a file's path, or the Dockerfile's path with `#` and a stage's name."""
     return next((group for group, found in _GROUPS.items() if any(fnmatchcase(part, one) for one in found)), COMMON)
@@ -75,9 +77,9 @@ def stages() -> Iterator[tuple[str, str]]:
 
 
 def _parts() -> Iterator[tuple[str, bytes]]:
-    for path in sources.files(sources.ROOT):
-        if path.as_posix() != DOCKERFILE:
-            yield path.as_posix(), sources.checksum(sources.ROOT / path)
+    for file in sources.files(sources.ROOT):
+        if file != DOCKERFILE:
+            yield file, sources.checksum(sources.ROOT / file)
     for name, text in stages():
         yield f"{DOCKERFILE}#{name}", hashlib.sha256(text.encode()).digest()
 

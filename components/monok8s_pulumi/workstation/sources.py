@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -30,15 +32,22 @@ def alpine_versions(kubernetes: Version) -> tuple[str, str]:
     return pins["alpine"], by_minor[kubernetes.series]
 
 
-def _is_source(root: Path, path: Path) -> bool:
-    ignored = any(part == "__pycache__" or part.startswith(".") or part.endswith("~") for part in path.parts)
-    return not ignored and ((root / path).is_symlink() or (root / path).is_file())
+def _walk(root: Path, directory: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(root / directory), key=lambda found: found.name):
+        if entry.name == "__pycache__" or entry.name.startswith(".") or entry.name.endswith("~"):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(root, f"{directory}/{entry.name}")
+        elif entry.is_symlink() or entry.is_file():
+            yield f"{directory}/{entry.name}"
 
 
-def files(root: Path, directories: tuple[str, ...] = BUILD_DIRECTORIES) -> list[Path]:
-    """The source files, relative to `root`, which is ROOT or a copy of it."""
-    paths = (path.relative_to(root) for directory in directories for path in (root / directory).rglob("*"))
-    return sorted(path for path in paths if _is_source(root, path))
+def files(root: Path, directories: tuple[str, ...] = BUILD_DIRECTORIES) -> list[str]:
+    """The source files, relative to `root`, which is ROOT or a copy of it.
+
+    They are plain strings, since a preview reads them a dozen times, and pathlib would take most of its time.
+    """
+    return [name for top in sorted(directories) if (root / top).is_dir() for name in _walk(root, top)]
 
 
 def checksum(file: Path) -> bytes:
@@ -51,6 +60,6 @@ def checksum(file: Path) -> bytes:
 def digest(directories: tuple[str, ...] = BUILD_DIRECTORIES, root: Path | None = None) -> str:
     """Hashes names and contents only: modes and times differ between checkouts, so the build sets its own."""
     root, total = root or ROOT, hashlib.sha256()
-    for path in files(root, directories):
-        total.update(path.as_posix().encode() + b"\0" + checksum(root / path))
+    for name in files(root, directories):
+        total.update(name.encode() + b"\0" + checksum(root / name))
     return total.hexdigest()

@@ -46,7 +46,7 @@ def test_every_image_that_a_build_makes_or_starts_from(board, tmp_path):
     assert [name for name in sorted(names) if not registry_of(name).endswith(".invalid")] == []
 
 
-@pytest.mark.parametrize("file", [file for file in sources.files(sources.ROOT) if file.name == "Dockerfile"], ids=str)
+@pytest.mark.parametrize("file", [file for file in sources.files(sources.ROOT) if file.endswith("/Dockerfile")])
 def test_a_dockerfile_itself_names_only_its_stages(file):
     """Docker Hub would be asked for a misspelt one."""
     text = re.sub(r"(?m)^#.*", "", (sources.ROOT / file).read_text())

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -151,7 +152,7 @@ def files_read_by(stages):
         imported = re.findall(r"(?m)^(?:import|from) (\w+)", (sources.ROOT / f"image/build/{module}.py").read_text())
         modules += [one for one in imported if (sources.ROOT / f"image/build/{one}.py").exists() and one not in modules]
     named += [f"image/build/{module}.py" for module in modules]
-    return {file for file in sources.files(sources.ROOT) if any(map(file.is_relative_to, named))}
+    return {file for file in map(Path, sources.files(sources.ROOT)) if any(map(file.is_relative_to, named))}
 
 
 @pytest.mark.parametrize("name", RELEASES)
