@@ -5,11 +5,13 @@ With monok8s's own pods and services stopped, the second is a stock kubeadm node
 
 import json
 import time
+from datetime import UTC, datetime
 
 from bench import lab
 from bench.figures import Figure
 from monok8s_pulumi.config.checks import origin
-from support.lab.workstation import Workstation
+from support.lab.cluster import pods_run_since
+from support.lab.workstation import Workstation, eventually
 
 _ONE = "    for name in NAMES:\n        (out / name).symlink_to(PROGRAM)\n"
 _SEVEN = """\
@@ -20,14 +22,13 @@ _SEVEN = """\
 _DAEMONS = "kubelet|kube-apiserver|kube-controller|kube-scheduler|kube-proxy"
 _SAMPLE = f"for pid in $(pgrep -x '{_DAEMONS}'); do grep -E '^Pss(_Anon)?:' /proc/$pid/smaps_rollup; done"
 _ALL = "cat /proc/[0-9]*/smaps_rollup 2>/dev/null | grep ^Pss:"
-_SETTLING, _BETWEEN = 60, 10
+_SETTLING = 60
 
 
 def _mib(workstation):
     sizes = [int(line.split()[1]) / 1024 for line in workstation.ssh("cp1", _SAMPLE).splitlines()]
     assert len(sizes) == 2 * len(_DAEMONS.split("|"))
     everything = sum(int(line.split()[1]) / 1024 for line in workstation.ssh("cp1", _ALL).splitlines())
-    time.sleep(_BETWEEN)
     return sum(sizes[::2]), sum(sizes[1::2]), everything
 
 
@@ -36,6 +37,19 @@ def _make_stock(workstation):
     workstation.run("kubectl", "delete", "daemonsets,deployments", *ours)
     workstation.ssh("cp1", "rc-service bootstrap stop && rc-service --ifstarted depot stop")
     assert workstation.attempt("monok8s", "ssh", "cp1", "--", "pgrep -x ctl").returncode == 1
+
+
+def _after_a_boot(workstation, *, separate):
+    """Two boots differ by more than two samples of one."""
+    workstation.run("monok8s", "lab", "power-off", "cp1")
+    began = datetime.now(UTC).replace(microsecond=0)
+    workstation.run("monok8s", "lab", "power-on", "cp1")
+    eventually(lambda: workstation.device_status("cp1").get("bootstrapped"), "it has booted")
+    eventually(lambda: pods_run_since(workstation, began), "its pods run")
+    if separate:
+        _make_stock(workstation)
+    time.sleep(_SETTLING)
+    return _mib(workstation)
 
 
 def _measured(folder, runs, *, separate):
@@ -50,8 +64,10 @@ def _measured(folder, runs, *, separate):
         workstation.make("up")
         if separate:
             _make_stock(workstation)
-        time.sleep(_SETTLING)
-        whole, anonymous, everything = zip(*(_mib(workstation) for _ in range(runs)), strict=True)
+        # A power cut must find all of it on the disk.
+        workstation.ssh("cp1", "sync")
+        samples = [_after_a_boot(workstation, separate=separate) for _ in range(runs)]
+        whole, anonymous, everything = zip(*samples, strict=True)
         root = json.loads(workstation.ssh("cp1", f"cat {lab.DEPOT}/v*/manifest.json"))["root"]
         store = int(workstation.ssh("cp1", "du -xsb /var/lib/containerd").split()[0])
     finally:
