@@ -44,5 +44,6 @@ def for_pulumi() -> str:
 def digest(context: str) -> str:
     """A digest that changes whenever the plugin's own does, and so covers file modes too."""
     root = Path(context)
-    modes = [(root / name).lstat().st_mode for name in sources.files(root)]
-    return hashlib.sha256(f"{sources.digest(root=root)} {modes}".encode()).hexdigest()[:16]
+    names = sources.files(root)
+    modes = [(root / name).lstat().st_mode for name in names]
+    return hashlib.sha256(f"{sources.digest_of(root, names)} {modes}".encode()).hexdigest()[:16]

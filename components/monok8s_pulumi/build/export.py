@@ -16,6 +16,7 @@ from monok8s_pulumi.build import aptproxy, bundles, docker
 from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.media import medium
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, tools_of
+from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.workstation.boards import BoardDirectory
 
 
@@ -34,7 +35,8 @@ def unpack(bundle: Path, image: SlotImage, file: Path) -> None:
 
 def write_tools(loader: loaders.Tools, directory: BoardDirectory, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    _copy_out(tools_of(loader, directory.board.architecture), [f"/{name}" for name in loader.PROGRAMS], out)
+    build = tools_of(Source.read(), loader, directory.board.architecture)
+    _copy_out(build, [f"/{name}" for name in loader.PROGRAMS], out)
 
 
 def _write_boot_files(directory: BoardDirectory, bundle: Path, out: Path) -> None:

@@ -38,7 +38,7 @@ def name(repository: str, tag: str = "") -> str:
 
 def files_of(architecture: Architecture) -> Build:
     tag = f"{docker.LOCAL}/node-control:{_digest([architecture])}-{architecture}-files"
-    return for_architecture("node-control", tag, architecture)
+    return for_architecture(Source.read(), "node-control", tag, architecture)
 
 
 def _with_platform(source: str, architecture: Architecture, tag: str) -> None:

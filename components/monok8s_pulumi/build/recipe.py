@@ -112,25 +112,25 @@ class Recipe(Record, frozen=True, kw_only=True):
         """The ids of this release at each Kubernetes version that an upgrade may pass through."""
         return list(map(self._read().id_at, origin.stops(self.all_upstream)))
 
-    def _planned_digests(self) -> dict[str, str]:
+    def _planned(self) -> _Inputs:
         inputs = self._read()
         if inputs.id_at(self.release.version) != self.release:
             changed = " or ".join(
                 ["the source", lockfile.NAME, *([overlay.KEY] if self.image.overlay else []), *self.folders.values()]
             )
             raise Failure(f"{changed} has changed since {self.id} was planned; run `pulumi up` again")
-        return inputs.digests
+        return inputs
 
     def require_current(self) -> None:
         """Fails if an input has changed since the id was computed."""
-        self._planned_digests()
+        self._planned()
 
     def ensure_additions(self, board: str) -> None:
         """Creates the local images that the board's builds start from."""
         aptproxy.use(self.image.apt_proxy)
         if (directory := self.folder(board)).board.kernel:
             kernel.ensure_inputs(directory)
-        if digest := self._planned_digests().get(overlay.KEY):
+        if digest := self._planned().digests.get(overlay.KEY):
             additions.ensure_overlay(self.image.overlay, additions.overlay_tag(digest))
         if self.image.preload:
             additions.ensure_preload(_normalized(self.image), directory.board.architecture)
@@ -170,7 +170,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     def root(self, board: str) -> Build:
         """The build of the board's root file system and release bundle."""
         arguments = self._cluster_arguments(self.folder(board).board) | {"RELEASE": self.id}
-        digests, image = self._planned_digests(), _normalized(self.image)
+        (source, _, _, digests), image = self._planned(), _normalized(self.image)
         arguments["INPUTS"] = documents.encode(_short(digests)).decode()
         if archives := self._archives(board):
             arguments |= {"FLAVOR": image.flavor} | {name: archive.tag for name, archive in archives.items()}
@@ -182,7 +182,7 @@ class Recipe(Record, frozen=True, kw_only=True):
             arguments["PRELOAD"] = additions.preload_tag(image, self.folder(board).board.architecture)
         if overlay.KEY in digests:
             arguments["OVERLAY"] = additions.overlay_tag(digests[overlay.KEY])
-        build = _build("root", self.root_tag(board), self.folder(board), arguments)
+        build = _build(source, "root", self.root_tag(board), self.folder(board), arguments)
         added = pins.added_key(self.folder(board).board, image)
         return build.given(ADDED_PACKAGES=pins.packages(added)) if added else build
 
@@ -233,22 +233,22 @@ def _tag(target: str, source: str, keys: Collection[str], suffix: str) -> str:
     return f"{docker.LOCAL}/{target}:{pins.tag_digest(source, keys)}-{suffix}"
 
 
-def tools_of(loader: loaders.Tools, architecture: Architecture) -> Build:
+def tools_of(source: Source, loader: loaders.Tools, architecture: Architecture) -> Build:
     key = resolving.source(loader.TOOLS_SOURCE)
-    tag = _tag(loader.TOOLS, Source.read().common, [key], architecture)
+    tag = _tag(loader.TOOLS, source.common, [key], architecture)
     build = Build(loader.TOOLS, tag, {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture})
     return build.given(**{loader.SOURCE_ARGUMENT: pins.packages(key)})
 
 
-def for_architecture(target: str, tag: str, architecture: Architecture) -> Build:
-    tools = {loader.TOOLS_ARGUMENT: tools_of(loader, architecture) for loader in loaders.WITH_TOOLS}
+def for_architecture(source: Source, target: str, tag: str, architecture: Architecture) -> Build:
+    tools = {loader.TOOLS_ARGUMENT: tools_of(source, loader, architecture) for loader in loaders.WITH_TOOLS}
     arguments = {"BUILDER": builder.IMAGE, "ARCHITECTURE": architecture} | {k: v.tag for k, v in tools.items()}
     build = Build(target, tag, arguments, needs=tuple(tools.values()))
     return build.given(SYSTEM_PACKAGES=pins.packages(resolving.system(architecture)))
 
 
-def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: dict[str, str]) -> Build:
-    build = for_architecture(target, tag, directory.board.architecture)
+def _build(source: Source, target: str, tag: str, directory: boards.BoardDirectory, arguments: dict[str, str]) -> Build:
+    build = for_architecture(source, target, tag, directory.board.architecture)
     common, needs = build.arguments | {"BOARD": documents.encode(directory.board).decode()}, build.needs
     packages = {}
     if directory.board.has_bootloader and target in ("root", "medium"):
@@ -260,10 +260,10 @@ def _build(target: str, tag: str, directory: boards.BoardDirectory, arguments: d
     return build._replace(arguments=common | arguments, needs=needs).given(**packages)
 
 
-def part(target: str, directory: boards.BoardDirectory) -> Build:
-    """The build of a target that is the same for every Kubernetes version."""
-    keys = pins.keys_of([directory.board], ImageConfig())
-    return _build(target, _tag(target, Source.read().of_parts(directory), keys, directory.board.name), directory, {})
+def part(target: str, directory: boards.BoardDirectory, source: Source | None = None) -> Build:
+    """The build of a target that is the same for every Kubernetes version. Reads the source unless it is given."""
+    source, keys = source or Source.read(), pins.keys_of([directory.board], ImageConfig())
+    return _build(source, target, _tag(target, source.of_parts(directory), keys, directory.board.name), directory, {})
 
 
 def kernel_of(directory: boards.BoardDirectory) -> Build:

@@ -17,6 +17,7 @@ from monok8s_pulumi.build.boot import loaders
 from monok8s_pulumi.build.debian import pins
 from monok8s_pulumi.build.fetch import lockfile
 from monok8s_pulumi.build.recipe import Build, Recipe, kernel_of, part, tools_of
+from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.lab import lab
 from monok8s_pulumi.operations import offline
@@ -68,7 +69,7 @@ class Release(pulumi.ComponentResource):
         else:
             with outputs.as_run_error(f"the source cannot be copied to {context.COPY}, where Docker reads it", OSError):
                 self._context = context.for_pulumi()
-            self._context_digest = context.digest(self._context)
+            self._source, self._context_digest = Source.read(), context.digest(self._context)
             self._request = BuilderRequest(recipe=self.recipe, boards=self.boards)
             self._builder = step(f"{name}-builder", "builder", self._request, self)
             for board in self.boards:
@@ -87,14 +88,15 @@ class Release(pulumi.ComponentResource):
                 self.supply.require_upgrades(upgrades, nodes)
 
     def _build(self, name: str, board: str, keys: Keys) -> None:
-        directory = self.recipe.folder(board)
-        tools = [self._image(name, tools_of(loader, directory.board.architecture), []) for loader in loaders.WITH_TOOLS]
-        parts = [self._image(name, part(target, directory), tools) for target in ("initramfs", "node-control")]
+        directory, source = self.recipe.folder(board), self._source
+        architecture = directory.board.architecture
+        tools = [self._image(name, tools_of(source, loader, architecture), []) for loader in loaders.WITH_TOOLS]
+        parts = [self._image(name, part(target, directory, source), tools) for target in ("initramfs", "node-control")]
         if directory.board.kernel:
             parts.append(self._image(name, kernel_of(directory), []))
         root = self._image(name, self.recipe.root(board), parts)
         if board == lab.BOARD:
-            self._image(name, part("lab", directory), parts)
+            self._image(name, part("lab", directory, source), parts)
         self._bundle(name, board, keys, [root])
 
     def _bundle(self, name: str, board: str, keys: Keys, after: list[pulumi.Resource]) -> None:

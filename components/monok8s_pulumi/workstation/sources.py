@@ -45,7 +45,7 @@ def _walk(root: Path, directory: str) -> Iterator[str]:
 def files(root: Path, directories: tuple[str, ...] = BUILD_DIRECTORIES) -> list[str]:
     """The source files, relative to `root`, which is ROOT or a copy of it.
 
-    They are plain strings, since a preview reads them a dozen times, and pathlib would take most of its time.
+    They are plain strings, since a preview reads them several times, and pathlib would take most of its time.
     """
     return [name for top in sorted(directories) if (root / top).is_dir() for name in _walk(root, top)]
 
@@ -57,9 +57,14 @@ def checksum(file: Path) -> bytes:
     return hashlib.sha256(file.read_bytes()).digest()
 
 
-def digest(directories: tuple[str, ...] = BUILD_DIRECTORIES, root: Path | None = None) -> str:
+def digest_of(root: Path, names: list[str]) -> str:
     """Hashes names and contents only: modes and times differ between checkouts, so the build sets its own."""
-    root, total = root or ROOT, hashlib.sha256()
-    for name in files(root, directories):
+    total = hashlib.sha256()
+    for name in names:
         total.update(name.encode() + b"\0" + checksum(root / name))
     return total.hexdigest()
+
+
+def digest(directories: tuple[str, ...] = BUILD_DIRECTORIES, root: Path | None = None) -> str:
+    root = root or ROOT
+    return digest_of(root, files(root, directories))

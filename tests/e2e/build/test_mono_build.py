@@ -29,6 +29,7 @@ from monok8s.release import images
 from monok8s_pulumi.build import bundles, docker, elf, kernel, recipe
 from monok8s_pulumi.build.boot import uboot as uboot_build
 from monok8s_pulumi.build.media import medium
+from monok8s_pulumi.build.releaseinputs import Source
 from monok8s_pulumi.config import ImageConfig
 from monok8s_pulumi.config.checks import origin
 from monok8s_pulumi.device.ssh import Connection, Host
@@ -212,7 +213,7 @@ def test_the_usb_medium_holds_an_installer_that_tftp_can_carry_too(folder, bundl
 
 
 def test_the_u_boot_tools_are_static(folder):
-    bundles.ensure_image(build := recipe.tools_of(uboot_build, folder.board.architecture))
+    bundles.ensure_image(build := recipe.tools_of(Source.read(), uboot_build, folder.board.architecture))
     # The image holds no library at all.
     command = ["docker", "run", "--rm", "--network=none", build.tag, "/fw_setenv", "--version"]
     assert "U-Boot 20" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
