@@ -43,9 +43,9 @@ class RouteTable(Document, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, nodes: Iterable[Node]) -> Self:
-        listed = list(nodes)
-        six = {node.name: (node.pod_range6, node.address6) for node in listed if node.pod_range6}
-        return cls(nodes={node.name: (node.pod_range, node.address) for node in listed}, nodes6=six or UNSET)
+        entries = list(map(_ENTRY, nodes))
+        six = {name: (pods, address) for name, _, _, pods, address in entries if pods}
+        return cls(nodes={name: (pods, address) for name, pods, address, _, _ in entries}, nodes6=six or UNSET)
 
     def routes_of(self, own: str) -> Routes:
         others = (entry for table in (self.nodes, self.nodes6 or {}) for name, entry in table.items() if name != own)
