@@ -312,13 +312,14 @@ def finish_upgrade(machine: Machine) -> None:
     assert current
     if current.kubeadm_release == release.id:
         return
-    skipped = list(_SKIPPED_IN_UPGRADE)
     if machine.config.is_control_plane:
         upload_configuration(machine, configuration_of_node(machine))
-        # kubeadm limits itself to five requests a second, so nothing is done twice.
-        skipped += ["upload-config/kubeadm", *["bootstrap-token"] * paths.ROLES_UPGRADED.exists()]
     if not _has_upgraded(current, machine):
-        command = ("apply", str(release.version), "--yes") if machine.config.is_control_plane else ("node",)
+        command, skipped = ["node"], list(_SKIPPED_IN_UPGRADE)
+        if machine.config.is_control_plane:
+            command = ["apply", str(release.version), "--yes"]
+            # kubeadm limits itself to five requests a second, so nothing is done twice.
+            skipped += ["upload-config/kubeadm", *["bootstrap-token"] * paths.ROLES_UPGRADED.exists()]
         _kubeadm_as_node(machine, "upgrade", *command, f"--skip-phases={','.join(skipped)}")
         shutil.rmtree(paths.KUBERNETES / "tmp", ignore_errors=True)
         services.restart("kubelet")
