@@ -56,9 +56,13 @@ def unpause(workstation):
     workstation.run("kubectl", "patch", "osu", "monok8s", "--namespace=monok8s-system", "--type=merge", patch)
 
 
+def await_boot(workstation):
+    eventually(lambda: workstation.device_status("cp1").get("bootstrapped"), "it has booted")
+
+
 def settle(workstation):
     # After a power cut, the pods' status is stale until the kubelet reports again.
-    eventually(lambda: workstation.device_status("cp1").get("bootstrapped"), "it has booted")
+    await_boot(workstation)
     time.sleep(_SETTLING)
     eventually_runs(workstation, f"v{OLD}", cp1="A")
 

@@ -44,7 +44,7 @@ def _after_a_boot(workstation, *, separate):
     workstation.run("monok8s", "lab", "power-off", "cp1")
     began = datetime.now(UTC).replace(microsecond=0)
     workstation.run("monok8s", "lab", "power-on", "cp1")
-    eventually(lambda: workstation.device_status("cp1").get("bootstrapped"), "it has booted")
+    lab.await_boot(workstation)
     eventually(lambda: pods_run_since(workstation, began), "its pods run")
     if separate:
         _make_stock(workstation)
