@@ -19,6 +19,7 @@ PACKAGES = {
     "cpio": "cpio",
     "ctr": "containerd",
     "debugfs": "e2fsprogs",
+    "docker-registry": "docker-registry",
     "dtc": "device-tree-compiler",
     "dumpe2fs": "e2fsprogs",
     "dumpimage": "u-boot-tools",
