@@ -68,7 +68,8 @@ class Workstation:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
         return subprocess.Popen(command, cwd=self.checkout, env=self.environment, text=True, **pipes)
 
-    def attempt(self, *command, stdin="", timeout=3000):
+    def attempt(self, *command, stdin="", timeout=7200):
+        """With empty caches, one command may compile both a kernel and Kubernetes."""
         result = subprocess.run(
             command,
             cwd=self.checkout,
