@@ -20,7 +20,8 @@ RETRY_PAUSES = (2, 10, 30)
 _TRANSIENT = re.compile(
     r"too many requests|bad gateway|service unavailable|gateway time-?out|\b(429|50[234]) (http )?error"
     r"|error:? (429|50[234])\b|connection ?(reset|aborted|closed|broken)|unexpected (eof|end of file)|: eof$"
-    r"|incomplete ?(read|message)|error (decoding response|reading a) body|stream error|remote end closed",
+    r"|incomplete ?(read|message)|error (decoding response|reading a) body|stream error|remote end closed"
+    r"|temporary failure (in name resolution|resolving)|lookup .*(i/o timeout|server misbehaving)",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -45,7 +46,7 @@ def with_retries(doing: str, attempt: Callable[[], str | None]) -> str | None:
     for pause in RETRY_PAUSES:
         if (output := attempt()) is None or not _TRANSIENT.search(output):
             return output
-        say(f"{doing}: the server is busy, or the connection was cut. Trying again in {pause} s")
+        say(f"{doing}: the server is busy, or the network has failed. Trying again in {pause} s")
         time.sleep(pause)
     return attempt()
 

@@ -3,6 +3,7 @@
 import http.client
 import logging
 import os
+import socket
 import ssl
 import time
 import urllib.error
@@ -38,7 +39,7 @@ class NoAnswer(Failure):
 
 
 class Interrupted(NoAnswer):
-    """A download that broke off, and may well work the next time."""
+    """A download that broke off, or whose name server did not answer. It may well work the next time."""
 
 
 class Refused(Failure):
@@ -169,8 +170,10 @@ def _explained(url: str, fix: str = "") -> Iterator[None]:
         raise Refused(error, fix) from None
     except FAULTS as error:
         cause = error.reason if isinstance(error, urllib.error.URLError) else error
+        lookup_may_work = isinstance(cause, socket.gaierror) and cause.errno == socket.EAI_AGAIN
         # A server that was never reached comes as a URLError. One that fell silent does not.
-        kind = Interrupted if isinstance(cause, _BROKEN) or isinstance(error, TimeoutError) else NoAnswer
+        broke_off = isinstance(cause, _BROKEN) or isinstance(error, TimeoutError)
+        kind = Interrupted if broke_off or lookup_may_work else NoAnswer
         raise kind(f"{_shown(url)} does not answer: {cause}{fix}") from None
     except ValueError as error:
         raise Failure(f"{_shown(url)!r} is not a URL: {error}{fix}") from None

@@ -81,6 +81,21 @@ def test_a_download_outlasts_a_passing_fault(server, tmp_path, fetch, fault):
     assert server.pauses == [process.RETRY_PAUSES[0]]
 
 
+@pytest.mark.parametrize(
+    ("output", "pauses"),
+    [
+        ("dial tcp: lookup a.test on 127.0.0.1:53: read udp 127.0.0.1:56521->127.0.0.1:53: i/o timeout", 3),
+        ("dial tcp: lookup a.test on 127.0.0.1:53: server misbehaving", 3),
+        ("cause: failed to lookup address information: Temporary failure in name resolution", 3),
+        ("Temporary failure resolving 'a.test'", 3),
+        ("dial tcp: lookup a.test on 127.0.0.1:53: no such host", 0),
+    ],
+)
+def test_a_name_server_that_fails_is_asked_again_but_not_one_that_lacks_the_name(server, output, pauses):
+    assert process.with_retries("Fetching", lambda: output) == output
+    assert len(server.pauses) == pauses
+
+
 @pytest.mark.parametrize(("fault", "pauses"), [(404, ()), (429, process.RETRY_PAUSES)])
 def test_a_lasting_fault_is_reported(server, tmp_path, fault, pauses):
     server.fault, server.heals = fault, False

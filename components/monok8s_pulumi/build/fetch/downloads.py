@@ -35,7 +35,7 @@ def whole(download: Download) -> bytes:
 
 
 def retried(action: Callable[[], T]) -> T:
-    """Tries again after a broken connection or a busy server. Any other failure is final."""
+    """Tries again after a broken connection, a silent name server or a busy server. Any other failure is final."""
     pauses = iter(_PAUSES)
 
     def pause(failure: Failure, _: float) -> float:

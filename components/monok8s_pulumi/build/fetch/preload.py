@@ -16,7 +16,11 @@ from monok8s_pulumi.workstation import cache
 
 log = logging.getLogger(__name__)
 _TRANSFER_TIME = 3600
-_TRANSIENT = re.compile(r"toomanyrequests|too many requests|connection reset|unexpected EOF|status: 50[234]", re.I)
+_TRANSIENT = re.compile(
+    r"toomanyrequests|too many requests|connection reset|unexpected EOF|status: 50[234]"
+    r"|lookup .*(i/o timeout|server misbehaving|temporary failure)",
+    re.IGNORECASE,
+)
 
 
 def _platform_of(image: dict[str, Any]) -> str:

@@ -18,6 +18,7 @@ class Engine:
 
     def __init__(self):
         self.held, self.registry, self.busy, self.saved = {"linux/amd64"}, {}, 0, None
+        self.fault = ""
 
     def inspect(self, *_):
         return {"Os": "linux", "Architecture": "amd64", "Id": INDEX, "Descriptor": {"digest": INDEX}}
@@ -27,7 +28,7 @@ class Engine:
         if words[0] == "pull":
             self.busy -= 1
             if self.busy >= 0 or platform not in self.registry.get(words[-1], ()):
-                raise CommandFailure(words, 1, "toomanyrequests" if self.busy >= 0 else "not found")
+                raise CommandFailure(words, 1, self.fault if self.busy >= 0 else "not found")
             self.held.add(platform)
         elif platform not in self.held:
             raise CommandFailure(words, 1, "was found but does not provide the specified platform")
@@ -52,8 +53,9 @@ def test_a_tag_that_is_held_for_both_gives_the_boards(engine, tmp_path):
     assert engine.saved == "linux/arm64"
 
 
-def test_a_platform_that_is_missing_comes_from_the_same_index_also_when_the_registry_is_busy(engine, tmp_path):
-    engine.registry, engine.busy = {f"example.com/app@{INDEX}": {"linux/arm64"}}, 2
+@pytest.mark.parametrize("fault", ["toomanyrequests", "dial tcp: lookup a.test on 127.0.0.1:53: server misbehaving"])
+def test_a_platform_that_is_missing_comes_from_the_same_index_also_after_a_passing_fault(engine, tmp_path, fault):
+    engine.registry, engine.busy, engine.fault = {f"example.com/app@{INDEX}": {"linux/arm64"}}, 2, fault
     preload.save(APP, "arm64", tmp_path / "saved")
     assert engine.saved == "linux/arm64"
 

@@ -5,6 +5,7 @@ import json
 import platform
 import re
 import shutil
+import socket
 import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -252,6 +253,24 @@ def test_every_kind_of_download_is_tried_again(site, fault):
     site.content.faults = {path: [fault, fault] for path in paths}
     assert (site.ensure() / "usr/local/bin/kubelet").read_bytes() == site.content.files[KUBELET]
     assert site.pauses == [1, 2] * len(paths)
+
+
+def test_so_is_one_whose_name_server_was_silent_but_not_one_with_an_unknown_name(site, monkeypatch):
+    answers, look_up = [socket.EAI_AGAIN, socket.EAI_AGAIN, None, socket.EAI_NONAME], socket.getaddrinfo
+
+    def unreliable(*arguments):
+        if code := answers.pop(0):
+            raise socket.gaierror(code, "the lookup failed")
+        return look_up(*arguments)
+
+    def download():
+        return downloads.whole(downloads.get(site.url + KUBELET, 4096))
+
+    monkeypatch.setattr(socket, "getaddrinfo", unreliable)
+    assert downloads.retried(download) == site.content.files[KUBELET]
+    with pytest.raises(Failure, match="the lookup failed"):
+        downloads.retried(download)
+    assert site.pauses == [1, 2]
 
 
 def test_so_is_a_token(site):
