@@ -52,6 +52,8 @@ def test_the_rollout_outlasts_the_api_server_of_a_lone_control_plane(cluster):
     cluster.upgrade()
     cluster.says("RollingOut", "Booting")
     cluster.until(lambda: not is_ready(cluster.admin.get(machine.path)))
+    # Others see that write before the machine has its answer, which the kill would cut off.
+    cluster.let_run(machine.loop)
 
     # A server that has just started refuses until it has read the roles.
     cluster.expects_refusals = True
