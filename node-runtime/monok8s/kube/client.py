@@ -99,8 +99,10 @@ class Wire:
         return None
 
     def close(self) -> None:
-        while connection := self._kept():
-            connection.close()
+        # Without polling: the garbage collector may have closed a socket before it calls this.
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].close()
 
     def server_names(self) -> set[str]:
         """The names and addresses in the server's certificate."""
