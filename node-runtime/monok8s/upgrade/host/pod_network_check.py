@@ -5,6 +5,7 @@ The CNI configuration outlives a boot, so the Node is Ready even if the release 
 
 import json
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -120,12 +121,15 @@ class PodNetwork:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._due = machine, 0.0
         self._missing: str | None = "it has not been tried"
+        # Two tries at once would remove each other's sandbox.
+        self._trying = threading.Lock()
 
     def missing(self) -> str | None:
-        if self._missing and time.monotonic() >= self._due:
-            try:
-                _require_network(self._machine)
-                self._missing = None
-            except (Failure, OSError, ValueError, LookupError) as fault:
-                self._missing, self._due = str(fault) or type(fault).__name__, time.monotonic() + _TRY_EVERY
-        return self._missing
+        with self._trying:
+            if self._missing and time.monotonic() >= self._due:
+                try:
+                    _require_network(self._machine)
+                    self._missing = None
+                except (Failure, OSError, ValueError, LookupError) as fault:
+                    self._missing, self._due = str(fault) or type(fault).__name__, time.monotonic() + _TRY_EVERY
+            return self._missing

@@ -30,7 +30,7 @@ from monok8s.upgrade.rules.journal import Journal, Recovery, Stage, recovery
 log = logging.getLogger(__name__)
 _AFTER_FAILURE = "after a failure in"
 _UNREPORTED = "the kubelet has not reported"
-_ALONE_FOR = 3
+_ALONE_FOR = _AHEAD_FOR = 3
 # By the part that each is about. A check returns what is missing.
 _Checks = dict[str, Callable[[], str | None]]
 
@@ -173,10 +173,18 @@ def _wait_for(checks: _Checks) -> None:
     wait(first_unmet, math.inf, interval=0.1)
 
 
+def _use_the_watch(machine: Machine, network: pod_network_check.PodNetwork) -> None:
+    """Does ahead what would otherwise follow the components' watch. The gate does not depend on it."""
+    kubeadm.upgrade_roles(machine)
+    with suppress(Failure):
+        wait(lambda: _node_missing(machine) or network.missing(), _AHEAD_FOR, quiet=True)
+
+
 def gate(machine: Machine) -> None:
     """Waits until the node has proved healthy on the new release."""
     if not journal.at(Stage.TRIAL):
         return
+    network = pod_network_check.PodNetwork(machine)
     checks: _Checks = {
         "the management port": partial(ports.unusable, machine.interface),
         "sshd": _sshd_missing,
@@ -189,14 +197,13 @@ def gate(machine: Machine) -> None:
         if _node_missing(machine) == _UNREPORTED:
             # The kubelet's calls failed while the API server started, and it now backs off for up to 30 s.
             services.restart("kubelet")
-        # The components are watched for longer than this takes. The gate does not depend on it.
-        threading.Thread(target=kubeadm.upgrade_roles, args=(machine,), daemon=True).start()
+        threading.Thread(target=_use_the_watch, args=(machine, network), daemon=True).start()
         checks |= {name: partial(watch.missing, name) for name in components.NAMES}
     checks |= {
         "Node": partial(_node_missing, machine),
         **{addon.name: partial(addon.unready, machine.config) for addon in addons.ALL},
         "agent": lambda: None if paths.AGENT_SEEN.exists() else "it has not reached the API",
-        "the pod network": pod_network_check.PodNetwork(machine).missing,
+        "the pod network": network.missing,
     }
     _wait_for(checks)
 

@@ -23,7 +23,7 @@ def gate(monkeypatch, tmp_path):
     monkeypatch.setattr(journal, "at", lambda _: True)
     monkeypatch.setattr(journal, "update", lambda detail, suspect: seen.append(suspect))
     monkeypatch.setattr(services, "restart", lambda name: seen.append(f"restart {name}"))
-    monkeypatch.setattr(kubeadm, "upgrade_roles", lambda _: None)
+    monkeypatch.setattr(trial, "_use_the_watch", lambda *_: None)
     parts = {
         "port": (ports, "unusable"),
         "sshd": (trial, "_sshd_missing"),
@@ -75,3 +75,12 @@ def test_a_control_plane_that_reaches_only_itself_is_held(gate):
 
 def test_a_part_that_fails_while_a_later_one_is_awaited_holds_the_gate(gate):
     assert gate(etcd=[None, None, "down"], node=["it is not Ready"] * 5) == ["Node", "etcd"]
+
+
+def test_the_pod_network_is_tried_during_the_watch_once_the_node_is_ready(monkeypatch):
+    done, node, network = [], iter(["it is not Ready"]), iter(["down"])
+    monkeypatch.setattr(retry.time, "sleep", lambda _: None)
+    monkeypatch.setattr(kubeadm, "upgrade_roles", lambda _: done.append("roles"))
+    monkeypatch.setattr(trial, "_node_missing", lambda _: done.append("Node") or next(node, None))
+    trial._use_the_watch(None, SimpleNamespace(missing=lambda: done.append("network") or next(network, None)))
+    assert done == ["roles", "Node", "Node", "network", "Node", "network"]

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -95,3 +96,16 @@ def test_a_service_must_answer_only_where_kube_proxy_runs(missing, bridge):
 @pytest.mark.parametrize(("started_ago", "passes"), [(0, False), (1, False), (60, True), (3600, False)])
 def test_the_pod_of_another_network_must_have_stayed_up_in_this_boot(missing, started_ago, passes):
     assert missing(cni_pod(started_ago), bridge=False) == (None if passes else "the pod net/agent does not stay up")
+
+
+def test_a_second_thread_waits_for_the_try_that_is_under_way_and_takes_its_result(monkeypatch):
+    tries, network = [], pod_network_check.PodNetwork(None)
+    with ThreadPoolExecutor() as pool:
+
+        def require(_):
+            tries.append(None if tries else pool.submit(network.missing))
+            wait(filter(None, tries), timeout=0.2)
+
+        monkeypatch.setattr(pod_network_check, "_require_network", require)
+        assert network.missing() is None
+        assert [each and each.result() for each in tries] == [None]
