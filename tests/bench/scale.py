@@ -21,6 +21,8 @@ from integration.api.simulated import Device, node
 from support.lab.workstation import eventually
 
 SMALL, LARGE = 50, 500
+# A real fleet is at rest when a rollout begins. An agent that has just started may skip its check of its namespace.
+_RESTING = 5
 _MEASURES = (("Requests", ""), ("The controller's peak", "MiB"), ("The controller's processor", "s"), ("Time", "s"))
 
 
@@ -41,6 +43,7 @@ def _roll_out(cluster, size, folder):
     controller = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     try:
         eventually(lambda: all(len(device.routes or ()) == size - 1 for device in devices), "the routes are out")
+        time.sleep(_RESTING)
         before, began = len(cluster.requests()), time.monotonic()
         cluster.upgrade(maxUnavailable=5)
 

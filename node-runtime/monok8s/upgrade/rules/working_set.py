@@ -15,7 +15,7 @@ from monok8s.upgrade.rules import selection
 from monok8s.upgrade.rules.state import Seen
 
 # How many workers of a kind may take their turns before the choice is made again.
-AHEAD = 16
+AHEAD = 8
 
 
 def _is_resting(node: Node, progress: Progress | None, stamp: str) -> bool:
