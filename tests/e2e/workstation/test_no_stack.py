@@ -200,7 +200,7 @@ def test_reset_leaves_no_rule_interface_mount_or_secret(workstation):
     # By standard input, or the search would find its own words.
     secrets = "grep -rlsF -D skip -f - /data /run /tmp /root --exclude-dir=ssh --exclude-dir=sshd; true"
     words = f"{used.partition('.')[2]}\nhidden-in-a-volume\n"
-    keys = "grep -rlsE -D skip '^-----BEGIN .*PRIVATE KEY|client-key-data' /data /run /tmp /root; true"
+    keys = "grep -rlsE -D skip '^-----BEGIN .*PRIVATE KEY|client-key-data' /data /run /tmp /root | sort"
 
     def left():
         found = {"secrets": on(workstation, WORKER, secrets, stdin=words).stdout.strip()}
@@ -211,7 +211,7 @@ def test_reset_leaves_no_rule_interface_mount_or_secret(workstation):
     assert all(left().values())
     workstation.ssh(WORKER, "ctl reset")
     after = left()
-    assert after == dict.fromkeys(after, "") | {"keys": "/data/ssh/host_key\n/data/copies/data/ssh/host_key"}
+    assert after == dict.fromkeys(after, "") | {"keys": "/data/copies/data/ssh/host_key\n/data/ssh/host_key"}
     assert not workstation.device_status(WORKER)["member"]
     workstation.run("kubectl", "delete", "pod/tenant", f"node/{WORKER}", "--force")
 
