@@ -188,6 +188,7 @@ def test_turning_the_add_ons_off_keeps_the_volumes_data(workstation):
     workstation.configure(cluster={"addons": None})
     workstation.up()
     assert workstation.get("clusterroles,storageclasses,crds,apiservices", "-lmonok8s.io/addon")["items"] == []
+    assert workstation.get("service/web")["status"]["loadBalancer"]["ingress"][0]["ip"] == workstation.web
     workstation.run("kubectl", "delete", "pods", "--selector=app=shop")
     rolled_out(workstation, "deployment/shop")
     read = ("kubectl", "exec", "deployment/shop", "--", "/busybox", "cat", "/www/data/opened")

@@ -154,8 +154,9 @@ class LoadBalancer(OptionalAddon):
         head = {"apiVersion": f"{_GROUP}/v1beta1", "metadata": self.about("monok8s")}
         return [
             *(_definition(kind, plural) for kind, plural in _KINDS.items()),
-            *self._controller(),
-            *self._speaker(),
+            # Made before the controller, and removed after it: with no pool, it takes every Service's address away.
             head | {"kind": "IPAddressPool", "spec": {"addresses": settings.get("addresses", []), "autoAssign": True}},
             head | {"kind": "L2Advertisement", "spec": {"ipAddressPools": ["monok8s"]}},
+            *self._controller(),
+            *self._speaker(),
         ]

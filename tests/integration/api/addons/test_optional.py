@@ -50,6 +50,28 @@ def test_they_are_installed_repaired_changed_and_removed(cluster, up):
     assert not cluster.admin.list("/apis/apps/v1/daemonsets", labelSelector=LABEL)
 
 
+def test_the_load_balancer_never_runs_without_its_pool(cluster, up, monkeypatch):
+    """It would clear each Service's address, and later hand them out in another order."""
+    seen = set()
+
+    def watched(write):
+        def then_look(api, *arguments):
+            write(api, *arguments)
+            lacking = {name.split()[0] for name in addons.missing(api, "loadBalancer", parts)}
+            seen.add(frozenset(lacking))
+
+        return then_look
+
+    given = {"loadBalancer": ALL["loadBalancer"]}
+    names = {("IPAddressPool", "monok8s"), ("ClusterRoleBinding", "monok8s-metallb-controller")}
+    parts = [each for each in wanted(given)["loadBalancer"] if (each["kind"], each["metadata"]["name"]) in names]
+    for write in ("apply", "remove"):
+        monkeypatch.setattr(Api, write, watched(getattr(Api, write)))
+    up(given)
+    up({})
+    assert sorted(map(sorted, seen)) == [[], ["ClusterRoleBinding"], ["ClusterRoleBinding", "IPAddressPool"]]
+
+
 def test_another_default_class_stays_the_default(cluster, up):
     metadata = {"annotations": {DEFAULT: "true"}}
     cluster.create(
