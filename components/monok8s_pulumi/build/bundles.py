@@ -165,5 +165,5 @@ def ensure(recipe: Recipe, board: str, keys: StackKeys, repositories: Sequence[s
 
 def sign(manifest: bytes, keys: StackKeys) -> bytes:
     with sshagent.serving(keys.release_seed) as agent:
-        options = ("-q", "-Y", "sign", "-f", agent.public_key, "-n", names.SIGNATURE_NAMESPACE)
+        options = ("-q", "-Y", "sign", "-f", agent.public_keys[0], "-n", names.SIGNATURE_NAMESPACE)
         return run("env", f"SSH_AUTH_SOCK={agent.socket}", "ssh-keygen", *options, stdin=manifest).encode()

@@ -40,9 +40,11 @@ class DiskUse(NamedTuple):
 class NodeClient:
     """Only the modules of this package use `ssh`. They alone know command lines, and what each `protocol` lacks."""
 
-    def __init__(self, keys: StackKeys, host: Host, *, or_installer: bool = False) -> None:
+    def __init__(
+        self, keys: StackKeys, host: Host, *, or_installer: bool = False, or_keys: Iterable[StackKeys] = ()
+    ) -> None:
         self.keys, self.host, self.name = keys, host, host.name
-        self.ssh = Connection(keys, host, or_installer)
+        self.ssh = Connection(keys, host, or_installer, tuple(or_keys))
 
     def or_installer(self) -> "NodeClient":
         """The same device, which may also answer from its installer or its rescue system."""

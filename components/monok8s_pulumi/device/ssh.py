@@ -49,19 +49,22 @@ class Connection(NamedTuple):
     host: Host
     # One medium serves every device of a stack, so its key is trusted only where an installer is expected.
     or_installer: bool = False
+    # Other keys that it may have. One connection tries them all, since an sshd may shut out an address that fails.
+    or_keys: tuple[StackKeys, ...] = ()
 
     @contextmanager
     def _ssh(self, *command: str) -> Iterator[list[str]]:
-        trusted = [self.keys.host(self.host.name)]
+        sets = (self.keys, *self.or_keys)
+        trusted = [keys.host(self.host.name) for keys in sets]
         if self.or_installer:
-            trusted += [self.keys.installer, self.keys.rescue(self.host.name)]
-        with sshagent.serving(self.keys.access_seed) as agent:
+            trusted += [key for keys in sets for key in (keys.installer, keys.rescue(self.host.name))]
+        with sshagent.serving(*dict.fromkeys(keys.access_seed for keys in sets)) as agent:
             known_hosts = agent.directory / "known_hosts"
             known_hosts.write_text("".join(f"device {key.public}\n" for key in trusted))
             own = (
                 f"UserKnownHostsFile={known_hosts}",
                 f"IdentityAgent={agent.socket}",
-                f"IdentityFile={agent.public_key}",
+                *(f"IdentityFile={file}" for file in agent.public_keys),
                 *routes.ssh_options(self.host.address),
             )
             options = [f"-o{option}" for option in (*_OPTIONS, *own)]
@@ -101,7 +104,7 @@ class Connection(NamedTuple):
         name, address = self.host.name, self.host.address
         if status != _SSH_FAILED:
             return Failure(f"{name}: {said.rpartition('ctl: ')[2]}")
-        if self.keys.rescue(name).fingerprint in said:
+        if any(keys.rescue(name).fingerprint in said for keys in (self.keys, *self.or_keys)):
             return Unreachable(f"{name} has not opened its encrypted data; if it stays so, run `monok8s unlock {name}`")
         if "Host key verification failed" in said or "no matching host key" in said:
             return Stranger(f"{address} answers with an SSH host key that is not the one of this stack's {name}")

@@ -1,8 +1,6 @@
 """Gives a device the stack's present SSH keys, in place of any earlier ones."""
 
-import itertools
 import logging
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -13,20 +11,19 @@ from monok8s_pulumi.device.client import NodeClient
 from monok8s_pulumi.device.ssh import Stranger
 
 log = logging.getLogger(__name__)
-# How many rotations a device may have missed.
+# How many rotations a device may have missed. sshd ends a connection that has offered six wrong keys.
 _DEPTH = 3
 
 
 def reach(node: NodeClient) -> NodeClient:
     """With whichever keys it takes. An interrupted change may have left it a key of each set."""
-    sets = [node.keys, *node.keys.former[:_DEPTH]]
-    for host, access in itertools.product(sets, sets):
-        keys = replace(node.keys, access_seed=access.access_seed, host_seed=host.host_seed)
-        mixed = NodeClient(keys, node.host, or_installer=node.ssh.or_installer)
-        with suppress(Stranger):
-            mixed.status()
-            return mixed
-    raise Stranger(f"{node.name} at {node.host.address} takes neither this stack's SSH keys nor its earlier ones")
+    either = NodeClient(node.keys, node.host, or_installer=node.ssh.or_installer, or_keys=node.keys.former[:_DEPTH])
+    try:
+        either.status()
+    except Stranger:
+        neither = "neither this stack's SSH keys nor its earlier ones"
+        raise Stranger(f"{node.name} at {node.host.address} takes {neither}") from None
+    return either
 
 
 def replace_on(node: NodeClient) -> None:
@@ -39,7 +36,8 @@ def replace_on(node: NodeClient) -> None:
         dropped=dropped,
         encryption=keys.encryption(node.name) if old.status().encrypted else None,
     )
-    with_new_key = NodeClient(replace(keys, host_seed=old.keys.host_seed), node.host)
+    hosts = (replace(keys, host_seed=former.host_seed) for former in old.ssh.or_keys)
+    with_new_key = NodeClient(keys, node.host, or_keys=hosts)
     with_new_key.ssh.run("ctl", "keys", "switch", request=request, relay=True)
     retry(lambda: once_reachable(node.status, timeout=60), Stranger, timeout=10)
     log.info("%s has the new SSH keys", node.name)

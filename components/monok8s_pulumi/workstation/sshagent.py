@@ -1,4 +1,4 @@
-"""Lends OpenSSH a key that stays in this process, so that none is left on a disk or in memory if we are killed.
+"""Lends OpenSSH keys that stay in this process, so that none is left on a disk or in memory if we are killed.
 
 The messages are those of draft-miller-ssh-agent.
 """
@@ -23,41 +23,42 @@ class Agent(NamedTuple):
     # Private to this user, and removed with the agent.
     directory: Path
     socket: Path
-    public_key: Path
+    public_keys: list[Path]
 
 
 def _string(data: bytes) -> bytes:
     return len(data).to_bytes(4) + data
 
 
-def _answer(seed: bytes, request: bytes) -> bytes:
-    kind, encoded = KeyPair.of(seed).public.split()
-    key = _string(base64.b64decode(encoded))
+def _answer(seeds: tuple[bytes, ...], request: bytes) -> bytes:
+    keys = {_string(base64.b64decode(KeyPair.of(seed).public.split()[1])): seed for seed in seeds}
     if request == _LIST:
-        return _LISTED + (1).to_bytes(4) + key + _string(b"")
-    if request.startswith(_SIGN + key):
-        # Between the data's length and the flags.
-        signature = Ed25519PrivateKey.from_private_bytes(seed).sign(request[1 + len(key) + 4 : -4])
-        return _SIGNED + _string(_string(kind.encode()) + _string(signature))
+        return _LISTED + len(keys).to_bytes(4) + b"".join(key + _string(b"") for key in keys)
+    for key, seed in keys.items():
+        if request.startswith(_SIGN + key):
+            # Between the data's length and the flags.
+            signature = Ed25519PrivateKey.from_private_bytes(seed).sign(request[1 + len(key) + 4 : -4])
+            return _SIGNED + _string(_string(b"ssh-ed25519") + _string(signature))
     return _FAILURE
 
 
-def _serve(listener: socket.socket, seed: bytes) -> None:
+def _serve(listener: socket.socket, seeds: tuple[bytes, ...]) -> None:
     with suppress(ConnectionError), listener.accept()[0] as client, client.makefile("rb") as requests:
         while size := requests.read(4):
-            client.sendall(_string(_answer(seed, requests.read(int.from_bytes(size)))))
+            client.sendall(_string(_answer(seeds, requests.read(int.from_bytes(size)))))
 
 
 @contextmanager
-def serving(seed: bytes) -> Iterator[Agent]:
+def serving(*seeds: bytes) -> Iterator[Agent]:
     """Serves one run of `ssh` or `ssh-keygen`, which must end first."""
     # A socket's path has room for about 100 bytes, which TMPDIR may use up.
     with tempfile.TemporaryDirectory(prefix="monok8s-", dir="/tmp") as name, socket.socket(socket.AF_UNIX) as listener:
-        agent = Agent(Path(name), Path(name, "agent"), Path(name, "key.pub"))
-        agent.public_key.write_text(KeyPair.of(seed).public + "\n")
+        agent = Agent(Path(name), Path(name, "agent"), [Path(name, f"{at}.pub") for at in range(len(seeds))])
+        for file, seed in zip(agent.public_keys, seeds, strict=True):
+            file.write_text(KeyPair.of(seed).public + "\n")
         listener.bind(str(agent.socket))
         listener.listen()
-        server = threading.Thread(target=_serve, args=(listener, seed), daemon=True)
+        server = threading.Thread(target=_serve, args=(listener, seeds), daemon=True)
         server.start()
         try:
             yield agent
