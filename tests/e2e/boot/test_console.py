@@ -28,6 +28,7 @@ def test_only_the_given_password_opens_the_console_and_ssh_takes_keys_alone(tmp_
         **{"-5 wrong": False, "-5 right": True, "-6 wrong": False, "-6 right": True},
         "ssh with a key": "in",
         "ssh without": "root@127.0.0.1: Permission denied (publickey).",
+        "ssh with a key after many refusals": "in",
         "taken away": False,
         "ssh with a key and no password": "in",
     }

@@ -69,6 +69,9 @@ def main():
         set_password(subprocess.run(command, input=PASSWORD, capture_output=True, text=True).stdout.strip())
         seen |= {f"{kind} wrong": lets_in("wrong"), f"{kind} right": lets_in(PASSWORD)}
     seen |= {"ssh with a key": ssh("-i/key"), "ssh without": ssh()}
+    for _ in range(10):
+        ssh(), ssh("-oHostKeyAlgorithms=rsa-sha2-256")
+    seen["ssh with a key after many refusals"] = ssh("-i/key")
     set_password("")
     seen |= {"taken away": lets_in(PASSWORD), "ssh with a key and no password": ssh("-i/key")}
     print(json.dumps(seen))

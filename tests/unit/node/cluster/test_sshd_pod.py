@@ -32,6 +32,8 @@ def test_only_the_given_keys_get_a_root_shell_on_the_host(tmp_path):
     for key in ("host", "stack", "guest"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
     config = CONFIG.read_text().replace("/data/ssh/host_key", f"{tmp_path}/host")
+    # This machine's sshd may be older than 9.8. e2e/boot/test_console.py has a node's own.
+    config = config.replace("PerSourcePenalties", "#")
     (tmp_path / "etc").mkdir()
     # Without the last two, the login would run this machine's own start-up files.
     config += f"PermitUserRC no\nSetEnv HOME={tmp_path}\n"
